@@ -1,0 +1,170 @@
+"""`paddle:cpu`, `paddle:gpu:N`, `paddle:xpu:N`, and plug-in devices such as `paddle:npu:N` and `paddle:sim:N`."""
+
+import inspect
+import math
+import os
+import platform
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from conformance.backends import paddle_build
+from conformance.backends.compiling import compiling
+from conformance.backends.lookup import import_framework, no_such_device
+from conformance.model.dtypes import Array
+from conformance.model.errors import Unavailable
+from conformance.model.target import Device, Target
+
+SIM = "sim"
+# Paddle takes and gives these as integers of the same width.
+_CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}
+_COLLECTIVES = {"cpu": "gloo", "gpu": "nccl", "xpu": "bkcl"}
+_FIRST_PORT = 29_500  # any port is free in the ranks' own network
+
+
+def paddle_to_numpy(tensor: Any) -> Array:
+    name = str(tensor.dtype).removeprefix("paddle.")
+    if not tensor.size:
+        return np.empty(tensor.shape, name)
+    array = np.asarray(tensor.numpy())
+    return array.view(name) if name in _CARRIERS else array
+
+
+class PaddleBackend:
+    targets: ClassVar[tuple[str, ...]] = ("paddle:cpu", "paddle:sim:0", "paddle:xpu:0", "paddle:gpu:0", "paddle:npu:0")
+    listens_everywhere: ClassVar[bool] = True
+    writes_strided: ClassVar[bool] = False
+
+    def __init__(self, target: Target) -> None:
+        self._kind, self._index = target.device or "cpu", target.index or 0
+        if self._kind == SIM:
+            paddle_build.enable_sim()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No ccache found")
+            self._paddle = paddle = import_framework("paddle", "paddle")
+        self._count = self._device_count()
+        if self._index >= self._count:
+            found = f"{self._count or 'no'} {self._kind.upper()} devices"
+            raise no_such_device(target, f"Paddle {paddle.__version__} sees {found}")
+        self._name = "cpu" if self._kind == "cpu" else f"{self._kind}:{self._index}"
+        self._joined = False
+        self._host = paddle.CPUPlace()
+        self._place = paddle.set_device(self._name)
+        self._set_default_place = paddle.base.framework._set_expected_place
+
+    def _device_count(self) -> int:
+        paddle = self._paddle
+        if self._kind == "cpu":
+            return 1
+        if self._kind == "gpu":
+            return int(paddle.device.cuda.device_count()) if paddle.is_compiled_with_cuda() else 0
+        if self._kind == "xpu":
+            return int(paddle.device.xpu.device_count()) if paddle.is_compiled_with_xpu() else 0
+        return sum(name.partition(":")[0] == self._kind for name in paddle.device.get_available_custom_device() or ())
+
+    def describe(self) -> Device:
+        versions = {"paddle": str(self._paddle.__version__)}
+        if self._kind == "cpu":
+            return Device(f"{platform.machine()} CPU", versions)
+        if self._kind == SIM:
+            return Device("emulated accelerator", versions, emulated=True, count=self._count)
+        try:
+            name = str(self._paddle.device.get_device_name(self._name))
+        except Exception:  # not every runtime can name its devices
+            name = self._kind
+        return Device(name, versions, count=self._count)
+
+    def _on_host(self, contents: Array) -> Any:
+        name = contents.dtype.name
+        if name in ("uint16", "uint32", "uint64"):
+            raise Unavailable(f"Paddle has no {name}")
+        carried = contents.view(_CARRIERS[name]) if name in _CARRIERS else contents
+        self._set_default_place(self._host)
+        tensor = self._paddle.Tensor(value=carried, place=self._host, zero_copy=False)
+        return tensor.view(getattr(self._paddle, name)) if name.startswith("float8") else tensor
+
+    def allocate(self, contents: Array, host: bool) -> Any:
+        tensor = self._on_host(contents)
+        self._set_default_place(self._place)
+        return tensor if host or self._kind == "cpu" else tensor._copy_to(self._place, True)
+
+    def view(self, buffer: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Any:
+        count = math.prod(shape)
+        if strides and self._kind not in ("cpu", "gpu", "xpu"):
+            raise Unavailable("Paddle has no strided tensors on a plug-in device")
+        # A view lands on the default device, whatever its parent's place.
+        self._set_default_place(buffer.place)
+        try:
+            if not count:
+                return self._paddle.empty(shape, buffer.dtype)
+            if strides:
+                view = self._paddle.as_strided(buffer, shape, strides, offset * buffer.element_size())
+            else:
+                view = buffer._slice(offset, offset + count)
+                view.get_tensor()._set_dims(list(shape))
+        finally:
+            self._set_default_place(self._place)
+        if view.data_ptr() != buffer.data_ptr() + offset * buffer.element_size() or not view.place._equals(
+            buffer.place
+        ):
+            raise Unavailable(f"Paddle copies a view of a tensor on {self._name}")
+        return view
+
+    def write(self, buffer: Any, contents: Array) -> None:
+        source = self._on_host(contents)
+        self._set_default_place(self._place)
+        buffer.copy_(source, True)
+
+    def read(self, tensor: Any) -> Array:
+        if not isinstance(tensor, self._paddle.Tensor):
+            raise TypeError(f"{type(tensor).__name__} is not a Paddle tensor")
+        return np.asarray(paddle_to_numpy(tensor), order="C")
+
+    def address(self, tensor: Any) -> int:
+        return int(tensor.data_ptr()) if tensor.size else 0
+
+    def synchronize(self) -> None:
+        # Several backends can share a process under --in-process, and Paddle has one default device.
+        self._set_default_place(self._place)
+        if self._kind != "cpu":
+            self._paddle.device.synchronize(self._name)
+
+    def build(self, source: Path, name: str) -> Callable[..., Any]:
+        return paddle_build.custom_op(source, name)
+
+    def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
+        options = {"full_graph": True, **options}
+        function = kernel if inspect.isfunction(kernel) or inspect.ismethod(kernel) else kernel.__call__  # type: ignore[operator]
+        static = self._paddle.jit.to_static(function, **options)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if options["full_graph"]:
+                with compiling():
+                    static.get_concrete_program(*args, **kwargs)
+            return static(*args, **kwargs)
+
+        return call
+
+    def join(self, rank: int, ranks: int, meeting_place: Path | None) -> None:
+        if ranks == 1 or self._joined:
+            return
+        endpoints = [f"127.0.0.1:{_FIRST_PORT + other}" for other in range(ranks)]
+        os.environ.update(
+            PADDLE_DISTRI_BACKEND=_COLLECTIVES.get(self._kind, "xccl"),
+            PADDLE_TRAINER_ID=str(rank),
+            PADDLE_TRAINERS_NUM=str(ranks),
+            PADDLE_TRAINER_ENDPOINTS=",".join(endpoints),
+            PADDLE_CURRENT_ENDPOINT=endpoints[rank],
+            GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
+        )
+        if self._kind == SIM:
+            raise Unavailable("the emulated device has no collectives")
+        if self._kind != "cpu":
+            os.environ[f"FLAGS_selected_{self._kind}s"] = str(self._index)
+        import_module("paddle.distributed").init_parallel_env()
+        self._joined = True

@@ -1,0 +1,64 @@
+"""What a backend must do. Guard zones, strides and poisoning are built once, on top of this."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+from conformance.model.dtypes import Array
+from conformance.model.target import Device, Target
+
+
+class Backend(Protocol):
+    """A backend whose kernels get a copy of a strided tensor also sets `writes_strided = False`."""
+
+    #: The targets to try when the user names none, with the plainest first.
+    targets: ClassVar[tuple[str, ...]]
+
+    def __init__(self, target: Target) -> None:
+        """Open the device, or raise `Unavailable` with the reason."""
+
+    def describe(self) -> Device: ...
+
+    def allocate(self, contents: Array, host: bool) -> Any:
+        """A new buffer that holds a copy of a one-dimensional array, on the device or in host memory."""
+
+    def view(self, buffer: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Any:
+        """A tensor on the buffer's own memory, or `Unavailable`. Counts are in elements; no strides means dense."""
+
+    def write(self, buffer: Any, contents: Array) -> None:
+        """Replace a buffer's contents, keeping its memory."""
+
+    def read(self, tensor: Any) -> Array:
+        """A copy of a buffer or a tensor, with the same bits. Anything else is a `TypeError`."""
+
+    def address(self, tensor: Any) -> int:
+        """Where the tensor's memory starts."""
+
+    def synchronize(self) -> None:
+        """Wait for all work on the device."""
+
+
+@runtime_checkable
+class Compiler(Protocol):
+    """A backend with a compiled mode."""
+
+    def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
+        """Called once for each sequence of calls."""
+
+
+@runtime_checkable
+class SourceBuilder(Protocol):
+    """A backend that can build a kernel from a source file that is not Python."""
+
+    def build(self, source: Path, name: str) -> Callable[..., Any]: ...
+
+
+@runtime_checkable
+class Collective(Protocol):
+    """A backend with collectives of its own."""
+
+    #: Whether joining listens on more than loopback, so that ranks need a network of their own.
+    listens_everywhere: ClassVar[bool]
+
+    def join(self, rank: int, ranks: int, meeting_place: Path | None) -> None:
+        """Join the other ranks, which share the folder `meeting_place`. Without one, stand alone and open no port."""

@@ -1,0 +1,129 @@
+"""`torch:cpu`, `torch:cuda:N`, `torch:npu:N` and any other torch device."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from conformance.backends.compiling import announce, compiling
+from conformance.backends.lookup import import_framework, no_such_device
+from conformance.model.dtypes import Array
+from conformance.model.errors import Unavailable
+from conformance.model.target import Device, Target
+
+# Neither library knows the other's name for these, so they cross as integers of the same width.
+_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}
+_COLLECTIVES = {"cpu": "gloo", "cuda": "nccl", "npu": "hccl", "xpu": "xccl"}
+
+
+def torch_to_numpy(tensor: Any) -> Array:
+    """The tensor's bits. The result may share a CPU tensor's memory."""
+    torch = sys.modules["torch"]
+    tensor = tensor.detach().cpu().resolve_neg()
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name in _CARRIERS:
+        return np.asarray(tensor.view(getattr(torch, _CARRIERS[name])).numpy().view(name))
+    return np.asarray(tensor.numpy())
+
+
+class TorchBackend:
+    targets: ClassVar[tuple[str, ...]] = ("torch:cpu", "torch:cuda:0", "torch:npu:0", "torch:xpu:0")
+    listens_everywhere: ClassVar[bool] = False
+
+    def __init__(self, target: Target) -> None:
+        self._torch = import_framework("torch", "torch")
+        self._kind = target.device or "cpu"
+        self._versions = {"torch": str(self._torch.__version__)}
+        self._module = None if self._kind == "cpu" else self._open_accelerator(target)
+        self._device = self._torch.device(self._kind, target.index)
+
+    def _open_accelerator(self, target: Target) -> Any:
+        if not hasattr(self._torch, self._kind):
+            # Importing a vendor's package, such as torch_npu, registers its device type.
+            package = f"torch_{self._kind}"
+            try:
+                self._versions[package] = str(getattr(import_module(package), "__version__", ""))
+            except Exception as error:
+                raise no_such_device(target, f"torch has no {self._kind} support without {package}: {error}") from None
+        module = getattr(self._torch, self._kind, None)
+        count = module.device_count() if module is not None and getattr(module, "is_available", bool)() else 0
+        if module is None or (target.index or 0) >= count:
+            raise no_such_device(target, f"torch {self._torch.__version__} sees {count or 'no'} {self._kind} devices")
+        if hasattr(module, "set_device"):
+            module.set_device(target.index)
+        return module
+
+    def describe(self) -> Device:
+        if self._module is None:
+            return Device(f"{platform.machine()} CPU", self._versions)
+        name = self._module.get_device_name(self._device.index) if hasattr(self._module, "get_device_name") else None
+        return Device(name or self._kind, self._versions, count=self._module.device_count())
+
+    def _from_numpy(self, contents: Array) -> Any:
+        name = contents.dtype.name
+        if name in _CARRIERS:
+            return self._torch.from_numpy(contents.view(_CARRIERS[name])).view(getattr(self._torch, name))
+        return self._torch.from_numpy(contents)
+
+    def allocate(self, contents: Array, host: bool) -> Any:
+        return self._from_numpy(contents).to("cpu" if host else self._device, copy=True)
+
+    def view(self, buffer: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Any:
+        count = int(np.prod(shape))
+        view = buffer.as_strided(shape, strides, offset) if strides else buffer[offset : offset + count].view(shape)
+        if count and view.data_ptr() != buffer.data_ptr() + offset * buffer.element_size():
+            raise Unavailable(f"{self._device} copies a view of a tensor")
+        return view.detach()
+
+    def write(self, buffer: Any, contents: Array) -> None:
+        buffer.copy_(self._from_numpy(contents))
+
+    def read(self, tensor: Any) -> Array:
+        if not isinstance(tensor, self._torch.Tensor):
+            raise TypeError(f"{type(tensor).__name__} is not a torch tensor")
+        return np.array(torch_to_numpy(tensor), order="C")
+
+    def address(self, tensor: Any) -> int:
+        return int(tensor.data_ptr())
+
+    def synchronize(self) -> None:
+        if self._module is not None:
+            self._module.synchronize()
+
+    def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
+        with compiling():
+            dynamo = import_module("torch._dynamo")
+            # Past its limit of recompilations, dynamo runs a function eagerly and says nothing.
+            dynamo.reset()
+            dynamo.callback_handler.clear()
+            dynamo.on_compile_start(lambda *_: announce(True))
+            dynamo.on_compile_end(lambda *_: announce(False))
+            compiled: Callable[..., Any] = self._torch.compile(kernel, **options)
+        return compiled
+
+    def join(self, rank: int, ranks: int, meeting_place: Path | None) -> None:
+        distributed = import_module("torch.distributed")
+        if not distributed.is_available():
+            raise Unavailable("this build of torch has no torch.distributed")
+        if distributed.is_initialized():
+            return
+        if meeting_place is None:
+            # With one rank every collective is the identity, and this group needs no socket.
+            store = import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
+            distributed.init_process_group("fake", rank=0, world_size=1, store=store)
+            return
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ.update({f"{library}_SOCKET_IFNAME": loopback for library in ("GLOO", "NCCL", "HCCL")})
+        distributed.init_process_group(
+            _COLLECTIVES.get(self._kind),
+            store=distributed.FileStore(str(meeting_place / "store"), ranks),
+            rank=rank,
+            world_size=ranks,
+            timeout=timedelta(days=1),  # the runner's own timeout comes first
+        )

@@ -1,0 +1,1 @@
+"""Comparing actual values with expected ones. Everything here returns data."""

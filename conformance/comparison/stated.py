@@ -1,0 +1,120 @@
+"""Comparing with a stated tolerance: the user's own, or the default for a dtype where no reference can calibrate one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from conformance.comparison.calibration import widen
+from conformance.comparison.elementwise import compare_exactly, compare_form, compare_within, error_shares
+from conformance.comparison.verdict import PASSED, Verdict
+from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format, is_float
+from conformance.model.rules import Tolerance
+
+DEFAULT_RTOL = {
+    "float64": 2.0**-36,
+    "float32": 2.0**-15,
+    "float16": 2.0**-9,
+    "bfloat16": 2.0**-6,
+    "float8_e4m3fn": 2.0**-4,
+    "float8_e5m2": 2.0**-3,
+}
+_CHUNK = 1 << 16
+_SAMPLE = 1 << 14
+_SHORTEST_ROW = 16
+# A few huge elements, such as masked logits, must not loosen the limit for the rest of their row.
+_ROW_SCALE_CAP = 16
+
+
+def stated_limit(expected: Array, dtype: DType, tolerance: Tolerance | None, typical: float | None = None) -> Array:
+    """By default, `rtol * (|expected| + scale)`, where the scale is the usual magnitude in that row."""
+    with np.errstate(all="ignore"):
+        magnitude = np.abs(expected.astype(FLOAT64))
+    magnitude = np.where(np.isfinite(magnitude), magnitude, 0.0)
+    if tolerance is not None:
+        return np.asarray(tolerance.atol + tolerance.rtol * magnitude)
+    scale = _scale(magnitude, _typical_magnitude(expected) if typical is None else typical)
+    return np.asarray(DEFAULT_RTOL[dtype.name] * (magnitude + scale) + float_format(dtype).smallest_subnormal)
+
+
+def compare_stated(actual: Array, expected: Array, tolerance: Tolerance | None) -> Verdict:
+    """Passing takes little memory, whatever the size. Only a failure is gone over whole."""
+    if not (form := compare_form(actual, expected.shape, expected.dtype)).passed:
+        return form
+    if not is_float(expected.dtype):
+        if tolerance is None or not (tolerance.rtol or tolerance.atol):
+            return compare_exactly(actual, expected)
+    elif _all_close(actual, expected, tolerance):
+        return PASSED
+    return compare_within(actual, expected, stated_limit(expected, expected.dtype, tolerance))
+
+
+def _typical_magnitude(expected: Array) -> float:
+    with np.errstate(all="ignore"):
+        sample = np.abs(expected.flat[:: expected.size // _SAMPLE | 1].astype(FLOAT64))
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    return float(np.median(sample)) if sample.size else 0.0
+
+
+def _has_rows(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 1 and _SHORTEST_ROW <= shape[-1] <= _CHUNK
+
+
+def _scale(magnitude: Array, typical: float) -> Array | float:
+    if not _has_rows(magnitude.shape):
+        return typical
+    means = np.einsum("...i->...", magnitude)[..., None] / magnitude.shape[-1]
+    return np.asarray(np.minimum(means, _ROW_SCALE_CAP * typical))
+
+
+def _all_close(actual: Array, expected: Array, tolerance: Tolerance | None) -> bool:
+    dtype = expected.dtype
+    typical = _typical_magnitude(expected) if tolerance is None else 0.0
+    rtol = DEFAULT_RTOL[dtype.name] if tolerance is None else tolerance.rtol
+    with np.errstate(all="ignore"):
+        for actual_part, expected_part in zip(_chunks(actual), _chunks(expected), strict=True):
+            if dtype.itemsize == 2 and _within_ulps(actual_part, expected_part, rtol, tolerance):
+                continue
+            if _within_limit(actual_part, expected_part, rtol, typical, tolerance):
+                continue
+            limit = stated_limit(expected_part, dtype, tolerance, typical)
+            if error_shares(actual_part, expected_part, limit).max(initial=0.0) > 1:
+                return False
+    return True
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    """Pieces that fit the processor's cache, and that keep rows whole."""
+    row = array.shape[-1] if _has_rows(array.shape) else 1
+    step = _CHUNK // row * row
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    for start in range(0, array.size, step):
+        piece = flat[start : start + step]
+        yield piece.reshape(-1, row) if row > 1 else piece
+
+
+def _within_ulps(actual: Array, expected: Array, rtol: float, tolerance: Tolerance | None) -> bool:
+    """A quick sufficient test for half types, on their bits: converting them is the slow part."""
+    form = float_format(expected.dtype)
+    # One step in the bits is at most 2**-mantissa of a normal value, and at most one subnormal of any other.
+    subnormals = 1 if tolerance is None else tolerance.atol / form.smallest_subnormal
+    steps = int(min(rtol * 2**form.mantissa_bits, subnormals, 2))
+    distance = bits(actual) - bits(expected)
+    distance += np.uint16(steps)
+    if distance.max() > 2 * steps:
+        return False
+    largest = bits(np.array(form.largest).astype(expected.dtype))
+    return all((bits(side) & np.uint16(0x7FFF)).max() <= largest for side in (actual, expected))
+
+
+def _within_limit(actual: Array, expected: Array, rtol: float, typical: float, tolerance: Tolerance | None) -> bool:
+    """A quick sufficient test in the tensors' own precision. Any NaN or infinity makes it say no."""
+    if expected.itemsize < 4:
+        actual, expected = widen(actual, FLOAT32), widen(expected, FLOAT32)
+    error = actual - expected
+    np.abs(error, out=error)
+    limit = np.abs(expected)
+    if tolerance is None:
+        limit += _scale(limit, typical)
+    limit *= rtol
+    error -= limit
+    return bool(error.max() <= (0.0 if tolerance is None else tolerance.atol))

@@ -1,0 +1,23 @@
+"""The outcome of comparing one output."""
+
+from dataclasses import dataclass
+
+from conformance.model.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`share` is the worst error as a share of its limit. A failure has a `problem`, per-element `shares`, or both."""
+
+    share: float | None = None
+    problem: str | None = None
+    shares: Array | None = None  # an element is wrong where this is above 1
+    expected: Array | None = None
+    limit: Array | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.problem is None and self.shares is None
+
+
+PASSED = Verdict()

@@ -1,0 +1,1 @@
+"""Turning annotated functions into ops, and finding them in folders."""

@@ -1,0 +1,100 @@
+"""`@op` and `@graph`."""
+
+import dis
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, overload
+
+from conformance.declaration.signature import read_signature
+from conformance.declaration.sources import anchored
+from conformance.declaration.validation import validate
+from conformance.model.case import DEFAULTS
+from conformance.model.dtypes import Array
+from conformance.model.errors import DefinitionError, UsageError, unknown_name
+from conformance.model.implementation import Implementation
+from conformance.model.op import Op
+from conformance.model.rules import Rule
+from conformance.model.sizes import Size
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Function = Callable[..., Any]
+_PASSED_ON = ("inputs", "cases", "production", "work", "compare", "unspecified")
+_EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `@op` and `@graph`. `docs/ops.md` explains each."""
+
+    name: str
+    sizes: Mapping[str, Size | str]
+    choices: Mapping[str, Sequence[Any]]
+    environment: Mapping[str, Sequence[str | None]]
+    tags: Sequence[str]
+    inputs: Callable[..., Mapping[str, Any]]
+    cases: Sequence[Mapping[str, Any]]
+    production: Sequence[Mapping[str, Any]]
+    work: str
+    compare: Mapping[str, Rule]
+    unspecified: Mapping[str, Callable[..., Array]]
+    implementations: Sequence[Implementation]
+
+
+@overload
+def op(function: Function, /) -> Op: ...
+@overload
+def op(**options: "Unpack[Options]") -> Callable[[Function], Op]: ...
+def op(function: Function | None = None, /, **options: Any) -> Op | Callable[[Function], Op]:
+    """Declare an op. The signature is the contract, and the body, where there is one, is the NumPy reference."""
+
+    def declare(function: Function) -> Op:
+        has_body = any(instruction.opname not in _EMPTY_BODY for instruction in dis.get_instructions(function))
+        return replace(_declare(function, options), reference=function if has_body else None)
+
+    return declare if function is None else declare(function)
+
+
+def graph(**options: "Unpack[Options]") -> Callable[[Function], Op]:
+    """Declare a graph. The body calls ops, `astype` and `reshape` on its arguments, and each call is a stage."""
+    return lambda function: replace(_declare(function, options), wiring=function)
+
+
+def _declare(function: Function, options: Mapping[str, Any]) -> Op:
+    name = options.get("name", function.__name__)
+    try:
+        declared = _build(name, function, options)
+        validate(declared)
+    except (UsageError, SyntaxError) as error:
+        raise DefinitionError(f"op {name}: {error}") from None
+    return declared
+
+
+def _build(name: str, function: Function, options: Mapping[str, Any]) -> Op:
+    for keyword in options.keys() - Options.__annotations__.keys():
+        raise unknown_name("keyword", keyword, Options.__annotations__)
+    arguments, returns = read_signature(function)
+    file = Path(function.__code__.co_filename).resolve()
+    declared = options.get("sizes", {})
+    derived = {size: value for size, value in declared.items() if isinstance(value, str)}
+    sizes = {size: value for size, value in declared.items() if size not in derived}
+    sizes |= {size: Size() for argument in arguments for size in argument.size_names if size not in declared}
+    environment = options.get("environment", {})
+    scalar_choices = {argument.name: argument.choices for argument in arguments if argument.choices}
+    has_defaults = any(argument.default is not None and not argument.choices for argument in arguments)
+    return Op(
+        name,
+        arguments,
+        returns,
+        summary=(inspect.getdoc(function) or "").partition("\n")[0],
+        file=file,
+        sizes=sizes,
+        derived=derived,
+        choices={**scalar_choices, **options.get("choices", {}), **environment},
+        environment=tuple(environment),
+        tags=(*options.get("tags", ()), *([DEFAULTS] if has_defaults else [])),
+        implementations=tuple(anchored(each, file.parent) for each in options.get("implementations", ())),
+        **{key: options[key] for key in _PASSED_ON if key in options},
+    )

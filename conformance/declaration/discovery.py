@@ -1,0 +1,69 @@
+"""Finding ops in folders. The catalogue is one such folder."""
+
+import re
+import traceback
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+from conformance.declaration.sources import import_file
+from conformance.model.errors import DefinitionError, UsageError, describe_exception, unknown_name
+from conformance.model.op import Op
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+CATALOGUE = _PACKAGE / "catalogue" if (_PACKAGE / "catalogue").is_dir() else _PACKAGE.parent / "ops"
+
+# Kernels sit beside declarations and may import a framework, so only files that declare something are imported.
+_DECLARES = re.compile(rb"^@(\w+\.)?(op|graph)\b", re.MULTILINE)
+
+
+def ops_in(paths: Iterable[Path]) -> dict[str, Op]:
+    """The ops declared in some files, or in folders and their direct subfolders."""
+    found: dict[str, Op] = {}
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"no such file or folder of ops: {path}")
+        declared = [op for file in _declaring_files(path) for op in _ops_in_file(file)]
+        if not declared:
+            raise UsageError(f"{path} declares no op")
+        for op in declared:
+            if found.setdefault(op.name, op) is not op:
+                raise DefinitionError(f"op {op.name} is declared twice: in {found[op.name].file} and in {op.file}")
+    return found
+
+
+@cache
+def catalogue() -> Mapping[str, Op]:
+    return ops_in([CATALOGUE])
+
+
+def find_op(name: str) -> Op:
+    """An op of the catalogue, for use as a stage of a graph."""
+    return pick_op(name, {})
+
+
+def pick_op(name: str, own: Mapping[str, Op]) -> Op:
+    """The op of that name in any letter case. The user's `own` ops come before the catalogue's."""
+    for ops in (own, None):
+        for op in (catalogue() if ops is None else ops).values():
+            if op.name.lower() == name.lower():
+                return op
+    raise unknown_name("op", name, [*own, *catalogue()])
+
+
+def _declaring_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    files = sorted([*path.glob("*.py"), *path.glob("[!.]*/*.py")])
+    return [file for file in files if not file.name.startswith("test_") and _DECLARES.search(file.read_bytes())]
+
+
+def _ops_in_file(file: Path) -> list[Op]:
+    file = file.resolve()
+    try:
+        module = import_file(file)
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+        reason = error if isinstance(error, UsageError) else describe_exception(error)
+        raise DefinitionError(f"{file}{f':{lines[-1]}' if lines else ''}: {reason}") from error
+    return [value for value in vars(module).values() if isinstance(value, Op) and value.file == file]

@@ -1,0 +1,76 @@
+"""`audit` and `new`."""
+
+import json
+import keyword
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from conformance.fronts.cli import options
+from conformance.fronts.cli.console import finish, print_line, progress_bar
+from conformance.model.case import LEVELS
+from conformance.model.errors import UsageError
+from conformance.model.text import counted
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def audit(
+    words: Annotated[list[str], Argument(metavar="OP")],
+    inputs: options.Inputs = None,
+    json_file: options.JsonFile = None,
+    level: options.Level = None,
+    seed: options.Seed = None,
+    ranks: options.Ranks = None,
+    op_paths: options.OpPaths = None,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """Test the test: find the faults that an op's cases would miss."""
+    from conformance.audit.run import FORMAT, audit_op
+    from conformance.runner.selection import Selection
+    from conformance.runner.settings import Settings
+    from conformance.stored.files import write_file
+
+    names, files = options.split_files(words, inputs)
+    config = options.load_config(config_file)
+    ops = Selection(names, op_paths=op_paths or (), config=config).chosen_ops()
+    if len(ops) != 1:
+        raise UsageError("audit takes one op")
+    options.require_writable(json_file)
+    settings = Settings.configured(config, level=options.one_of("level", level, LEVELS), seed=seed, ranks=ranks)
+    with progress_bar() as progress:
+        outcome = audit_op(ops[0], files, settings, progress)
+    if json_file:
+        write_file(json_file, json.dumps({"format": FORMAT, "op": ops[0].name, **asdict(outcome)}, indent=1) + "\n")
+    for finding in outcome.findings:
+        print_line(f"{finding.kind.upper()}  {finding.message}\n")
+    marked = f", {len(outcome.equivalent)} marked equivalent" if outcome.equivalent else ""
+    tried = f"{counted(outcome.cases, 'case')} caught {outcome.caught} of {counted(outcome.faults, 'fault')}{marked}"
+    print_line(f"{ops[0].name}: {tried}; {counted(len(outcome.findings), 'finding')}.")
+    finish([], 1 if outcome.findings else 0)
+
+
+def new(
+    name: Annotated[str, Argument(metavar="NAME", help="The op's name, and its folder's.")],
+    cpp: Annotated[bool, Option("--cpp", help="Write the implementation as a Paddle C++ op, not in NumPy.")] = False,
+) -> None:
+    """Write a small op, an implementation and a test, which pass as they stand."""
+    from conformance.stored.files import write_folder
+
+    if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+        raise UsageError(f"{name!r} cannot name an op: use letters, digits and underscores, as for a Python function")
+    if Path(name).exists():
+        raise UsageError(f"{name} already exists, and is left as it is")
+    kernel = "kernel.cc" if cpp else "kernel.py"
+    words = {"$name": name, "$kernel": kernel, "$targets": '"paddle:cpu", "paddle:sim"' if cpp else '"numpy"'}
+    files = {}
+    for template, file in (("op.py", "op.py"), (kernel, kernel), ("test.py", f"test_{name}.py")):
+        contents = (_TEMPLATES / f"{template}.txt").read_text()
+        for placeholder, word in words.items():
+            contents = contents.replace(placeholder, word)
+        files[file] = contents.encode()
+    write_folder(Path(name), files)
+    print_line(f"Wrote {', '.join(f'{name}/{file}' for file in files)}. Try:\n")
+    print_line(f"  conformance run --ops {name}\n  conformance audit {name} --ops {name}\n  pytest {name}")

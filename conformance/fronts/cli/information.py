@@ -1,0 +1,73 @@
+"""`list`, `doctor` and `graph`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from conformance.fronts.cli import options
+from conformance.fronts.cli.console import console, print_line
+from conformance.model.case import LEVELS
+from conformance.model.errors import Unavailable
+
+
+def list_ops(
+    ops: options.Ops = None,
+    cases: Annotated[bool, Option("--cases", help="List each op's case ids.")] = False,
+    level: options.Level = None,
+    op_paths: options.OpPaths = None,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """List ops with their implementations, or with their cases."""
+    from conformance.declaration.discovery import catalogue, ops_in, pick_op
+    from conformance.inputs.plan import plan_cases
+    from conformance.inputs.space import Space
+
+    config = options.load_config(config_file)
+    own = ops_in([*config.ops, *(op_paths or ())])
+    level = options.one_of("level", level, LEVELS) or config.level or "standard"
+    for op in [pick_op(name, own) for name in ops or ()] or {**catalogue(), **own}.values():
+        print_line(f"{op.name}{': ' * bool(op.summary)}{op.summary}")
+        configured = [each for name, each in config.implementations if name.lower() == op.name.lower()]
+        implementations = [f"{each.name} ({', '.join(each.targets)})" for each in (*op.implementations, *configured)]
+        lines = [case.id for case in plan_cases(Space(op), level)] if cases else ["; ".join(implementations)]
+        for line in filter(None, lines):
+            print_line(f"    {line}")
+
+
+def doctor() -> None:
+    """Show which targets work here, and why the others do not."""
+    from conformance.backends.lookup import backend_names, usual_targets
+    from conformance.reports.terminal import table, text
+    from conformance.runner.workers.group import WorkerGroup
+
+    rows = []
+    for target in (target for name in backend_names() for target in usual_targets(name)):
+        group = WorkerGroup(target)
+        try:
+            device = group.open()
+            versions = ", ".join(f"{name} {version}" for name, version in device.versions.items())
+            count = f", {device.count} devices" if device.count > 1 else ""
+            rows.append([text(str(target)), text("works", "green"), text(f"{device.name}{count} ({versions})")])
+        except Unavailable as reason:
+            rows.append([text(str(target)), text("unavailable", "yellow"), text(str(reason))])
+        finally:
+            group.stop()
+    console().print(table(["target", "status", "device, or the reason"], rows))
+
+
+def graph(
+    name: Annotated[str, Argument(metavar="GRAPH")],
+    onnx: Annotated[Path | None, Option(metavar="FILE", help="Write the graph for viewers such as Netron.")] = None,
+    op_paths: options.OpPaths = None,
+    config_file: options.ConfigFile = None,
+) -> None:
+    """Print a graph's stages, or export it."""
+    from conformance.declaration.discovery import ops_in, pick_op
+    from conformance.reports.graph_export import onnx_bytes, stage_lines
+    from conformance.stored.files import write_file
+
+    op = pick_op(name, ops_in([*options.load_config(config_file).ops, *(op_paths or ())]))
+    if onnx:
+        write_file(onnx, onnx_bytes(op))
+    print_line(f"Wrote {onnx}." if onnx else "\n".join(stage_lines(op)))

@@ -1,0 +1,89 @@
+"""The public functions. Each imports its machinery when called, so that declaring an op stays cheap."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from conformance.model.implementation import Implementation
+from conformance.model.op import Op
+from conformance.model.rules import Tolerance
+
+
+def suite(
+    *ops: str | Path | Op,
+    impls: Sequence[str | Implementation | Callable[..., Any]] = (),
+    targets: Sequence[str] = (),
+    level: str = "standard",
+) -> Callable[..., None]:
+    """Assign the result to a `test_` name, and pytest gets a test per op, implementation, target and case."""
+    from conformance.fronts.pytest_suite import Suite
+
+    caller = inspect.stack(0)[1].frame.f_globals
+    return Suite(ops, _as_list(impls), _as_list(targets), level, Path(caller.get("__file__", "x")).parent).test(caller)
+
+
+def check(
+    fn: Callable[..., Any] | str,
+    inputs: Mapping[str, Any] | Callable[[int], Mapping[str, Any]],
+    *,
+    targets: Sequence[str],
+    host: Sequence[str] = (),
+    subtests: Any = None,
+) -> None:
+    """Run `fn` on each target, and compare what it mutates and returns with the first target's.
+
+    `inputs` maps argument names to NumPy arrays and scalars, or is a function from a seed to such a map. `host` names
+    the tensors that stay in host memory. `subtests` is pytest's fixture or a `unittest.TestCase`; without it, one
+    `AssertionError` names every output that differs.
+    """
+    __tracebackhide__ = True
+    from conformance.runner.undeclared import compare_targets
+
+    failures = compare_targets(fn, inputs, _as_list(targets), _as_list(host))
+    if subtests is None:
+        if wrong := {name: message for name, message in failures.items() if message}:
+            raise AssertionError("\n\n".join([f"These differ: {', '.join(wrong)}", *wrong.values()]))
+        return
+    for name, message in failures.items():
+        with (subtests.subTest if hasattr(subtests, "subTest") else subtests.test)(output=name):
+            if message:
+                raise AssertionError(message)
+
+
+def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
+    """Compare two NumPy, Paddle or torch tensors of one shape and dtype.
+
+    Integers must be equal. Floats get a default for their dtype, scaled to the size of the values in `expected`.
+    Where one of `rtol` and `atol` is given, the other is zero.
+    """
+    __tracebackhide__ = True
+    from conformance.backends.host_arrays import to_numpy
+    from conformance.comparison.describe import describe
+    from conformance.comparison.stated import compare_stated
+    from conformance.model.dtypes import is_supported
+
+    if not all(value is None or value >= 0 for value in (rtol, atol)):
+        raise ValueError(f"rtol and atol must not be negative or NaN, and are {rtol} and {atol}")
+    actual, expected = to_numpy(actual), to_numpy(expected)
+    for name, array in (("actual", actual), ("expected", expected)):
+        if not is_supported(array.dtype):
+            raise TypeError(f"{name} must be a tensor of booleans, integers or floats, and its dtype is {array.dtype}")
+    tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
+    if not (verdict := compare_stated(actual, expected, tolerance)).passed:
+        raise AssertionError(describe("actual", actual, verdict))
+
+
+def check_backend(target: str) -> None:
+    """The contract test for a backend's author: open `target` in this process and try the whole protocol on it."""
+    __tracebackhide__ = True
+    from conformance.backends.contract import broken_promises
+    from conformance.backends.lookup import backend_class, resolve_target
+
+    resolved = resolve_target(target)
+    if problems := broken_promises(backend_class(resolved.backend)(resolved)):
+        raise AssertionError("\n".join([f"{resolved} breaks the backend contract:", *problems]))
+
+
+def _as_list(values: Any) -> list[Any]:
+    return [values] if isinstance(values, str | Implementation) or callable(values) else list(values)

@@ -1,0 +1,1 @@
+"""Cases, and the seeded inputs of each."""

@@ -1,0 +1,147 @@
+"""Holding given arrays against an op's declaration, for inputs that we did not generate."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from conformance.inputs.poison import poisoned
+from conformance.model.argument import Argument, Role
+from conformance.model.call import Arguments
+from conformance.model.case import COLUMNS
+from conformance.model.dtypes import Array
+from conformance.model.errors import UsageError, unknown_name
+from conformance.model.op import Op
+from conformance.model.sizes import evaluate, names_in
+
+
+def conform(op: Op, given: Mapping[str, Any], ranks: int) -> tuple[dict[str, Any], dict[str, str]]:
+    """The arguments of a valid call, and the layouts that keep `[n, 1]` tensors as they were given."""
+    for name in given.keys() - {argument.name for argument in op.arguments}:
+        raise unknown_name(f"argument of {op.name}", name, [argument.name for argument in op.arguments])
+    arguments: dict[str, Any] = {}
+    layouts = {}
+    for argument in op.arguments:
+        value = given.get(argument.name)
+        if value is None:
+            arguments[argument.name] = _missing(argument)
+        elif argument.is_tensor:
+            array = _typed(argument, np.asarray(value), ranks)
+            arguments[argument.name] = without_column(op, argument, array)
+            if arguments[argument.name].shape != array.shape:
+                layouts[argument.name] = "column"
+        else:
+            arguments[argument.name] = _scalar(argument, value)
+    params = {**bind_sizes(op, arguments), **_dtypes(op, arguments)}
+    for name, size in op.sizes.items():
+        known = all(bound in params for bound in (size.min, size.max) if isinstance(bound, str))
+        if name in params and known and not size.allows(params[name], params):
+            raise UsageError(f"size {name} is {params[name]}, and must be {size}")
+    return fill_outs(op, arguments, params, ranks), layouts
+
+
+def fill_outs(op: Op, arguments: Arguments, params: Mapping[str, Any], ranks: int) -> dict[str, Any]:
+    """Supply the out tensors that the caller left out."""
+    filled = dict(arguments)
+    for tensor in op.tensors:
+        if tensor.role is Role.OUT and filled[tensor.name] is None and not tensor.optional:
+            shape = tensor.shape_for(params)
+            if shape is None:
+                raise UsageError(f"{tensor.name} is missing, and the other arguments do not give its shape")
+            filled[tensor.name] = poisoned((ranks,) * tensor.per_rank + shape, op.output_dtype(tensor, filled))
+    return filled
+
+
+def without_column(op: Op, argument: Argument, array: Array) -> Array:
+    """`[n, 1]` as `[n]`, where the op takes both."""
+    is_column = COLUMNS in op.tags and len(argument.shape or ()) == 1 and array.shape[1:] == (1,)
+    return array.reshape(-1) if is_column and not argument.per_rank else array
+
+
+def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
+    """Work the sizes out from the shapes, and refuse shapes that contradict one another."""
+    facts: list[tuple[str, int, str]] = []
+    for argument in op.arguments:
+        value = arguments[argument.name]
+        if argument.equals:
+            facts.append((argument.equals, value, f"{argument.name} is {value}"))
+        elif value is not None and argument.shape is not None:
+            shape = value.shape[argument.per_rank :]
+            origin = f"{argument.name} has shape {list(shape)}"
+            if len(shape) != len(argument.shape):
+                raise UsageError(f"{origin}, and is declared as [{', '.join(argument.shape)}]")
+            facts += [(axis, length, origin) for axis, length in zip(argument.shape, shape, strict=True)]
+    sizes: dict[str, int] = {}
+    origins: dict[str, str] = {}
+    for _ in range(3):
+        derived = [(op.derived[name], sizes[name], origins[name]) for name in op.derived if name in sizes]
+        for expression, length, origin in facts + [fact for fact in derived if _is_product(fact[0])]:
+            unknown = [name for name in names_in(expression) if name not in sizes]
+            if len(unknown) == 1 and (solution := _solve(expression, unknown[0], length, sizes)) is not None:
+                sizes[unknown[0]], origins[unknown[0]] = solution, origin
+            elif len(unknown) <= 1 and (unknown or evaluate(expression, sizes) != length):
+                others = "; ".join(dict.fromkeys(origins[name] for name in names_in(expression) if name in origins))
+                raise UsageError(f"{origin}, which does not fit {expression}" + (f" ({others})" if others else ""))
+    return sizes
+
+
+def _is_product(expression: str) -> bool:
+    """A product of sizes is part of a contract. Other derived sizes only steer generation."""
+    return all(factor.strip().isidentifier() for factor in expression.split("*"))
+
+
+def _solve(expression: str, name: str, length: int, sizes: Mapping[str, int]) -> int | None:
+    """Shapes grow with their sizes, so a bisection finds the one unknown."""
+    if expression == name:
+        return length
+    low, high = 1, max(length, 1) * 4096
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if evaluate(expression, {**sizes, name: middle}) < length else (low, middle)
+    return low if evaluate(expression, {**sizes, name: low}) == length else None
+
+
+def _missing(argument: Argument) -> Any:
+    always_none = not argument.is_tensor and argument.scalar_type is None
+    if argument.optional or always_none or argument.role is Role.OUT or argument.default is not None:
+        return argument.default
+    raise UsageError(f"argument {argument.name} is missing")
+
+
+def _typed(argument: Argument, array: Array, ranks: int) -> Array:
+    if array.dtype.kind == "V" and array.dtype not in argument.dtypes:
+        # An .npz file keeps bfloat16 and float8 only as raw bytes.
+        raw = [dtype for dtype in argument.dtypes if dtype.isbuiltin != 1 and dtype.itemsize == array.itemsize]
+        array = array.view(raw[0]) if len(raw) == 1 else array
+    if array.dtype not in argument.dtypes:
+        raise UsageError(f"{argument.name} is {array.dtype}, and must be {' or '.join(map(str, argument.dtypes))}")
+    if argument.per_rank and ranks == 1 and (argument.shape is None or array.ndim == len(argument.shape)):
+        return array if argument.shape is None and array.shape[:1] == (1,) else array[None]
+    if argument.per_rank and array.shape[:1] != (ranks,):
+        raise UsageError(f"{argument.name} has shape {list(array.shape)}; its first axis must be the {ranks} ranks")
+    return array
+
+
+def _scalar(argument: Argument, value: Any) -> Any:
+    if argument.scalar_type is None:
+        raise UsageError(f"{argument.name} must be None, so leave it out")
+    array = np.asarray(value)
+    kinds = {bool: "biu", int: "iu", float: "iuf", str: "U"}[argument.scalar_type]
+    if array.size != 1 or array.dtype.kind not in kinds:
+        found = f"{array.dtype} of shape {list(array.shape)}"
+        raise UsageError(f"{argument.name} must be one {argument.scalar_type.__name__}, not {found}")
+    scalar = argument.scalar_type(array.item())
+    if argument.choices and scalar not in argument.choices:
+        raise UsageError(f"{argument.name} is {scalar!r}, and must be one of {list(argument.choices)}")
+    return scalar
+
+
+def _dtypes(op: Op, arguments: Arguments) -> dict[str, str]:
+    first: dict[str, str] = {}
+    for tensor in op.tensors:
+        if tensor.dtypes in op.dtype_params and arguments[tensor.name] is not None:
+            peer = first.setdefault(op.dtype_params[tensor.dtypes], tensor.name)
+            if arguments[peer].dtype != arguments[tensor.name].dtype:
+                dtypes = f"{arguments[tensor.name].dtype} and {arguments[peer].dtype}"
+                raise UsageError(f"{tensor.name} and {peer} must have one dtype, and are {dtypes}")
+    return {param: arguments[name].dtype.name for param, name in first.items()}

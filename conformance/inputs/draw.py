@@ -1,0 +1,167 @@
+"""What an op's `inputs` function draws its values from."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformance.inputs import floats, integers, paging
+from conformance.inputs.stream import Stream, normal_table, uniform_table
+from conformance.inputs.thresholds import thresholds_of
+from conformance.model.case import Case
+from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
+from conformance.model.errors import DefinitionError
+from conformance.model.op import Op
+
+Shape = tuple[int, ...]
+_INT64 = np.dtype(np.int64)
+_DENSITIES = (0.0, 0.05, 0.25, 0.25, 0.5, 0.5, 0.5, 0.75, 0.95, 1.0)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The seeded values of one argument. Each draw has its shape and dtype, and each is a new one."""
+
+    _stream: Stream
+    shape: Shape
+    _dtype: DType | None
+    _family: str
+    _thresholds: tuple[int, ...] = ()
+
+    def shaped(self, *shape: int, dtype: Any = None) -> "Source":
+        """The same source, for values of another shape or dtype."""
+        new_dtype = self._dtype if dtype is None else np.dtype(dtype)
+        return Source(self._stream, tuple(map(int, shape)), new_dtype, self._family, self._thresholds)
+
+    def pick(self, options: Sequence[Any]) -> Any:
+        """One of the options, whatever the shape."""
+        return self._stream.pick(options)
+
+    def choice(self, options: Sequence[Any] | Array) -> Array:
+        """One of the options for each element."""
+        values = np.asarray(options, self._dtype).reshape(-1)
+        return np.asarray(values[self._words(np.uint32) % values.size])
+
+    def flags(self, share: float | None = None) -> Array:
+        """Booleans, of which about `share` are true. Without it, the share ranges from none to all between draws."""
+        share = self._stream.pick(_DENSITIES) if share is None else share
+        return np.asarray(self._words(np.uint16) < float(share * 65536))
+
+    def integers(self, low: int | Array | None = None, high: int | Array | None = None) -> Array:
+        """Integers from `low` to `high` inclusive (the dtype's range by default), often on a boundary."""
+        dtype = self._integer_dtype()
+        limits = np.iinfo(dtype)
+        low = limits.min if low is None else low
+        high = min(limits.max, 2**63 - 1) if high is None else high
+        if np.ndim(low) or np.ndim(high):
+            lows, highs = self._bounds(low, high)
+            return integers.integers_between(self._stream, lows, highs, self.shape).astype(dtype)
+        if not limits.min <= int(low) <= int(high) <= limits.max:
+            raise DefinitionError(f"no {dtype} range runs from {low} to {high}")
+        drawn = integers.telling_integers(self._stream, int(low), int(high), math.prod(self.shape), self._thresholds)
+        return drawn.astype(dtype, copy=False).reshape(self.shape)
+
+    def near(self, threshold: int | Array) -> Array:
+        """Integers on the threshold, or one to either side of it."""
+        steps = np.array([-1, 0, 0, 1])[self._words(np.uint8) % 4]
+        return np.asarray(steps + threshold).astype(self._integer_dtype())
+
+    def threshold_for(self, count: int, high: int | None = None) -> Array:
+        """A threshold to hold `count` against: mostly on it or next to it, and now and then anywhere from 0 up."""
+        return np.where(self.flags(0.85), self.near(count).clip(min=0), self.integers(0, high))
+
+    def uniform(self, low: float, high: float) -> Array:
+        """Evenly spread values. For an integer dtype, `high` is included."""
+        dtype = self._dtype or FLOAT64
+        if is_float(dtype):
+            return self._stream.sample(uniform_table(), lambda values: low + values * (high - low), self.shape, dtype)
+        if dtype.itemsize == 1 and high - low == 255:
+            return self._words(np.uint8).view(dtype)
+        return integers.uniform_integers(self._stream, *self._bounds(int(low), int(high)), self.shape).astype(dtype)
+
+    def normal(self, mean: float = 0.0, std: float = 1.0) -> Array:
+        dtype = self._dtype or FLOAT64
+        return self._stream.sample(normal_table(), lambda values: mean + values * std, self.shape, dtype)
+
+    def floats(self, family: str | None = None, axis: int = -1) -> Array:
+        """Values of the case's family, or of the one named. `rising` values grow along `axis`."""
+        return floats.family_values(self._stream, family or self._family, self.shape, self._dtype or FLOAT64, axis)
+
+    def quantized(self, scales: "Source") -> tuple[Array, Array]:
+        """int8 data over its whole range, and positive scales from `scales` that span three octaves and more."""
+        data = self._words(np.uint8).view(np.int8)
+        octaves = scales.shaped(*scales.shape, dtype=FLOAT64).choice([0.125, 0.25, 0.5, 1.0])
+        mantissas = scales.shaped(*scales.shape, dtype=FLOAT64).uniform(1, 2)
+        return data, convert((octaves * mantissas).astype(np.float32), scales._dtype or FLOAT64)
+
+    def lengths(self, low: int, high: int, block: int = 1) -> Array:
+        """Ragged lengths: one is `high`, and the others are anywhere, often on or next to a multiple of `block`."""
+        lengths = paging.ragged_lengths(self._stream, low, high, block, math.prod(self.shape))
+        return lengths.astype(self._integer_dtype()).reshape(self.shape)
+
+    def block_table(self, lengths: Array, block: int, blocks: int, *, stale_entries: bool = False) -> Array:
+        """Shuffled blocks, some shared between sequences. Entries past a sequence's end are -1, or with
+        `stale_entries` also the numbers of other blocks."""
+        table = paging.block_table(self._stream, lengths, block, blocks, self.shape[-1], stale_entries)
+        return table.astype(self._integer_dtype())
+
+    def positions(self, table: Array, lengths: Array, blocks: int, block: int) -> Array:
+        """For each slot of a `[blocks, block]` cache, how far along its sequence it is, from 0 up to 1."""
+        return paging.relative_positions(table, lengths, blocks, block)
+
+    def poison_unused(self, cache: Array, table: Array, lengths: Array) -> Array:
+        """Fill the slots of a `[blocks, block, ...]` cache that no sequence uses with NaN, in place.
+
+        An integer cache gets its dtype's largest value."""
+        unused = ~paging.used_slots(table, lengths, cache.shape[0], cache.shape[1])
+        cache[unused] = np.nan if is_float(cache.dtype) else np.iinfo(cache.dtype).max
+        return cache
+
+    def _words(self, dtype: type[np.integer]) -> Array:
+        return self._stream.words(math.prod(self.shape), dtype).reshape(self.shape)
+
+    def _integer_dtype(self) -> DType:
+        return self._dtype if self._dtype is not None and self._dtype.kind in "iu" else _INT64
+
+    def _bounds(self, low: int | Array, high: int | Array) -> tuple[Array, Array]:
+        lows, highs = np.asarray(low, np.int64), np.asarray(high, np.int64)
+        if (lows > highs).any():
+            raise DefinitionError("a lower bound is above its upper bound")
+        return lows, highs
+
+
+class Draw:
+    """One set of inputs for one case. `draw["x"]` is the source of argument `x`, or of any other name you choose."""
+
+    def __init__(self, op: Op, case: Case, seed: int, data: int, ranks: int) -> None:
+        self._op, self._case = op, case
+        self._key = (seed, op.name, case.id, data)
+        self._sources: dict[str, Source] = {}
+        #: The case's sizes and choices by name, with its `dtype`.
+        self.params: Mapping[str, Any] = case.params
+        #: The value family of the case's floats.
+        self.family: str = case.params.get("values", "ordinary")
+        #: 0 for the first call on these shapes, then 1 and 2 for the calls with new data.
+        self.call = data
+        #: The length of the leading axis of a `PerRank` argument.
+        self.ranks = ranks
+
+    def sizes(self, *names: str) -> tuple[int, ...]:
+        return tuple(self.params[name] for name in names)
+
+    def has(self, tag: str) -> bool:
+        return tag in self._case.tags
+
+    def __getitem__(self, name: str) -> Source:
+        if name not in self._sources:
+            shape: Shape = ()
+            dtype = None
+            argument = self._op.named.get(name)
+            if argument is not None and argument.is_tensor:
+                shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
+                dtype = self._op.dtype_for(argument, self.params)
+            stream = Stream(*self._key, name)
+            self._sources[name] = Source(stream, shape, dtype, self.family, thresholds_of(self._op))
+        return self._sources[name]

@@ -1,0 +1,46 @@
+"""The value families of float tensors."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from conformance.inputs.stream import Stream, normal_table, uniform_table
+from conformance.model.dtypes import FLOAT16, FLOAT32, Array, DType, convert, float_format
+
+
+def family_values(stream: Stream, family: str, shape: tuple[int, ...], dtype: DType, axis: int) -> Array:
+    """Finite values of one family. `rising` values grow along `axis`."""
+    if family == "rising":
+        return _rising(stream, shape, dtype, axis)
+    tiny, huge = _extreme_scales(dtype)
+    step = 2.0 ** -float_format(dtype).mantissa_bits
+    normal: dict[str, Callable[[Array], Array]] = {
+        "ordinary": lambda values: values,
+        "tiny": lambda values: values * tiny,
+        "huge": lambda values: values * huge,
+        # Quarters, with zero among them, add up exactly.
+        "tied": lambda values: np.rint(values * 1.5) / 4,
+    }
+    uniform: dict[str, Callable[[Array], Array]] = {
+        "same-signed": lambda values: 0.5 + values,
+        "huge-negative": lambda values: -huge * (1 + values / 16),
+        "nearly-tied": lambda values: 1 + np.floor(values * 4) * step,
+    }
+    if family in normal:
+        return stream.sample(normal_table(), normal[family], shape, dtype)
+    return stream.sample(uniform_table(), uniform[family], shape, dtype)
+
+
+def _extreme_scales(dtype: DType) -> tuple[float, float]:
+    """Huge values overflow `exp`, and in float16 their squares overflow too."""
+    if dtype.itemsize == 1:
+        return 2.0**-4, 2.0**5
+    return (2.0**-9, 2.0**8) if dtype == FLOAT16 else (2.0**-14, 2.0**10)
+
+
+def _rising(stream: Stream, shape: tuple[int, ...], dtype: DType, axis: int) -> Array:
+    noise = stream.sample(normal_table(), lambda values: values / 8, shape, FLOAT32)
+    if shape:
+        ramp = (np.arange(shape[axis]) * 4 / max(shape[axis] - 1, 1) - 2).astype(FLOAT32)
+        np.moveaxis(noise, axis, -1)[...] += ramp
+    return convert(noise, dtype)

@@ -1,0 +1,125 @@
+"""From a case to the arguments of one call."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from conformance.inputs.draw import Draw
+from conformance.inputs.poison import poisoned
+from conformance.inputs.stream import Stream
+from conformance.model.argument import Argument, Role
+from conformance.model.call import Arguments, Setup
+from conformance.model.case import COLUMNS, DEFAULTS, OFFSET, STRIDED, Case
+from conformance.model.dtypes import Array, bits, convert, is_float
+from conformance.model.errors import DefinitionError, describe_exception, unknown_name
+from conformance.model.op import Op
+from conformance.model.sizes import evaluate
+
+_SCALAR_FLOATS = (1.0, 0.5, 2.0, 0.125, 0.3125, 1.75, 3.0)
+_STRIDED_LAYOUTS = ("transposed", "padded", "spaced")
+
+
+def generate(op: Op, case: Case, seed: int, data: int = 0, ranks: int = 1) -> dict[str, Any]:
+    """The arguments, which depend on nothing but these parameters. Arrays are read-only."""
+    draw = Draw(op, case, seed, data, ranks)
+    try:
+        with np.errstate(all="ignore"):
+            given = dict(op.inputs(draw)) if op.inputs else {}
+        for name in given.keys() - {argument.name for argument in op.arguments}:
+            raise unknown_name("argument", name, op.named)
+        return {argument.name: _value(op, case, argument, draw, given) for argument in op.arguments}
+    except Exception as error:
+        reason = error if isinstance(error, DefinitionError) else describe_exception(error)
+        raise DefinitionError(f"the inputs of {op.name} for case {case.id} cannot be made: {reason}") from error
+
+
+def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
+    if not argument.is_tensor:
+        return _scalar(argument, draw, given)
+    if argument.name in given:
+        value = given[argument.name]
+        if value is None and argument.optional:
+            return None
+        array = _conform(op, argument, draw, np.asarray(value))
+    elif argument.optional and Stream(op.name, case.id, argument.name).number(3) == 0:
+        return None
+    else:
+        array = _default_tensor(op, argument, draw)
+    array.flags.writeable = False
+    return array
+
+
+def _scalar(argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
+    name, kind = argument.name, argument.scalar_type
+    if kind is None:
+        return None
+    if argument.default is not None and not argument.choices and draw.has(DEFAULTS):
+        return argument.default
+    if name in given:
+        return kind(given[name])
+    if name in draw.params:
+        return draw.params[name]
+    if argument.equals:
+        return evaluate(argument.equals, draw.params)
+    return int(draw[name].integers(0, 100)) if kind is int else draw[name].pick(_SCALAR_FLOATS)
+
+
+def _default_tensor(op: Op, argument: Argument, draw: Draw) -> Array:
+    if argument.shape is None:
+        raise DefinitionError(f"{argument.name} may have any shape, so the inputs function must supply it")
+    source, dtype = draw[argument.name], op.dtype_for(argument, draw.params)
+    if argument.role is Role.OUT:
+        return poisoned(source.shape, dtype)
+    if is_float(dtype):
+        return source.floats()
+    return source.flags() if dtype.kind == "b" else source.integers()
+
+
+def _conform(op: Op, argument: Argument, draw: Draw, array: Array) -> Array:
+    expected_shape, dtype = draw[argument.name].shape, op.dtype_for(argument, draw.params)
+    if argument.shape is not None and array.shape != expected_shape:
+        if array.ndim:
+            raise DefinitionError(f"{argument.name} has shape {array.shape}, and is declared as {expected_shape}")
+        array = np.full(expected_shape, array)
+    converted = convert(array, dtype)
+    if converted is not array and not is_float(dtype) and not np.array_equal(converted, array):
+        raise DefinitionError(f"{argument.name} has values that do not fit {dtype}")
+    return np.asarray(converted, order="C")
+
+
+def setup_for(op: Op, case: Case) -> Setup:
+    layouts = {}
+    for tensor in op.tensors:
+        if STRIDED in case.tags:
+            layouts[tensor.name] = Stream(op.name, case.id, tensor.name).pick(_STRIDED_LAYOUTS)
+        elif OFFSET in case.tags:
+            layouts[tensor.name] = "offset"
+        elif COLUMNS in case.tags and tensor.shape and len(tensor.shape) == 1 and tensor.size_names:
+            layouts[tensor.name] = "column"
+    return Setup(layouts, {name: case.params[name] for name in op.environment}, DEFAULTS in case.tags)
+
+
+def bytes_needed(op: Op, case: Case, ranks: int) -> int:
+    """The size of one set of inputs and outputs, known before any is allocated."""
+    return sum(
+        math.prod(tensor.shape_for(case.params) or (op.work_for(case.params),) * (tensor.shape is None))
+        * op.dtype_for(tensor, case.params).itemsize
+        * (ranks if tensor.per_rank else 1)
+        for tensor in op.tensors + op.returns
+    )
+
+
+def digest(data: Iterable[Arguments]) -> str:
+    """A fingerprint of inputs: equal digests mean that two machines ran the same case."""
+    hasher = hashlib.sha256()
+    for arguments in data:
+        for name, value in arguments.items():
+            if isinstance(value, np.ndarray):
+                hasher.update(f"{name}{value.itemsize}{value.shape}".encode())
+                hasher.update(np.ascontiguousarray(bits(value)).data)
+            else:
+                hasher.update(f"{name}={value!r}".encode())
+    return hasher.hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Plain frozen data: ops, arguments, cases, calls and results."""

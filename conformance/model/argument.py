@@ -1,0 +1,65 @@
+"""One argument or returned tensor of an op."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from conformance.model.dtypes import DType
+from conformance.model.sizes import evaluate, names_in
+
+
+class Role(Enum):
+    IN = "in"
+    IN_OUT = "in/out"
+    OUT = "out"
+    RETURNED = "returned"
+    SCALAR = "scalar"
+
+
+class Trait(Enum):
+    HOST = "stays in host memory"
+    UNUSED = "its values affect nothing"
+    PER_RANK = "differs by rank"
+    AGREED = "ends bit-identical on every rank"
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    role: Role
+    dtypes: tuple[DType, ...] = ()
+    shape: tuple[str, ...] | None = None  # None is any shape
+    traits: frozenset[Trait] = frozenset()
+    optional: bool = False
+    # Scalars only.
+    scalar_type: type | None = None  # None is an argument that is always None
+    choices: tuple[Any, ...] = ()
+    equals: str | None = None  # an expression of sizes
+    default: Any = None
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.role is not Role.SCALAR
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in (Role.IN_OUT, Role.OUT, Role.RETURNED)
+
+    @property
+    def per_rank(self) -> bool:
+        return Trait.PER_RANK in self.traits
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        expressions = (self.equals,) if self.equals else self.shape or ()
+        return tuple(name for expression in expressions for name in names_in(expression))
+
+    def shape_for(self, sizes: Mapping[str, Any]) -> tuple[int, ...] | None:
+        """The concrete shape, or None where the sizes do not settle it."""
+        if self.shape is None:
+            return None
+        try:
+            return tuple([evaluate(axis, sizes) for axis in self.shape])
+        except NameError:
+            return None

@@ -1,0 +1,28 @@
+"""One point of an op's input space."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+LEVELS = ("quick", "standard", "full")
+FAMILIES = ("ordinary", "same-signed", "rising", "tiny", "huge", "huge-negative", "tied", "nearly-tied")
+
+# Tags that the framework sets. Ops add their own, such as `dirty-padding`.
+STRIDED = "strided"
+OFFSET = "offset"
+COLUMNS = "columns"
+DEFAULTS = "defaults"
+EXTREME = "extreme"
+PRODUCTION = "production"
+
+
+@dataclass(frozen=True)
+class Case:
+    """`params` holds sizes, choices, `dtype` and the value family (`values`). A stored case has a `path` instead."""
+
+    id: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    tags: frozenset[str] = frozenset()
+    work: int = 0
+    path: Path | None = None

@@ -1,0 +1,88 @@
+"""One verdict."""
+
+import shlex
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+VALUES = "values"
+REPEAT = "repeat"
+READONLY = "readonly"
+GUARDS = "guards"
+AGREEMENT = "agreement"
+# These two shape the calls, and what they find is reported under `values`.
+POISON = "poison"
+REUSE = "reuse"
+SKIPPABLE_CHECKS = (VALUES, REPEAT, READONLY, GUARDS, AGREEMENT, POISON, REUSE)
+
+EXCEPTION = "exception"
+CRASH = "crash"
+TIMEOUT = "timeout"
+BREAKDOWNS = (EXCEPTION, CRASH, TIMEOUT)
+
+# Results that are not about a call.
+AVAILABLE = "available"
+LIMITS = "limits"
+DEFINITION = "definition"
+KNOWN = "known"
+
+#: From the most urgent to the least.
+STATUSES = ("error", "fail", "xpass", "xfail", "pass", "skip")
+
+
+class Result(NamedTuple):
+    """A tuple, because a run makes hundreds of thousands of them."""
+
+    op: str | None
+    impl: str | None
+    target: str | None
+    mode: str | None
+    case: str | None
+    check: str
+    status: str
+    output: str | None = None
+    message: str | None = None
+    rank: int | None = None
+    stage: str | None = None
+    reference: str | None = None
+    digest: str | None = None
+    error_share: float | None = None  # the worst error as a share of its limit
+    cause: str | None = None  # shared by the failures that one message explains
+    bundle: str | None = None
+    command: str | None = None
+    picture: dict[str, Any] | None = None  # on the failure that holds its cause's full message
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return (self.op, self.impl, self.target, self.mode, self.case, self.rank, self.stage, self.check, self.output)
+
+    @property
+    def executed(self) -> bool:
+        """Whether a kernel ran to give this verdict."""
+        return self.status in ("pass", "fail", "xfail") and self.case is not None
+
+    @property
+    def replay_command(self) -> str | None:
+        return self.bundle and shlex.join(["conformance", "replay", self.bundle])
+
+    @property
+    def title(self) -> str:
+        mode = None if self.mode == "eager" else self.mode
+        rank = None if self.rank is None else f"rank {self.rank}"
+        stage = self.stage and f"stage {self.stage}"
+        check = None if self.check == VALUES else self.check
+        parts = (self.op, self.impl, self.target, mode, self.case, rank, stage, check, self.output)
+        return " · ".join(part for part in parts if part)
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    """`pattern` is a glob over `op/impl/target/case/check/output`, or over its first few parts."""
+
+    pattern: str
+    reason: str
+
+    def matches(self, result: Result) -> bool:
+        parts = (result.op, result.impl, result.target, result.case, result.check, result.output)
+        path, pattern = "/".join(part or "" for part in parts).lower(), self.pattern.lower()
+        return fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")

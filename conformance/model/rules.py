@@ -1,0 +1,56 @@
+"""How an op asks for one output to be compared, where the default does not fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from conformance.model.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Exact:
+    """Every bit must match, except that any NaN equals any NaN."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Each element may be off by `atol + rtol * |expected|`."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+
+    def __str__(self) -> str:
+        return f"rtol={self.rtol:g}, atol={self.atol:g}"
+
+
+@dataclass(frozen=True)
+class TopK:
+    """The last axis holds the positions of the highest scores, in any order, and then `padding`.
+
+    `scores` takes any of the op's arguments by name. It returns a row of scores for each row of the output, with
+    NaN at positions that may not be chosen. Where a score is a float32 sum, it returns a pair: the scores and the
+    sums of their terms' magnitudes, which set how far rounding can move them.
+    """
+
+    scores: Callable[..., Array | tuple[Array, Array]]
+    padding: int = -1
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """The reference gives unrounded values, which the kernel rounds and saturates to the integer `dtype`.
+
+    With `when`, that holds only in calls where the argument of that name is not None.
+    """
+
+    dtype: Any
+    when: str | None = None
+
+
+#: Takes `actual`, `expected` and any of the op's arguments by name. Returns None or what is wrong.
+CustomRule: TypeAlias = Callable[..., str | None]
+Rule: TypeAlias = Exact | Tolerance | TopK | Quantized | CustomRule
+
+
+def is_quantized(rule: Rule | None, arguments: Mapping[str, Any]) -> bool:
+    return isinstance(rule, Quantized) and (rule.when is None or arguments[rule.when] is not None)

@@ -1,0 +1,66 @@
+"""Symbolic sizes, and the expressions that shapes are written in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from types import CodeType
+from typing import Any
+
+_FUNCTIONS = {"__builtins__": {}, "min": min, "max": max, "ceil_div": lambda a, b: -(-a // b)}
+
+
+@dataclass(frozen=True)
+class Size:
+    """The values that one symbolic size may take.
+
+    `min` and `max` are inclusive, and each may name an earlier size. `only` lists every allowed value.
+    `typical` lists the values to use while a case stretches another size. `stretch` stops generated cases short of
+    `max`, without narrowing the contract.
+    """
+
+    min: int | str = 1
+    max: int | str | None = None
+    multiple_of: int = 1
+    only: Sequence[int] = ()
+    typical: Sequence[int] = ()
+    stretch: int | None = None
+
+    def bounds(self, sizes: Mapping[str, Any]) -> tuple[int, int | None]:
+        low = sizes[self.min] if isinstance(self.min, str) else self.min
+        high = sizes[self.max] if isinstance(self.max, str) else self.max
+        return low, high
+
+    def allows(self, value: int, sizes: Mapping[str, Any]) -> bool:
+        low, high = self.bounds(sizes)
+        in_range = low <= value and (high is None or value <= high)
+        return in_range and value % self.multiple_of == 0 and (not self.only or value in self.only)
+
+    def nearest(self, value: int, sizes: Mapping[str, Any]) -> int | None:
+        """The allowed value closest to `value`, or None where there is none."""
+        low, high = self.bounds(sizes)
+        value = max(low, value if high is None else min(value, high))
+        above = -(-value // self.multiple_of) * self.multiple_of
+        allowed = [option for option in self.only or (above, above - self.multiple_of) if self.allows(option, sizes)]
+        return min(allowed, key=lambda option: abs(option - value), default=None)
+
+    def __str__(self) -> str:
+        if self.only:
+            return "one of " + ", ".join(map(str, self.only))
+        span = f"at least {self.min}" if self.max is None else f"from {self.min} to {self.max}"
+        return span + (f" in multiples of {self.multiple_of}" if self.multiple_of > 1 else "")
+
+
+@cache
+def _compiled(expression: str) -> CodeType:
+    return compile(expression, "<shape>", "eval")
+
+
+def names_in(expression: str) -> tuple[str, ...]:
+    return tuple(name for name in _compiled(expression).co_names if name not in _FUNCTIONS)
+
+
+def evaluate(expression: str, sizes: Mapping[str, Any]) -> int:
+    """Expressions come from op declarations, which are code, and never from data files."""
+    if expression in sizes:
+        return int(sizes[expression])
+    return int(eval(_compiled(expression), _FUNCTIONS, sizes))

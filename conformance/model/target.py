@@ -1,0 +1,46 @@
+"""A backend and a device."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from conformance.model.errors import UsageError
+
+_TARGET = re.compile(r"([a-z]\w*)(?::([a-z]\w*))?(?::(\d+))?")
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: str
+    device: str | None = None
+    index: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        match = _TARGET.fullmatch(text.strip().lower())
+        if not match:
+            raise UsageError(f"{text!r} is not a target; write it like numpy, paddle:cpu, paddle:xpu:0 or opencl:0")
+        backend, device, index = match.groups()
+        return cls(backend, device, None if index is None else int(index))
+
+    def covers(self, other: "Target") -> bool:
+        """Read as a pattern, `paddle` covers every Paddle target and `paddle:xpu` every XPU."""
+        return (
+            self.backend == other.backend and self.device in (None, other.device) and self.index in (None, other.index)
+        )
+
+    def shifted(self, offset: int) -> "Target":
+        """The device `offset` places further on. A target with no index, such as a CPU, is shared."""
+        return self if self.index is None else replace(self, index=self.index + offset)
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in (self.backend, self.device, self.index) if part is not None)
+
+
+@dataclass(frozen=True)
+class Device:
+    """What a backend says of the device that it opened."""
+
+    name: str
+    versions: dict[str, str] = field(default_factory=dict)
+    emulated: bool = False
+    count: int = 1  # devices of this kind on the machine

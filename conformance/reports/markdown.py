@@ -1,0 +1,64 @@
+"""Markdown for a CI job's summary."""
+
+import re
+from collections.abc import Sequence
+
+from conformance.model.text import counted, printable
+from conformance.reports.baseline import Changes
+from conformance.reports.overview import STATUS_WORDS, Overview
+from conformance.reports.terminal import failure_text
+
+_MARKS = {"error": "💥", "fail": "❌", "xpass": "❗", "xfail": "⚠️", "pass": "✅", "skip": "⏭️"}
+# GitHub drops a job summary of over 1 MiB.
+_MOST_CAUSES, _MOST_LINES = 30, 100
+
+
+def markdown(overview: Overview, problems: Sequence[str], changes: Changes | None = None) -> str:
+    verdict = (
+        "incomplete" if problems else "failed" if overview.counts["fail"] or overview.counts["xpass"] else "passed"
+    )
+    lines = [f"## Conformance: {verdict}", "", overview.totals, ""]
+    lines += _section("Problems", problems)
+    lines += [*_matrix(overview), ""]
+    for heading, entries in changes.sections if changes else ():
+        lines += _section(heading, entries)
+    causes = overview.causes
+    for cause in causes[:_MOST_CAUSES]:
+        block = failure_text(cause.lead)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block))])
+        lines += [f"{fence}text", block, fence, ""]
+    if len(causes) > _MOST_CAUSES:
+        lines += [f"... and {counted(len(causes) - _MOST_CAUSES, 'more failure')}.", ""]
+    notes = [
+        f"{key.op} · {key.implementation} · {key.target}: {note}"
+        for key, cell in overview.cells.items()
+        for note in cell.notes
+    ]
+    return "\n".join(lines + _section("Skips and limits", overview.notices + notes))
+
+
+def _matrix(overview: Overview) -> list[str]:
+    targets = overview.targets
+    rows: dict[str, dict[str, list[str]]] = {}
+    for key, cell in overview.cells.items():
+        entry = f"{_MARKS.get(cell.tally.status or '', '')} {_plain(key.implementation)}: {cell.tally}"
+        rows.setdefault(key.op, {}).setdefault(key.target, []).append(entry)
+    table = [["op", *(_plain(overview.target_label(target)) for target in targets)], ["---"] * (len(targets) + 1)]
+    for op, cells in rows.items():
+        table.append([_plain(op), *("<br>".join(cells.get(target, [STATUS_WORDS[None]])) for target in targets)])
+    return [f"| {' | '.join(row)} |" for row in table]
+
+
+def _section(heading: str, entries: Sequence[str]) -> list[str]:
+    more = [f"- ... and {len(entries) - _MOST_LINES:,} more"] if len(entries) > _MOST_LINES else []
+    return (
+        [f"### {heading}", "", *(f"- {_plain(entry)}" for entry in entries[:_MOST_LINES]), *more, ""] if entries else []
+    )
+
+
+def _plain(words: str) -> str:
+    """Text that no Markdown renderer reads as anything else. An underscore inside a word is harmless."""
+    words = printable(words).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(
+        r"[\\`*\[\]|~#!$@]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=:)/(?=/)", lambda match: "\\" + match.group(), words
+    )

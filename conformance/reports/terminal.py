@@ -1,0 +1,101 @@
+"""The summary on the command line. Every string goes in as `Text`, so nothing in it is read as markup."""
+
+from collections.abc import Sequence
+from textwrap import indent
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from conformance.model.result import Result
+from conformance.model.text import counted, printable
+from conformance.reports.overview import Overview, SubjectKey, Tally
+
+_STYLES = {"error": "bold red", "fail": "bold red", "xpass": "bold magenta", "xfail": "yellow", "pass": "green"}
+_MOST_CAUSES = 25
+_MOST_NAMES = 3
+
+
+def text(words: str, style: str = "") -> Text:
+    return Text(printable(words), style)
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        result.add_column(text(heading), overflow="fold")
+    for row in rows:
+        result.add_row(*(text(cell) if isinstance(cell, str) else cell for cell in row))
+    return result
+
+
+def failure_text(result: Result) -> str:
+    commands = "\n".join(filter(None, [result.replay_command, result.command]))
+    body = "\n\n".join(filter(None, [result.message, commands]))
+    return printable(f"{result.status.upper()}  {result.title}\n\n{indent(body, '  ')}")
+
+
+def print_overview(console: Console, overview: Overview) -> None:
+    causes = [cause for cause in overview.causes if cause.lead.status in ("fail", "xpass")]
+    for cause in causes[:_MOST_CAUSES]:
+        heading, _, body = failure_text(cause.lead).partition("\n")
+        console.print(Text.assemble((heading, _STYLES[cause.lead.status]), "\n", body, "\n"), soft_wrap=True)
+    if len(causes) > _MOST_CAUSES:
+        console.print(text(f"... and {counted(len(causes) - _MOST_CAUSES, 'more failure')}, in the results file.\n"))
+    ran = [key for key, cell in overview.cells.items() if cell.rows]
+    if ran:
+        one_op = len({key.op for key in ran}) == 1
+        console.print(_by_output(overview, ran) if one_op else _by_op(overview, ran), "", sep="\n")
+    for line in _notes(overview):
+        console.print(text(line, "dim"), soft_wrap=True)
+    console.print(text(overview.totals), soft_wrap=True)
+
+
+def _cell(tally: Tally | None) -> Text:
+    if tally is None:
+        return text("-", "dim")
+    share = "" if tally.worst_share is None else f" ({tally.worst_share:.0%} of limit)"
+    return Text.assemble((str(tally), _STYLES.get(tally.status or "", "dim")), (share, "dim"))
+
+
+def _by_output(overview: Overview, keys: Sequence[SubjectKey]) -> Table:
+    names = sorted({name: None for key in keys for name in overview.cells[key].rows}, key=lambda name: name[0] == "(")
+    headings = [f"{key.implementation}\n{overview.target_label(key.target).replace(' ', chr(10))}" for key in keys]
+    rows = [[text(name), *(_cell(overview.cells[key].rows.get(name)) for key in keys)] for name in names]
+    matrix = table([keys[0].op, *headings], rows)
+    matrix.columns[0].no_wrap = True
+    return matrix
+
+
+def _by_op(overview: Overview, keys: Sequence[SubjectKey]) -> Table:
+    targets = [target for target in overview.targets if any(key.target == target for key in keys)]
+    rows = []
+    for op in dict.fromkeys(key.op for key in keys):
+        cells = []
+        for target in targets:
+            here = [key for key in keys if (key.op, key.target) == (op, target)]
+            labels = [text(f"{key.implementation}: " if len(here) > 1 else "") for key in here]
+            lines = [label + _cell(overview.cells[key].tally) for label, key in zip(labels, here, strict=True)]
+            cells.append(Text("\n").join(lines) if lines else _cell(None))
+        rows.append([text(op), *cells])
+    return table(["op", *(overview.target_label(target).replace(" ", "\n") for target in targets)], rows)
+
+
+def _notes(overview: Overview) -> list[str]:
+    """One line for each reason, however many subjects share it."""
+    several_ops = len({key.op for key in overview.cells}) > 1
+    sharing: dict[tuple[str, str, str], dict[str, None]] = {}
+    for key, cell in overview.cells.items():
+        for note in cell.notes:
+            name = f"{key.op} · {key.implementation}" if several_ops else key.implementation
+            sharing.setdefault(("NOTE" if cell.rows else "SKIP", key.target, note), {})[name] = None
+    lines = []
+    for (word, target, note), names in sharing.items():
+        who = ", ".join(names) if len(names) <= _MOST_NAMES else counted(len(names), "implementation")
+        lines.append(f"{word}  {who} · {target}: {note}")
+    for cause in overview.causes:
+        if cause.lead.status == "xfail":
+            reason = (cause.lead.message or "").partition("\n")[0].removeprefix("Known: ")
+            lines.append(f"KNOWN  {cause.lead._replace(case=None).title}: {reason} ({counted(cause.count, 'result')})")
+    return lines + [f"NOTE  {notice}" for notice in overview.notices]

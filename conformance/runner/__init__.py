@@ -1,0 +1,1 @@
+"""Planning cases, making calls and producing results."""

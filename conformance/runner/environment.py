@@ -1,0 +1,54 @@
+"""Setting environment variables for the length of a call, and describing the machine."""
+
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from conformance.inputs.stream import GENERATOR_VERSION
+from conformance.model.target import Device
+
+
+@contextmanager
+def variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    """None unsets a variable."""
+    saved = {name: os.environ.get(name) for name in values}
+    _assign(values)
+    try:
+        yield
+    finally:
+        _assign(saved)
+
+
+def _assign(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+@cache
+def own_version() -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version("op-conformance")
+    except metadata.PackageNotFoundError:
+        return "unknown"
+
+
+def describe_environment(devices: Mapping[str, Device]) -> dict[str, Any]:
+    return {
+        "op-conformance": own_version(),
+        "generator": GENERATOR_VERSION,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "platform": f"{platform.system()} {platform.machine()}",
+        "devices": {target: asdict(device) for target, device in devices.items()},
+    }

@@ -1,0 +1,89 @@
+"""Finding the case parameter that separates failing cases from passing ones."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from conformance.model.case import Case
+from conformance.model.op import Op
+from conformance.model.text import counted
+
+_FEWEST_CASES = 3
+_MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256, 512)
+
+
+@dataclass(frozen=True)
+class _Condition:
+    words: str
+    holds: Callable[[Case], bool]
+
+
+def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case]) -> str | None:
+    """A sentence that is true of these very cases, or None where nothing stands out."""
+    if any(case.path for case in failing):
+        return None
+    passing = [case for case in passing if case.path is None]
+    if not passing:
+        return f"Fails in all {len(failing)} cases." if len(failing) > 1 else None
+    plain = f"Fails in {len(failing):,} of {counted(len(failing) + len(passing), 'case')}."
+    if len(failing) < _FEWEST_CASES:
+        return plain
+    necessary = [condition for condition in _conditions(op, failing) if all(map(condition.holds, failing))]
+    chosen: list[_Condition] = []
+    unexplained = list(passing)
+    while necessary and len(chosen) < 2:
+        best = min(necessary, key=lambda condition: sum(map(condition.holds, unexplained)))
+        remaining = list(filter(best.holds, unexplained))
+        # Among dozens of conditions, some hold for all failing cases by luck. This is the chance that one would.
+        luck = ((len(failing) + len(remaining)) / (len(failing) + len(unexplained))) ** len(failing)
+        if luck > 0.002 or 2 * len(remaining) > len(unexplained):
+            break
+        chosen.append(best)
+        unexplained = remaining
+    if not chosen:
+        return plain
+    words, others = " and ".join(condition.words for condition in chosen), len(passing) - len(unexplained)
+    if not unexplained:
+        return f"Fails when {words} ({counted(len(failing), 'case')}), passes otherwise ({counted(others, 'case')})."
+    share = f"{len(failing):,} of {len(failing) + len(unexplained):,} such cases"
+    return f"Fails only when {words} ({share}), passes otherwise ({counted(others, 'case')})."
+
+
+def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
+    """The plainest come first, and win ties."""
+    sizes = [*op.sizes, *op.derived]
+    for name in (*op.dtype_params.values(), *op.choices, "values"):
+        values = list(dict.fromkeys(case.params.get(name) for case in failing))
+        yield _one_of(name, values)
+    for tag in op.tags:
+        yield _tagged(tag, True)
+        yield _tagged(tag, False)
+    for name in sizes:
+        lengths = [case.params[name] for case in failing]
+        yield _relation(name, ">", min(lengths) - 1, lambda value, bound: value > bound)
+        yield _relation(name, "<=", max(lengths), lambda value, bound: value <= bound)
+    for name, other in itertools.product(sizes, [*sizes, *_MULTIPLES]):
+        if name != other:
+            yield _relation(name, ">", other, lambda value, bound: value > bound)
+            yield _relation(name, "!=", other, lambda value, bound: value != bound)
+            yield _relation(name, "==", other, lambda value, bound: value == bound)
+            yield _relation(name, "is not a multiple of", other, lambda value, step: step > 0 and value % step > 0)
+            yield _relation(name, "is a multiple of", other, lambda value, step: step > 0 and value % step == 0)
+
+
+def _one_of(name: str, values: list[object]) -> _Condition:
+    words = f"{name} {'are' if name == 'values' else 'is'} {' or '.join(map(str, values))}"
+    return _Condition(words, lambda case: case.params.get(name) in values)
+
+
+def _tagged(tag: str, present: bool) -> _Condition:
+    return _Condition(
+        f"the case is {'' if present else 'not '}tagged {tag}", lambda case: (tag in case.tags) == present
+    )
+
+
+def _relation(name: str, words: str, other: object, test: Callable[[int, int], bool]) -> _Condition:
+    def holds(case: Case) -> bool:
+        return test(case.params[name], other if isinstance(other, int) else case.params[str(other)])
+
+    return _Condition(f"{name} {words} {other}", holds)

@@ -1,0 +1,94 @@
+"""Running an op's NumPy reference."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from conformance.comparison.calibration import widen
+from conformance.model.argument import Role
+from conformance.model.call import Arguments
+from conformance.model.dtypes import FLOAT32, Array, convert, is_float
+from conformance.model.errors import DefinitionError, describe_exception
+from conformance.model.op import Op
+from conformance.model.rules import Exact
+
+#: Given a float tensor's name and values, the array that the reference should get.
+Prepare = Callable[[str, Array], Array]
+
+
+def run_reference(op: Op, arguments: Arguments, prepare: Prepare | None = None) -> dict[str, Array]:
+    """The outputs, as precise as the reference left them. The caller's arrays are not changed."""
+    assert op.reference is not None
+    values = dict(arguments)
+    for tensor in op.tensors:
+        if (array := arguments[tensor.name]) is None:
+            continue
+        prepared = prepare(tensor.name, array) if prepare and is_float(array.dtype) else array
+        if tensor.is_output:
+            prepared = prepared.copy() if prepared is array else prepared
+        elif prepared.flags.writeable:
+            prepared = prepared.view()
+            prepared.flags.writeable = False
+        values[tensor.name] = prepared
+    try:
+        with np.errstate(all="ignore"):
+            returned = op.reference(**values)
+    except Exception as error:
+        raise DefinitionError(f"the reference of {op.name} raised {describe_exception(error)}") from error
+    mutated = {tensor.name: values[tensor.name] for tensor in op.tensors if tensor.is_output}
+    return {name: array for name, array in mutated.items() if array is not None} | _name_returned(op, returned)
+
+
+def _name_returned(op: Op, returned: Any) -> dict[str, Array]:
+    values = () if returned is None else returned if isinstance(returned, tuple) else (returned,)
+    if len(values) != len(op.returns):
+        raise DefinitionError(
+            f"the reference of {op.name} returned {len(values)} values and declares {len(op.returns)}"
+        )
+    return {output.name: np.asarray(value) for output, value in zip(op.returns, values, strict=True)}
+
+
+def reference_outputs(op: Op, arguments: Arguments) -> dict[str, Array]:
+    """What a kernel would give: computed in float32 or better, and rounded once to each output's dtype."""
+    outputs = run_reference(op, arguments, lambda _, array: widen(array, FLOAT32) if array.itemsize < 4 else array)
+    if exact := [name for name, rule in op.compare.items() if isinstance(rule, Exact)]:
+        native = run_reference(op, arguments)
+        outputs |= {name: native[name] for name in exact}
+    return {name: convert(array, op.output_dtype(op.named[name], arguments)) for name, array in outputs.items()}
+
+
+class ReferenceKernel:
+    """The reference as an implementation on the `numpy` target, on one rank."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+
+    def __call__(self, **values: Any) -> list[Array]:
+        op = self._op
+        arguments = {name: self._as_declared(name, value) for name, value in values.items()}
+        outputs = reference_outputs(op, arguments)
+        for tensor in op.tensors:
+            if tensor.role is not Role.IN and tensor.name in outputs:
+                values[tensor.name][...] = outputs[tensor.name].reshape(values[tensor.name].shape)
+        return [np.array(outputs[output.name][0] if op.has_ranks else outputs[output.name]) for output in op.returns]
+
+    def _as_declared(self, name: str, value: Any) -> Any:
+        argument = self._op.named[name]
+        if value is None or not argument.is_tensor:
+            return value
+        value = value.reshape(-1) if len(argument.shape or ()) == 1 else value
+        return value[None] if argument.per_rank else value
+
+
+def call_by_name(function: Callable[..., Any], available: Mapping[str, Any]) -> Any:
+    """Call one of an op's helper functions with the values that it names."""
+    parameters = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    try:
+        with np.errstate(all="ignore"):
+            return function(**{name: value for name, value in available.items() if takes_all or name in parameters})
+    except Exception as error:
+        name = getattr(function, "__name__", "a comparison")
+        raise DefinitionError(f"{name} raised {describe_exception(error)}") from error

@@ -1,0 +1,96 @@
+"""Loading an implementation in the worker, and calling it the way that its signature asks."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from conformance.backends.protocol import Backend, Compiler, SourceBuilder
+from conformance.declaration.sources import import_source, split_source
+from conformance.model.errors import Unavailable, UsageError
+from conformance.model.implementation import Loader, LoadRequest
+from conformance.model.target import Target
+from conformance.runner.workers.messages import Load
+from conformance.runner.workers.parcel import Parcel
+
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+class Kernel:
+    def __init__(self, request: Load, backend: Backend, target: Target) -> None:
+        self.request, self._backend = request, backend
+        self._names = [argument.name for argument in request.arguments]
+        if request.mode == "compiled" and not isinstance(backend, Compiler):
+            raise Unavailable(f"the {target.backend} backend has no compiled mode")
+        found = _find(request.source, backend, target)
+        if isinstance(found, Loader):
+            found = found.build(LoadRequest(request.op, tuple(self._names), target))
+        if not callable(found):
+            raise UsageError(f"it is {type(found).__name__}, which cannot be called")
+        self._callable: Callable[..., Any] = found
+        signature = _signature(found)
+        self._by_keyword = self._choose_convention(signature)
+        defaults = [name for name, item in signature.parameters.items() if item.default is not item.empty]
+        self._optional = set(defaults) if self._by_keyword else set()
+
+    def _choose_convention(self, signature: inspect.Signature) -> bool:
+        parameters = signature.parameters.values()
+        named = [parameter.name for parameter in parameters if parameter.kind in _NAMED]
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        takes_many = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+        by_keyword = set(self._names) <= set(named) or (takes_any and not takes_many and _binds(signature, self._names))
+        try:
+            signature.bind(**dict.fromkeys(self._names)) if by_keyword else signature.bind(*self._names)
+        except TypeError as error:
+            lacking = ", ".join(name for name in self._names if name not in named)
+            raise UsageError(
+                f"its arguments ({', '.join(signature.parameters)}) do not fit {self.request.op}"
+                f"({', '.join(self._names)}): {error}" + (f"; it does not name {lacking}" if lacking else "")
+            ) from None
+        return by_keyword
+
+    def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
+        """A class is instantiated here, so an instance can keep state for one sequence of calls."""
+        function = self._callable() if inspect.isclass(self._callable) else self._callable
+        if self.request.mode == "compiled":
+            assert isinstance(self._backend, Compiler)
+            function = self._backend.compile(function, self.request.compile_options or {})
+        if not self._by_keyword:
+            return lambda values: function(*(values[name] for name in self._names))
+        defaulted = {argument.name for argument in self.request.arguments if argument.default is not None}
+        omitted = {argument.name for argument in self.request.arguments if not argument.choices} & defaulted
+        omitted &= self._optional if omit_defaults else set()
+        return lambda values: function(**{name: values[name] for name in self._names if name not in omitted})
+
+
+def _find(source: str | Parcel | Callable[..., Any], backend: Backend, target: Target) -> Any:
+    if isinstance(source, Parcel):
+        return source.unwrap()
+    if not isinstance(source, str):
+        return source
+    place, name = split_source(source)
+    if isinstance(place, Path) and not place.is_file():
+        raise UsageError(f"there is no such file: {place}")
+    if isinstance(place, str) or place.suffix == ".py":
+        return import_source(source)
+    if not isinstance(backend, SourceBuilder):
+        raise UsageError(f"the {target.backend} backend cannot build {place.name}")
+    return backend.build(place, name)
+
+
+def _signature(found: Callable[..., Any]) -> inspect.Signature:
+    if inspect.isclass(found):
+        # Whatever the class's own arguments, its instances are what is called. A module's `forward` names them.
+        return _signature(getattr(found, "forward", found.__call__).__get__(object()))
+    try:
+        return inspect.signature(getattr(found, "forward", found))
+    except (TypeError, ValueError):  # native functions often have none
+        return inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
+
+
+def _binds(signature: inspect.Signature, names: list[str]) -> bool:
+    try:
+        signature.bind(**dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,104 @@
+"""Where a tensor lies in its buffer, and the guard values that fill the rest."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from conformance.inputs.stream import Stream
+from conformance.model.dtypes import Array, DType, bits, float_format, is_float
+
+# A multiple of every device's alignment.
+_GUARD_STEP = 4096
+_MOST_GUARD_BYTES = 1 << 16
+_PATTERN_BYTES = 1 << 16
+_ROW_PADDING = 3
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Counts are in elements. `strides` is None for a dense tensor."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    offset: int
+    span: int
+    length: int
+
+    def tensor_in(self, buffer: Array) -> Array:
+        if self.strides is None:
+            return buffer[self.offset : self.offset + self.span].reshape(self.shape)
+        size = buffer.itemsize
+        return np.ndarray(self.shape, buffer.dtype, buffer, self.offset * size, [step * size for step in self.strides])
+
+    def fill(self, array: Array, name: str, variant: int) -> Array:
+        """A buffer's contents: the tensor, and guard values everywhere else."""
+        pattern = _guard_pattern(array.dtype, name, variant)
+        if self.length <= len(pattern):
+            buffer = pattern[: self.length].copy()
+        elif self.strides is None:
+            buffer = np.empty(self.length, array.dtype)
+            buffer[: self.offset] = np.resize(pattern, self.offset)
+            buffer[self.offset + self.span :] = np.resize(pattern, self.length - self.offset - self.span)
+        else:
+            buffer = np.resize(pattern, self.length)
+        self.tensor_in(buffer)[...] = array.reshape(self.shape)
+        return buffer
+
+    def describe_damage(self, name: str, before: Array, after: Array) -> tuple[str, bool]:
+        """Where two buffers with the same tensor differ, and whether that reaches an end of the buffer."""
+        changed = np.flatnonzero(bits(before) != bits(after))
+        end = self.offset + self.span
+        parts = []
+        for where, distances in (
+            ("before the start", self.offset - changed[changed < self.offset]),
+            ("past the end", changed[changed >= end] - end + 1),
+        ):
+            if distances.size:
+                low, high = distances.min(), distances.max()
+                reach = f"{low}" if low == high else f"{low} to {high}"
+                parts.append(f"{distances.size:,} written {where} of {name} (at distance {reach})")
+        if gaps := int(((changed >= self.offset) & (changed < end)).sum()):
+            parts.append(
+                f"{gaps:,} written in the gaps between the elements of {name}, whose strides are {self.strides}"
+            )
+        escaped = changed[0] == 0 or changed[-1] == self.length - 1
+        return f"Elements outside the tensor changed: {'; '.join(parts)}. Its shape is {list(self.shape)}.", bool(
+            escaped
+        )
+
+
+@lru_cache(maxsize=1024)
+def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | None) -> Layout:
+    """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced` or None."""
+    row_bytes = math.prod(shape[1:]) * itemsize
+    guard = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES) // itemsize
+    shape = (*shape, 1) if kind == "column" else shape
+    strides = _strides(shape, kind) if shape and math.prod(shape) else None
+    span = math.prod(shape) if strides is None else 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
+    offset = guard + (kind == "offset")
+    return Layout(shape, strides, offset, span, offset + span + guard)
+
+
+def _strides(shape: tuple[int, ...], kind: str | None) -> tuple[int, ...] | None:
+    if kind not in ("transposed", "padded", "spaced"):
+        return None
+    if kind == "transposed" and len(shape) > 1:
+        return tuple(math.prod(shape[:axis]) for axis in range(len(shape)))
+    step = 1 if kind == "padded" and len(shape) > 1 else 2
+    row = shape[-1] * step + _ROW_PADDING
+    return (*(row * math.prod(shape[axis + 1 : -1]) for axis in range(len(shape) - 1)), step)
+
+
+@lru_cache(maxsize=512)
+def _guard_pattern(dtype: DType, name: str, variant: int) -> Array:
+    """Patterns differ between tensors, so that copying one guard over another shows, and between calls, so that no
+    written value can match both. NaN shows a read past the end, and finite values show an addition."""
+    noise = Stream("guard", name, variant).words(_PATTERN_BYTES, np.uint8).view(f"u{dtype.itemsize}")
+    if dtype.kind == "b":
+        return np.asarray((Stream("guard", name).words(_PATTERN_BYTES, np.uint8) & 1) == variant)
+    if not is_float(dtype):
+        return noise.view(dtype)
+    mantissa = noise & noise.dtype.type((1 << float_format(dtype).mantissa_bits) - 1)
+    return np.asarray(bits(np.array([2.0**-5 if variant else np.nan]).astype(dtype)) | mantissa).view(dtype)

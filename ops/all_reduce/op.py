@@ -1,0 +1,32 @@
+from typing import Any, Literal
+
+import numpy as np
+
+from conformance import Agreed, Draw, Implementation, InOut, PerRank, Size, bfloat16, float16, float32, int32, op
+
+Number = float16 | bfloat16 | int32 | float32
+REDUCTIONS = {"sum": np.sum, "max": np.max, "min": np.min, "prod": np.prod}
+
+
+def inputs(draw: Draw) -> dict[str, Any]:
+    rows, columns, axes = draw.sizes("rows", "columns", "axes")
+    source = draw["x"].shaped(draw.ranks, *[(), (rows * columns,), (rows, columns), (rows, 1, columns)][axes])
+    reduction = draw.params["reduction"]
+    if draw.params["dtype"] != "int32":
+        return {"x": source.floats("ordinary" if reduction == "prod" and draw.has("extreme") else None)}
+    largest = {"sum": (2**31 - 1) // draw.ranks, "prod": 2 ** (30 // draw.ranks)}.get(reduction, 2**31 - 1)
+    return {"x": source.integers(-largest, largest)}
+
+
+@op(
+    sizes={"rows": Size(stretch=300), "columns": Size(), "axes": Size(0, 3, typical=(1, 2, 3))},
+    work="rows * columns",
+    inputs=inputs,
+    production=[{"rows": 256, "columns": 512, "axes": 2}],
+    implementations=[
+        Implementation("reference"),
+    ],
+)
+def all_reduce(x: InOut[Number, "...", PerRank, Agreed], reduction: Literal["sum", "max", "min", "prod"]) -> None:
+    """Replace each rank's tensor with the reduction over all ranks."""
+    x[...] = REDUCTIONS[reduction](x, axis=0)
