@@ -2,7 +2,7 @@
 
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from conformance.backends.protocol import Backend
 from conformance.model.errors import Unavailable, UsageError, describe_exception, unknown_name
@@ -25,17 +25,14 @@ def backend_names() -> list[str]:
 
 @cache
 def backend_class(name: str) -> type[Backend]:
-    found: type[Backend]
     if name in _OURS:
-        found = getattr(import_module(f"conformance.backends.{name}_backend"), _OURS[name])
-    elif name in _entry_points():
-        try:
-            found = _entry_points()[name].load()
-        except Exception as error:
-            raise Unavailable(f"the backend {name} cannot be loaded: {describe_exception(error)}") from error
-    else:
+        return cast(type[Backend], getattr(import_module(f"conformance.backends.{name}_backend"), _OURS[name]))
+    if name not in _entry_points():
         raise unknown_name("backend", name, backend_names())
-    return found
+    try:
+        return cast(type[Backend], _entry_points()[name].load())
+    except Exception as error:
+        raise Unavailable(f"the backend {name} cannot be loaded: {describe_exception(error)}") from error
 
 
 def usual_targets(backend: str) -> list[Target]:

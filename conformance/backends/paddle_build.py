@@ -37,7 +37,7 @@ def enable_sim() -> None:
     folder = _build(_SIM / "runtime.cc", ["-pthread"]).parent
     os.environ["CUSTOM_DEVICE_ROOT"] = str(folder)
     # The caching allocator would carve new tensors out of freed blocks, away from their guard pages.
-    os.environ["FLAGS_free_idle_chunk"] = "1"
+    os.environ["FLAGS_free_idle_chunk"] = "1"  # noqa: SIM112
     if "paddle" in sys.modules and "sim" not in (sys.modules["paddle"].device.get_all_custom_device_type() or ()):
         raise Unavailable("Paddle was imported before the sim plug-in; open paddle:sim first, or in a worker")
 

@@ -1,4 +1,4 @@
-"""Comparing with a stated tolerance: the user's own, or the default for a dtype where no reference can calibrate one."""
+"""Comparing with a stated tolerance: the user's own, or a default where no reference can calibrate one."""
 
 from collections.abc import Iterator
 

@@ -88,7 +88,7 @@ class _Controller:
 
     def _path(self, name: str) -> Path | None:
         value = self._config.getoption(f"--conformance-{name}")
-        return value and self._config.invocation_params.dir / value
+        return self._config.invocation_params.dir / str(value) if value else None
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._collector is not None:

@@ -32,7 +32,7 @@ def conform(op: Op, given: Mapping[str, Any], ranks: int) -> tuple[dict[str, Any
                 layouts[argument.name] = "column"
         else:
             arguments[argument.name] = _scalar(argument, value)
-    params = {**bind_sizes(op, arguments), **_dtypes(op, arguments)}
+    params: dict[str, Any] = {**bind_sizes(op, arguments), **_dtypes(op, arguments)}
     for name, size in op.sizes.items():
         known = all(bound in params for bound in (size.min, size.max) if isinstance(bound, str))
         if name in params and known and not size.allows(params[name], params):

@@ -26,6 +26,11 @@ class FloatFormat(NamedTuple):
     largest: float
 
 
+def as_dtype(spec: Any) -> DType:
+    dtype: DType = np.dtype(spec)
+    return dtype
+
+
 def is_float(dtype: DType) -> bool:
     return dtype in _FLOATS
 

@@ -7,10 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from conformance.model.argument import Argument
-from conformance.model.dtypes import Array, DType, is_float
+from conformance.model.dtypes import Array, DType, as_dtype, is_float
 from conformance.model.implementation import Implementation
 from conformance.model.rules import Quantized, Rule, is_quantized
 from conformance.model.sizes import Size, evaluate
@@ -74,16 +72,16 @@ class Op:
     def dtype_for(self, argument: Argument, params: Mapping[str, Any]) -> DType:
         if len(argument.dtypes) == 1:
             return argument.dtypes[0]
-        return np.dtype(params[self.dtype_params[argument.dtypes]])
+        return as_dtype(params[self.dtype_params[argument.dtypes]])
 
     def output_dtype(self, output: Argument, arguments: Mapping[str, Any]) -> DType:
         rule = self.compare.get(output.name)
         if isinstance(rule, Quantized) and is_quantized(rule, arguments):
-            return np.dtype(rule.dtype)
+            return as_dtype(rule.dtype)
         if len(output.dtypes) == 1:
             return output.dtypes[0]
         peers = (arguments[peer.name] for peer in self.tensors if peer.dtypes == output.dtypes)
-        return np.dtype(next(peer.dtype for peer in peers if peer is not None))
+        return as_dtype(next(peer.dtype for peer in peers if peer is not None))
 
     def work_for(self, params: Mapping[str, Any]) -> int:
         """The declared estimate of a call's work, or else the number of elements in its tensors."""

@@ -28,7 +28,8 @@ def junit_xml(results: Iterable[Result], problems: Iterable[str]) -> str:
 def _suite(name: str, tests: list[list[Result]]) -> Iterator[str]:
     worst = [min(results, key=lambda result: STATUSES.index(result.status)) for results in tests]
     elements = [_ELEMENTS.get(result.status) for result in worst]
-    counts = f'failures="{elements.count("failure")}" errors="{elements.count("error")}" skipped="{elements.count("skipped")}"'
+    failures, errors, skipped = map(elements.count, ("failure", "error", "skipped"))
+    counts = f'failures="{failures}" errors="{errors}" skipped="{skipped}"'
     yield f'<testsuite name={_attribute(name)} tests="{len(tests)}" {counts}>'
     for results, result, element in zip(tests, worst, elements, strict=True):
         mode = None if result.mode == "eager" else result.mode

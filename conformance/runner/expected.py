@@ -84,7 +84,7 @@ class Expected:
             return self._limits[name]
         expected, precision = self._given[name], self._precision(name)
         allowance = calibration.sum_allowance(precision, self._longest)
-        return stated_limit(expected, precision) * allowance
+        return stated_limit(expected, precision, None) * allowance
 
     def _judge_quantized(self, name: str, actual: Array, rank: int, unspecified: Array | None) -> Verdict:
         if not self._use_reference:
@@ -182,7 +182,7 @@ class Expected:
             return calibration.nudge(array, dtype, lambda count: stream.words(count, np.uint8))
 
         # Nudged runs of the half types are float32 runs already.
-        return [single] * (wide != FLOAT32) + [nudged] * calibration.nudged_runs(output_shapes)
+        return [*[single] * (wide != FLOAT32), *[nudged] * calibration.nudged_runs(output_shapes)]
 
 
 def arguments_of_rank(op: Op, arguments: Arguments, rank: int) -> Arguments:

@@ -46,7 +46,7 @@ def stage_calls(stage: Stage, values: Values) -> list[Arguments]:
     op = stage.op
     assert op is not None
     ranks = len(values[stage.sources[0]])
-    calls = []
+    calls: list[Arguments] = []
     for rank in range(1 if op.has_ranks else ranks):
         arguments = dict(stage.arguments)
         for name, value in stage.arguments.items():

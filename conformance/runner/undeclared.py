@@ -57,7 +57,7 @@ def compare_targets(
 
 
 def _source(fn: Callable[..., Any] | str) -> str | Callable[..., Any]:
-    return anchored(Implementation("", fn), Path.cwd()).source or fn
+    return str(anchored(Implementation("", fn), Path.cwd()).source) if isinstance(fn, str) else fn
 
 
 def _validated(inputs: Any) -> Arguments:

@@ -5,7 +5,7 @@ import numpy as np
 from conformance import Agreed, Draw, Implementation, InOut, PerRank, Size, bfloat16, float16, float32, int32, op
 
 Number = float16 | bfloat16 | int32 | float32
-REDUCTIONS = {"sum": np.sum, "max": np.max, "min": np.min, "prod": np.prod}
+REDUCTIONS: dict[str, Any] = {"sum": np.sum, "max": np.max, "min": np.min, "prod": np.prod}
 
 
 def inputs(draw: Draw) -> dict[str, Any]:

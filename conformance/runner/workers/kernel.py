@@ -51,7 +51,7 @@ class Kernel:
 
     def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         """A class is instantiated here, so an instance can keep state for one sequence of calls."""
-        function = self._callable() if inspect.isclass(self._callable) else self._callable
+        function: Any = self._callable() if inspect.isclass(self._callable) else self._callable
         if self.request.mode == "compiled":
             assert isinstance(self._backend, Compiler)
             function = self._backend.compile(function, self.request.compile_options or {})
@@ -63,7 +63,7 @@ class Kernel:
         return lambda values: function(**{name: values[name] for name in self._names if name not in omitted})
 
 
-def _find(source: str | Parcel | Callable[..., Any], backend: Backend, target: Target) -> Any:
+def _find(source: str | Parcel | Loader | Callable[..., Any], backend: Backend, target: Target) -> Any:
     if isinstance(source, Parcel):
         return source.unwrap()
     if not isinstance(source, str):

@@ -75,7 +75,7 @@ def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | None) -> Layou
     row_bytes = math.prod(shape[1:]) * itemsize
     guard = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES) // itemsize
     shape = (*shape, 1) if kind == "column" else shape
-    strides = _strides(shape, kind) if shape and math.prod(shape) else None
+    strides = _strides(shape, kind) if shape and 0 not in shape else None
     span = math.prod(shape) if strides is None else 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
     offset = guard + (kind == "offset")
     return Layout(shape, strides, offset, span, offset + span + guard)

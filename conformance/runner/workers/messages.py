@@ -8,6 +8,7 @@ from typing import Any
 
 from conformance.model.argument import Argument
 from conformance.model.call import Arguments, Setup
+from conformance.model.implementation import Loader
 from conformance.model.target import Target
 from conformance.runner.workers.parcel import Parcel
 
@@ -24,7 +25,7 @@ class Open:
 class Load:
     key: str
     op: str
-    source: str | Parcel | Callable[..., Any]
+    source: str | Parcel | Loader | Callable[..., Any]
     arguments: Sequence[Argument]
     returns: Sequence[str] | None  # None takes whatever tensors come back
     mode: str = "eager"

@@ -35,7 +35,7 @@ class Parcel:
 
     def unwrap(self) -> Any:
         sys.meta_path.append(_Finder(self.places))
-        if self.home in self.places:
+        if self.home and self.home in self.places:
             importlib.import_module(self.home)
         if self.script:
             with contextlib.suppress(SystemExit):
@@ -62,7 +62,7 @@ class _Finder:
 
 def _own_modules() -> _Places:
     libraries = tuple({sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")})
-    places = {}
+    places: dict[str, tuple[str | None, list[str] | None]] = {}
     for name, module in list(sys.modules.items()):
         namespace = getattr(module, "__dict__", {})
         file, folders = namespace.get("__file__"), namespace.get("__path__")

@@ -1,0 +1,1 @@
+"""Testing the test: which faults would an op's cases miss?"""

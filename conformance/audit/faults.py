@@ -1,0 +1,81 @@
+"""Faults that any kernel can have, played out on top of the reference."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from conformance.inputs.poison import poisoned
+from conformance.inputs.space import Space
+from conformance.model.argument import Role
+from conformance.model.call import Arguments
+from conformance.model.dtypes import BFLOAT16, FLOAT32, Array, DType, convert, is_float
+from conformance.model.op import Op
+
+Outputs = Mapping[str, Array]
+_LAUNCH_LIMITS = (64, 256, 1024)
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    description: str
+    argument: str | None = None
+    on_inputs: Callable[[Arguments], Arguments] | None = None
+    on_outputs: Callable[[Arguments, Outputs], Outputs] | None = None
+
+
+def generic_faults(op: Op) -> Iterator[Fault]:
+    for output in op.outputs:
+        name = output.name
+        yield Fault(f"{name}-unwritten", f"never writes {name}", name, None, partial(_stop_at, op, [name], 0))
+        yield Fault(f"{name}-zeros", f"fills {name} with zeros", name, None, partial(_scale, name, 0.0))
+        if any(map(is_float, output.dtypes)):
+            yield Fault(f"{name}-scaled", f"gives {name} 10% too large", name, None, partial(_scale, name, 1.1))
+    leading = {output.name: output.shape[0] for output in op.outputs if output.shape and not output.shape[0].isdigit()}
+    for axis in dict.fromkeys(leading.values()):
+        names = [name for name, first in leading.items() if first == axis]
+        yield Fault(f"last-{axis}", f"leaves out the last {axis}", None, None, partial(_stop_at, op, names, -1))
+        for limit in (limit for limit in _LAUNCH_LIMITS if _can_exceed(op, axis, limit)):
+            stop = partial(_stop_at, op, names, limit)
+            yield Fault(f"first-{limit}-{axis}", f"handles only the first {limit} along {axis}", None, None, stop)
+    read = [tensor for tensor in op.tensors if tensor.role is not Role.OUT]
+    for wide, narrow in ((np.int64, np.int32), (np.int32, np.int16), (FLOAT32, BFLOAT16)):
+        wide, narrow = np.dtype(wide), np.dtype(narrow)
+        # A graph's first stages may round its inputs anyway.
+        if op.wiring is None and any(wide in tensor.dtypes for tensor in read):
+            yield Fault(
+                f"through-{narrow}", f"passes {wide} values through {narrow}", None, partial(_narrow, wide, narrow)
+            )
+
+
+def _can_exceed(op: Op, axis: str, limit: int) -> bool:
+    sizes = Space(op).sizes
+    if axis not in sizes:
+        return False
+    bound = max(sizes[axis].only, default=sizes[axis].max)
+    return _can_exceed(op, bound, limit) if isinstance(bound, str) else bound is None or bound > limit
+
+
+def _stop_at(op: Op, names: list[str], stop: int, arguments: Arguments, outputs: Outputs) -> Outputs:
+    faulty = dict(outputs)
+    for name in set(names) & outputs.keys():
+        array = faulty[name] = outputs[name].copy()
+        before = arguments[name] if name in arguments else poisoned(array.shape, array.dtype)
+        rest = (slice(None),) * op.has_ranks + (slice(stop, None),) if stop else ...
+        array[rest] = before[rest]
+    return faulty
+
+
+def _scale(name: str, factor: float, arguments: Arguments, outputs: Outputs) -> Outputs:
+    if name not in outputs:
+        return outputs
+    return {**outputs, name: convert(np.asarray(outputs[name].astype(np.float64) * factor), outputs[name].dtype)}
+
+
+def _narrow(wide: DType, narrow: DType, arguments: Arguments) -> Arguments:
+    return {
+        name: value.astype(narrow).astype(wide) if isinstance(value, np.ndarray) and value.dtype == wide else value
+        for name, value in arguments.items()
+    }

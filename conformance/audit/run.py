@@ -1,0 +1,134 @@
+"""The audit of one op."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conformance.audit.examiner import Examiner, Sample
+from conformance.audit.faults import Fault, Outputs, generic_faults
+from conformance.audit.mutants import Mutant, ReferenceSource
+from conformance.inputs.plan import plan_cases
+from conformance.inputs.space import Space
+from conformance.model.argument import Argument, Role, Trait
+from conformance.model.dtypes import is_float, same_bits
+from conformance.model.errors import UsageError
+from conformance.model.op import Op
+from conformance.runner.run import Progress
+from conformance.runner.schedule import stored_cases
+from conformance.runner.settings import Settings
+from conformance.runner.trial import make_trial
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str  # unexercised, constant, irrelevant, mutant or fault
+    message: str
+    argument: str | None
+    file: str
+    line: int
+
+
+@dataclass
+class Audit:
+    cases: int
+    faults: int = 0
+    caught: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    equivalent: list[Finding] = field(default_factory=list)
+
+
+def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progress) -> Audit:
+    body = op.reference or op.wiring
+    if body is None:
+        raise UsageError(f"{op.name} has no NumPy reference to audit")
+    if op.has_ranks and not files and settings.ranks is None:
+        settings = replace(settings, ranks=2)
+    cases = stored_cases(files) if files else plan_cases(Space(op, ranks=settings.ranks or 1), settings.level)
+    examiner = Examiner([make_trial(op, case, settings) for case in cases])
+    source, audit = ReferenceSource(body), Audit(len(cases))
+
+    def finding(kind: str, message: str, argument: str | None, line: int) -> Finding:
+        place = f"{op.file}:{line}: {source.lines[line - 1].strip()}"
+        return Finding(kind, f"{message}\n  {place}", argument, str(op.file), line)
+
+    for kind, message, argument in (*_idle_outputs(op, examiner.samples), *_idle_inputs(op, examiner)):
+        audit.findings.append(finding(kind, message, argument, source.line_of(argument)))
+    # A graph's stages are ops, each with an audit of its own.
+    faults = [*(source.mutants() if op.reference else ()), *generic_faults(op)]
+    for number, fault in enumerate(faults):
+        progress(f"auditing {op.name}", number, len(faults))
+        if isinstance(fault, Mutant):
+            kernel, reason = _mutated(op, fault), source.reason_for_mutant(fault)
+            message = f"No case tells `{fault.original}` from `{fault.replacement}`"
+            missed = finding("mutant", message + (f": {fault.meaning}." if fault.meaning else "."), None, fault.line)
+        else:
+            kernel, reason = partial(_with_fault, fault), source.reason_for_fault(fault.name)
+            message = f"No case catches a kernel that {fault.description} ({fault.name})."
+            missed = finding("fault", message, fault.argument, source.line_of(fault.argument))
+        audit.faults += 1
+        if reason:
+            audit.equivalent.append(replace(missed, message=reason))
+        elif examiner.catches(kernel):
+            audit.caught += 1
+        else:
+            audit.findings.append(missed)
+    return audit
+
+
+def _mutated(op: Op, mutant: Mutant) -> Callable[[Sample], Outputs]:
+    mutated = replace(op, reference=mutant.build())
+    return lambda sample: sample.run(mutated, sample.arguments)
+
+
+def _with_fault(fault: Fault, sample: Sample) -> Outputs:
+    outputs = sample.run(sample.trial.op, fault.on_inputs(sample.arguments)) if fault.on_inputs else sample.outputs
+    return fault.on_outputs(sample.arguments, outputs) if fault.on_outputs else outputs
+
+
+def _idle_outputs(op: Op, samples: Sequence[Sample]) -> Iterator[tuple[str, str, str]]:
+    for name in (output.name for output in op.outputs):
+        pairs = [(each.expected.arguments.get(name), each.outputs[name]) for each in samples if name in each.outputs]
+        if all(before is not None and same_bits(before, after) for before, after in pairs):
+            yield "unexercised", f"{name} is never exercised: the reference leaves it as the cases supplied it.", name
+        elif len({id(each.expected) for each in samples}) > 1 and _is_constant([after for _, after in pairs]):
+            yield "constant", f"{name} never changes: it holds one value in every case.", name
+
+
+def _is_constant(arrays: Sequence[np.ndarray[Any, Any]]) -> bool:
+    filled = [array for array in arrays if array.size]
+    return all((array == filled[0].flat[0]).all() for array in filled)
+
+
+def _idle_inputs(op: Op, examiner: Examiner) -> Iterator[tuple[str, str, str]]:
+    for argument in op.arguments:
+        has_values = argument.role is Role.IN or (argument.scalar_type is not None and not argument.equals)
+        if has_values and Trait.UNUSED not in argument.traits:
+            kernels = (partial(_with_other_values, argument, variant) for variant in range(3))
+            if not any(map(examiner.catches, kernels)):
+                hint = "if the op ignores its values, mark it Unused"
+                yield (
+                    "irrelevant",
+                    f"{argument.name} never matters: changing it changes no output; {hint}.",
+                    argument.name,
+                )
+
+
+def _with_other_values(argument: Argument, variant: int, sample: Sample) -> Outputs:
+    value = sample.arguments[argument.name]
+    if value is None:
+        return sample.outputs
+    if argument.choices:
+        other: Any = argument.choices[(argument.choices.index(value) + 1 + variant) % len(argument.choices)]
+    else:
+        array = np.asarray(value)
+        step = array.dtype.type(1)
+        changed = [np.zeros_like(array), array + step, ~array if array.dtype.kind == "b" else array - step][variant]
+        changed = array * array.dtype.type(2) if variant == 2 and is_float(array.dtype) else changed
+        other = np.asarray(changed, array.dtype) if argument.is_tensor else changed.item()
+    return sample.run(sample.trial.op, {**sample.arguments, argument.name: other})
