@@ -10,11 +10,12 @@ from conformance.inputs.poison import poisoned
 from conformance.inputs.space import Space
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
-from conformance.model.dtypes import BFLOAT16, FLOAT32, Array, DType, convert, is_float
+from conformance.model.dtypes import Array, DType, as_dtype, convert, is_float
 from conformance.model.op import Op
 
 Outputs = Mapping[str, Array]
 _LAUNCH_LIMITS = (64, 256, 1024)
+_NARROWINGS = (("int64", "int32"), ("int32", "int16"), ("float32", "bfloat16"))
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,7 @@ def generic_faults(op: Op) -> Iterator[Fault]:
             stop = partial(_stop_at, op, names, limit)
             yield Fault(f"first-{limit}-{axis}", f"handles only the first {limit} along {axis}", None, None, stop)
     read = [tensor for tensor in op.tensors if tensor.role is not Role.OUT]
-    for wide, narrow in ((np.int64, np.int32), (np.int32, np.int16), (FLOAT32, BFLOAT16)):
-        wide, narrow = np.dtype(wide), np.dtype(narrow)
+    for wide, narrow in (map(as_dtype, pair) for pair in _NARROWINGS):
         # A graph's first stages may round its inputs anyway.
         if op.wiring is None and any(wide in tensor.dtypes for tensor in read):
             yield Fault(

@@ -1,7 +1,6 @@
 """Mutants of an op's reference, and of the functions in its file that it calls."""
 
 import ast
-import copy
 import inspect
 import re
 from collections.abc import Callable, Iterator
@@ -10,7 +9,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from conformance.audit.mutations import mutable_nodes, mutations, source_of
+from conformance.audit.mutations import context_of, is_idle, mutable_nodes, mutations, replaced, source_of
 from conformance.model.errors import UsageError
 
 _MARK = re.compile(r"#\s*equivalent(?:\[(?P<what>.*?)\])?:\s*(?P<reason>\S[^#]*)")
@@ -38,7 +37,7 @@ class ReferenceSource:
     def _reachable_definitions(self, module: ast.Module) -> list[ast.FunctionDef]:
         first_line = self._function.__code__.co_firstlineno
         functions = (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
-        reached = [node for node in functions if min(n.lineno for n in (node, *node.decorator_list)) == first_line]
+        reached = [node for node in functions if _first_line(node) == first_line]
         helpers = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
         for definition in reached:
             inner = [node for statement in definition.body for node in ast.walk(statement)]
@@ -53,19 +52,23 @@ class ReferenceSource:
 
     def mutants(self) -> Iterator[Mutant]:
         for definition in self._definitions:
+            parents = {child: node for node in ast.walk(definition) for child in ast.iter_child_nodes(node)}
             for node in (node for statement in definition.body for node in mutable_nodes(statement)):
+                ancestors = [parents[node]]
+                while ancestors[-1] in parents:
+                    ancestors.append(parents[ancestors[-1]])
+                context = context_of(node, ancestors)
+                place: Any = node.test if isinstance(node, ast.If) else node
                 for replacement, meaning in mutations(node):
-                    shown: Any = node.test if isinstance(node, ast.If | ast.IfExp) else node
-                    build = partial(self._build, node, replacement)
-                    yield Mutant(
-                        shown.lineno, source_of(node), source_of(replacement), meaning, build, shown.end_lineno
-                    )
+                    if not is_idle(replacement, ancestors):
+                        texts = source_of(context), source_of(replaced(context, node, replacement))
+                        build = partial(self._build, node, replacement)
+                        yield Mutant(place.lineno, *texts, meaning, build, place.end_lineno)
 
     def _build(self, node: ast.AST, replacement: ast.AST) -> Callable[..., Any]:
         closure = inspect.getclosurevars(self._function).nonlocals
         namespace = {**self._function.__globals__, **closure}
-        # Seeding the memo makes the copy use the replacement in place of the node.
-        definitions = copy.deepcopy(self._definitions, {id(node): copy.deepcopy(replacement)})
+        definitions = replaced(self._definitions, node, replacement)
         for definition in definitions:
             definition.decorator_list = []
         module = ast.fix_missing_locations(ast.Module(list(definitions), []))
@@ -87,3 +90,7 @@ class ReferenceSource:
         """From `# equivalent[name]: reason` anywhere in the file."""
         marks = (mark for line in self.lines for mark in _MARK.finditer(line))
         return next((mark["reason"].strip() for mark in marks if mark["what"] == name), None)
+
+
+def _first_line(function: ast.FunctionDef) -> int:
+    return function.decorator_list[0].lineno if function.decorator_list else function.lineno

@@ -69,9 +69,9 @@ def mutations(node: ast.AST) -> Iterator[tuple[ast.AST, str | None]]:
         for outcome in (True, False):
             yield _with(node, test=ast.Constant(outcome)), f"it never matters that it is {str(not outcome).lower()}"
     elif isinstance(node, ast.Call) and _called_name(node) in _BOUNDS and len(node.args) == 2:
-        value, bound = node.args
-        yield value, f"the {_BOUNDS[_called_name(node)]} `{ast.unparse(bound)}` is never reached"
-        yield bound, f"`{ast.unparse(value)}` never decides"
+        bounded, bound = node.args
+        yield bounded, f"the {_BOUNDS[_called_name(node)]} `{ast.unparse(bound)}` is never reached"
+        yield bound, f"`{ast.unparse(bounded)}` never decides"
     if isinstance(node, ast.BinOp | ast.AugAssign) and type(node.op) in _OPERATORS:
         yield _with(node, op=_OPERATORS[type(node.op)]()), None
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr):
@@ -81,9 +81,28 @@ def mutations(node: ast.AST) -> Iterator[tuple[ast.AST, str | None]]:
         yield ast.Pass(), "the statement never has an effect"
 
 
+def is_idle(replacement: ast.AST, ancestors: list[ast.AST]) -> bool:
+    """Index -1 for 0 is no mistake that a kernel makes, and on an axis of one element it changes nothing."""
+    holder = next((node for node in ancestors if not isinstance(node, ast.Tuple)), None)
+    return isinstance(holder, ast.Subscript) and _number(replacement) == -1
+
+
+def context_of(node: ast.AST, ancestors: list[ast.AST]) -> ast.AST:
+    """A bare number says little, so it is shown in the expression or statement around it."""
+    around = (each for each in ancestors if not isinstance(each, ast.Tuple | ast.Slice | ast.keyword))
+    return node if _number(node) is None else next(around)
+
+
+def replaced(tree: Any, node: ast.AST, replacement: ast.AST) -> Any:
+    """A copy of the tree. Seeding the memo makes the copy use the replacement in place of the node."""
+    return copy.deepcopy(tree, {id(node): copy.deepcopy(replacement)})
+
+
 def source_of(node: ast.AST) -> str:
     """A branch is shown by its condition alone."""
-    return f"if {ast.unparse(node.test)}" if isinstance(node, ast.If | ast.IfExp) else ast.unparse(node)
+    if isinstance(node, ast.IfExp) and not isinstance(node.test, ast.Constant):
+        return ast.unparse(node)
+    return f"if {ast.unparse(node.test)}" if isinstance(node, ast.If | ast.IfExp | ast.While) else ast.unparse(node)
 
 
 def _with(node: ast.AST, **fields: Any) -> ast.AST:
