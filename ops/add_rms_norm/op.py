@@ -4,6 +4,8 @@ import numpy as np
 
 from conformance import Draw, Implementation, In, Returned, Size, bfloat16, float16, float32, op
 
+from .._paddle import PADDLE_TARGETS
+
 F = float16 | bfloat16 | float32
 
 
@@ -18,6 +20,9 @@ def inputs(draw: Draw) -> dict[str, Any]:
     production=[{"B": 2, "S": 128, "E": 512}],
     implementations=[
         Implementation("reference"),
+        Implementation("torch_npu", "npu.py:add_rms_norm", targets=["torch:npu"]),
+        Implementation("torch", "with_torch.py:add_rms_norm", targets=["torch"]),
+        Implementation("paddle", "with_paddle.py:add_rms_norm", targets=PADDLE_TARGETS),
     ],
 )
 def add_rms_norm(

@@ -4,6 +4,8 @@ import numpy as np
 
 from conformance import Agreed, Draw, Implementation, InOut, PerRank, Size, bfloat16, float16, float32, int32, op
 
+from .._paddle import PADDLE_TARGETS
+
 Number = float16 | bfloat16 | int32 | float32
 REDUCTIONS: dict[str, Any] = {"sum": np.sum, "max": np.max, "min": np.min, "prod": np.prod}
 
@@ -25,6 +27,10 @@ def inputs(draw: Draw) -> dict[str, Any]:
     production=[{"rows": 256, "columns": 512, "axes": 2}],
     implementations=[
         Implementation("reference"),
+        Implementation("torch", "with_torch.py:all_reduce", targets=["torch"]),
+        # First, so that a graph on several CPU ranks gets right sums. The plain one shows the defect.
+        Implementation("paddle_widened", "with_paddle.py:all_reduce_widened", targets=["paddle:cpu"]),
+        Implementation("paddle", "with_paddle.py:all_reduce", targets=PADDLE_TARGETS),
     ],
 )
 def all_reduce(x: InOut[Number, "...", PerRank, Agreed], reduction: Literal["sum", "max", "min", "prod"]) -> None:

@@ -5,6 +5,7 @@ import numpy as np
 from conformance import Draw, Implementation, In, Returned, Scalar, Size, Unused, bfloat16, float16, float32, op
 
 from .. import _attention
+from .._paddle import PADDLE_TARGETS
 
 F = float16 | bfloat16 | float32
 
@@ -39,6 +40,9 @@ def inputs(draw: Draw) -> dict[str, Any]:
     production=[{"dtype": float32, "N": 1024, "D": 64, "DV": 64}],
     implementations=[
         Implementation("reference"),
+        Implementation("torch", "with_torch.py:flash_attention", targets=["torch"]),
+        Implementation("paddle", "with_paddle.py:flash_attention", targets=PADDLE_TARGETS),
+        Implementation("opencl", "opencl.py:flash_attention", targets=["opencl"]),
     ],
 )
 def flash_attention(

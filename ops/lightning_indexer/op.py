@@ -59,6 +59,7 @@ def scores(
             )
         for hidden, row in enumerate(rows[::-1]):
             totals[row, :, length - hidden :] = np.nan
+    # equivalent[totals[:, 0]]: the magnitudes serve the comparison, and the reference does not use them
     return totals[:, 0], totals[:, 1]
 
 
@@ -89,6 +90,8 @@ def scores(
     compare={"topk_res": TopK(scores)},
     implementations=[
         Implementation("reference"),
+        Implementation("torch", "with_torch.py:lightning_indexer", targets=["torch"]),
+        Implementation("opencl", "opencl.py:lightning_indexer", targets=["opencl"]),
     ],
 )
 def lightning_indexer(

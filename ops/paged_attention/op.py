@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance import Draw, Host, Implementation, In, Out, Scalar, Size, bfloat16, float16, float32, int32, op
+from conformance import Draw, Host, Implementation, In, Limits, Out, Scalar, Size, bfloat16, float16, float32, int32, op
 
 from .. import _attention
 
@@ -54,6 +54,29 @@ def inputs(draw: Draw) -> dict[str, Any]:
     production=[{"T": 2, "KH": 16, "G": 2, "D": 288, "DV": 96, "BS": 128, "len": 1024, "spare": 0, "NB": 64}],
     implementations=[
         Implementation("reference"),
+        Implementation(
+            "torch_npu",
+            "npu.py:paged_attention",
+            targets=["torch:npu"],
+            device="Ascend910B",
+            limits=Limits(
+                "torch_npu documents these bounds for the op's successor, _npu_paged_attention_v2",
+                {
+                    "dtype": [float16, bfloat16],
+                    "BS": Size(16, 128, multiple_of=16),
+                    "D": Size(1, 576),
+                    "DV": Size(1, 576),
+                },
+            ),
+        ),
+        Implementation(
+            "torch",
+            "with_torch.py:paged_attention",
+            targets=["torch"],
+            modes=["eager", "compiled"],
+            compile_options={"fullgraph": True},
+        ),
+        Implementation("opencl", "opencl.py:paged_attention", targets=["opencl"]),
     ],
 )
 def paged_attention(

@@ -6,6 +6,7 @@ from conformance import (
     Draw,
     Implementation,
     In,
+    Limits,
     Quantized,
     Returned,
     Scalar,
@@ -19,6 +20,7 @@ from conformance import (
 )  # fmt: skip
 
 from .. import _attention
+from .._paddle import PADDLE_TARGETS
 
 F = float16 | bfloat16 | float32
 
@@ -59,6 +61,24 @@ def inputs(draw: Draw) -> dict[str, Any]:
     compare={"attention_out": Quantized(int8, when="quant_scale2")},
     implementations=[
         Implementation("reference"),
+        Implementation(
+            "torch_npu",
+            "npu.py:prompt_flash_attention",
+            targets=["torch:npu"],
+            device="Ascend910B",
+            limits=Limits(
+                "torch_npu documents these bounds for Atlas A2, where a larger batch needs an aligned head size",
+                {
+                    "dtype": [float16, bfloat16],
+                    "B": Size(1, 128),
+                    "H": Size(1, 256),
+                    "G": Size(1, 64),
+                    "D": Size(1, 512),
+                },
+            ),
+        ),
+        Implementation("torch", "with_torch.py:prompt_flash_attention", targets=["torch"]),
+        Implementation("paddle", "with_paddle.py:prompt_flash_attention", targets=PADDLE_TARGETS),
     ],
 )
 def prompt_flash_attention(

@@ -1,0 +1,8 @@
+import paddle
+from paddle import Tensor
+
+
+def batch_matmul(x1: Tensor, x2: Tensor) -> Tensor:
+    # Paddle has no CPU kernel for the half types.
+    dtype = "float32" if paddle.get_device() == "cpu" else x1.dtype
+    return paddle.bmm(x1.astype(dtype), x2.astype(dtype)).astype(x1.dtype)
