@@ -64,4 +64,4 @@ class Collector:
         except UsageError as error:
             return [printable(str(error))], 2
         lines = [*problems, *(result.message or "" for result in stale)]
-        return list(map(printable, lines)), overview.exit_status(whole=False)
+        return list(map(printable, lines)), overview.exit_status(problems)

@@ -14,10 +14,7 @@ _MOST_CAUSES, _MOST_LINES = 30, 100
 
 
 def markdown(overview: Overview, problems: Sequence[str], changes: Changes | None = None) -> str:
-    verdict = (
-        "incomplete" if problems else "failed" if overview.counts["fail"] or overview.counts["xpass"] else "passed"
-    )
-    lines = [f"## Conformance: {verdict}", "", overview.totals, ""]
+    lines = [f"## Conformance: {overview.verdict(problems)}", "", overview.totals, ""]
     lines += _section("Problems", problems)
     lines += [*_matrix(overview), ""]
     for heading, entries in changes.sections if changes else ():

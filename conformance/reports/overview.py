@@ -151,8 +151,15 @@ class Overview:
         notes = (note for key, cell in self.cells.items() if target in (None, key.target) for note in cell.notes)
         return next(notes, "no selected implementation has a case to run" + (" on it" if target else ""))
 
-    def exit_status(self, whole: bool = True) -> int:
-        return 2 if self.problems(whole) else 1 if self.counts["fail"] or self.counts["xpass"] else 0
+    def exit_status(self, problems: Sequence[str]) -> int:
+        return ("passed", "failed", "incomplete").index(self.verdict(problems))
+
+    def verdict(self, problems: Sequence[str]) -> str:
+        return "incomplete" if problems else "failed" if self.counts["fail"] or self.counts["xpass"] else "passed"
+
+    @property
+    def levels_and_seeds(self) -> list[tuple[str, str]]:
+        return list(dict.fromkeys((str(run.level), str(run.seed)) for run in self.runs))
 
     @property
     def totals(self) -> str:

@@ -10,6 +10,7 @@ from conformance.comparison import calibration, elementwise, topk
 from conformance.comparison.stated import stated_limit
 from conformance.comparison.verdict import PASSED, Verdict
 from conformance.inputs.binding import without_column
+from conformance.inputs.poison import poison_value
 from conformance.inputs.stream import Stream
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
@@ -19,6 +20,8 @@ from conformance.model.op import Op
 from conformance.model.rules import Exact, Tolerance, TopK, is_quantized
 from conformance.runner.environment import variables
 from conformance.runner.reference import Prepare, call_by_name, run_reference
+
+_UNWRITTEN = -1.2345678901234e-123
 
 
 class Expected:
@@ -140,7 +143,17 @@ class Expected:
 
     @cached_property
     def _truth(self) -> dict[str, Array]:
-        return self._run(lambda _, array: calibration.widen(array, FLOAT64))
+        outs = [tensor.name for tensor in self.op.tensors if tensor.role is Role.OUT]
+        truth = self._run(lambda name, array: np.full(array.shape, _UNWRITTEN) if name in outs else _widened(array))
+        for name in truth.keys() & outs - self.op.unspecified.keys():
+            # Narrow integers are left out, because they hold their poison by chance.
+            marker = _UNWRITTEN if is_float(truth[name].dtype) else poison_value(truth[name].dtype, 0)
+            if truth[name].itemsize >= 4 and (truth[name] == marker).any():
+                raise DefinitionError(
+                    f"the reference of {self.op.name} leaves part of {name} unwritten: "
+                    "declare it InOut, or say which elements are unspecified"
+                )
+        return truth
 
     @cached_property
     def _input_floats(self) -> list[DType]:

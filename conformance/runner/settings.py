@@ -68,7 +68,9 @@ class Subject:
     def reference_name(self) -> str:
         if isinstance(self.reference, Subject):
             other = self.reference.implementation
-            return str(self.reference.target) + ("" if other is self.implementation else f" ({other.name})")
+            # A bare `numpy` is the op's own reference.
+            is_plain = other is self.implementation and str(self.reference.target) != NUMPY_REFERENCE
+            return str(self.reference.target) + ("" if is_plain else f" ({other.name})")
         if isinstance(self.reference, Recording):
             return f"a recording of {self.reference.target}"
         return NUMPY_REFERENCE

@@ -36,4 +36,4 @@ def report(
     print_overview(console(), overview)
     for heading, entries in changes.sections if changes else ():
         print_line("\n  ".join([f"{heading}:", *(entries or ["nothing"])]))
-    finish(problems, overview.exit_status())
+    finish(problems, overview.exit_status(problems))

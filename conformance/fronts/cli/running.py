@@ -169,4 +169,4 @@ def _carry_out(job: "Job", files: "ReportFiles") -> NoReturn:
     problems = overview.problems(whole=False)
     files.write(results, overview, problems)
     print_overview(console(), overview)
-    finish(problems, overview.exit_status(whole=False))
+    finish(problems, overview.exit_status(problems))

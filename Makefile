@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+
+.PHONY: run test lint bench bench-faults
+
+run: .venv/.run
+	$(BIN)/conformance run speculate_update_v3
+
+test: .venv/.test
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.test
+	$(BIN)/python benchmarks/speed.py
+
+bench-faults: .venv/.test
+	$(BIN)/python benchmarks/faults.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -c constraints.txt -e '.[paddle,pocl]'
+	touch $@
+
+# The tests also generate inputs under NumPy 1.26, which has no wheels for Python 3.13 and later.
+.venv/.test: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -c constraints.txt -e '.[paddle,torch,pocl,onnx,dev]'
+	$(INSTALL) --upgrade --target .venv/numpy-1.26 'numpy==1.26.4; python_version < "3.13"'
+	touch $@ .venv/.run
