@@ -1,0 +1,55 @@
+from conformance import In, InOut, Size, Unused, bool_, int32, int64, op
+
+from .._fastdeploy import implementations
+from .inputs import inputs
+
+
+@op(
+    sizes={
+        "B": Size(1, stretch=4200),
+        "S": Size(1, stretch=1300),
+        "M": Size(1, stretch=1300),
+        "E": Size(1, stretch=33),
+    },
+    tags=["columns"],
+    inputs=inputs,
+    # A long sequence hits only in a long text, and a far position or table row only with enough slots to try it.
+    cases=[
+        *({"B": 40, "T": 6, "H": M + 30, "S": 4, "M": M} for M in (9, 17, 33, 65, 129, 300)),
+        *({"B": 40, "T": 4, "H": 12, "S": S, "M": 4} for S in (33, 65, 300)),
+        {"B": 24, "T": 300, "H": 20, "S": 3, "M": 40},
+        {"B": 12, "T": 4, "H": 66_000, "S": 3, "M": 3},
+    ],
+    production=[{"B": 256, "T": 6, "H": 8192, "S": 5, "M": 8, "E": 2}],
+    work="B * S * (T + 2) * (M + 16)",
+    implementations=implementations(
+        "speculate_set_stop_value_multi_seqs", revision="9ba1d4166915", takes_cpu_tensors=True
+    ),
+)
+def speculate_set_stop_value_multi_seqs(
+    accept_tokens: InOut[int64, "B", "T"],
+    accept_num: InOut[int32, "B"],
+    pre_ids: In[int64, "B", "H"],
+    step_idx: In[int64, "B"],
+    stop_flags: InOut[bool_, "B"],
+    seq_lens: In[int32, "B", Unused],
+    stop_seqs: In[int64, "S", "M"],
+    stop_seqs_len: In[int32, "S"],
+    end_ids: In[int64, "E"],
+) -> None:
+    """Stop a request, and cut its accepted tokens short, where a stop sequence has appeared."""
+    sequences = [row[:length].tolist() for row, length in zip(stop_seqs, stop_seqs_len, strict=False) if length > 0]
+    for slot in (~stop_flags).nonzero()[0]:
+        accepted = int(accept_num[slot])
+        earlier = int(step_idx[slot]) - accepted
+        text = pre_ids[slot, 1 : earlier + 1].tolist() + accept_tokens[slot].tolist()
+        hits = (
+            cut
+            for sequence in sequences
+            for cut in range(accepted)
+            if text[max(earlier + cut - len(sequence), 0) : earlier + cut] == sequence
+        )
+        if (hit := next(hits, None)) is not None:
+            accept_tokens[slot, hit] = end_ids[0]
+            accept_num[slot] = hit + 1
+            stop_flags[slot] = True
