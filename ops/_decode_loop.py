@@ -60,7 +60,7 @@ def distinct_tokens(source: Source) -> Array:
     is_first = np.zeros(tokens.size, bool)
     is_first[np.unique(tokens, return_index=True)[1]] = True
     kept: Array = is_first.reshape(tokens.shape) | source.flags(0.1)
-    return np.where(kept, tokens, source.uniform(-(2**62), 2**62))
+    return np.asarray(np.where(kept, tokens, source.uniform(-(2**62), 2**62)))
 
 
 def sampled_tokens(source: Source, end_ids: Array, share: float) -> Array:

@@ -55,10 +55,9 @@ def _outcomes(draw: Draw, next_step: Array, ended: Array, may_exhaust: Array) ->
     B, R = draw.sizes("B", "R")
     limits, stopped = draw["max_dec_len"], some(draw["stop_flags"])
     limit = mix(limits, 0.6, next_step + limits.choice([-1, 0, 0, 1, 1, 2]), limits.integers())
-    # Slots past R lose nothing, so a kernel that counts them shows.
     if (survivors := limits.pick((None, None, None, None, None, None, 0, 0, 1, 1))) is not None:
         candidates = np.flatnonzero(~ended[:R])
-        doomed = np.arange(B) < R
+        doomed = np.arange(B) < R  # padding still looks as if it continued
         if survivors and len(candidates):
             survivor = candidates[limits.pick((0, -1, -1, limits.pick(range(len(candidates)))))]
             doomed[survivor], stopped[survivor], limit[survivor] = False, False, next_step[survivor] + 1

@@ -18,7 +18,7 @@ from .inputs import TOKEN_LAYOUTS, inputs
         {"B": 12, "R": 12, "D": 4, "H": 66_000, "T": 3, "L": 6000},
         *({"B": 70, "R": 67, "D": 4, "H": 9, "T": 3, "L": 5, "E": E} for E in (33, 300)),
         # Only a batch with one continuing slot shows whether that slot counts.
-        *({"B": R + 2, "R": R, "H": 5, "draw": n} for R in (33, 65, 129, 257, 510) for n in (1, 2)),
+        *({"B": R + 2, "R": R, "H": 5, "draw": n} for R in (40, 70, 140, 300, 510) for n in (1, 2)),
     ],
     production=[{"B": 256, "R": 123, "D": 6, "H": 8192, "T": 6, "L": 8192, "E": 2}],
     work="B * (L + E + 64)",

@@ -15,7 +15,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
     sizes={"B": Size(1), "R": Size(1, "B")},
     tags=["columns"],
     inputs=inputs,
-    cases=[{"B": 13, "R": 12, "H": 66_000, "L": 3}, {"B": 13, "R": 12, "H": 3, "L": 66_000}],
+    cases=[{"B": 13, "R": 12, "H": 66_000, "L": 3}, {"B": 25, "R": 24, "H": 3, "L": 70_000}],
     production=[{"B": 256, "R": 123, "H": 8192, "L": 8192}],
     work="B * 32",
     implementations=implementations("set_value_by_flags_and_idx", revision="26ce68faea4a", takes_cpu_tensors=False),

@@ -15,7 +15,8 @@ def inputs(draw: Draw) -> dict[str, Any]:
     # With two or three letters, sequences overlap, repeat and share their ends by chance. With none, they never do.
     letters = distinct_tokens(draw["letters"].shaped(draw["letters"].pick((0, 0, 0, 2, 3)), dtype=np.int64))
     table = _text(draw["stop_seqs"], letters)
-    spans = mix(sizes, 0.4, sizes.uniform(1, min(M, 3)), within(sizes, 1, min(M, H + T)))
+    longest = min(M, max(H + T - 2, 1))
+    spans = mix(sizes, 0.35, sizes.uniform(1, min(M, 3)), mix(sizes, 0.25, longest, within(sizes, 1, longest)))
     disabled = mix(sizes, 0.5, 0, mix(sizes, 0.6, -spans, sizes.integers(high=-1)))
 
     accepted = mix(slots, 0.7, within(slots, min(2, T), T), within(slots, 0, T))

@@ -15,7 +15,7 @@ from .inputs import inputs
     inputs=inputs,
     # A long sequence hits only in a long text, and a far position or table row only with enough slots to try it.
     cases=[
-        *({"B": 40, "T": 6, "H": M + 30, "S": 4, "M": M} for M in (9, 17, 33, 65, 129, 300)),
+        *({"B": 40, "T": 6, "H": M + 30, "S": 6, "M": M} for M in (9, 17, 33, 65, 129, 257, 300)),
         *({"B": 40, "T": 4, "H": 12, "S": S, "M": 4} for S in (33, 65, 300)),
         {"B": 24, "T": 300, "H": 20, "S": 3, "M": 40},
         {"B": 12, "T": 4, "H": 66_000, "S": 3, "M": 3},
@@ -43,11 +43,12 @@ def speculate_set_stop_value_multi_seqs(
         accepted = int(accept_num[slot])
         earlier = int(step_idx[slot]) - accepted
         text = pre_ids[slot, 1 : earlier + 1].tolist() + accept_tokens[slot].tolist()
+        # Where the text is too short, the slice is too, even though its start wraps.
         hits = (
             cut
             for sequence in sequences
             for cut in range(accepted)
-            if text[max(earlier + cut - len(sequence), 0) : earlier + cut] == sequence
+            if text[earlier + cut - len(sequence) : earlier + cut] == sequence
         )
         if (hit := next(hits, None)) is not None:
             accept_tokens[slot, hit] = end_ids[0]
