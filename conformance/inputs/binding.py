@@ -32,7 +32,7 @@ def conform(op: Op, given: Mapping[str, Any], ranks: int) -> tuple[dict[str, Any
                 layouts[argument.name] = "column"
         else:
             arguments[argument.name] = _scalar(argument, value)
-    params: dict[str, Any] = {**bind_sizes(op, arguments), **_dtypes(op, arguments)}
+    params = bind_params(op, arguments)
     for name, size in op.sizes.items():
         known = all(bound in params for bound in (size.min, size.max) if isinstance(bound, str))
         if name in params and known and not size.allows(params[name], params):
@@ -56,6 +56,12 @@ def without_column(op: Op, argument: Argument, array: Array) -> Array:
     """`[n, 1]` as `[n]`, where the op takes both."""
     is_column = COLUMNS in op.tags and len(argument.shape or ()) == 1 and array.shape[1:] == (1,)
     return array.reshape(-1) if is_column and not argument.per_rank else array
+
+
+def bind_params(op: Op, arguments: Arguments) -> dict[str, Any]:
+    """The parameters of the case that these arguments belong to, as far as they show them."""
+    choices = {name: arguments[name] for name in op.choices if name in arguments}
+    return {**bind_sizes(op, arguments), **_dtypes(op, arguments), **choices}
 
 
 def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:

@@ -21,7 +21,7 @@ def uniform_integers(stream: Stream, low: Array, high: Array, shape: tuple[int, 
 
 
 def telling_integers(stream: Stream, low: int, high: int, count: int, thresholds: tuple[int, ...]) -> Array:
-    """Half are telling values from a pool, and half are spread over every magnitude in range."""
+    """Half are telling values from a pool. The rest are spread over every magnitude in range, or evenly."""
     words = stream.words(count)
     pooled = _pool(low, high, thresholds)[words.view(np.uint16)[::4] % _POOL_SIZE]
     anchor = min(max(0, low), high)
@@ -31,8 +31,10 @@ def telling_integers(stream: Stream, low: int, high: int, count: int, thresholds
         scattered = np.abs(scattered) + anchor if anchor > 0 else anchor - np.abs(scattered)
     elif low == 0:
         scattered = np.abs(scattered)
-    usable = (words.view(np.uint8)[3::8] < 128) & (scattered >= low) & (scattered <= high)
-    return np.where(usable, scattered, pooled)
+    kind = words.view(np.uint8)[3::8]
+    if high - low < 2**32:
+        scattered = np.where(kind < 40, words.view(np.uint32)[1::2].astype(np.int64) % (high - low + 1) + low, scattered)
+    return np.where((kind < 128) & (scattered >= low) & (scattered <= high), scattered, pooled)
 
 
 def integers_between(stream: Stream, low: Array, high: Array, shape: tuple[int, ...]) -> Array:

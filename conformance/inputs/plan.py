@@ -74,7 +74,9 @@ def _quick(space: Space) -> Iterator[Case | None]:
 
 
 def _standard(space: Space) -> Iterator[Case | None]:
-    yield from map(space.stated_case, space.op.cases)
+    # Ordinary values spread what matters evenly over a large case. These two pile it up.
+    for stated, family in itertools.product(space.op.cases, ("ordinary", "rising", "tied")):
+        yield space.stated_case({**_family(space, family), **stated})
     dtypes = [{"dtype": dtype} for dtype in space.choices.get("dtype", [])] or [{}]
     for name, size in space.sizes.items():
         ends = [

@@ -63,11 +63,15 @@ class Space:
         prefix = (production_name,) if production_name else ()
         return self._finish(params, [*stated.get("tags", ()), *[PRODUCTION] * len(prefix)], prefix)
 
+    def admits(self, params: Mapping[str, Any]) -> bool:
+        """Whether the parameters that are known lie within the limits."""
+        return all(self._allows(name, params[name], params) for name in self._allow if name in params)
+
     def _finish(self, params: dict[str, Any], tags: Collection[str], prefix: tuple[str, ...]) -> Case | None:
         for name, expression in self.op.derived.items():
             params.setdefault(name, evaluate(expression, params))
         all_tags = frozenset(tags) | _family_tags(params.get("values", "ordinary"))
-        if all_tags & self._without or not all(self._allows(name, params[name], params) for name in self._allow):
+        if all_tags & self._without or not self.admits(params):
             return None
         words = [*prefix, *self._words(params), *(tag for tag in self.op.tags if tag in tags), *self._rank_words]
         return Case(",".join(words) or "plain", params, all_tags, self.op.work_for(params))

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.inputs.binding import bind_sizes
-from conformance.model.call import Call, Observation, Purpose, Setup
+from conformance.inputs.binding import bind_params, bind_sizes
+from conformance.inputs.space import Space
+from conformance.model.call import Arguments, Call, Observation, Purpose, Setup
 from conformance.model.dtypes import Array
 from conformance.model.errors import Unavailable
 from conformance.model.graph import Stage, Trace, stages_behind, trace
@@ -23,25 +24,25 @@ from conformance.runner.workers.group import Outcome
 class StagedGraph:
     def __init__(self, subject: Subject, pool: Pool, skipped_checks: Collection[str]) -> None:
         self._subject, self._pool, self._skipped = subject, pool, skipped_checks
-        self._chosen: dict[str, Subject] = {}
+        self._candidates: dict[str, list[Subject]] = {}
 
-    def subject_for(self, op: Op) -> Subject:
-        """The user's implementation of a stage, or else the first of the op's own that runs on the target."""
-        if op.name not in self._chosen:
-            graph, reasons = self._subject, []
-            for implementation in (*graph.stages.get(op.name, ()), *op.implementations):
-                if implementation.runs_on(graph.target):
-                    candidate = Subject(op, implementation, graph.target, graph.mode)
-                    try:
-                        self._pool.load(candidate, self._pool.group_for(graph))
-                    except Unavailable as error:
-                        reasons.append(f"; {implementation.name}: {error}")
-                        continue
-                    return self._chosen.setdefault(op.name, candidate)
-            raise Unavailable(
-                f"the stage {op.name} has no implementation that runs on {graph.target}{''.join(reasons)}"
-            )
-        return self._chosen[op.name]
+    def _subject_for(self, op: Op, arguments: Arguments) -> Subject:
+        """The first implementation that runs on the target and takes these arguments. The user's come first."""
+        graph, reasons = self._subject, []
+        if op.name not in self._candidates:
+            usable = [each for each in (*graph.stages.get(op.name, ()), *op.implementations) if each.runs_on(graph.target)]
+            self._candidates[op.name] = [Subject(op, each, graph.target, graph.mode) for each in usable]
+        for candidate in self._candidates[op.name]:
+            limits = candidate.implementation.limits
+            try:
+                if limits and not Space(op, limits).admits(bind_params(op, arguments)):
+                    raise Unavailable(str(limits))
+                self._pool.load(candidate, self._pool.group_for(graph))
+            except Unavailable as error:
+                reasons.append(f"; {candidate.implementation.name}: {error}")
+            else:
+                return candidate
+        raise Unavailable(f"the stage {op.name} has no implementation for {graph.target}{''.join(reasons)}")
 
     def run(self, trial: Trial) -> tuple[list[Finding], Outcome | None]:
         """The stages' findings and, where all held, the graph's outputs for one call on each set of inputs."""
@@ -71,7 +72,6 @@ class StagedGraph:
         """Add the stage's outputs to `values`, unless they are wrong or missing."""
         op = stage.op
         assert op is not None
-        subject = self.subject_for(op)
         repeats = sum(call.purpose is Purpose.REPEAT for call in graph_trial.calls)
         calls = plan_calls(op, len(values), repeats, self._skipped)
         calls += [Call(data, Purpose.NEW_BUFFERS) for data in range(3, len(values))]
@@ -79,6 +79,7 @@ class StagedGraph:
         findings: list[Finding] = []
         outputs: list[list[Mapping[str, Array]]] = []
         for rank, data in enumerate(zip(*(stage_calls(stage, known) for known in values), strict=True)):
+            subject = self._subject_for(op, data[0])
             setup = Setup(environment=graph_trial.setup.environment)
             trial = replace(graph_trial, op=op, data=data, calls=calls, setup=setup, ranks=ranks, given=())
             outcome = self._pool.call(subject, trial, calls, self._pool.group_for(self._subject), rank)

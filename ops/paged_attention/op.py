@@ -51,6 +51,11 @@ def inputs(draw: Draw) -> dict[str, Any]:
     work="T * H * (len * (D + DV) + 100)",
     tags=["dirty-padding"],
     inputs=inputs,
+    # A running sum that is rounded after each block needs many blocks to show.
+    cases=[
+        {"dtype": dtype, "T": 1, "KH": 1, "D": 4, "DV": 40, "BS": 8, "len": 4200, "values": "same-signed"}
+        for dtype in (float16, bfloat16)
+    ],
     production=[{"T": 2, "KH": 16, "G": 2, "D": 288, "DV": 96, "BS": 128, "len": 1024, "spare": 0, "NB": 64}],
     implementations=[
         Implementation("reference"),

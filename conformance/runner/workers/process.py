@@ -25,6 +25,8 @@ _START = (
     "from conformance.runner.workers.server import serve; serve(*map(int, sys.argv[2:]))"
 )
 _COMPILERS = re.compile(r"cc1(plus)?|(.*-)?(g\+\+|gcc|c\+\+|ld)|clang.*|nvcc|cicc|ptxas|hipcc|ninja|ccec|bisheng")
+# A worker waits between short calls, and thread pools that spin meanwhile starve the runner and the other workers.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "10"}
 _TAIL_BYTES, _TAIL_LINES = 1 << 14, 20
 _OUR_FRAME = re.compile(rf'\s*File "({re.escape(str(Path(__file__).parent))}|<string>)|Extension modules:')
 
@@ -39,7 +41,7 @@ class ProcessWorker:
         search_path = json.dumps([*map(str, sys.path), str(Path(__file__).parents[3])])
         self._process = subprocess.Popen(
             [*launcher, sys.executable, "-u", "-c", _START, search_path, *map(str, (os.getpid(), *descriptors))],
-            env={**os.environ, **environment, IN_WORKER: "1"},
+            env={**_NO_SPINNING, **os.environ, **environment, IN_WORKER: "1"},
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stdout=self._log,
