@@ -88,6 +88,10 @@ def _standard(space: Space) -> Iterator[Case | None]:
         for dtype in dtypes:
             yield from _longest(space, name, _LONG_SUMS, {**dtype, **_family(space, "same-signed")})
         yield from _longest(space, name, _VERY_LONG, {**dtypes[-1], **_family(space, "rising")})
+        if space.op.takes_floats and not any(name in output.size_names for output in space.op.outputs):
+            # A size that no output has is one that the op reduces over.
+            half = {"dtype": "bfloat16"} if {"dtype": "bfloat16"} in dtypes else {}
+            yield from _longest(space, name, _VERY_LONG, {**half, **_family(space, "same-signed")})
     # Some faults need two sizes to be large at once, or to be equal.
     for first, second in itertools.combinations(space.sizes, 2):
         yield _stretched(space, {first: 67, second: 131})

@@ -48,7 +48,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
         "MB": "ceil_div(len, BS) + spare",
         "NB": "T * ceil_div(len, BS) + spare",
     },
-    work="T * H * (len * (D + DV) + 100)",
+    work="T * H * (len * (D + DV) + 70)",
     tags=["dirty-padding"],
     inputs=inputs,
     # A running sum that is rounded after each block needs many blocks to show.
