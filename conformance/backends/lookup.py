@@ -74,9 +74,13 @@ def import_framework(module: str, extra: str) -> Any:
         raise Unavailable(f"{module} cannot be imported: {describe_exception(error)}") from error
 
 
-def no_such_device(target: Target, reason: str) -> Unavailable:
-    """The refusal for a device that the framework lacks, with the nearest name in case it was mistyped."""
+def spelling_hint(target: Target) -> str:
+    """For a device that we have not heard of, the nearest name, in case it was mistyped."""
     usual = usual_targets(target.backend)
     if any(known.device == target.device for known in usual):
-        return Unavailable(reason)
-    return Unavailable(f"{reason} ({unknown_name('target', str(target), map(str, usual))})")
+        return ""
+    return f" ({unknown_name('target', f'{target.backend}:{target.device}', map(str, usual))})"
+
+
+def no_such_device(target: Target, reason: str) -> Unavailable:
+    return Unavailable(reason + spelling_hint(target))

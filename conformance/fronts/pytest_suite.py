@@ -88,8 +88,6 @@ class Suite:
                 raise UsageError(f"{subject.op.name} has no NumPy reference, so it needs two targets to compare")
         tasks, notes = plan_tasks(subjects, Scope(regressions=config.regressions), settings)
         named = [str(target) for target in selection.named_targets()]
-        if unserved := [target for target in named if all(str(subject.target) != target for subject in subjects)]:
-            raise UsageError(f"no selected implementation runs on {unserved[0]}")
         if not tasks:
             raise UsageError("there is nothing to run: no op has an implementation")
         plan = Plan(settings, named, [str(resolve_target(target)) for target in config.required_targets], notes)

@@ -33,7 +33,9 @@ def telling_integers(stream: Stream, low: int, high: int, count: int, thresholds
         scattered = np.abs(scattered)
     kind = words.view(np.uint8)[3::8]
     if high - low < 2**32:
-        scattered = np.where(kind < 40, words.view(np.uint32)[1::2].astype(np.int64) % (high - low + 1) + low, scattered)
+        scattered = np.where(
+            kind < 40, words.view(np.uint32)[1::2].astype(np.int64) % (high - low + 1) + low, scattered
+        )
     return np.where((kind < 128) & (scattered >= low) & (scattered <= high), scattered, pooled)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from conformance.backends.lookup import backend_class, backend_names, resolve_target, usual_targets
+from conformance.backends.lookup import backend_class, backend_names, resolve_target, spelling_hint, usual_targets
 from conformance.declaration.discovery import catalogue, ops_in, pick_op
 from conformance.declaration.sources import anchored, split_source
 from conformance.declaration.validation import validate_implementation
@@ -66,6 +66,9 @@ class Selection:
             for target in self._targets_for(implementation, explicit=any(not _is_name(ref) for ref in refs))
             for mode in ([self.mode] if self.mode else implementation.modes)
         ]
+        for target in self.named_targets():
+            if all(subject.target != target for subject in subjects):
+                raise UsageError(f"no selected implementation runs on {target}{spelling_hint(target)}")
         if not self.targets:
             # With no target named, a subject whose reference cannot run it was never asked for.
             subjects = [subject for subject in subjects if _has_usable_reference(subject)] or subjects

@@ -30,7 +30,9 @@ class StagedGraph:
         """The first implementation that runs on the target and takes these arguments. The user's come first."""
         graph, reasons = self._subject, []
         if op.name not in self._candidates:
-            usable = [each for each in (*graph.stages.get(op.name, ()), *op.implementations) if each.runs_on(graph.target)]
+            usable = [
+                each for each in (*graph.stages.get(op.name, ()), *op.implementations) if each.runs_on(graph.target)
+            ]
             self._candidates[op.name] = [Subject(op, each, graph.target, graph.mode) for each in usable]
         for candidate in self._candidates[op.name]:
             limits = candidate.implementation.limits

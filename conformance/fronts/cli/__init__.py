@@ -30,7 +30,8 @@ app.command()(information.graph)
 
 def main() -> None:
     # CI runners cancel a job with SIGTERM, and it deserves the same tidy end as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for interruption in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(interruption, signal.default_int_handler)
     # Results are many small tuples with no cycles, and the usual threshold has the collector walk them over and over.
     gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):

@@ -1,0 +1,109 @@
+"""Score the standard level, and a plain `assert_close` suite, on the model-written kernels in `kernels/`."""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from conformance.declaration.sources import import_file
+from conformance.inputs.plan import plan_cases
+from conformance.inputs.space import Space
+from conformance.model.call import Call, Purpose
+from conformance.model.dtypes import is_float
+from conformance.model.rules import TopK
+from conformance.runner.run import Job, run_job
+from conformance.runner.schedule import Scope
+from conformance.runner.selection import Selection
+from conformance.runner.session import Session
+from conformance.runner.settings import Settings
+
+KERNELS = Path(__file__).parent / "kernels"
+GROUPS = ("correct", "faulty", "blind")
+PLAIN_SHAPES = 12
+PLAIN_MOST_WORK = 1 << 18
+
+
+def our_verdict(subject, seed):
+    """The first failure, or None, and the worst passing error as a share of its limit."""
+    with tempfile.TemporaryDirectory() as folder:
+        job = Job([subject], Scope(), Settings(seed=seed), Path(folder, "r.json"), fail_fast=True, investigate=False)
+        results = list(run_job(job).results)
+    if errors := [result.message for result in results if result.status == "error"]:
+        sys.exit(errors[0])
+    shares = [result.error_share or 0 for result in results if result.status == "pass"]
+    return next((result for result in results if result.status == "fail"), None), max(shares, default=0)
+
+
+def plain_suite_rejects(subject):
+    """Twelve shapes of ordinary values, one call each on zeroed outputs, and torch's default tolerances.
+
+    It borrows our generator and our reference, which flatters it.
+    """
+    cases = [case for case in plan_cases(Space(subject.op), "standard") if case.tags == {"ordinary"}]
+    cases = [case for case in cases if case.work <= PLAIN_MOST_WORK]
+    with Session(Settings()) as session:
+        for case in cases[:: len(cases) // PLAIN_SHAPES][:PLAIN_SHAPES]:
+            trial = session.trial(subject, case)
+            outcome = session.pool.call(subject, trial, [Call(0, Purpose.FIRST, poison=-1)])
+            if outcome.breakdown or outcome.observations[0][0].problems:
+                return True
+            for name, actual in outcome.observations[0][0].outputs.items():
+                pair = [actual, trial.expect()[0].value(name)]
+                if isinstance(subject.op.compare.get(name), TopK):
+                    pair = [np.sort(array) for array in pair]
+                try:
+                    torch.testing.assert_close(*map(as_torch, pair))
+                except AssertionError:
+                    return True
+    return False
+
+
+def as_torch(array):
+    carried = array.astype(np.float32) if is_float(array.dtype) else array
+    return torch.tensor(carried).to(getattr(torch, array.dtype.name))
+
+
+def subjects(groups, pattern):
+    for group in groups:
+        for file in sorted((KERNELS / group).glob("[!_]*.py")):
+            for name in import_file(file).__all__:
+                if pattern in f"{file.stem}:{name}":
+                    yield group, name, Selection([file.stem], [f"{file}:{name}"]).subjects()[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--group", choices=GROUPS, action="append", help="default: all")
+    parser.add_argument("--match", default="", help="only kernels whose op:name contains this")
+    parser.add_argument("--seeds", type=int, default=5, help="for the correct kernels; the faulty ones get seed 0")
+    options = parser.parse_args()
+    total, ours, plain = Counter(), Counter(), Counter()
+    for group, name, subject in subjects(options.group or GROUPS, options.match):
+        verdicts = [our_verdict(subject, seed) for seed in range(options.seeds if group == "correct" else 1)]
+        failure = next((failure for failure, _ in verdicts if failure), None)
+        rejected = plain_suite_rejects(subject)
+        total[group] += 1
+        ours[group] += failure is not None
+        plain[group] += rejected
+        worst = max(share for _, share in verdicts)
+        verdict = f"fails {failure.check} at {failure.case}" if failure else f"passes, at {worst:.0%} of the limit"
+        flag = "  <--" if (failure is None) != (group == "correct") else ""
+        print(
+            f"{group:8}{subject.op.name}:{name}: {verdict}; plain suite {'fails' if rejected else 'passes'}{flag}",
+            flush=True,
+        )
+    print(
+        "\n| Kernels | Count | Rejected by the standard level | Rejected by the plain suite |\n| --- | --- | --- | --- |"
+    )
+    for group in total:
+        print(f"| {group} | {total[group]} | {ours[group]} | {plain[group]} |")
+    faults = total.total() - total["correct"]
+    return int(ours["correct"] > 0 or ours.total() < 0.95 * faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

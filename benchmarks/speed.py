@@ -1,0 +1,223 @@
+"""Measure each speed target beside its baseline, in one run, and print the table in docs/benchmarks.md."""
+
+import argparse
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import vendor_loops
+
+from conformance import assert_close, find_op
+from conformance.inputs.generate import generate
+from conformance.inputs.plan import plan_cases
+from conformance.inputs.space import Space
+from conformance.model.result import Result
+from conformance.runner.expected import Expected
+from conformance.runner.selection import Selection
+from conformance.runner.session import Session
+from conformance.runner.settings import Settings
+from conformance.stored.results import Results, Run, write_results
+
+COMMAND = [sys.executable, "-m", "conformance"]
+PRODUCTION_OPS = ("paged_attention", "lightning_indexer")
+
+
+def seconds(work, repeats=3):
+    """The best of a few runs, which is the one least disturbed."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def row(work, baseline, ours, measured, target, met):
+    print(f"| {work} | {baseline} | {ours} | {measured} | {target} | {'met' if met else 'missed'} |", flush=True)
+
+
+def speedup_row(work, baseline, ours, target, extra="", extra_met=True):
+    ratio = baseline / ours
+    row(
+        work,
+        f"{baseline:.3f} s",
+        f"{ours:.3f} s",
+        f"{ratio:.1f}× as fast{extra}",
+        f"{target}×",
+        ratio >= target and extra_met,
+    )
+
+
+def production_cases(op):
+    return [case for case in plan_cases(Space(op), "full") if "production" in case.tags]
+
+
+def comparison():
+    import torch
+
+    for dtype, target in (("float32", 5), ("float16", 3)):
+        expected = np.random.default_rng(0).standard_normal((1 << 14, 1 << 12), np.float32).astype(dtype)
+        actual = np.nextafter(expected, np.array(np.inf, dtype))
+        tensors = torch.from_numpy(actual), torch.from_numpy(expected)
+        baseline = min(
+            seconds(lambda: np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=1e-5), 2),
+            seconds(lambda: torch.testing.assert_close(*tensors), 2),
+        )
+        ours = seconds(lambda: assert_close(actual, expected))
+        tracemalloc.start()
+        assert_close(actual, expected)
+        extra = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        speedup_row(f"`assert_close`, 64 Mi {dtype}", baseline, ours, target, f", {extra:.0f} MB extra", extra < 64)
+
+
+def inputs():
+    for op in map(find_op, PRODUCTION_OPS):
+        cases = production_cases(op)
+        baseline = seconds(lambda: [vendor_loops.inputs(op, case) for case in cases])
+        speedup_row(f"Inputs, `{op.name}`", baseline, seconds(lambda: [generate(op, case, 0) for case in cases]), 3)
+
+
+def inputs_and_expected():
+    def ours(op, case):
+        arguments = generate(op, case, 0)
+        (output,) = op.outputs
+        Expected(op, arguments, {}, case.params["len"]).judge(output.name, np.zeros_like(arguments[output.name]))
+
+    for op in map(find_op, PRODUCTION_OPS):
+        cases, loop = production_cases(op), getattr(vendor_loops, op.name)
+        baseline = seconds(lambda: [loop(**vendor_loops.inputs(op, case)) for case in cases], 2)
+        speedup_row(
+            f"Inputs, reference and tolerance, `{op.name}`",
+            baseline,
+            seconds(lambda: [ours(op, case) for case in cases], 2),
+            1,
+        )
+
+
+def second_implementation():
+    subjects = Selection(["paged_attention"], [lambda out, **_: out.fill(0), lambda out, **_: out.fill(1)]).subjects()
+    (case,) = production_cases(subjects[0].op)
+
+    def runner_work(subject):
+        for expected in session.expected(subject, session.trial(subject, case)):
+            expected.limit("out")
+
+    with Session(Settings()) as session:
+        first, second = (seconds(lambda: runner_work(subject), 1) for subject in subjects)
+    work = "Generation and reference work for a second implementation"
+    row(work, f"{first:.3f} s", f"{second:.4f} s", f"{second / first:.2%} of the first", "none", second < first / 100)
+
+
+def small_case():
+    for name in ("speculate_clear_accept_nums", "speculate_update_v3", "add_rms_norm"):
+        (subject,) = Selection([name], ["reference"], ["numpy"]).subjects()
+        cases = sorted(plan_cases(Space(subject.op), "standard"), key=lambda case: case.work)[:30]
+        with Session(Settings()) as session:
+            for case in cases:
+                session.run(subject, case)
+            cost = 1000 * statistics.median(seconds(lambda: session.run(subject, case), 1) for case in cases * 5)
+        row(f"A small case, kernel included, `{name}`", "", f"{cost:.1f} ms", "", "5 ms", cost <= 5)
+
+
+def listing():
+    with tempfile.TemporaryDirectory() as cache:
+        # An installed package has its bytecode, so both commands get theirs.
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        baseline, ours = (
+            seconds(lambda: subprocess.run(command, check=True, capture_output=True, env=environment), 8)
+            for command in ([sys.executable, "-c", "import numpy"], [*COMMAND, "list"])
+        )
+    row(
+        "`conformance list`",
+        f"{baseline:.3f} s",
+        f"{ours:.3f} s",
+        f"{ours / baseline:.1f}× as long",
+        "5×",
+        ours <= 5 * baseline,
+    )
+
+
+def time_and_memory(*words, folder):
+    """Of one command: its seconds, and its peak resident megabytes."""
+    # A child's peak starts at its parent's, so a small process stands between.
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    started = time.perf_counter()
+    peak = subprocess.run(
+        [sys.executable, "-c", measure, *COMMAND, *words], cwd=folder, check=True, stdout=subprocess.PIPE
+    )
+    return time.perf_counter() - started, int(peak.stdout) / 1000
+
+
+def scaling_row(work, small, large, flat_memory=False):
+    ratio, growth = large[0] / small[0], large[1] / small[1]
+    cells = [f"{duration:.1f} s, {memory:.0f} MB" for duration, memory in (small, large)]
+    target = "about 10×" + ", flat memory" * flat_memory
+    row(work, *cells, f"{ratio:.1f}× as long", target, ratio <= 12 and (growth < 1.5 or not flat_memory))
+
+
+def scaling():
+    declaration = (
+        "from conformance import *\n"
+        "@op(cases=[{{'N': {size}, 'draw': n + 1000}} for n in range({cases})], implementations=[Implementation('reference')])\n"
+        "def double(x: In[float32, 'N'], y: Out[float32, 'N']) -> None:\n    y[...] = 2 * x\n"
+    )
+
+    def run(cases, size):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "op.py").write_text(declaration.format(cases=cases, size=size))
+            return time_and_memory("run", "--ops", "op.py", "--case", f"N={size},draw=*", folder=folder)
+
+    scaling_row("Ten times the cases (1,000 to 10,000)", run(1000, 100), run(10_000, 100), flat_memory=True)
+    scaling_row("Ten times the tensor (2.2 to 22 million)", run(2, 2_200_000), run(2, 22_000_000))
+
+
+def reporting():
+    def merge(count):
+        with tempfile.TemporaryDirectory() as folder:
+            for job in range(4):
+                parts = itertools.product(range(20), range(count // 400), "abcde")
+                results = [
+                    Result(
+                        f"op{op}",
+                        "kernel",
+                        f"opencl:{job}",
+                        "eager",
+                        f"N={case}",
+                        "values",
+                        "pass",
+                        output,
+                        digest="0" * 16,
+                    )
+                    for op, case, output in parts
+                ]
+                write_results(Path(folder, f"{job}.json"), Results([Run()], results))
+            files = [f"{job}.json" for job in range(4)]
+            return time_and_memory("report", *files, "--html", "h", "--junit", "j", "--markdown", "m", folder=folder)
+
+    small = merge(100_000)
+    met = small[0] < 10 and small[1] < 1000
+    row("Merge and render 100,000 results", "", f"{small[0]:.1f} s, {small[1]:.0f} MB", "", "10 s, 1 GB", met)
+    scaling_row("Ten times the results", small, merge(1_000_000))
+
+
+PARTS = (comparison, inputs, inputs_and_expected, second_implementation, small_case, listing, scaling, reporting)
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=[part.__name__ for part in PARTS], action="append")
+    only = parser.parse_args().only
+    print("| Work | Baseline | Ours | Measured | Target | |\n| --- | --- | --- | --- | --- | --- |")
+    for part in PARTS:
+        if not only or part.__name__ in only:
+            part()

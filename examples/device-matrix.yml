@@ -1,0 +1,46 @@
+# A GitHub Actions workflow: a job for each device and shard, and one job that merges their results.
+# List the same targets as `required_targets` in conformance.toml, and a job that never ran fails the merge.
+name: conformance
+on: [push, pull_request]
+
+jobs:
+  device:
+    strategy:
+      fail-fast: false
+      matrix:
+        device:
+          - { name: cpu, target: "paddle:cpu", runner: ubuntu-latest, extras: "[paddle]" }
+          # These runners have their vendor's build of the framework already.
+          - { name: xpu, target: "paddle:xpu:0", runner: kunlunxin, extras: "" }
+          - { name: npu, target: "torch:npu:0", runner: ascend-910b, extras: "" }
+        shard: [1, 2]
+    runs-on: ${{ matrix.device.runner }}
+    env:
+      NAME: ${{ matrix.device.name }}-${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@v4
+        with: { submodules: true }
+      - run: python3 -m pip install "./third_party/op-conformance${{ matrix.device.extras }}"
+      - run: >
+          python3 -m conformance run --target "${{ matrix.device.target }}" --shard "${{ matrix.shard }}/2"
+          --out results --json "results/$NAME.json"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with: { name: "results-${{ env.NAME }}", path: results }
+
+  merge:
+    needs: device
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with: { submodules: true }
+      - run: python3 -m pip install ./third_party/op-conformance
+      - uses: actions/download-artifact@v4
+        with: { pattern: "results-*", path: results, merge-multiple: true }
+      - run: >
+          python3 -m conformance report results/*.json
+          --html results/report.html --junit results/junit.xml --markdown "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with: { name: report, path: results }

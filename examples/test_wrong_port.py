@@ -1,0 +1,3 @@
+import conformance
+
+test_port = conformance.suite("speculate_update_v3", impls=["wrong_port.py:speculate_update_v3"], level="quick")

@@ -1,0 +1,121 @@
+"""Real test files under a real pytest."""
+
+import json
+import os
+import sys
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+
+from tests.support import CLEAR, ROOT, WRONG_PORT, Workspace
+
+
+def write_suite(pytester, arguments):
+    pytester.makepyfile(test_ops=f"import conformance\ntest_ops = conformance.suite({arguments})")
+
+
+def keys_and_statuses(path):
+    results = json.loads(path.read_text())["results"]
+    return sorted((r["impl"], r["case"], r["check"], r["output"], r["status"], r["digest"]) for r in results)
+
+
+def test_the_wrong_port_fails_one_subtest_and_no_other(pytester):
+    ran = pytester.runpytest_subprocess(ROOT / "examples/test_wrong_port.py", "-v", "--conformance-junit=junit.xml")
+    assert ran.ret == 1
+    failed = {line.split("(")[1].split(")")[0] for line in ran.outlines if line.startswith("SUBFAILED")}
+    assert failed == {"output='draft_tokens'"}
+    ran.stdout.fnmatch_lines(["*SUBPASSED(output='not_need_stop')*", "*conformance replay .conformance/*"])
+    cases = ElementTree.parse(pytester.path / "junit.xml").iter("testcase")
+    assert {case.get("name").split()[-1] for case in cases if case.find("failure") is not None} == {"draft_tokens"}
+
+
+def test_k_selects_by_target_and_size(pytester):
+    write_suite(pytester, f"{CLEAR!r}, level='quick'")
+    pytester.runpytest_subprocess("-k", "numpy and B:17").assert_outcomes(passed=1)
+
+
+def test_a_crash_fails_its_test_and_the_rest_run(pytester):
+    kernel = Workspace(pytester.path).kernel("if len(accept_num) == 17: os.abort()")
+    write_suite(pytester, f"{CLEAR!r}, impls=[{kernel!r}], level='quick'")
+    outcomes = pytester.runpytest_subprocess().parseoutcomes()
+    assert outcomes["failed"] == 1 and outcomes["passed"] > 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (f"{CLEAR!r}, targets=['paddle:xpu:0'], level='quick'", "*paddle:xpu:0 ran no kernel*"),
+        (f"{CLEAR!r}, impls=['fastdeploy'], level='quick'", "*nothing ran*"),
+        ("'speculate_update_v4'", "*did you mean 'speculate_update_v3'*"),
+        (f"{CLEAR!r}, targets=['opencl:0']", "*no selected implementation runs on opencl:0*"),
+    ],
+)
+def test_a_suite_in_which_nothing_runs_is_not_green(pytester, arguments, words):
+    write_suite(pytester, arguments)
+    ran = pytester.runpytest_subprocess()
+    assert ran.ret == 2
+    ran.stdout.fnmatch_lines([words])
+
+
+def test_an_op_and_a_kernel_can_live_in_the_test_file(pytester):
+    pytester.makepyfile(
+        """
+        import conformance
+        from conformance import InOut, int32
+
+        @conformance.op
+        def cap(x: InOut[int32, "N"]) -> None:
+            x[x > 1000] = 0
+
+        def right(x): x *= x <= 1000
+        def wrong(x): x *= x < 1000
+
+        test_right = conformance.suite(cap, impls=[right], targets=["numpy"], level="quick")
+        test_wrong = conformance.suite(cap, impls=[wrong], level="quick")
+        """
+    )
+    assert [pytester.runpytest_subprocess("-k", name).ret for name in ("test_right", "test_wrong")] == [0, 1]
+
+
+def test_a_known_failure_is_an_xfail_until_it_passes(pytester):
+    pytester.makefile(".toml", conformance='known_failures = [{pattern = "*/draft_tokens", reason = "ported so"}]')
+    write_suite(pytester, f"'speculate_update_v3', impls=[{WRONG_PORT!r}], level='quick'")
+    assert pytester.runpytest_subprocess().ret == 0
+    write_suite(pytester, "'speculate_update_v3', targets=['numpy'], level='quick'")
+    ran = pytester.runpytest_subprocess()
+    assert ran.ret == 1
+    ran.stdout.fnmatch_lines(["*now passes*"])
+
+
+def test_xdist_and_the_command_line_give_the_same_results(pytester):
+    write_suite(pytester, f"'speculate_update_v3', impls=[{WRONG_PORT!r}], level='quick'")
+    assert pytester.runpytest_subprocess("-n", "2", "--conformance-json=xdist.json").ret == 1
+    Workspace(pytester.path)(
+        "run", "speculate_update_v3", "--impl", WRONG_PORT, "--level", "quick", "--json", "whole.json"
+    )
+    assert keys_and_statuses(pytester.path / "xdist.json") == keys_and_statuses(pytester.path / "whole.json")
+
+
+def test_bundles_come_back_from_workers_in_other_folders(pytester, tmp_path):
+    write_suite(pytester, f"'speculate_update_v3', impls=[{WRONG_PORT!r}], level='quick'")
+    workers = [f"--tx=popen//python={sys.executable}//chdir={tmp_path / name}" for name in ("one", "two")]
+    ran = pytester.runpytest_subprocess("--dist=load", *workers, "--rsyncdir=.", "--conformance-json=results.json")
+    assert ran.ret == 1
+    bundles = {result.get("bundle") for result in json.loads((pytester.path / "results.json").read_text())["results"]}
+    assert bundles - {None} and list(tmp_path.rglob("bundle.json"))
+    for bundle in bundles - {None}:
+        Workspace(pytester.path)("replay", bundle).expect(1)
+
+
+def test_an_unrelated_run_imports_nothing_but_the_plugin(pytester, monkeypatch):
+    monkeypatch.setitem(os.environ, "PYTEST_ADDOPTS", "-p no:hypothesispytest")
+    pytester.makepyfile(
+        """
+        import sys
+
+        def test_imports():
+            ours = {name for name in sys.modules if name.split(".")[0] in ("conformance", "numpy", "torch", "paddle")}
+            assert ours == {"conformance", "conformance.fronts", "conformance.fronts.pytest_plugin"}
+        """
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)

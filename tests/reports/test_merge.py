@@ -1,0 +1,93 @@
+"""Many jobs, one picture."""
+
+import json
+
+import pytest
+
+from tests.support import CLEAR, WRONG_PORT, Workspace
+
+RUN = ("run", "speculate_update_v3", "--level", "quick", "--impl", WRONG_PORT, "--impl", "reference")
+# Each job shrinks and bundles the smallest failure that it saw.
+PER_JOB = ("bundle", "picture", "message")
+
+
+def comparable(path):
+    results = json.loads(path.read_text())["results"]
+    return sorted(json.dumps({key: value for key, value in result.items() if key not in PER_JOB}) for result in results)
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    cli = Workspace(tmp_path_factory.mktemp("jobs"))
+    cli(*RUN, "--json", "whole.json").expect(1)
+    for shard in (1, 2, 3):
+        cli(*RUN, "--shard", f"{shard}/3", "--json", f"{shard}.json")
+    return cli
+
+
+def test_three_shards_merge_into_the_whole_run(jobs):
+    merged = jobs("report", "1.json", "2.json", "3.json", "--json", "merged.json").expect(1)
+    assert comparable(jobs.folder / "merged.json") == comparable(jobs.folder / "whole.json")
+    assert merged.stdout.count("FAIL ") == 1
+    jobs("report", "merged.json", "2.json").expect(1)
+
+
+def test_two_processes_give_the_whole_run(jobs):
+    jobs(*RUN, "-j", 2, "--json", "parallel.json").expect(1)
+    whole, parallel = (
+        json.loads((jobs.folder / name).read_text())["results"] for name in ("whole.json", "parallel.json")
+    )
+    assert parallel == whole
+
+
+def test_parallel_jobs_take_a_device_each(cli):
+    cli.write("kernel.py", "import time\ndef kernel(a, b):\n    time.sleep(0.01)\n    open(str(a.place), 'w')")
+    cli(
+        "run", CLEAR, "--impl", "kernel.py:kernel", "--target", "paddle:sim:0", "-j", 2, "--skip-check", "values"
+    ).expect(0)
+    assert {path.name for path in cli.folder.glob("Place*")} == {"Place(sim:0)", "Place(sim:1)"}
+
+
+def test_a_missing_shard_is_flagged_in_every_report(jobs):
+    jobs("report", "1.json", "3.json", "--junit", "j.xml", "--html", "h.html", "--markdown", "m.md").expect(
+        2, "missing shard 2/3"
+    )
+    assert all("missing shard 2/3" in (jobs.folder / name).read_text() for name in ("j.xml", "h.html", "m.md"))
+
+
+def test_cases_with_other_inputs_are_not_merged(jobs):
+    jobs(*RUN, "--seed", 1, "--json", "other.json")
+    jobs("report", "whole.json", "other.json").expect(2, "different inputs")
+
+
+def test_a_baseline_shows_what_changed(cli):
+    common = ("run", CLEAR, "--level", "quick")
+    first, second = cli.kernel("accept_num += 1", "first"), cli.kernel("", "second")
+    cli(*common, "--impl", first, "--impl", second, "--impl", "reference", "--json", "before.json")
+    cli.kernel("", "first"), cli.kernel("accept_num += 1", "second")
+    cli(*common, "--impl", first, "--impl", second, "--json", "after.json")
+    lines = cli("report", "after.json", "--baseline", "before.json").expect(1).stdout.splitlines()
+    assert lines[-6::2] == ["Newly failing:", "Fixed:", "Stopped running:"]
+    assert [line.split(" · ")[1] for line in lines[-5::2]] == [second, first, "reference"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"format": 1, "results": [', "truncated"),
+        ("[]", "no format number"),
+        ('{"format": 2}', "newer format 2"),
+        ('{"format": 1}', "not a valid results file"),
+        ('{"format": 1, "results": [{"status": "fine"}]}', "unknown status 'fine'"),
+        ('{"format": 1, "results": [{"status": "pass", "op": []}]}', "the op of a result"),
+        ('{"format": 1, "results": []}', "nothing ran"),
+    ],
+)
+def test_a_bad_results_file_is_refused(cli, text, words):
+    cli("report", cli.write("results.json", text)).expect(2, words)
+
+
+def test_a_file_past_the_stated_size_is_refused_unread(cli):
+    with (cli.folder / "vast.json").open("wb") as file:
+        file.truncate(2 << 30)
+    cli("report", "vast.json").expect(2, "past the limit of 1,024 MiB")

@@ -1,0 +1,88 @@
+"""A crash or a hang is a result, and nothing outlives the run."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.support import CLEAR, COMMAND, DATA, processes_in, wait_until
+
+QUICK = ("run", CLEAR, "--level", "quick")
+
+
+def assert_only_one_case_failed(finished, check):
+    failed = finished.expect(1).having("fail")
+    assert {result["check"] for result in failed} == {check}
+    assert all(result["case"].split(",")[0] == "B=17" for result in failed)
+    statuses = [result["status"] for result in finished.results]
+    assert "pass" in statuses[statuses.index("fail") :] and "skip" not in statuses
+    return failed[0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "words"),
+    [
+        ("raise ValueError('bad tile')", "exception", "ValueError: bad tile"),
+        ("print('last words', file=sys.stderr); os.abort()", "crash", "SIGABRT"),
+        ("print('last words', file=sys.stderr); os._exit(0)", "crash", "last words"),
+        ("sys.exit(0)", "crash", "exited with status 0"),
+        ("time.sleep(1000)", "timeout", "within 1 s"),
+    ],
+)
+def test_a_python_kernel_that_breaks_down_fails_its_case(cli, fault, check, words):
+    kernel = cli.kernel(f"if len(accept_num) == 17:\n    {fault}")
+    assert words in assert_only_one_case_failed(cli(*QUICK, "--impl", kernel, "--timeout", 1), check)["message"]
+    assert not processes_in(cli.folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "check", "output"),
+    [
+        ("overruns", "paddle:cpu", "guards", "accept_num"),
+        ("overruns", "paddle:sim:1", "guards", "accept_num"),
+        ("overwrites_input", "paddle:sim:0", "readonly", "seq_lens_decoder"),
+        ("segfaults", "paddle:cpu", "crash", None),
+        ("overruns_its_scratch", "paddle:sim:0", "crash", None),
+        ("hangs", "paddle:sim:0", "timeout", None),
+    ],
+)
+def test_a_faulty_cpp_kernel_gets_the_right_verdict(cli, name, target, check, output):
+    finished = cli(*QUICK, "--impl", f"{DATA}/faulty.cc:{name}", "--target", target, "--timeout", 4.5)
+    failure = assert_only_one_case_failed(finished, check)
+    assert failure["output"] == output
+    assert check != "crash" or "SIGSEGV" in failure["message"]
+
+
+def test_a_kernel_that_always_crashes_is_given_up_on(cli):
+    finished = cli(*QUICK, "--impl", cli.kernel("os._exit(3)")).expect(1, "crashes or hangs in a row")
+    assert len(finished.having("fail")) == 8
+
+
+def test_the_timeout_leaves_out_loading_and_compiling(cli):
+    cli.write("g++", "#!/bin/sh\nsleep 2\n").chmod(0o755)
+    kernel = cli.kernel("if not hasattr(kernel, 'built'):\n    kernel.built = os.system('./g++')")
+    with (cli.folder / "kernel.py").open("a") as file:
+        file.write("\ntime.sleep(1.5)\n")
+    cli(*QUICK, "--impl", kernel, "--timeout", 1).expect(0)
+
+
+def test_in_process_calls_the_kernel_where_a_debugger_can_reach_it(cli):
+    kernel = cli.kernel("print('runner' if 'typer' in sys.modules else 'worker')")
+    cli(*QUICK, "--impl", kernel, "--in-process").expect(0, "runner")
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_its_results_and_no_process(cli, how, jobs):
+    kernel = cli.kernel("time.sleep(0.05)")
+    results = cli.folder / "results.json"
+    command = [*COMMAND, "run", CLEAR, "--impl", kernel, "--json", results, "-j", str(jobs)]
+    runner = subprocess.Popen(command, cwd=cli.folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: results.exists() and json.loads(results.read_text())["results"])
+    runner.send_signal(how)
+    assert "Traceback" not in runner.communicate()[1]
+    assert runner.returncode == (-how if how == signal.SIGKILL else 2)
+    wait_until(lambda: not processes_in(cli.folder), seconds=10)
+    cli("report", results, "--junit", "junit.xml").expect(2, "interrupted")
+    assert "accept_num" in (cli.folder / "junit.xml").read_text()

@@ -1,0 +1,126 @@
+"""Ops and graphs on several ranks, with real processes and real collectives."""
+
+import os
+
+import onnx
+import pytest
+
+from tests.support import DATA, processes_in
+
+FAULTS = DATA / "rank_faults.py"
+ON_TWO = ("--target", "torch:cpu", "--ranks", 2, "--level", "quick")
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_the_graph_passes_with_a_result_for_each_rank_and_output(cli, ranks):
+    results = cli("run", "pfa_hcom", "--target", "torch:cpu", "--ranks", ranks, "--level", "quick").expect(0).results
+    whole = {(result["rank"], result["output"]) for result in results if result["stage"] is None}
+    assert whole == {(rank, output) for rank in range(ranks) for output in ("mm", "reduced", "y")}
+
+
+@pytest.mark.parametrize(
+    ("stage", "fault"),
+    [
+        ("prompt_flash_attention", "inverted_mask"),
+        ("all_reduce", "mean_for_sum"),
+        ("all_reduce", "last_rank_left_out"),
+        ("add_rms_norm", "wrong_epsilon"),
+    ],
+)
+def test_the_first_stage_at_fault_is_blamed(cli, stage, fault):
+    finished = cli("run", "pfa_hcom", *ON_TWO, "--impl", f"{stage}={FAULTS}:{fault}").expect(1)
+    assert {result["stage"] for result in finished.having("fail")} == {stage}
+    assert f"downstream of the stage {stage}" in {result["message"] for result in finished.having("skip")}
+    if fault == "mean_for_sum":
+        cli("replay", finished.having("fail")[0]["bundle"]).expect(1, "stage all_reduce")
+
+
+@pytest.mark.parametrize(
+    ("name", "blamed"),
+    [
+        ("fused", set()),
+        ("fused_without_rounding", set()),
+        ("fused_with_mean", {("all_reduce", "reduced")}),
+        ("fused_with_wrong_epsilon", {("add_rms_norm", "y")}),
+        ("fused_with_inverted_mask", {(None, "mm")}),
+    ],
+)
+def test_a_fused_graph_is_judged_from_its_own_earlier_outputs(cli, name, blamed):
+    finished = cli("run", "pfa_hcom", *ON_TWO, "--impl", f"{FAULTS}:{name}").expect(1 if blamed else 0)
+    assert {(result["stage"], result["output"]) for result in finished.having("fail")} == blamed
+
+
+def test_outputs_must_agree_across_ranks(cli):
+    finished = cli("run", "all_reduce", *ON_TWO, "--case", "float32*", "--impl", f"{FAULTS}:one_bit_off_on_rank_one")
+    assert {(result["check"], result["rank"]) for result in finished.expect(1).having("fail")} == {("agreement", 1)}
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "words"),
+    [
+        ("rank_one_is_killed", "crash", "Rank 1 was killed by SIGKILL"),
+        ("rank_one_skips", "timeout", "Returned without joining it: rank 1"),
+        ("rank_one_sleeps", "timeout", "Rank 1 did not return"),
+    ],
+)
+def test_a_rank_that_dies_or_hangs_is_named_and_the_run_goes_on(cli, fault, check, words):
+    finished = cli("run", "all_reduce", *ON_TWO, "--timeout", 4.5, "--impl", f"{FAULTS}:{fault}").expect(1, words)
+    assert [(result["check"], result["rank"]) for result in finished.results if result["output"] is None] == [
+        (check, 1)
+    ]
+    assert finished.results[-1]["status"] == "pass"
+    assert not processes_in(cli.folder)
+
+
+def test_workers_get_their_rank_and_the_rank_table(cli):
+    environment = {**os.environ, "RANK_TABLE_FILE": "table.json"}
+    cli("run", "all_reduce", *ON_TWO, "--impl", f"{FAULTS}:checks_its_environment", env=environment).expect(0)
+
+
+@pytest.mark.parametrize("target", ["torch:cpu", "paddle:cpu"])
+def test_a_run_without_ranks_opens_no_port(cli, target):
+    cli("run", "all_reduce", "--level", "quick", "--target", target, "--impl", f"{FAULTS}:sees_no_socket").expect(0)
+
+
+def test_paddles_gloo_is_found_to_add_float16_wrongly_in_a_private_network(cli):
+    common = ("run", "all_reduce", "--target", "paddle:cpu", "--ranks", 2, "--level", "quick")
+    private = cli(*common, "--impl", f"{FAULTS}:sees_only_loopback", "--case", "*reduction=max*")
+    if "no network namespace can be made" in private.stderr:
+        pytest.skip(private.stderr)
+    assert "exception" not in {result["check"] for result in private.expect(1).results}
+    failed = cli(*common, "--case", "float*reduction=sum*").expect(1).having("fail")
+    assert {result["case"].split(",")[0] for result in failed} == {"float16"}
+
+
+def test_paddle_ranks_are_skipped_where_no_private_network_can_be_made(cli):
+    finished = cli("run", "all_reduce", "--target", "paddle:cpu", "--ranks", 2, env={**os.environ, "PATH": ""})
+    if finished.status == 1:
+        pytest.skip("this machine has only loopback, so the ranks need no network of their own")
+    finished.expect(2, "no network namespace can be made")
+
+
+def test_a_graph_prints_its_stages_and_exports_valid_onnx(cli):
+    cli("graph", "pfa_hcom").expect(0, "= all_reduce(batch_matmul.y, reduction='sum')")
+    cli("graph", "pfa_hcom", "--onnx", "graph.onnx").expect(0)
+    model = onnx.load(cli.folder / "graph.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    stages = [node.op_type for node in model.graph.node if node.domain]
+    assert stages == ["prompt_flash_attention", "batch_matmul", "all_reduce", "add_rms_norm"]
+    cli("graph", "all_reduce").expect(2, "not a graph")
+
+
+def test_a_users_graph_can_reshape_and_use_catalogue_ops(cli):
+    cli.write(
+        "gram.py",
+        """
+        from conformance import Implementation, In, Returned, Size, find_op, float16, float32, graph
+
+        @graph(sizes={"N": Size(stretch=70)}, implementations=[Implementation("stages", targets=["torch:cpu"])])
+        def outer(x: In[float32, "N"]) -> Returned[float16, "y", "N * N"]:
+            half = x.astype(float16)
+            return find_op("batch_matmul")(half.reshape(1, "N", 1), half.reshape(1, 1, "N")).reshape("N * N")
+        """,
+    )
+    cli.write("fused.py", "def wrong(x):\n    return (x[:, None] * x.T[None] * 1.1).reshape(-1).astype('float16')")
+    cli("run", "--ops", "gram.py", "--level", "quick").expect(0, "batch_matmul: y")
+    cli("run", "--ops", "gram.py", "--level", "quick", "--impl", "fused.py:wrong").expect(1, "stage batch_matmul")

@@ -1,0 +1,83 @@
+import pytest
+
+from conformance.model.errors import UsageError
+from conformance.stored.config import find_config, read_config
+from tests.support import CLEAR, WRONG_PORT
+
+CONFIG = f"""
+level = "quick"
+seed = 3
+targets = ["numpy"]
+
+[[implementations]]
+op = "{CLEAR}"
+name = "acme"
+source = "kernel.py:kernel"
+limits = {{ reason = "one block", allow = {{ B = {{ max = 20 }} }}, without = ["columns"] }}
+"""
+SPELLINGS = {
+    "plain": CONFIG.encode(),
+    "bom and crlf": CONFIG.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": CONFIG.encode("utf-16"),
+    "other case": CONFIG.upper()
+    .replace("KERNEL.PY:KERNEL", "kernel.py:kernel")
+    .replace("ACME", "acme")
+    .replace("B =", "b =")
+    .encode(),
+}
+
+
+def test_a_vendor_joins_by_config_however_the_file_was_saved(cli):
+    cli.kernel("assert accept_num.ndim == 1 and len(accept_num) <= 20")
+    runs = []
+    for contents in SPELLINGS.values():
+        (cli.folder / "conformance.toml").write_bytes(contents)
+        runs.append([(r["impl"], r["case"], r["digest"]) for r in cli("run", CLEAR).expect(0, "acme").having("pass")])
+    assert all(run == runs[0] for run in runs)
+
+
+def test_pyproject_serves_from_a_subfolder(cli):
+    cli.write("pyproject.toml", '[tool.conformance]\nrequired-targets = ["torch:cpu"]\nops = "mine"')
+    (cli.folder / "sub").mkdir()
+    config = find_config(cli.folder / "sub")
+    assert (config.required_targets, config.ops) == (["torch:cpu"], [cli.folder / "mine"])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("tagrets = []", "unknown key 'tagrets'; did you mean 'targets'"),
+        ("[[known_failures]]\npatern = 'x'", r"known_failures\[1\]: unknown key 'patern'; did you mean 'pattern'"),
+        ("[[known_failures]]\npattern = 'x'", "reason is missing"),
+        ("seed = '3'", "seed must be a whole number"),
+        ("seed = 1\nSeed = 2", "seed is given twice"),
+        ("timeout = -1", "above zero"),
+        ("level = 'ful'", "did you mean 'full'"),
+        ("format = 2\nnew_key = 1", "newer format 2"),
+        ("seed = ", "Invalid value"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(cli, text, words):
+    with pytest.raises(UsageError, match=f"conformance.toml: .*{words}"):
+        read_config(cli.write("conformance.toml", text))
+
+
+def test_a_missing_required_target_fails_the_run_or_else_the_merge(cli):
+    cli.write("conformance.toml", 'required_targets = ["paddle:xpu:0"]\ntargets = ["numpy"]\nlevel = "quick"')
+    cli("run", CLEAR).expect(2, "required target paddle:xpu:0 ran no kernel")
+    cli("run", CLEAR, "--target", "numpy", "--json", "job.json").expect(0)
+    cli("report", "job.json").expect(2, "required target paddle:xpu:0 ran no kernel")
+
+
+def test_known_failures_are_excused_and_stale_ones_reported(cli):
+    entry = '[[known_failures]]\npattern = "{}"\nreason = "ported so"\n'
+    cli.write(
+        "conformance.toml", entry.format("speculate_update_v3/*/numpy/*/values/draft_tokens") + entry.format("gone")
+    )
+    common = ("run", "speculate_update_v3", "--level", "quick", "--target", "numpy")
+    known = cli(*common, "--impl", WRONG_PORT).expect(0, "KNOWN", "ported so", "'gone' (ported so) matches nothing")
+    assert {result["output"] for result in known.having("xfail")} == {"draft_tokens"}
+    assert len(cli(*common).expect(1, "now passes").having("xpass")) == 1
+    for shard in (1, 2):
+        cli(*common, "--shard", f"{shard}/2", "--json", f"{shard}.json").expect(0)
+    cli("report", "1.json", "2.json").expect(1, "now passes")

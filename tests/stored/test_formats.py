@@ -1,0 +1,62 @@
+"""A sample of each released format still opens. Add samples for new formats, and never regenerate these."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from conformance.model.dtypes import same_bits
+from conformance.stored.config import read_config
+from conformance.stored.files import replacing
+from conformance.stored.recording import Recording
+from conformance.stored.tensors import read_call, to_safetensors
+from tests.support import CLEAR, DATA, WRONG_PORT
+
+FORMAT_1 = DATA / "format-1"
+
+
+def test_a_bundle_of_format_1_replays(cli):
+    cli("replay", FORMAT_1 / "bundle", "--impl", WRONG_PORT).expect(1, "draft_tokens")
+    cli("replay", FORMAT_1 / "bundle", "--impl", "reference").expect(0)
+
+
+def test_results_of_format_1_render(cli):
+    cli("report", FORMAT_1 / "results.json", "--html", "page.html").expect(1, "draft_tokens")
+    assert "Heat map" in (cli.folder / "page.html").read_text()
+
+
+def test_a_recording_of_format_1_is_a_reference(cli):
+    shutil.copytree(FORMAT_1 / "recording", cli.folder / "recording")
+    assert Recording.read(cli.folder / "recording").target == "paddle:cpu"
+    common = ("run", CLEAR, "--inputs", DATA / "vectors" / CLEAR / "02.npz", "--reference", "recording")
+    cli(*common, "--impl", cli.kernel("")).expect(0)
+
+
+def test_a_config_of_format_1_opens():
+    config = read_config(FORMAT_1 / "conformance.toml")
+    ((op, implementation),) = config.implementations
+    assert (op, implementation.limits.allow["D"].max, implementation.tolerance["out"].rtol) == (
+        "paged_attention",
+        256,
+        0.01,
+    )
+    assert config.known_failures[0].reason and config.timeout == 120
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_tensors_and_scalars_survive_a_file_bit_for_bit(tmp_path, dtype):
+    array = np.arange(256, dtype=np.uint8).view(dtype).reshape(2, -1).T
+    path = tmp_path / "call.safetensors"
+    path.write_bytes(to_safetensors("in", {"x": array, "how": "和", "scale": 0.1, "none": None, "empty": array[:0]}))
+    inputs, _ = read_call(path, 1 << 20)
+    assert same_bits(inputs["x"], array) and inputs["empty"].shape == (0, 2)
+    assert (inputs["how"].item(), inputs["scale"].item(), "none" in inputs) == ("和", 0.1, False)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    path = tmp_path / "results.json"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as file:
+        file.write(b"half")
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
