@@ -96,9 +96,8 @@ def main():
             f"{group:8}{subject.op.name}:{name}: {verdict}; plain suite {'fails' if rejected else 'passes'}{flag}",
             flush=True,
         )
-    print(
-        "\n| Kernels | Count | Rejected by the standard level | Rejected by the plain suite |\n| --- | --- | --- | --- |"
-    )
+    print("\n| Kernels | Count | Rejected by the standard level | Rejected by the plain suite |")
+    print("| --- | --- | --- | --- |")
     for group in total:
         print(f"| {group} | {total[group]} | {ours[group]} | {plain[group]} |")
     faults = total.total() - total["correct"]

@@ -169,7 +169,8 @@ def scaling_row(work, small, large, flat_memory=False):
 def scaling():
     declaration = (
         "from conformance import *\n"
-        "@op(cases=[{{'N': {size}, 'draw': n + 1000}} for n in range({cases})], implementations=[Implementation('reference')])\n"
+        "cases = [{{'N': {size}, 'values': 'ordinary', 'draw': n + 1000}} for n in range({cases})]\n"
+        "@op(cases=cases, implementations=[Implementation('reference')])\n"
         "def double(x: In[float32, 'N'], y: Out[float32, 'N']) -> None:\n    y[...] = 2 * x\n"
     )
 

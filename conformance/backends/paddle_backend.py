@@ -42,8 +42,7 @@ class PaddleBackend:
 
     def __init__(self, target: Target) -> None:
         self._kind, self._index = target.device or "cpu", target.index or 0
-        if self._kind == SIM:
-            paddle_build.enable_sim()
+        self.prepare(target)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No ccache found")
             self._paddle = paddle = import_framework("paddle", "paddle")
@@ -56,6 +55,11 @@ class PaddleBackend:
         self._host = paddle.CPUPlace()
         self._place = paddle.set_device(self._name)
         self._set_default_place = paddle.base.framework._set_expected_place
+
+    @staticmethod
+    def prepare(target: Target) -> None:
+        if target.device == SIM:
+            paddle_build.enable_sim()
 
     def _device_count(self) -> int:
         paddle = self._paddle

@@ -54,6 +54,15 @@ class SourceBuilder(Protocol):
 
 
 @runtime_checkable
+class Preparer(Protocol):
+    """A backend that must know of a target before its framework is imported."""
+
+    @staticmethod
+    def prepare(target: Target) -> None:
+        """Called for every target before any is opened, where several will share a process."""
+
+
+@runtime_checkable
 class Collective(Protocol):
     """A backend with collectives of its own."""
 

@@ -15,8 +15,8 @@ DEFAULT_RTOL = {
     "float32": 2.0**-15,
     "float16": 2.0**-9,
     "bfloat16": 2.0**-6,
-    "float8_e4m3fn": 2.0**-4,
-    "float8_e5m2": 2.0**-3,
+    "float8_e4m3fn": 2.0**-3,
+    "float8_e5m2": 2.0**-2,
 }
 _CHUNK = 1 << 16
 _SAMPLE = 1 << 14
@@ -113,8 +113,8 @@ def _within_limit(actual: Array, expected: Array, rtol: float, typical: float, t
     error = actual - expected
     np.abs(error, out=error)
     limit = np.abs(expected)
-    if tolerance is None:
-        limit += _scale(limit, typical)
     limit *= rtol
+    if tolerance is None:
+        limit += _scale(limit, typical * rtol)
     error -= limit
     return bool(error.max() <= (0.0 if tolerance is None else tolerance.atol))

@@ -10,7 +10,7 @@ from conformance.model.op import Op
 from conformance.model.sizes import Size, names_in
 from conformance.model.target import Target
 
-_RESERVED_PARAMS = ("dtype", "values", "draw")
+_RESERVED_PARAMS = ("dtype", "values", "draw", "transposed")
 
 
 def validate(op: Op) -> None:

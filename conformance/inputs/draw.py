@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,12 @@ class Source:
     _dtype: DType | None
     _family: str
     _thresholds: tuple[int, ...] = ()
+    _call: int = 1
 
     def shaped(self, *shape: int, dtype: Any = None) -> "Source":
         """The same source, for values of another shape or dtype."""
         new_dtype = self._dtype if dtype is None else np.dtype(dtype)
-        return Source(self._stream, tuple(map(int, shape)), new_dtype, self._family, self._thresholds)
+        return replace(self, shape=tuple(map(int, shape)), _dtype=new_dtype)
 
     def pick(self, options: Sequence[Any]) -> Any:
         """One of the options, whatever the shape."""
@@ -97,7 +98,13 @@ class Source:
         return data, convert((octaves * mantissas).astype(np.float32), scales._dtype or FLOAT64)
 
     def lengths(self, low: int, high: int, block: int = 1) -> Array:
-        """Ragged lengths: one is `high`, and the others are anywhere, often on or next to a multiple of `block`."""
+        """Ragged lengths, often on or next to a multiple of `block`.
+
+        The longest is `high` in a case's second call, and often less in the others, so that a kernel that keeps the
+        extent of an earlier call shows.
+        """
+        if self._call > 1 or (self._call == 0 and self._stream.number(2)):
+            high = low + (high - low) * self._stream.pick((1, 3, 4, 7)) // 8
         lengths = paging.ragged_lengths(self._stream, low, high, block, math.prod(self.shape))
         return lengths.astype(self._integer_dtype()).reshape(self.shape)
 
@@ -163,5 +170,5 @@ class Draw:
                 shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
                 dtype = self._op.dtype_for(argument, self.params)
             stream = Stream(*self._key, name)
-            self._sources[name] = Source(stream, shape, dtype, self.family, thresholds_of(self._op))
+            self._sources[name] = Source(stream, shape, dtype, self.family, thresholds_of(self._op), self.call)
         return self._sources[name]

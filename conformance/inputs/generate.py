@@ -93,7 +93,9 @@ def _conform(op: Op, argument: Argument, draw: Draw, array: Array) -> Array:
 def setup_for(op: Op, case: Case) -> Setup:
     layouts = {}
     for tensor in op.tensors:
-        if STRIDED in case.tags:
+        if "transposed" in case.params:
+            layouts |= {tensor.name: "transposed"} if tensor.name == case.params["transposed"] else {}
+        elif STRIDED in case.tags:
             layouts[tensor.name] = Stream(op.name, case.id, tensor.name).pick(_STRIDED_LAYOUTS)
         elif OFFSET in case.tags:
             layouts[tensor.name] = "offset"

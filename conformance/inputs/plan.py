@@ -1,19 +1,21 @@
 """Choosing the cases of a level. The choice never depends on the seed, so case ids are stable."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
 from conformance.model.case import COLUMNS, DEFAULTS, OFFSET, PRODUCTION, STRIDED, Case
+from conformance.model.dtypes import as_dtype, is_float
 
 # Tiles, warps and blocks are powers of two, so faults sit on and around them.
 _BOUNDARIES = (1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 127, 128, 129, 255, 256, 257, 512, 513)
 _LONG = (1024, 1025, 1300)
-# From the longest down, each far enough past a power of two for its tail to move a result.
-_LONG_SUMS = (4200, 1300, 300)
-_VERY_LONG = (70_001, 35_000, 9000, 2300)
+# From the longest down, each far enough past a power of two for its tail to move a result, and odd, so that
+# every split leaves a remainder.
+_LONG_SUMS = (4207, 1303, 303)
+_VERY_LONG = (70_007, 35_007, 9007, 2311)
 _QUICK = (17, 70)
 _SMALL = (2, 3, 5, 4, 6, 7, 9, 1)
 _MEDIUM = (10, 11, 13, 16, 19, 24, 32, 37, 48, 70)
@@ -70,36 +72,53 @@ def _quick(space: Space) -> Iterator[Case | None]:
         for value in values:
             yield _fit(space, Stream(space.op.name, name, value), {name: value}, _USUAL_WORK)
     for tag in space.tags:
-        yield _fit(space, Stream(space.op.name, tag), {}, _USUAL_WORK, tag=tag)
+        yield _fit(space, Stream(space.op.name, tag), {}, _USUAL_WORK, tags=[tag])
 
 
 def _standard(space: Space) -> Iterator[Case | None]:
     # Ordinary values spread what matters evenly over a large case. These two pile it up.
     for stated, family in itertools.product(space.op.cases, ("ordinary", "rising", "tied")):
         yield space.stated_case({**_family(space, family), **stated})
-    dtypes = [{"dtype": dtype} for dtype in space.choices.get("dtype", [])] or [{}]
+    # The last is the one that can hold the longest sums.
+    by_width = sorted(
+        space.choices.get("dtype", []),
+        key=lambda name: (as_dtype(name).itemsize, name != "float16", is_float(as_dtype(name))),
+    )
+    dtypes = [{"dtype": dtype} for dtype in by_width] or [{}]
     for name, size in space.sizes.items():
         ends = [
             bound + step for bound, step in ((size.min, 0), (size.max, -1), (size.max, 0)) if isinstance(bound, int)
         ]
         for value in size.only or sorted({*_BOUNDARIES, *_LONG, *ends}):
             yield _stretched(space, {name: value})
-        # Long sums show a narrow accumulator only when their terms share a sign, and a lost tail when it counts most.
-        for dtype in dtypes:
-            yield from _longest(space, name, _LONG_SUMS, {**dtype, **_family(space, "same-signed")})
-        yield from _longest(space, name, _VERY_LONG, {**dtypes[-1], **_family(space, "rising")})
-        if space.op.takes_floats and not any(name in output.size_names for output in space.op.outputs):
-            # A size that no output has is one that the op reduces over.
-            half = {"dtype": "bfloat16"} if {"dtype": "bfloat16"} in dtypes else {}
-            yield from _longest(space, name, _VERY_LONG, {**half, **_family(space, "same-signed")})
-    # Some faults need two sizes to be large at once, or to be equal.
+        yield from _long_cases(space, name, dtypes)
+    # Some faults need two sizes to be large at once, with or without the op's features, or need them to be equal.
+    features = [tag for tag in space.tags if tag not in _RARE_TAGS]
     for first, second in itertools.combinations(space.sizes, 2):
-        yield _stretched(space, {first: 67, second: 131})
+        yield _stretched(space, {first: 67, second: 131}, tags=features)
+        yield _stretched(space, {first: 140, second: 70}, tags=())
         yield _stretched(space, {first: 16, second: 16})
+    # A kernel may look at one tensor's layout and assume it of the rest.
+    for tensor in space.op.tensors if STRIDED in space.tags else ():
+        large = dict.fromkeys(tensor.size_names, 9)
+        yield _stretched(space, {**large, **_family(space, "ordinary"), "transposed": tensor.name}, tags=[STRIDED])
     others = [(name, value) for name, values in space.choices.items() if name != "dtype" for value in values]
     for dtype, (name, value), medium in itertools.product(dtypes, others, (False, True)):
         fixed = {**dtype, name: value}
         yield _fit(space, Stream(space.op.name, fixed, medium), fixed, _USUAL_WORK, medium=medium)
+
+
+def _long_cases(space: Space, name: str, dtypes: list[dict[str, str]]) -> Iterator[Case]:
+    """A long sum shows a narrow accumulator only when its terms share a sign, a lost tail when the tail counts most,
+    and a few lost terms when the rest cancel."""
+    for dtype in dtypes:
+        yield from _longest(space, name, _LONG_SUMS, {**dtype, **_family(space, "same-signed")})
+    yield from _longest(space, name, _VERY_LONG, {**dtypes[-1], **_family(space, "rising")})
+    is_reduced_over = not any(name in output.size_names for output in space.op.outputs)
+    if space.op.takes_floats and is_reduced_over:
+        half = {"dtype": "bfloat16"} if {"dtype": "bfloat16"} in dtypes else {}
+        yield from _longest(space, name, _VERY_LONG, {**half, **_family(space, "same-signed")})
+        yield from _longest(space, name, _LONG_SUMS, {**dtypes[-1], **_family(space, "ordinary")})
 
 
 def _family(space: Space, family: str) -> dict[str, str]:
@@ -118,20 +137,27 @@ def _mixed(space: Space, number: int, taken: Mapping[str, Case]) -> Case | None:
     return case
 
 
-def _stretched(space: Space, fixed: Mapping[str, Any], level: str = "standard") -> Case | None:
+def _stretched(
+    space: Space, fixed: Mapping[str, Any], level: str = "standard", tags: Sequence[str] | None = None
+) -> Case | None:
     """A case with the `fixed` sizes and small others. Sizes past their range give no case."""
-    case = _fit(space, Stream(space.op.name, fixed), fixed, _MOST_WORK[level])
+    case = _fit(space, Stream(space.op.name, fixed), fixed, _MOST_WORK[level], tags=tags)
     if case is None or any(case.params[name] * 2 < fixed[name] for name in fixed.keys() & space.sizes.keys()):
         return None
     return case
 
 
 def _fit(
-    space: Space, stream: Stream, fixed: Mapping[str, Any], most_work: int, medium: bool = False, tag: str | None = None
+    space: Space,
+    stream: Stream,
+    fixed: Mapping[str, Any],
+    most_work: int,
+    medium: bool = False,
+    tags: Sequence[str] | None = None,
 ) -> Case | None:
     """Fill in the other parameters, then halve the largest free size until the case is cheap enough."""
     wanted = _free_params(space, stream, fixed, medium)
-    tags = [tag] if tag else _pick_tags(space, stream)
+    tags = _pick_tags(space, stream) if tags is None else tags
     free = [name for name in space.sizes if name not in fixed]
     enough = min(most_work, _USUAL_WORK * (1 + medium))
     case = space.case(wanted, tags, pinned=fixed)

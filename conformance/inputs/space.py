@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.model.case import EXTREME, FAMILIES, PRODUCTION, Case
+from conformance.model.case import EXTREME, FAMILIES, PRODUCTION, STRIDED, Case
 from conformance.model.errors import UsageError
 from conformance.model.implementation import Limits
 from conformance.model.op import Op
@@ -50,6 +50,8 @@ class Space:
                 return None
         if wanted.get("draw"):
             params["draw"] = wanted["draw"]
+        if wanted.get("transposed") and STRIDED in tags:
+            params["transposed"] = wanted["transposed"]
         return self._finish(params, tags, prefix=())
 
     def stated_case(self, stated: Mapping[str, Any], production_name: str | None = None) -> Case | None:
@@ -78,7 +80,7 @@ class Space:
 
     def _words(self, params: Mapping[str, Any]) -> list[str]:
         words = [params["dtype"]] if "dtype" in params else []
-        named = [*self.sizes, *(name for name in self.choices if name not in ("dtype", "values")), "draw"]
+        named = [*self.sizes, *(name for name in self.choices if name not in ("dtype", "values")), "draw", "transposed"]
         words += [f"{name}={params[name]}" for name in named if params.get(name) is not None]
         return words + ([params["values"]] if params.get("values", "ordinary") != "ordinary" else [])
 

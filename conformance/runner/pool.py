@@ -1,9 +1,12 @@
 """The workers of a run, and which of them each subject runs in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from conformance.backends.lookup import backend_class
+from conformance.backends.protocol import Preparer
 from conformance.model.call import Call
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.target import Device, Target
@@ -24,6 +27,14 @@ class Pool:
         self._refusals: dict[tuple[Target, int | None], str] = {}
         self._loads: dict[Subject, Load] = {}
         self.devices: dict[str, Device] = {}
+
+    def expect(self, subjects: Iterable[Subject]) -> None:
+        """Under `--in-process` all targets share this process, so their backends hear of them in advance."""
+        both = [each for subject in subjects for each in (subject, subject.reference) if isinstance(each, Subject)]
+        for target in {each.target for each in both} if self._settings.in_process else ():
+            with suppress(Unavailable):  # opening the target reports this
+                if isinstance(backend := backend_class(target.backend), Preparer):
+                    backend.prepare(target)
 
     def open(self, target: Target, ranks: int | None = None, slot: int = 0) -> WorkerGroup:
         """Raises `Unavailable` where the target cannot run."""

@@ -81,6 +81,7 @@ class _Runner:
         return results
 
     def _load_subjects(self, notes: Sequence[Result]) -> None:
+        self._session.pool.expect(self._subjects)
         for number, subject in enumerate(self._subjects):
             self._progress(f"loading {subject.op.name} on {subject.target}", number, len(self._subjects))
             obstacle = self._session.obstacle(subject)

@@ -53,7 +53,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
     inputs=inputs,
     # A running sum that is rounded after each block needs many blocks to show.
     cases=[
-        {"dtype": dtype, "T": 1, "KH": 1, "D": 4, "DV": 40, "BS": 8, "len": 4200, "values": "same-signed"}
+        {"dtype": dtype, "T": 1, "KH": 1, "D": 4, "DV": 40, "BS": 8, "len": 4207, "values": "same-signed"}
         for dtype in (float16, bfloat16)
     ],
     production=[{"T": 2, "KH": 16, "G": 2, "D": 288, "DV": 96, "BS": 128, "len": 1024, "spare": 0, "NB": 64}],

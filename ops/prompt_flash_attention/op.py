@@ -35,8 +35,10 @@ def inputs(draw: Draw) -> dict[str, Any]:
         "key": key,
         "value": _attention.values(draw, "value"),
         "atten_mask": _attention.mask(draw, "atten_mask") if draw.has("masked") else None,
-        # The largest scales saturate.
-        "quant_scale2": draw["quant_scale2"].choice([1, 7.5, 20, 45, 150]) if draw.has("quantized") else None,
+        # The largest scales saturate, and the last passes 16 bits on the way.
+        "quant_scale2": draw["quant_scale2"].choice([1, 7.5, 20, 20, 45, 45, 150, 60_000])
+        if draw.has("quantized")
+        else None,
         "quant_offset2": draw["quant_offset2"].uniform(-20, 20)
         if draw.has("quantized") and draw.has("shifted")
         else None,

@@ -1,4 +1,4 @@
-"""Print a digest of each catalogue op's inputs. `python tests/inputs/digests.py > tests/data/digests.json` pins them."""
+"""Print a digest of each catalogue op's inputs. To pin them, save the output as tests/data/digests.json."""
 
 import json
 import sys
