@@ -1,7 +1,7 @@
 """Working a tolerance out from the reference alone. `docs/tolerance.md` gives the rule and its margins."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -34,17 +34,26 @@ def sum_allowance(dtype: DType, longest: int) -> float:
     return 1.0 if dtype.itemsize < 4 else max(1.0, longest / _TERMS_PER_UNIT / _UNITS[4])
 
 
-def calibrated_limit(truth: Array, noisy: Iterable[Array], dtype: DType, precision: DType, longest: int) -> Array:
-    """Per element, how far from `truth` an output of `dtype` may be. `precision` is the call's coarsest float."""
-    with np.errstate(all="ignore"):
-        noise = np.zeros(truth.shape)
-        for run in noisy:
-            deviation = np.abs(run - truth)
-            np.maximum(noise, deviation, out=noise, where=np.isfinite(deviation))
-        if noise.ndim and noise.size:
-            noise = np.maximum(noise, np.sqrt(np.square(noise).mean(axis=-1, keepdims=True)))
-        unit = noise + half_ulp(truth, precision) + float_format(dtype).smallest_subnormal
-        return np.asarray(unit * (_UNITS[precision.itemsize] * sum_allowance(precision, longest)))
+class Noise:
+    """Each element's largest deviation from the truth, over the runs added so far."""
+
+    def __init__(self, truth: Array) -> None:
+        self._truth, self._largest = truth, np.zeros(truth.shape)
+
+    def add(self, run: Array) -> None:
+        if run.shape == self._truth.shape:
+            with np.errstate(all="ignore"):
+                deviation = np.abs(run - self._truth)
+            np.maximum(self._largest, deviation, out=self._largest, where=np.isfinite(deviation))
+
+    def limit(self, dtype: DType, precision: DType, longest: int) -> Array:
+        """How far from the truth an output of `dtype` may be. `precision` is the coarsest float in the call."""
+        noise = self._largest
+        with np.errstate(all="ignore"):
+            if noise.ndim and noise.size:
+                noise = np.maximum(noise, np.sqrt(np.square(noise).sum(axis=-1, keepdims=True) / noise.shape[-1]))
+            unit = noise + half_ulp(self._truth, precision) + float_format(dtype).smallest_subnormal
+            return np.asarray(unit * (_UNITS[precision.itemsize] * sum_allowance(precision, longest)))
 
 
 def half_ulp(values: Array, dtype: DType) -> Array:
@@ -57,18 +66,26 @@ def half_ulp(values: Array, dtype: DType) -> Array:
 def widen(array: Array, dtype: DType) -> Array:
     """An exact copy in a wider float."""
     if array.itemsize == 2 and array.size > _CHUNK:
-        return _lookup(_widened_table(array.dtype, dtype), array, None)
+        return _lookup(_widened_table(array.dtype, dtype), array, np.empty(array.shape, dtype))
     with np.errstate(all="ignore"):
         return array.astype(dtype)
 
 
-def nudge(array: Array, dtype: DType, random_bytes: RandomBytes, precision: DType | None = None) -> Array:
-    """A copy in `dtype`, with each element moved up or down by half an ulp of `precision`, its own by default."""
-    precision = precision or array.dtype
+def nudges(array: Array, dtype: DType, precision: DType, runs: int, random_bytes: RandomBytes) -> Iterator[Array]:
+    """Copies in `dtype`, with each element moved up or down by half an ulp of `precision`.
+
+    Each may be overwritten by the next.
+    """
     if array.itemsize == 2 and array.size > _CHUNK and precision == array.dtype:
-        return _lookup(_nudged_table(array.dtype, dtype), array, random_bytes)
-    upward = np.unpackbits(random_bytes(-(-array.size // 8)), count=array.size).reshape(array.shape)
-    return _moved(widen(array, dtype), upward, precision)
+        copy = np.empty(array.shape, dtype)
+        yield from (_lookup(_nudged_table(array.dtype, dtype), array, copy, random_bytes) for _ in range(runs))
+        return
+    wide = widen(array, dtype)
+    # NumPy's cost for a small array is all overhead, so its runs are made together.
+    for batch in [runs] if array.size * runs <= _CHUNK else [1] * runs:
+        upward = np.unpackbits(random_bytes(-(-array.size * batch // 8)), count=array.size * batch)
+        moved = _moved(wide, upward.reshape(batch, *array.shape), precision)
+        yield from (moved[run, ...] for run in range(batch))
 
 
 def _moved(wide: Array, upward: Array, precision: DType) -> Array:
@@ -92,19 +109,13 @@ def _nudged_table(narrow: DType, wide: DType) -> Array:
     return _moved(np.repeat(_widened_table(narrow, wide), 2), np.tile(np.array([0, 1]), 1 << 16), narrow)
 
 
-def _lookup(table: Array, array: Array, random_bytes: RandomBytes | None) -> Array:
+def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes | None = None) -> Array:
     """NumPy converts half types one element at a time, and a table is several times as fast."""
-    codes = bits(array).reshape(-1)
-    result = np.empty(codes.size, table.dtype)
+    codes, flat = bits(array).reshape(-1), result.reshape(-1)
     for start in range(0, codes.size, _CHUNK):
         index = codes[start : start + _CHUNK].astype(np.intp)
         if random_bytes is not None:
             index <<= 1
             index |= np.unpackbits(random_bytes(_CHUNK // 8), count=index.size)
-        table.take(index, out=result[start : start + _CHUNK], mode="wrap")
-    return result.reshape(array.shape)
-
-
-def nudging_dtype(precision: DType) -> DType:
-    """float32 has bits to spare for the half types, and is faster."""
-    return FLOAT32 if precision.itemsize < 4 else FLOAT64
+        table.take(index, out=flat[start : start + _CHUNK], mode="wrap")
+    return result

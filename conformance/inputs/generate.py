@@ -91,7 +91,7 @@ def _conform(op: Op, argument: Argument, draw: Draw, array: Array) -> Array:
 
 
 def setup_for(op: Op, case: Case) -> Setup:
-    layouts = {}
+    layouts: dict[str, str] = {}
     for tensor in op.tensors:
         if "transposed" in case.params:
             layouts |= {tensor.name: "transposed"} if tensor.name == case.params["transposed"] else {}

@@ -26,7 +26,7 @@ _FEWEST_CASES = {"quick": 12, "standard": 120, "full": 240}
 _MIXED_CASES = {"quick": 2, "standard": 30, "full": 100}
 # Past this length, normalised float16 weights go subnormal, and correct kernels that round them drift.
 _LONGEST_FLOAT16 = 8192
-_RARE_TAGS = (STRIDED, OFFSET, COLUMNS, DEFAULTS)
+_RARE_TAGS = (STRIDED, OFFSET, DEFAULTS)
 
 
 def plan_cases(space: Space, level: str) -> list[Case]:
@@ -41,10 +41,12 @@ def plan_cases(space: Space, level: str) -> list[Case]:
         if case := _mixed(space, number, cases):
             cases[case.id] = case
     if level == "full":
+        dense = [case for case in cases.values() if COLUMNS in space.tags and case.tags.isdisjoint({STRIDED, OFFSET})]
+        columns = (space.case(case.params, {*case.tags, COLUMNS}) for case in dense[::8])
         production = space.op.production
         names = [PRODUCTION + (f"-{number + 1}" if len(production) > 1 else "") for number in range(len(production))]
         stated = map(space.stated_case, production, names)
-        cases |= {case.id: case for case in stated if case is not None}
+        cases |= {case.id: case for case in (*columns, *stated) if case is not None}
     return list(cases.values())
 
 
@@ -71,7 +73,7 @@ def _quick(space: Space) -> Iterator[Case | None]:
     for name, values in space.choices.items():
         for value in values:
             yield _fit(space, Stream(space.op.name, name, value), {name: value}, _USUAL_WORK)
-    for tag in space.tags:
+    for tag in _everyday_tags(space):
         yield _fit(space, Stream(space.op.name, tag), {}, _USUAL_WORK, tags=[tag])
 
 
@@ -93,7 +95,7 @@ def _standard(space: Space) -> Iterator[Case | None]:
             yield _stretched(space, {name: value})
         yield from _long_cases(space, name, dtypes)
     # Some faults need two sizes to be large at once, with or without the op's features, or need them to be equal.
-    features = [tag for tag in space.tags if tag not in _RARE_TAGS]
+    features = [tag for tag in _everyday_tags(space) if tag not in _RARE_TAGS]
     for first, second in itertools.combinations(space.sizes, 2):
         yield _stretched(space, {first: 67, second: 131}, tags=features)
         yield _stretched(space, {first: 140, second: 70}, tags=())
@@ -198,7 +200,11 @@ def _free_params(space: Space, stream: Stream, fixed: Mapping[str, Any], medium:
     return wanted
 
 
+def _everyday_tags(space: Space) -> list[str]:
+    """`[n, 1]` is the same memory as `[n]`, so it tests a wrapper and not a kernel, and waits for the full level."""
+    return [tag for tag in space.tags if tag != COLUMNS]
+
+
 def _pick_tags(space: Space, stream: Stream) -> list[str]:
-    tags = [tag for tag in space.tags if stream.number(6 if tag in _RARE_TAGS else 2) == 0]
-    layouts = [tag for tag in tags if tag in (STRIDED, OFFSET, COLUMNS)]
-    return [tag for tag in tags if tag not in layouts[1:]]
+    tags = [tag for tag in _everyday_tags(space) if stream.number(6 if tag in _RARE_TAGS else 2) == 0]
+    return [tag for tag in tags if tag != OFFSET or STRIDED not in tags]

@@ -44,6 +44,9 @@ class Stream:
         raw = self._generator.random_raw(-(-count * np.dtype(dtype).itemsize // 8))
         return np.asarray(raw).view(dtype)[:count]
 
+    def bytes(self, count: int) -> Array:
+        return self.words(count, np.uint8)
+
     def permutation(self, count: int) -> Array:
         return np.argsort(self.words(count), kind="stable")
 

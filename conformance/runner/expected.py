@@ -1,6 +1,6 @@
 """What one set of inputs should give, and the judging of outputs against it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -167,35 +167,33 @@ class Expected:
 
     @cached_property
     def _limits(self) -> dict[str, Array]:
-        truth = {name: np.asarray(array, FLOAT64) for name, array in self._truth.items() if is_float(array.dtype)}
-        truth |= {name: array.astype(FLOAT64) for name, array in self._truth.items() if is_float(self.dtype(name))}
-        runs = [self._run(prepare) for prepare in self._noisy_preparations([array.shape for array in truth.values()])]
-        return {
-            name: calibration.calibrated_limit(
-                array,
-                (run[name] for run in runs if run[name].shape == array.shape),
-                self.dtype(name) if is_float(self.dtype(name)) else self._precision(name),
-                self._precision(name),
-                self._longest,
-            )
-            for name, array in truth.items()
-        }
+        floats = [name for name, array in self._truth.items() if is_float(array.dtype) or is_float(self.dtype(name))]
+        noise = {name: calibration.Noise(np.asarray(self._truth[name], FLOAT64)) for name in floats}
+        for run in self._noisy_runs(calibration.nudged_runs(self._truth[name].shape for name in floats)):
+            for name in floats:
+                noise[name].add(run[name])
+        limits = {}
+        for name in floats:
+            dtype, precision = self.dtype(name), self._precision(name)
+            limits[name] = noise[name].limit(dtype if is_float(dtype) else precision, precision, self._longest)
+        return limits
 
-    def _noisy_preparations(self, output_shapes: list[tuple[int, ...]]) -> list[Prepare]:
+    def _noisy_runs(self, runs: int) -> Iterator[dict[str, Array]]:
         if not self._input_floats:
-            return []
-        wide = calibration.nudging_dtype(calibration.coarsest(self._input_floats))
-        stream = Stream("nudge")
+            return
+        # float32 has bits to spare for nudging the half types, so their nudged runs are float32 runs already.
+        is_narrow = calibration.coarsest(self._input_floats).itemsize < 4
+        if not is_narrow:
+            yield self._native
+        stream, sources = Stream("nudge"), dict[str, Iterator[Array]]()
 
-        def single(_: str, array: Array) -> Array:
-            return calibration.widen(array, FLOAT32) if array.itemsize < 4 else array
+        def nudged(name: str, array: Array) -> Array:
+            if name not in sources:
+                dtype = FLOAT32 if is_narrow and array.itemsize < 4 else FLOAT64
+                sources[name] = calibration.nudges(array, dtype, array.dtype, runs, stream.bytes)
+            return next(sources[name])
 
-        def nudged(_: str, array: Array) -> Array:
-            dtype = wide if array.itemsize < 4 else FLOAT64
-            return calibration.nudge(array, dtype, lambda count: stream.words(count, np.uint8))
-
-        # Nudged runs of the half types are float32 runs already.
-        return [*[single] * (wide != FLOAT32), *[nudged] * calibration.nudged_runs(output_shapes)]
+        yield from (self._run(nudged) for _ in range(runs))
 
 
 def arguments_of_rank(op: Op, arguments: Arguments, rank: int) -> Arguments:

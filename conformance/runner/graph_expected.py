@@ -119,9 +119,10 @@ class GraphExpected(Expected):
             or any(a is not b for a, b in zip(latest[0], basis, strict=True))
         ):
             truth = self._evaluate(value, known, None).astype(FLOAT64)
-            noisy = (self._evaluate(value, known, run) for run in range(calibration.nudged_runs([truth.shape])))
-            precision = _precision(value)
-            limit = calibration.calibrated_limit(truth, noisy, precision, precision, self._longest)
+            noise = calibration.Noise(truth)
+            for run in range(calibration.nudged_runs([truth.shape])):
+                noise.add(self._evaluate(value, known, run))
+            limit = noise.limit(_precision(value), _precision(value), self._longest)
             latest = self._latest[name] = (basis, truth, limit)
         return latest[1], latest[2]
 
@@ -146,7 +147,7 @@ class GraphExpected(Expected):
         def prepare(name: str, array: Array) -> Array:
             if run is None or not isinstance(source := stage.arguments[name], Value):
                 return calibration.widen(array, FLOAT64)
-            return calibration.nudge(array, FLOAT64, lambda count: stream.words(count, np.uint8), _precision(source))
+            return next(calibration.nudges(array, FLOAT64, _precision(source), 1, stream.bytes))
 
         outputs = stacked_outputs(stage, [run_reference(op, call, prepare) for call in stage_calls(stage, values)])
         for value in stage.outputs:

@@ -31,7 +31,7 @@ _REPEATS = 2
 # A rare race needs many calls to show again.
 _REPLAY_REPEATS = 40
 # Inputs are held by the runner and by the worker, placed on the device, read back, and widened for the reference.
-_COPIES_IN_MEMORY = 12
+_COPIES_IN_MEMORY = 16
 
 
 @dataclass(eq=False)

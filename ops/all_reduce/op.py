@@ -12,7 +12,7 @@ REDUCTIONS: dict[str, Any] = {"sum": np.sum, "max": np.max, "min": np.min, "prod
 
 def inputs(draw: Draw) -> dict[str, Any]:
     rows, columns, axes = draw.sizes("rows", "columns", "axes")
-    source = draw["x"].shaped(draw.ranks, *[(), (rows * columns,), (rows, columns), (rows, 1, columns)][axes])
+    source = draw["x"].shaped(draw.ranks, *[(rows * columns,), (rows, columns), (rows, 1, columns)][axes - 1])
     reduction = draw.params["reduction"]
     if draw.params["dtype"] != "int32":
         return {"x": source.floats("ordinary" if reduction == "prod" and draw.has("extreme") else None)}
@@ -21,7 +21,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
 
 
 @op(
-    sizes={"rows": Size(stretch=300), "columns": Size(), "axes": Size(0, 3, typical=(1, 2, 3))},
+    sizes={"rows": Size(stretch=300), "columns": Size(), "axes": Size(only=(1, 2, 3))},
     work="rows * columns",
     inputs=inputs,
     production=[{"rows": 256, "columns": 512, "axes": 2}],

@@ -65,8 +65,8 @@ def one_bit_off_on_rank_one(x, reduction):
 
 
 def _on_rank_one(fault, x, reduction):
-    """The fault strikes in the first case, the only one with no axes."""
-    if dist.get_rank() == 1 and x.ndim == 0:
+    """The fault strikes in the first case alone."""
+    if dist.get_rank() == 1 and x.shape == (1,):
         return fault()
     return dist.all_reduce(x, _OPS[reduction])
 

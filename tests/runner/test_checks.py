@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 from conformance import Implementation, Limits, Size, Tolerance
-from tests.support import correct_tally, failures, messages, run, tally
+from tests.support import CLEAR, correct_tally, failures, messages, run, tally
 
 
 def after(fault):
@@ -169,3 +169,12 @@ def test_an_implementations_own_tolerance_applies_and_is_shown():
     results = run(tally, Implementation("loose", kernel, tolerance={"sums": Tolerance(rtol=0.01, atol=1e-6)}))
     assert not failures(results)
     assert any("own tolerance: rtol=0.01" in (result.message or "") for result in results)
+
+
+def test_the_full_level_passes_vectors_as_columns():
+    def kernel(accept_num, seq_lens_decoder):
+        slots = accept_num.shape[-1]
+        accept_num[:slots][seq_lens_decoder[:slots] == 0] = 0
+
+    failed = [result.case for result in run(CLEAR, kernel, level="full") if result.status == "fail"]
+    assert failed and all("columns" in case for case in failed)

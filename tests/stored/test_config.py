@@ -28,7 +28,7 @@ SPELLINGS = {
 
 
 def test_a_vendor_joins_by_config_however_the_file_was_saved(cli):
-    cli.kernel("assert accept_num.ndim == 1 and len(accept_num) <= 20")
+    cli.kernel("assert len(accept_num) <= 20")
     runs = []
     for contents in SPELLINGS.values():
         (cli.folder / "conformance.toml").write_bytes(contents)
