@@ -53,7 +53,7 @@ def html_page(overview: Overview, problems: Sequence[str], changes: Changes | No
         lstrip_blocks=True,
     )
     matrix: dict[str, dict[str, list[SubjectKey]]] = {}
-    for key in overview.cells:
+    for key in sorted(overview.cells, key=lambda key: key.op):
         matrix.setdefault(key.op, {}).setdefault(key.target, []).append(key)
     causes = overview.causes
     return environment.get_template("report.html").render(

@@ -136,6 +136,8 @@ class _ValueCheck:
         message = verdict.problem or ""
         if actual is not None:
             message = describe(name, actual, verdict, output.shape, self._lookalikes(call, rank, output))
+        if output.role is Role.IN_OUT and self._should_be_unchanged(call, rank, name, verdict):
+            message += "\nThe op must not change anything there."
         if check == REPEAT:
             message += "\nAn earlier call with the same inputs was right, so the output varies from call to call."
         else:
@@ -144,6 +146,12 @@ class _ValueCheck:
             stage = suspects[0] if len(suspects) == 1 else None
             message += f"\nThe fault lies in the stage {' or '.join(suspects)}."
         return Finding(check, "fail", name, rank, message, verdict.share, stage, call, actual, verdict, output.shape)
+
+    def _should_be_unchanged(self, call: int, rank: int, name: str, verdict: Verdict) -> bool:
+        if verdict.shares is None or verdict.expected is None:
+            return False
+        before = arguments_of_rank(self._trial.op, self._trial.data[self._trial.calls[call].data], rank)[name]
+        return bool((before == verdict.expected)[verdict.shares > 1].all())
 
     def _lookalikes(self, call: int, rank: int, output: Argument) -> dict[str, Array]:
         trial, lookalikes = self._trial, {}

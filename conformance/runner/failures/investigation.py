@@ -1,12 +1,16 @@
 """For each cause: shrink its failure, find the calls that it needs, write its bundle, and say what is known."""
 
+import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from conformance.comparison.picture import picture_of
 from conformance.declaration.discovery import CATALOGUE
 from conformance.declaration.sources import source_text
+from conformance.model.argument import Role
 from conformance.model.call import Call, Purpose
 from conformance.model.case import Case
 from conformance.model.errors import Unavailable, UsageError
@@ -24,6 +28,7 @@ from conformance.runner.trial import Trial, make_trial, with_repeats
 from conformance.stored.bundle import Bundle, Origin, write_bundle
 
 SHRINK_SECONDS = 8.0
+_MOST_INPUTS_SHOWN = 24
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,11 @@ class _Reproduction:
     trial: Trial  # its calls end with the failing one
     finding: Finding
     note: str | None = None
+
+    @property
+    def call(self) -> Call:
+        """A failure among the added repeats counts as one of the call that they repeat."""
+        return self.trial.calls[min(self.finding.call, len(self.trial.calls) - 1)]
 
 
 class Investigation:
@@ -46,8 +56,10 @@ class Investigation:
         reproduction = self._reproduce(shrink_seconds)
         finding, case = reproduction.finding, reproduction.trial.case
         shrunk = f"Shrunk to {case.id}, from {lead.case}." if case.id != lead.case else None
-        across_cases = [self._other_outputs(), self._separation()] if all_cases_ran else []
-        message = "\n".join(filter(None, [finding.message, reproduction.note, *across_cases, shrunk]))
+        across_cases = [self._other_outputs(), self._separation(case)] if all_cases_ran else []
+        message = "\n".join(
+            filter(None, [finding.message, reproduction.note, *across_cases, shrunk, _inputs_of(reproduction)])
+        )
         bundle = str(write_bundle(self._bundle(reproduction, message), self._session.settings.out))
         shares = finding.verdict.shares if finding.verdict else None
         picture = {} if shares is None or not shares.size else picture_of(shares, finding.axes)
@@ -134,15 +146,15 @@ class Investigation:
         others = [f"{output} ({counted(len(ids), 'case')})" for output, ids in list(cases.items())[1:]]
         return f"Fails together with {', '.join(others)}." if others else None
 
-    def _separation(self) -> str | None:
+    def _separation(self, shrunk: Case) -> str | None:
         failing = {failure.case.id: failure.case for failure in self._group}
         passing = [case for case in self._history if case.id not in failing]
-        return separate(self._subject.op, list(failing.values()), passing)
+        return separate(self._subject.op, list(failing.values()), passing, shrunk)
 
     def _bundle(self, reproduction: _Reproduction, message: str) -> Bundle:
         subject, trial, finding = self._subject, reproduction.trial, reproduction.finding
         op, source = subject.op, subject.implementation.source
-        failing = trial.calls[min(finding.call, len(trial.calls) - 1)].data
+        failing = reproduction.call.data
         order = [failing, *(number for number in range(len(trial.data)) if number != failing)]
         expected = self._session.expected(subject, trial)
         outputs = [output.name for output in op.outputs if trial.data[0].get(output.name, ...) is not None]
@@ -175,6 +187,17 @@ class Investigation:
             trial.longest,
             describe_environment({str(subject.target): self._session.pool.devices[str(subject.target)]}),
         )
+
+
+def _inputs_of(reproduction: _Reproduction) -> str | None:
+    """The failing call's inputs, where they are few enough to read."""
+    trial = reproduction.trial
+    arguments = trial.data[reproduction.call.data]
+    shown = {each.name: np.asarray(arguments[each.name]) for each in trial.op.arguments if each.role is not Role.OUT}
+    if sum(value.size for value in shown.values()) > _MOST_INPUTS_SHOWN:
+        return None
+    words = [f"{name}={np.array2string(value, separator=',', formatter={'all': str})}" for name, value in shown.items()]
+    return textwrap.fill("Inputs: " + " ".join("".join(word.split()) for word in words), 100, subsequent_indent="  ")
 
 
 def _sequence(parts: Sequence[tuple[Trial, Sequence[Call]]]) -> Trial:

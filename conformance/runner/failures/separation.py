@@ -18,8 +18,8 @@ class _Condition:
     holds: Callable[[Case], bool]
 
 
-def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case]) -> str | None:
-    """A sentence that is true of these very cases, or None where nothing stands out."""
+def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: Case) -> str | None:
+    """A sentence that is true of these very cases and of the shrunk one, or None where nothing stands out."""
     if any(case.path for case in failing):
         return None
     passing = [case for case in passing if case.path is None]
@@ -28,7 +28,8 @@ def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case]) -> str | 
     plain = f"Fails in {len(failing):,} of {counted(len(failing) + len(passing), 'case')}."
     if len(failing) < _FEWEST_CASES:
         return plain
-    necessary = [condition for condition in _conditions(op, failing) if all(map(condition.holds, failing))]
+    known = [*failing, shrunk]
+    necessary = [condition for condition in _conditions(op, known) if all(map(condition.holds, known))]
     chosen: list[_Condition] = []
     unexplained = list(passing)
     while necessary and len(chosen) < 2:
