@@ -30,7 +30,7 @@ PLAIN_MOST_WORK = 1 << 18
 def our_verdict(subject, seed):
     """The first failure, or None, and the worst passing error as a share of its limit."""
     with tempfile.TemporaryDirectory() as folder:
-        job = Job([subject], Scope(), Settings(seed=seed), Path(folder, "r.json"), fail_fast=True, investigate=False)
+        job = Job([subject], Scope(), Settings(seed=seed), Path(folder, "r.json"), fail_fast=True, explain=False)
         results = list(run_job(job).results)
     if errors := [result.message for result in results if result.status == "error"]:
         sys.exit(errors[0])

@@ -77,14 +77,12 @@ class Workspace:
         return f"{name}.py:kernel"
 
 
-def run(declared, kernel, *, target="numpy", mode=None, case=None, investigate=False, **settings):
+def run(declared, kernel, *, target="numpy", mode=None, case=None, **settings):
     """The results of one implementation, at the quick level unless `settings` say otherwise."""
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(**{"level": "quick", "out": Path(folder), **settings})
         subjects = Selection([declared], [kernel] if kernel else [], [target], mode).subjects()
-        results = list(
-            run_job(Job(subjects, Scope(case), settings, Path(folder, "r.json"), investigate=investigate)).results
-        )
+        results = list(run_job(Job(subjects, Scope(case), settings, Path(folder, "r.json"), explain=False)).results)
     assert any(result.executed for result in results), results[:3]
     return results
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format
+from conformance.model.dtypes import FLOAT32, Array, DType, bits, float_format
 
 #: Gives that many random bytes.
 RandomBytes = Callable[[int], Array]

@@ -37,6 +37,11 @@ def catalogue() -> Mapping[str, Op]:
     return ops_in([CATALOGUE])
 
 
+def own_file(op: Op) -> str | None:
+    """The file that `--ops` must name for this op to be found, which an op of the catalogue does not need."""
+    return None if op.file is None or op.file.is_relative_to(CATALOGUE) else str(op.file)
+
+
 def find_op(name: str) -> Op:
     """An op of the catalogue, for use as a stage of a graph."""
     return pick_op(name, {})

@@ -13,7 +13,7 @@ from conformance.model.text import printable
 from conformance.reports.terminal import failure_text
 from conformance.runner.environment import describe_environment
 from conformance.runner.failures.causes import Failure, group_by_cause, symptom
-from conformance.runner.failures.investigation import Investigation
+from conformance.runner.failures.explanation import explain
 from conformance.runner.session import Session
 from conformance.runner.settings import Settings, Subject
 from conformance.stored.results import Run
@@ -36,7 +36,7 @@ class CaseRunner:
         obstacle = session.obstacle(subject)
         results = [obstacle] if obstacle else self._explain(session, test, session.run(subject, test.case), history)
         history += [test.case] * any(result.executed for result in results)
-        notes = [note for note in plan.notes if is_first and not obstacle and note[:4] == results[0][:4]]
+        notes = [note for note in plan.notes if is_first and not obstacle and note.subject == subject.key]
         self._payload["results"] = [list(result) for result in (*notes, *results) if is_first or not obstacle]
         if is_first:
             self._payload["run"] = asdict(self._describe(session, test))
@@ -58,13 +58,11 @@ class CaseRunner:
         ]
         for group in group_by_cause(failures):
             members = [failure.result for failure in group]
-            keys = [(test.subject, each.stage, symptom(each.check, each.message), each.output) for each in members]
+            keys = [(test.subject, symptom(each), each.output) for each in members]
             if lead := next((self._explained[key] for key in keys if key in self._explained), None):
                 members = [each._replace(cause=lead.cause, bundle=lead.bundle) for each in members]
             else:
-                members = Investigation(session, test.subject, group, [*history, test.case]).explain(
-                    all_cases_ran=False
-                )
+                members = explain(session, test.subject, group, [*history, test.case], all_cases_ran=False)
                 self._ship(Path(members[0].bundle or ""))
             self._explained |= dict.fromkeys(keys, members[0])
             for failure, member in zip(group, members, strict=True):

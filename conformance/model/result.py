@@ -30,6 +30,19 @@ KNOWN = "known"
 STATUSES = ("error", "fail", "xpass", "xfail", "pass", "skip")
 
 
+class SubjectKey(NamedTuple):
+    """The names of one implementation of one op, on one target and in one mode."""
+
+    op: str
+    impl: str
+    target: str
+    mode: str
+
+    @property
+    def implementation(self) -> str:
+        return self.impl if self.mode in ("eager", "") else f"{self.impl} ({self.mode})"
+
+
 class Result(NamedTuple):
     """A tuple, because a run makes hundreds of thousands of them."""
 
@@ -51,6 +64,10 @@ class Result(NamedTuple):
     bundle: str | None = None
     command: str | None = None
     picture: dict[str, Any] | None = None  # on the failure that holds its cause's full message
+
+    @property
+    def subject(self) -> SubjectKey:
+        return SubjectKey(self.op or "", self.impl or "", self.target or "", self.mode or "")
 
     @property
     def key(self) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from conformance.model.result import Result
+from conformance.model.result import VALUES, Result
 from conformance.model.text import counted
 
 
@@ -21,27 +21,20 @@ class Changes:
 def changes_since(baseline: Iterable[Result], current: Iterable[Result]) -> Changes:
     before = {result.key: result for result in baseline if result.executed}
     now = {result.key: result for result in current if result.executed}
-    ran = {result[:5] for result in now.values()}
-    failing = {result[:5] for result in now.values() if result.status != "pass"}
-
-    def is_fixed(old: Result) -> bool:
-        # A crash has no passing counterpart: it is gone when its case runs clean.
-        return now[old.key].status == "pass" if old.key in now else old[:5] in ran and old[:5] not in failing
-
-    def stopped(old: Result) -> bool:
-        return old[:5] not in ran or (old.key not in now and old.status == "pass" and old[:5] not in failing)
-
-    return Changes(
-        _summarise(
-            r for key, r in now.items() if r.status == "fail" and (key not in before or before[key].status != "fail")
-        ),
-        _summarise(result for result in before.values() if result.status != "pass" and is_fixed(result)),
-        _summarise(
-            r if r[:5] in ran else r._replace(check="values", output=None, stage=None)
-            for r in before.values()
-            if stopped(r)
-        ),
-    )
+    ran = {(result.subject, result.case) for result in now.values()}
+    clean = ran - {(result.subject, result.case) for result in now.values() if result.status != "pass"}
+    failed_before = {key for key, result in before.items() if result.status == "fail"}
+    fixed, stopped = [], []
+    for key, old in before.items():
+        if (old.subject, old.case) not in ran:
+            stopped.append(old._replace(check=VALUES, output=None, stage=None))
+        elif key in now:
+            fixed += [old] * (old.status != "pass" and now[key].status == "pass")
+        elif (old.subject, old.case) in clean:
+            # A crash has no passing counterpart: it is gone when its case runs clean.
+            (stopped if old.status == "pass" else fixed).append(old)
+    newly_failing = [result for key, result in now.items() if result.status == "fail" and key not in failed_before]
+    return Changes(*map(_summarise, (newly_failing, fixed, stopped)))
 
 
 def _summarise(results: Iterable[Result]) -> list[str]:

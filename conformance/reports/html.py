@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from conformance.model.result import SubjectKey
 from conformance.model.text import counted, printable
 from conformance.reports.baseline import Changes
-from conformance.reports.overview import STATUS_WORDS, Overview, SubjectKey
+from conformance.reports.overview import STATUS_WORDS, Overview
 
 _PAGE = Path(__file__).parent / "page"
 _MOST_CAUSES = 500

@@ -15,7 +15,9 @@ def junit_xml(results: Iterable[Result], problems: Iterable[str]) -> str:
     suites: dict[str, dict[tuple[object, ...], list[Result]]] = {}
     for result in results:
         tests = suites.setdefault(result.op or "conformance", {})
-        kept = tests.setdefault((*result[1:5], result.rank, result.stage, result.output or result.check), [])
+        kept = tests.setdefault(
+            (result.subject, result.case, result.rank, result.stage, result.output or result.check), []
+        )
         if not kept or result.status != "pass" or kept[0].status == "skip":
             kept.append(result)
     for problem in problems:

@@ -29,9 +29,9 @@ def merge_files(paths: Sequence[Path]) -> Results:
             earlier = merged.setdefault(result.key, result)
             if earlier is not result and STATUSES.index(result.status) < STATUSES.index(earlier.status):
                 merged[result.key] = result
-    ran = {result[:4] for result in merged.values() if result.executed}
+    ran = {result.subject for result in merged.values() if result.executed}
     # One machine's lack of a device says nothing once another has run it.
-    results = [r for r in merged.values() if not (r.check == AVAILABLE and r.case is None and r[:4] in ran)]
+    results = [r for r in merged.values() if not (r.check == AVAILABLE and r.case is None and r.subject in ran)]
     return Results(runs, _with_known_failures_settled(runs, results))
 
 

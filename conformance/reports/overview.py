@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from conformance.model.result import GUARDS, KNOWN, LIMITS, READONLY, STATUSES, Result
+from conformance.model.result import GUARDS, KNOWN, LIMITS, READONLY, STATUSES, Result, SubjectKey
 from conformance.model.text import counted
 from conformance.stored.results import Results, Run
 
@@ -14,17 +13,6 @@ STATUS_WORDS = {
     "error": "error", "fail": "failed", "xpass": "fixed", "xfail": "known", "pass": "passed", "skip": "skipped",
     None: "never run",
 }  # fmt: skip
-
-
-class SubjectKey(NamedTuple):
-    op: str
-    impl: str
-    target: str
-    mode: str
-
-    @property
-    def implementation(self) -> str:
-        return self.impl if self.mode in ("eager", "") else f"{self.impl} ({self.mode})"
 
 
 @dataclass
@@ -96,7 +84,7 @@ class Overview:
         if result.op is None:
             self.notices.append(result.message or "")
             return
-        key = SubjectKey(result.op, result.impl or "", result.target or "", result.mode or "")
+        key = result.subject
         cell = self.cells.get(key) or self.cells.setdefault(key, Cell())
         if result.check != LIMITS:
             cell.tally.add(result)
@@ -108,7 +96,7 @@ class Overview:
             (cell.rows.get(row) or cell.rows.setdefault(row, Tally())).add(result)
 
     def _add_to_cause(self, result: Result) -> None:
-        kind = (*result[:4], result.status, result.stage, result.check, result.output)
+        kind = (result.subject, result.status, result.stage, result.check, result.output)
         cause = self._causes.setdefault(result.cause or kind, Cause(result))
         cause.count += 1
         if result.picture is not None and cause.lead.picture is None:

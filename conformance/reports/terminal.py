@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conformance.model.result import Result
+from conformance.model.result import Result, SubjectKey
 from conformance.model.text import counted, printable
-from conformance.reports.overview import Overview, SubjectKey, Tally
+from conformance.reports.overview import Overview, Tally
 
 _STYLES = {"error": "bold red", "fail": "bold red", "xpass": "bold magenta", "xfail": "yellow", "pass": "green"}
 _MOST_CAUSES = 25

@@ -64,16 +64,12 @@ def _when(trial: Trial, call: int) -> str:
     return f"\nThis was call {call + 1} on these shapes, with {trial.calls[call].purpose.value}." if call else ""
 
 
-def _present(trial: Trial, tensors: Sequence[Argument]) -> list[Argument]:
-    return [tensor for tensor in tensors if trial.data[0].get(tensor.name, ...) is not None]
-
-
 class _ValueCheck:
     def __init__(
         self, trial: Trial, outcome: Outcome, expected: Sequence[Expected], tolerances: Mapping[str, Tolerance]
     ) -> None:
         self._trial, self._outcome, self._expected, self._tolerances = trial, outcome, expected, tolerances
-        self._outputs = _present(trial, trial.op.outputs)
+        self._outputs = trial.present(trial.op.outputs)
         self._found: dict[tuple[str, int, str], Finding] = {}
         self._accepted: dict[tuple[int, int, str], Array] = {}
 
@@ -165,7 +161,7 @@ class _ValueCheck:
 
 
 def _check_read_only(trial: Trial, outcome: Outcome) -> Iterator[Finding]:
-    for tensor in _present(trial, [tensor for tensor in trial.op.tensors if tensor.role is Role.IN]):
+    for tensor in trial.present([tensor for tensor in trial.op.tensors if tensor.role is Role.IN]):
         name = tensor.name
         for rank, seen in outcome.observations.items():
             call = next((call for call, observation in enumerate(seen) if name in observation.overwritten), None)
@@ -178,7 +174,7 @@ def _check_read_only(trial: Trial, outcome: Outcome) -> Iterator[Finding]:
 
 
 def _check_guards(trial: Trial, outcome: Outcome) -> Iterator[Finding]:
-    for tensor in _present(trial, trial.op.tensors):
+    for tensor in trial.present(trial.op.tensors):
         name = tensor.name
         for rank, seen in outcome.observations.items():
             call = next((call for call, observation in enumerate(seen) if name in observation.overruns), None)
@@ -189,7 +185,7 @@ def _check_guards(trial: Trial, outcome: Outcome) -> Iterator[Finding]:
 
 
 def _check_agreement(trial: Trial, outcome: Outcome) -> Iterator[Finding]:
-    for output in _present(trial, [output for output in trial.op.outputs if Trait.AGREED in output.traits]):
+    for output in trial.present([output for output in trial.op.outputs if Trait.AGREED in output.traits]):
         name = output.name
         for rank, seen in list(outcome.observations.items())[1:]:
             finding = Finding(AGREEMENT, "pass", name, rank)

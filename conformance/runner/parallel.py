@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
@@ -21,14 +21,14 @@ from conformance.runner.settings import Settings, Subject
 from conformance.runner.workers.parcel import Parcel
 from conformance.runner.workers.server import die_with_parent
 
+#: Each task with its subjects' results, in the tasks' order.
+Outcomes = Generator[tuple[Task, list[list[Result]]], None, None]
+
 _TASKS_AHEAD_PER_JOB = 8
 _job: list[tuple[Session, Sequence[Subject]]] = []
 
 
-def run_in_parallel(
-    tasks: Iterable[Task], subjects: Sequence[Subject], settings: Settings, jobs: int
-) -> Iterator[tuple[Task, list[list[Result]]]]:
-    """Each task with its subjects' results, in the tasks' order."""
+def run_in_parallel(tasks: Iterable[Task], subjects: Sequence[Subject], settings: Settings, jobs: int) -> Outcomes:
     context = multiprocessing.get_context("spawn")
     numbers = context.SimpleQueue()
     for number in range(jobs):

@@ -1,6 +1,6 @@
 """A whole run: every task, then every cause, with the results on disk as they come."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +12,9 @@ from conformance.model.result import Result
 from conformance.model.text import short_hash
 from conformance.runner.environment import describe_environment
 from conformance.runner.failures.causes import Failure, group_by_cause
-from conformance.runner.failures.investigation import SHRINK_SECONDS, Investigation
+from conformance.runner.failures.explanation import SHRINK_SECONDS, explain
 from conformance.runner.known import stale_entries
-from conformance.runner.parallel import run_in_parallel
+from conformance.runner.parallel import Outcomes, run_in_parallel
 from conformance.runner.schedule import Scope, Task, fuzz_tasks, plan_tasks, stored_cases
 from conformance.runner.selection import NUMPY
 from conformance.runner.session import Session
@@ -38,7 +38,7 @@ class Job:
     required_targets: Sequence[str] = ()
     processes: int = 1
     fail_fast: bool = False
-    investigate: bool = True
+    explain: bool = True  # shrink and bundle the failures, and check the reference against stored outputs
 
 
 def run_job(job: Job, progress: Progress = lambda *_: None) -> Results:
@@ -68,8 +68,8 @@ class _Runner:
             self._spool.checkpoint(job.results_file, self._describe(complete))
             self._load_subjects(notes)
             self._execute(tasks)
-            if job.investigate:
-                self._investigate()
+            if job.explain:
+                self._explain_failures()
             complete = True
             if not (job.scope.is_narrowed or job.scope.shard or self._stopped_early):
                 for result in stale_entries(self._spool, job.settings.known_failures):
@@ -85,8 +85,7 @@ class _Runner:
         for number, subject in enumerate(self._subjects):
             self._progress(f"loading {subject.op.name} on {subject.target}", number, len(self._subjects))
             obstacle = self._session.obstacle(subject)
-            label = subject.result("", "")[:4]
-            for result in [obstacle] if obstacle else [note for note in notes if note[:4] == label]:
+            for result in [obstacle] if obstacle else [note for note in notes if note.subject == subject.key]:
                 self._spool.append(result)
             self._ready += [] if obstacle else [subject]
 
@@ -95,7 +94,7 @@ class _Runner:
         runnable = [Task(task.case, tuple(filter(ready.__contains__, task.subjects))) for task in planned]
         runnable = [task for task in runnable if task.subjects]
         tasks = fuzz_tasks(self._ready, job.scope, job.settings) if job.scope.fuzz_seconds else runnable
-        with closing(self._outcomes(tasks)) as outcomes:  # type: ignore[type-var]
+        with closing(self._outcomes(tasks)) as outcomes:
             for number, (task, by_subject) in enumerate(outcomes):
                 self._progress(task.subjects[0].op.name, number + 1, len(runnable) or None)
                 for subject, results in zip(task.subjects, by_subject, strict=True):
@@ -105,7 +104,7 @@ class _Runner:
                     self._stopped_early = True
                     return
 
-    def _outcomes(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, list[list[Result]]]]:
+    def _outcomes(self, tasks: Iterable[Task]) -> Outcomes:
         if self._job.processes > 1:
             self._session.pool.close()
             return run_in_parallel(tasks, self._ready, self._job.settings, self._job.processes)
@@ -119,18 +118,18 @@ class _Runner:
         if any(result.executed for result in results):
             self._history.setdefault(subject, []).append(case)
 
-    def _investigate(self) -> None:
+    def _explain_failures(self) -> None:
         causes = [(subject, group) for subject, found in self._failures.items() for group in group_by_cause(found)]
         for number, (subject, group) in enumerate(causes):
             self._progress(f"shrinking a failure of {subject.op.name}", number, len(causes))
-            investigation = Investigation(self._session, subject, group, self._history[subject])
-            explained = investigation.explain(min(SHRINK_SECONDS, _SHRINK_SECONDS_IN_ALL / len(causes)))
+            seconds = min(SHRINK_SECONDS, _SHRINK_SECONDS_IN_ALL / len(causes))
+            explained = explain(self._session, subject, group, self._history[subject], seconds)
             for failure, result in zip(group, explained, strict=True):
                 self._spool.amend(failure.position, result)
 
     def _describe(self, complete: bool) -> Run:
         job, settings = self._job, self._job.settings
-        ready = sorted(subject.result("", "")[:4] for subject in self._ready)
+        ready = sorted(subject.key for subject in self._ready)
         return Run(
             settings.seed,
             settings.level,
@@ -157,7 +156,7 @@ def _with_reference_check(job: Job) -> list[Subject]:
         if unreferenced and not op.has_reference and not (given_by and all(given_by)):
             raise UsageError(f"{op.name} has no NumPy reference: name a target or a recording with --reference")
         is_covered = any(subject.implementation.source is None and subject.target == NUMPY for subject in unreferenced)
-        if STORED_REFERENCE in given_by and op.has_reference and not is_covered and job.investigate:
+        if STORED_REFERENCE in given_by and op.has_reference and not is_covered and job.explain:
             template = next(subject for subject in subjects if subject.op is op)
             own = replace(
                 template, implementation=Implementation(REFERENCE), target=NUMPY, mode="eager", reference=None

@@ -69,6 +69,8 @@ class Selection:
         for target in self.named_targets():
             if all(subject.target != target for subject in subjects):
                 raise UsageError(f"no selected implementation runs on {target}{spelling_hint(target)}")
+        if not subjects:
+            raise UsageError(f"nothing implements {ops[0].name} here: name an implementation with --impl")
         if not self.targets:
             # With no target named, a subject whose reference cannot run it was never asked for.
             subjects = [subject for subject in subjects if _has_usable_reference(subject)] or subjects

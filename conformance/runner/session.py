@@ -2,12 +2,13 @@
 
 import math
 import shlex
-from collections import Counter
+import time
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import TracebackType
 
-from conformance.declaration.discovery import CATALOGUE
+from conformance.declaration.discovery import own_file
 from conformance.declaration.sources import source_text
 from conformance.model.call import Call, Purpose
 from conformance.model.case import Case
@@ -23,8 +24,24 @@ from conformance.runner.stages import StagedGraph, first_outputs
 from conformance.runner.trial import Trial, make_trial
 from conformance.stored.recording import Recording
 
-# Each crash costs a restart and each hang a whole timeout, and after this many in a row nothing new is learnt.
-_MOST_BREAKDOWNS_IN_A_ROW = 8
+
+@dataclass
+class _Streak:
+    """A subject's latest crashes and hangs in a row. Each costs a restart or a whole timeout."""
+
+    length: int = 0
+    seconds: float = 0.0
+    ever_finished: bool = False
+
+    def add(self, findings: list[Finding], seconds: float) -> None:
+        if any(finding.check in (CRASH, TIMEOUT) for finding in findings):
+            self.length, self.seconds = self.length + 1, self.seconds + seconds
+        else:
+            self.length, self.seconds, self.ever_finished = 0, 0.0, True
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.length >= 8 and (self.seconds > 300 or not self.ever_finished)
 
 
 class Session:
@@ -34,7 +51,7 @@ class Session:
         self._latest: Trial | None = None
         self._graphs: dict[Subject, StagedGraph] = {}
         self._obstacles: dict[Subject, Result | None] = {}
-        self._breakdowns_in_a_row: Counter[Subject] = Counter()
+        self._streaks: defaultdict[Subject, _Streak] = defaultdict(_Streak)
 
     def __enter__(self) -> "Session":
         return self
@@ -79,8 +96,9 @@ class Session:
         return self._latest
 
     def run(self, subject: Subject, case: Case) -> list[Result]:
-        if self._breakdowns_in_a_row[subject] >= _MOST_BREAKDOWNS_IN_A_ROW:
-            reason = f"not run, after {_MOST_BREAKDOWNS_IN_A_ROW} crashes or hangs in a row"
+        streak, started = self._streaks[subject], time.monotonic()
+        if streak.is_hopeless:
+            reason = f"not run, after {streak.length} crashes or hangs in a row"
             return [subject.result(AVAILABLE, "skip", reason, case.id)]
         try:
             trial = self.trial(subject, case)
@@ -89,8 +107,7 @@ class Session:
             return [subject.result(AVAILABLE, "skip", str(error), case.id)]
         except UsageError as error:
             return [subject.result(DEFINITION, "error", str(error), case.id)]
-        broke_down = any(finding.check in (CRASH, TIMEOUT) for finding in findings)
-        self._breakdowns_in_a_row[subject] = self._breakdowns_in_a_row[subject] + 1 if broke_down else 0
+        streak.add(findings, time.monotonic() - started)
         return mark_known(self._label(subject, trial, findings), self.settings.known_failures)
 
     def findings(self, subject: Subject, trial: Trial) -> list[Finding]:
@@ -137,7 +154,7 @@ class Session:
         return self._graphs.setdefault(subject, StagedGraph(subject, self.pool, self.settings.skipped_checks))
 
     def _label(self, subject: Subject, trial: Trial, findings: list[Finding]) -> list[Result]:
-        labels = (subject.op.name, subject.implementation.name, str(subject.target), subject.mode, trial.case.id)
+        labels = (*subject.key, trial.case.id)
         reference = trial.given_by if trial.given else subject.reference_name
         results = []
         for check, status, output, rank, message, share, stage, *_ in findings:
@@ -166,7 +183,7 @@ class Session:
         source = implementation.source
         has_usable_name = source is None or isinstance(source, str) or implementation in op.implementations
         words = ["conformance", "run", op.name]
-        words += ["--ops", str(op.file)] if op.file and not op.file.is_relative_to(CATALOGUE) else []
+        words += ["--ops", file] if (file := own_file(op)) else []
         words += ["--impl", (None if has_usable_name else source_text(source)) or implementation.name]
         words += ["--target", str(subject.target), *(["--mode", subject.mode] if subject.mode != "eager" else [])]
         words += ["--inputs", str(case.path)] if case.path else ["--case", case.id]

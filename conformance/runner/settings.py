@@ -7,7 +7,7 @@ from typing import Any
 
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
-from conformance.model.result import KnownFailure, Result
+from conformance.model.result import KnownFailure, Result, SubjectKey
 from conformance.model.target import Target
 from conformance.stored.config import Config
 from conformance.stored.recording import Recording
@@ -75,7 +75,9 @@ class Subject:
             return f"a recording of {self.reference.target}"
         return NUMPY_REFERENCE
 
-    def result(self, check: str, status: str, message: str | None = None, case: str | None = None) -> Result:
-        return Result(
-            self.op.name, self.implementation.name, str(self.target), self.mode, case, check, status, None, message
-        )
+    @property
+    def key(self) -> SubjectKey:
+        return SubjectKey(self.op.name, self.implementation.name, str(self.target), self.mode)
+
+    def result(self, check: str, status: str, message: str, case: str | None = None) -> Result:
+        return Result(*self.key, case, check, status, message=message)

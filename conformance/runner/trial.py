@@ -10,7 +10,7 @@ import numpy as np
 from conformance.inputs.binding import conform, without_column
 from conformance.inputs.generate import bytes_needed, digest, generate, setup_for
 from conformance.inputs.poison import with_poison
-from conformance.model.argument import Role
+from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Call, Purpose, Setup
 from conformance.model.case import Case
 from conformance.model.dtypes import Array
@@ -28,8 +28,8 @@ from conformance.stored.tensors import read_call
 _SMALL_WORK = 1 << 15
 _LARGE_WORK = 1 << 21
 _REPEATS = 2
-# A rare race needs many calls to show again.
-_REPLAY_REPEATS = 40
+# A rare race needs many calls to show again. A replay repeats this many elements' worth, within bounds.
+_REPLAY_ELEMENTS, _MOST_REPLAY_REPEATS = 1 << 21, 100
 # Inputs are held by the runner and by the worker, placed on the device, read back, and widened for the reference.
 _COPIES_IN_MEMORY = 16
 
@@ -54,6 +54,10 @@ class Trial:
 
     def digest_of(self, data: int) -> str:
         return digest([self.data[data], self.setup.environment])
+
+    def present(self, tensors: Sequence[Argument]) -> list[Argument]:
+        """Those that are not None in this case."""
+        return [tensor for tensor in tensors if self.data[0].get(tensor.name, ...) is not None]
 
     def arguments_for(self, call: Call) -> Arguments:
         return with_poison(self.op, self.data[call.data], call.poison)
@@ -104,8 +108,8 @@ def plan_calls(op: Op, sets: int, repeats: int, skipped_checks: Collection[str] 
 
 def with_repeats(calls: Sequence[Call], data: Sequence[Arguments]) -> list[Call]:
     last = calls[-1]
-    is_small = _elements(data[last.data]) <= _SMALL_WORK * 8
-    return [*calls, *[Call(last.data, Purpose.REPEAT, last.poison)] * (_REPLAY_REPEATS if is_small else 1)]
+    repeats = min(1 + _REPLAY_ELEMENTS // (1 + _elements(data[last.data])), _MOST_REPLAY_REPEATS)
+    return [*calls, *[Call(last.data, Purpose.REPEAT, last.poison)] * repeats]
 
 
 def _from_file(op: Op, case: Case, path: Path, ranks: int, settings: Settings) -> Trial:

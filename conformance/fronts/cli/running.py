@@ -123,7 +123,7 @@ def replay(
     settings = replace(settings, ranks=origin.ranks, timeout=timeout or origin.timeout)
     with tempfile.TemporaryDirectory() as scratch:
         results_file = json_file or Path(scratch, "results.json")
-        job = Job([subject], Scope(inputs=[bundle]), settings, results_file, [str(subject.target)], investigate=False)
+        job = Job([subject], Scope(inputs=[bundle]), settings, results_file, [str(subject.target)], explain=False)
         _carry_out(job, ReportFiles())
 
 

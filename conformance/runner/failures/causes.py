@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from conformance.model.case import Case
 from conformance.model.result import CRASH, EXCEPTION, REPEAT, VALUES, Result
+from conformance.runner.checks import Finding
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,12 @@ class Failure:
     position: int = 0  # among the run's results
 
 
-def symptom(check: str, message: str | None) -> tuple[str, str]:
-    """What stays the same about a failure as its case changes."""
-    if check in (CRASH, EXCEPTION):
-        first_line = (message or "").partition("\n")[0]
-        return check, re.sub(r"\d+", "#", first_line.partition(":")[0])
-    return (VALUES if check == REPEAT else check), ""
+def symptom(failure: Result | Finding) -> tuple[str | None, str, str]:
+    """What stays the same about a failure as its case changes: the stage, the check, and the signal or error type."""
+    heading = (
+        (failure.message or "").partition("\n")[0].partition(":")[0] if failure.check in (CRASH, EXCEPTION) else ""
+    )
+    return failure.stage, VALUES if failure.check == REPEAT else failure.check, re.sub(r"\d+", "#", heading)
 
 
 def group_by_cause(failures: Sequence[Failure]) -> list[list[Failure]]:
@@ -28,16 +29,15 @@ def group_by_cause(failures: Sequence[Failure]) -> list[list[Failure]]:
 
     Outputs go together when most of the cases in which one fails are cases in which the other fails too.
     """
-    by_output: dict[tuple[object, ...], list[Failure]] = {}
+    by_output: dict[tuple[object, str | None], list[Failure]] = {}
     for failure in failures:
-        result = failure.result
-        by_output.setdefault((result.stage, symptom(result.check, result.message), result.output), []).append(failure)
-    groups: list[tuple[tuple[object, ...], set[str], list[Failure]]] = []
-    for key, members in sorted(by_output.items(), key=lambda item: -len(item[1])):
+        by_output.setdefault((symptom(failure.result), failure.result.output), []).append(failure)
+    groups: list[tuple[object, set[str], list[Failure]]] = []
+    for (kind, _), members in sorted(by_output.items(), key=lambda item: -len(item[1])):
         cases = {failure.case.id for failure in members}
-        same = (group for kind, seen, group in groups if kind == key[:2] and 2 * len(cases & seen) > len(cases))
+        same = (group for other, seen, group in groups if other == kind and 2 * len(cases & seen) > len(cases))
         if (group := next(same, None)) is not None:
             group += members
         else:
-            groups.append((key[:2], cases, sorted(members, key=lambda failure: failure.case.work)))
+            groups.append((kind, cases, sorted(members, key=lambda failure: failure.case.work)))
     return [group for _, _, group in groups]

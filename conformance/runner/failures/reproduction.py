@@ -1,0 +1,111 @@
+"""Making a failure happen again, as small as it will go and with only the earlier calls that it needs."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from conformance.model.call import Call, Purpose
+from conformance.model.case import Case
+from conformance.model.errors import Unavailable, UsageError
+from conformance.model.result import TIMEOUT
+from conformance.runner.checks import Finding
+from conformance.runner.failures.causes import Failure, symptom
+from conformance.runner.failures.shrink import Shrinker
+from conformance.runner.schedule import space_of
+from conformance.runner.session import Session
+from conformance.runner.settings import Subject
+from conformance.runner.trial import Trial, make_trial, with_repeats
+
+_NEEDS_CALLS = "The same inputs pass as a first call, as if the kernel keeps something from an earlier one."
+_NEEDS_CASES = "It passes in a new worker and fails after other cases, as if the kernel keeps something from them."
+_NOT_AGAIN = "It did not happen again in a new worker, so the bundle may not show it."
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    trial: Trial
+    finding: Finding
+    note: str | None = None
+
+    @property
+    def call(self) -> Call:
+        """A failure among the added repeats counts as one of the call that they repeat."""
+        return self.trial.calls[min(self.finding.call, len(self.trial.calls) - 1)]
+
+
+class Reproducer:
+    """`history` holds the cases that the subject ran, in order."""
+
+    def __init__(self, session: Session, subject: Subject, failure: Failure, history: Sequence[Case]) -> None:
+        self._session, self._subject, self._failure, self._history = session, subject, failure, history
+        self._findings: dict[str, Finding] = {}
+
+    def reproduce(self, seconds: float) -> Reproduction:
+        result, case, settings = self._failure.result, self._failure.case, self._session.settings
+        recorded = Finding(result.check, "fail", result.output, message=result.message)
+        # Each try of a hang costs a whole timeout.
+        cost = settings.timeout if result.check == TIMEOUT else 0.0
+        if cost > seconds / 2:
+            return Reproduction(self._trial(case), recorded)
+        if case.path is None:
+            deadline = time.monotonic() + seconds - cost
+            case = Shrinker(space_of(self._subject, settings), self._fails, deadline).shrink(case)
+        if case.id not in self._findings:
+            self._fails(case)
+        for trial, note in self._sequences(case):
+            # A replay starts in a new worker, so only a new worker shows which earlier calls the failure needs.
+            self._session.pool.group_for(self._subject).stop()
+            if finding := self._same_failure(replace(trial, calls=with_repeats(trial.calls, trial.data))):
+                return Reproduction(trial, finding, note if finding.call else None)
+        return Reproduction(self._trial(case), self._findings.get(case.id, recorded), _NOT_AGAIN)
+
+    def _trial(self, case: Case) -> Trial:
+        return make_trial(self._subject.op, case, self._session.settings)
+
+    def _fails(self, case: Case) -> bool:
+        try:
+            finding = self._same_failure(self._trial(case))
+        except UsageError:
+            return False
+        if finding is not None:
+            self._findings[case.id] = finding
+        return finding is not None
+
+    def _same_failure(self, trial: Trial) -> Finding | None:
+        try:
+            findings = self._session.findings(self._subject, trial)
+        except (Unavailable, UsageError):
+            return None
+        wanted = symptom(self._failure.result), self._failure.result.output
+        same = (each for each in findings if each.status == "fail" and (symptom(each), each.output) == wanted)
+        return min(same, key=lambda finding: finding.call, default=None)
+
+    def _sequences(self, shrunk: Case) -> Iterator[tuple[Trial, str | None]]:
+        """Sequences that may show the failure, the shortest first, each with what its doing so would mean."""
+        trial, original = self._trial(shrunk), self._failure.case
+        if finding := self._findings.get(shrunk.id):
+            yield _joined([(trial, [replace(trial.calls[finding.call], purpose=Purpose.FIRST)])]), None
+            if finding.call:
+                yield _joined([(trial, trial.calls[: finding.call + 1])]), _NEEDS_CALLS
+        yield trial, _NEEDS_CALLS if finding else None
+        if shrunk is not original:
+            trial = self._trial(original)
+            yield trial, None
+        earlier = self._history[: self._history.index(original)]
+        if earlier and not self._subject.is_staged:
+            before = [self._trial(case) for case in (earlier[0], *earlier[1:][-1:])]
+            yield _joined([*((other, other.calls[:1]) for other in before), (trial, trial.calls)]), _NEEDS_CASES
+
+
+def _joined(parts: Sequence[tuple[Trial, Sequence[Call]]]) -> Trial:
+    """One trial that makes some calls of several in turn, and holds only the inputs that they use."""
+    used = list(dict.fromkeys((trial, call.data) for trial, calls in parts for call in calls))
+    last = parts[-1][0]
+    return replace(
+        last,
+        data=[trial.data[number] for trial, number in used],
+        calls=[replace(call, data=used.index((trial, call.data))) for trial, calls in parts for call in calls],
+        given=[trial.given[number] if trial.given else {} for trial, number in used] if last.given else (),
+        longest=max(trial.longest for trial, _ in parts),
+        expectations={},
+    )
