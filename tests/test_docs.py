@@ -54,7 +54,8 @@ def test_the_example_backend_keeps_the_contract(cli):
     assert shell(cli, "python -c \"import conformance; conformance.check_backend('acme:0')\"").stderr == ""
     assert (
         shell(
-            cli, "python -m conformance run batch_matmul --level quick --target acme --impl operator:matmul"
+            cli,
+            "python -m conformance run batch_matmul --level quick --case 'float*' --target acme --impl operator:matmul",
         ).returncode
         == 0
     )

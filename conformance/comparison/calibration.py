@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
-from conformance.model.dtypes import FLOAT32, Array, DType, bits, float_format
+from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format
 
 #: Gives that many random bytes.
 RandomBytes = Callable[[int], Array]
@@ -16,6 +16,11 @@ _UNITS = {1: 2.0, 2: 4.0, 4: 64.0, 8: 64.0}
 # A float32 sum of n terms, taken in order, can drift by about n / 4 units.
 _TERMS_PER_UNIT = 4
 _FEWEST_RUNS, _MOST_RUNS, _SAMPLES_PER_ROW = 3, 12, 24
+# A step is a deviation of this many half-ulps, and this many times what the slope explains.
+_STEP_HALF_ULPS, _STEEPER = 64, 16
+_FAINT_BITS = 43
+# By a random byte, a nudge in 256ths of an ulp. Sizes vary a little, or two equal inputs would often move as one.
+_MOVES = np.array([sign * (96 + step // 2) for sign in (1, -1) for step in range(128)], np.int16)
 _CHUNK = 1 << 16
 
 
@@ -35,25 +40,66 @@ def sum_allowance(dtype: DType, longest: int) -> float:
 
 
 class Noise:
-    """Each element's largest deviation from the truth, over the runs added so far."""
+    """Each element's largest deviation from the truth. `precision` is the coarsest float in the call."""
 
-    def __init__(self, truth: Array) -> None:
-        self._truth, self._largest = truth, np.zeros(truth.shape)
+    def __init__(self, truth: Array, precision: DType) -> None:
+        self._truth, self._precision = truth, precision
+        self._smooth = np.zeros(truth.shape)
+        self._steps: Array | float = 0.0
 
     def add(self, run: Array) -> None:
-        if run.shape == self._truth.shape:
-            with np.errstate(all="ignore"):
-                deviation = np.abs(run - self._truth)
-            np.maximum(self._largest, deviation, out=self._largest, where=np.isfinite(deviation))
+        np.maximum(self._smooth, self._deviation(run), out=self._smooth)
 
-    def limit(self, dtype: DType, precision: DType, longest: int) -> Array:
-        """How far from the truth an output of `dtype` may be. `precision` is the coarsest float in the call."""
-        noise = self._largest
+    def may_hold_steps(self) -> bool:
+        """Whether some deviation is so large that a threshold or a floor may have caused it."""
+        return self._precision != FLOAT64 and bool((self._smooth > self._step_size).any())
+
+    def add_apart(self, run: Array, faint_run: Array, faintness: float) -> None:
+        """Like `add`, but keeping steps out of the noise. `faint_run` had the same nudges, times `faintness`.
+
+        Rounding noise shrinks with its cause. A deviation that does not shrink comes from an input exactly on a step,
+        where the reference's side is the right one. One that vanishes comes from an input beside a step, where a kernel
+        that rounds may land on either side.
+        """
+        deviation, faint = self._deviation(run), self._deviation(faint_run)
+        is_large, slope = deviation > self._step_size, faint / faintness
+        on_step, beside_step = is_large & (faint > deviation / 2), is_large & (deviation > _STEEPER * slope)
+        self._smooth = np.maximum(self._smooth, np.where(on_step, 0.0, np.where(beside_step, slope, deviation)))
+        self._steps = np.maximum(self._steps, np.where(beside_step, deviation, 0.0))
+
+    def limit(self, dtype: DType, longest: int) -> Array:
+        """How far from the truth an output of `dtype` may be."""
         with np.errstate(all="ignore"):
-            if noise.ndim and noise.size:
-                noise = np.maximum(noise, np.sqrt(np.square(noise).sum(axis=-1, keepdims=True) / noise.shape[-1]))
-            unit = noise + half_ulp(self._truth, precision) + float_format(dtype).smallest_subnormal
-            return np.asarray(unit * (_UNITS[precision.itemsize] * sum_allowance(precision, longest)))
+            unit = _with_row_floor(self._smooth) + self._half_ulps + float_format(dtype).smallest_subnormal
+            units = _UNITS[self._precision.itemsize] * sum_allowance(self._precision, longest)
+            return np.asarray(unit * units + self._steps)
+
+    def _deviation(self, run: Array) -> Array:
+        if run.shape != self._truth.shape:
+            return np.zeros(self._truth.shape)
+        with np.errstate(all="ignore"):
+            deviation = np.abs(run - self._truth)
+        return np.where(np.isfinite(deviation), deviation, 0.0)
+
+    @cached_property
+    def _half_ulps(self) -> Array:
+        return half_ulp(self._truth, self._precision)
+
+    @cached_property
+    def _step_size(self) -> Array:
+        with np.errstate(all="ignore"):
+            return _STEP_HALF_ULPS * _with_row_floor(self._half_ulps)
+
+
+def _with_row_floor(values: Array) -> Array:
+    if not (values.ndim and values.size):
+        return values
+    return np.asarray(np.maximum(values, np.sqrt(np.square(values).sum(axis=-1, keepdims=True) / values.shape[-1])))
+
+
+def faintness_for(precision: DType) -> float:
+    """What makes a nudge so faint that only an input exactly on a step crosses it, while float64 still resolves it."""
+    return 2.0 ** (float_format(precision).mantissa_bits - _FAINT_BITS)
 
 
 def half_ulp(values: Array, dtype: DType) -> Array:
@@ -72,7 +118,7 @@ def widen(array: Array, dtype: DType) -> Array:
 
 
 def nudges(array: Array, dtype: DType, precision: DType, runs: int, random_bytes: RandomBytes) -> Iterator[Array]:
-    """Copies in `dtype`, with each element moved up or down by half an ulp of `precision`.
+    """Copies in `dtype`, with each element moved up or down by about half an ulp of `precision`.
 
     Each may be overwritten by the next.
     """
@@ -83,16 +129,14 @@ def nudges(array: Array, dtype: DType, precision: DType, runs: int, random_bytes
     wide = widen(array, dtype)
     # NumPy's cost for a small array is all overhead, so its runs are made together.
     for batch in [runs] if array.size * runs <= _CHUNK else [1] * runs:
-        upward = np.unpackbits(random_bytes(-(-array.size * batch // 8)), count=array.size * batch)
-        moved = _moved(wide, upward.reshape(batch, *array.shape), precision)
+        moved = _moved(wide, _MOVES[random_bytes(array.size * batch)].reshape(batch, *array.shape), precision)
         yield from (moved[run, ...] for run in range(batch))
 
 
-def _moved(wide: Array, upward: Array, precision: DType) -> Array:
+def _moved(wide: Array, moves: Array, precision: DType) -> Array:
     spare_bits = float_format(wide.dtype).mantissa_bits - float_format(precision).mantissa_bits
-    step = 1 << max(spare_bits - 1, 0)
     raw = wide.view(f"i{wide.itemsize}")
-    moved = np.asarray(raw + (upward.astype(raw.dtype) * (2 * step) - step)).astype(raw.dtype, copy=False)
+    moved = np.asarray(raw + (moves.astype(raw.dtype) << max(spare_bits, 1) >> 8))
     with np.errstate(invalid="ignore"):
         return np.where(np.isfinite(wide) & (wide != 0), moved.view(wide.dtype), wide)
 
@@ -106,7 +150,7 @@ def _widened_table(narrow: DType, wide: DType) -> Array:
 @cache
 def _nudged_table(narrow: DType, wide: DType) -> Array:
     """Indexed by a value's bits and then one random bit."""
-    return _moved(np.repeat(_widened_table(narrow, wide), 2), np.tile(np.array([0, 1]), 1 << 16), narrow)
+    return _moved(np.repeat(_widened_table(narrow, wide), 2), np.tile(np.array([-128, 128]), 1 << 16), narrow)
 
 
 def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes | None = None) -> Array:

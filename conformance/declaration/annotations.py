@@ -3,6 +3,7 @@
 To a type checker each role is `Annotated` and each dtype is an array, so a reference checks as plain NumPy code.
 """
 
+import ast
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,15 @@ def _dtypes(spec: Any) -> tuple[DType, ...]:
     return (dtype,)
 
 
+def _axes(word: str) -> list[str]:
+    """`"B, T"` means the same as `"B", "T"`."""
+    try:
+        tree = ast.parse(word.strip(), mode="eval").body
+    except SyntaxError:
+        raise DefinitionError(f"{word!r} is not a size or an expression of sizes") from None
+    return [ast.unparse(node) for node in (tree.elts if isinstance(tree, ast.Tuple) else [tree])]
+
+
 @dataclass(frozen=True)
 class _RoleWord:
     role: Role
@@ -68,7 +78,7 @@ class _RoleWord:
             if not words or not str(words[0]).isidentifier():
                 raise DefinitionError("a returned tensor needs a name before its shape: Returned[int32, 'total', 'B']")
             name = words.pop(0)
-        shape = None if words in (["..."], [...]) else tuple(str(word).strip() for word in words)
+        shape = None if words in (["..."], [...]) else tuple(axis for word in words for axis in _axes(str(word)))
         return Annotation(Argument(name, self.role, _dtypes(first), shape, traits))
 
 

@@ -1,13 +1,12 @@
 """Finding ops in folders. The catalogue is one such folder."""
 
 import re
-import traceback
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
 from conformance.declaration.sources import import_file
-from conformance.model.errors import DefinitionError, UsageError, describe_exception, unknown_name
+from conformance.model.errors import DefinitionError, UsageError, describe_exception, locate_exception, unknown_name
 from conformance.model.op import Op
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -53,7 +52,8 @@ def pick_op(name: str, own: Mapping[str, Op]) -> Op:
         for op in (catalogue() if ops is None else ops).values():
             if op.name.lower() == name.lower():
                 return op
-    raise unknown_name("op", name, [*own, *catalogue()])
+    error = unknown_name("op", name, [*own, *catalogue()])
+    raise UsageError(f"{error}{'' if own else ' (your own ops are found with --ops PATH)'}")
 
 
 def _declaring_files(path: Path) -> list[Path]:
@@ -68,7 +68,6 @@ def _ops_in_file(file: Path) -> list[Op]:
     try:
         module = import_file(file)
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
         reason = error if isinstance(error, UsageError) else describe_exception(error)
-        raise DefinitionError(f"{file}{f':{lines[-1]}' if lines else ''}: {reason}") from error
+        raise DefinitionError(f"{reason}{locate_exception(error, file) or f' ({file})'}") from error
     return [value for value in vars(module).values() if isinstance(value, Op) and value.file == file]

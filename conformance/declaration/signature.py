@@ -28,7 +28,8 @@ def _argument(parameter: inspect.Parameter) -> Argument:
         argument = Argument(name, Role.SCALAR, scalar_type=type(choices[0]), choices=choices)
     else:
         raise DefinitionError(
-            f"argument {name} needs an annotation: In, InOut, Out, Scalar, int, float, bool, Literal or None"
+            f"argument {name} needs an annotation of these: In, InOut, Out, Scalar, int, float, bool, Literal or None. "
+            "Declare a list of numbers as a Host tensor, and convert it in a wrapper"
         )
     if argument.scalar_type is bool and not argument.choices:
         argument = replace(argument, choices=(False, True))

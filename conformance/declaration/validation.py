@@ -59,6 +59,12 @@ def _validate_sizes(op: Op) -> None:
         _require_known("size", names_in(expression), [*earlier, *op.choices])
         earlier.append(name)
     _require_known("size", names_in(op.work or "0"), [*earlier, *op.choices])
+    for output in (output for output in op.returns if output.name in earlier):
+        raise DefinitionError(f"{output.name} is a size; a returned tensor's name comes before its shape")
+    used = {name for argument in op.named.values() for name in argument.size_names}
+    used |= {name for expression in op.derived.values() for name in names_in(expression)}
+    if op.inputs is None:
+        _require_known("size", [name for name in op.sizes if name not in used], used)
 
 
 def _require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:

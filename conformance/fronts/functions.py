@@ -19,7 +19,10 @@ def suite(
     """Assign the result to a `test_` name, and pytest gets a test per op, implementation, target and case."""
     from conformance.fronts.pytest_suite import Suite
 
-    caller = inspect.stack(0)[1].frame.f_globals
+    frame = inspect.stack(0)[1]
+    if frame.function.startswith("test"):
+        raise TypeError("suite() makes tests and runs none: write `test_ops = conformance.suite(...)` at the top level")
+    caller = frame.frame.f_globals
     return Suite(ops, _as_list(impls), _as_list(targets), level, Path(caller.get("__file__", "x")).parent).test(caller)
 
 

@@ -14,7 +14,7 @@ from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Setup
 from conformance.model.case import COLUMNS, DEFAULTS, OFFSET, STRIDED, Case
 from conformance.model.dtypes import Array, bits, convert, is_float
-from conformance.model.errors import DefinitionError, describe_exception, unknown_name
+from conformance.model.errors import DefinitionError, describe_exception, locate_exception, unknown_name
 from conformance.model.op import Op
 from conformance.model.sizes import evaluate
 
@@ -33,7 +33,9 @@ def generate(op: Op, case: Case, seed: int, data: int = 0, ranks: int = 1) -> di
         return {argument.name: _value(op, case, argument, draw, given) for argument in op.arguments}
     except Exception as error:
         reason = error if isinstance(error, DefinitionError) else describe_exception(error)
-        raise DefinitionError(f"the inputs of {op.name} for case {case.id} cannot be made: {reason}") from error
+        raise DefinitionError(
+            f"the inputs of {op.name} for case {case.id} cannot be made: {reason}{locate_exception(error, op.file)}"
+        ) from error
 
 
 def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """The errors that cross floors."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -23,6 +24,12 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     if nearest:
         return UsageError(f"unknown {kind} {name!r}; did you mean {options[nearest[0]]!r}?")
     return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(options.values()) or '(none)'}")
+
+
+def locate_exception(error: BaseException, file: object) -> str:
+    """Such as ` (op.py:12)`, for the last line of `file` that the error passed through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+    return f" ({file}:{lines[-1]})" if lines else ""
 
 
 def describe_exception(error: BaseException) -> str:

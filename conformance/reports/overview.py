@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from conformance.model.implementation import REFERENCE
 from conformance.model.result import GUARDS, KNOWN, LIMITS, READONLY, STATUSES, Result, SubjectKey
 from conformance.model.text import counted
 from conformance.stored.results import Results, Run
@@ -74,6 +75,8 @@ class Overview:
         self._executed_targets: set[str | None] = set()
         for result in results.results:
             self._add(result)
+        if {key.impl for key, cell in self.cells.items() if cell.rows} == {REFERENCE}:
+            self.notices.append("Only the reference ran, so this says nothing about any other implementation.")
 
     def _add(self, result: Result) -> None:
         self.counts[result.status] += 1

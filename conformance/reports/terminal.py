@@ -85,15 +85,15 @@ def _by_op(overview: Overview, keys: Sequence[SubjectKey]) -> Table:
 def _notes(overview: Overview) -> list[str]:
     """One line for each reason, however many subjects share it."""
     several_ops = len({key.op for key in overview.cells}) > 1
-    sharing: dict[tuple[str, str, str], dict[str, None]] = {}
+    sharing: dict[tuple[str, str], list[SubjectKey]] = {}
     for key, cell in overview.cells.items():
         for note in cell.notes:
-            name = f"{key.op} · {key.implementation}" if several_ops else key.implementation
-            sharing.setdefault(("NOTE" if cell.rows else "SKIP", key.target, note), {})[name] = None
+            sharing.setdefault(("NOTE" if cell.rows else "SKIP", note), []).append(key)
     lines = []
-    for (word, target, note), names in sharing.items():
+    for (word, note), keys in sharing.items():
+        names = {f"{key.op} · {key.implementation}" if several_ops else key.implementation: None for key in keys}
         who = ", ".join(names) if len(names) <= _MOST_NAMES else counted(len(names), "implementation")
-        lines.append(f"{word}  {who} · {target}: {note}")
+        lines.append(f"{word}  {who} · {', '.join({key.target: None for key in keys})}: {note}")
     for cause in overview.causes:
         if cause.lead.status == "xfail":
             reason = (cause.lead.message or "").partition("\n")[0].removeprefix("Known: ")

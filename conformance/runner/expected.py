@@ -1,6 +1,6 @@
 """What one set of inputs should give, and the judging of outputs against it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,16 +9,16 @@ import numpy as np
 from conformance.comparison import calibration, elementwise, topk
 from conformance.comparison.stated import stated_limit
 from conformance.comparison.verdict import PASSED, Verdict
-from conformance.inputs.binding import without_column
+from conformance.inputs.binding import bind_sizes, without_column
 from conformance.inputs.poison import poison_value
-from conformance.inputs.stream import Stream
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
-from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, convert, is_float
+from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
 from conformance.model.rules import Exact, Tolerance, TopK, is_quantized
 from conformance.runner.environment import variables
+from conformance.runner.noise import measure_noise
 from conformance.runner.reference import Prepare, call_by_name, run_reference
 
 _UNWRITTEN = -1.2345678901234e-123
@@ -145,15 +145,26 @@ class Expected:
     def _truth(self) -> dict[str, Array]:
         outs = [tensor.name for tensor in self.op.tensors if tensor.role is Role.OUT]
         truth = self._run(lambda name, array: np.full(array.shape, _UNWRITTEN) if name in outs else _widened(array))
+        self._require_as_declared(truth, outs)
+        return truth
+
+    def _require_as_declared(self, truth: Mapping[str, Array], outs: Sequence[str]) -> None:
+        """A reference that breaks its own declaration would get a correct kernel blamed."""
+        heading = f"the reference of {self.op.name}"
         for name in truth.keys() & outs - self.op.unspecified.keys():
             # Narrow integers are left out, because they hold their poison by chance.
             marker = _UNWRITTEN if is_float(truth[name].dtype) else poison_value(truth[name].dtype, 0)
             if truth[name].itemsize >= 4 and (truth[name] == marker).any():
+                remedy = "declare it InOut, or say which elements are unspecified"
+                raise DefinitionError(f"{heading} leaves part of {name} unwritten: {remedy}")
+        sizes = bind_sizes(self.op, self.arguments) if self.op.returns else {}
+        for output in self.op.returns:
+            shape, declared = truth[output.name].shape[self.op.has_ranks :], output.shape_for(sizes)
+            if declared not in (None, shape):
+                axes = ", ".join(output.shape or ())
                 raise DefinitionError(
-                    f"the reference of {self.op.name} leaves part of {name} unwritten: "
-                    "declare it InOut, or say which elements are unspecified"
+                    f"{heading} returns {output.name} with shape {list(shape)}, and declares [{axes}]"
                 )
-        return truth
 
     @cached_property
     def _input_floats(self) -> list[DType]:
@@ -168,32 +179,12 @@ class Expected:
     @cached_property
     def _limits(self) -> dict[str, Array]:
         floats = [name for name, array in self._truth.items() if is_float(array.dtype) or is_float(self.dtype(name))]
-        noise = {name: calibration.Noise(np.asarray(self._truth[name], FLOAT64)) for name in floats}
-        for run in self._noisy_runs(calibration.nudged_runs(self._truth[name].shape for name in floats)):
-            for name in floats:
-                noise[name].add(run[name])
-        limits = {}
-        for name in floats:
-            dtype, precision = self.dtype(name), self._precision(name)
-            limits[name] = noise[name].limit(dtype if is_float(dtype) else precision, precision, self._longest)
-        return limits
-
-    def _noisy_runs(self, runs: int) -> Iterator[dict[str, Array]]:
-        if not self._input_floats:
-            return
-        # float32 has bits to spare for nudging the half types, so their nudged runs are float32 runs already.
-        is_narrow = calibration.coarsest(self._input_floats).itemsize < 4
-        if not is_narrow:
-            yield self._native
-        stream, sources = Stream("nudge"), dict[str, Iterator[Array]]()
-
-        def nudged(name: str, array: Array) -> Array:
-            if name not in sources:
-                dtype = FLOAT32 if is_narrow and array.itemsize < 4 else FLOAT64
-                sources[name] = calibration.nudges(array, dtype, array.dtype, runs, stream.bytes)
-            return next(sources[name])
-
-        yield from (self._run(nudged) for _ in range(runs))
+        precisions = {name: self._precision(name) for name in floats}
+        coarsest = calibration.coarsest(self._input_floats) if self._input_floats else None
+        return {
+            name: noise.limit(self.dtype(name) if is_float(self.dtype(name)) else precisions[name], self._longest)
+            for name, noise in measure_noise(self._run, self._truth, precisions, coarsest).items()
+        }
 
 
 def arguments_of_rank(op: Op, arguments: Arguments, rank: int) -> Arguments:

@@ -10,7 +10,7 @@ from conformance.comparison.verdict import Verdict
 from conformance.inputs.binding import bind_sizes, fill_outs
 from conformance.inputs.stream import Stream
 from conformance.model.call import Arguments
-from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
+from conformance.model.dtypes import FLOAT64, Array, DType, convert, float_format, is_float
 from conformance.model.errors import DefinitionError, UsageError
 from conformance.model.graph import Stage, Trace, Value, stages_behind, trace
 from conformance.model.op import Op
@@ -99,7 +99,10 @@ class GraphExpected(Expected):
         truth, limit = (array[rank, ...] for array in self._calibrated(name))
         if not (form := elementwise.compare_form(actual, truth.shape, self.dtype(name))).passed:
             return form
-        return elementwise.compare_within(actual, truth, limit, self._unspecified(name, truth.shape, rank))
+        # A value that overflows the graph's working precision is outside its contract.
+        free = np.abs(truth) + limit > float_format(_precision(self.traced.outputs[name])).largest
+        unspecified = self._unspecified(name, truth.shape, rank)
+        return elementwise.compare_within(actual, truth, limit, free if unspecified is None else free | unspecified)
 
     def _precise(self, name: str) -> Array:
         stacked = self._evaluate(self.traced.outputs[name], {}, None)
@@ -119,10 +122,10 @@ class GraphExpected(Expected):
             or any(a is not b for a, b in zip(latest[0], basis, strict=True))
         ):
             truth = self._evaluate(value, known, None).astype(FLOAT64)
-            noise = calibration.Noise(truth)
+            noise = calibration.Noise(truth, _precision(value))
             for run in range(calibration.nudged_runs([truth.shape])):
                 noise.add(self._evaluate(value, known, run))
-            limit = noise.limit(_precision(value), _precision(value), self._longest)
+            limit = noise.limit(_precision(value), self._longest)
             latest = self._latest[name] = (basis, truth, limit)
         return latest[1], latest[2]
 

@@ -10,7 +10,7 @@ from conformance.comparison.calibration import widen
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
 from conformance.model.dtypes import FLOAT32, Array, convert, is_float
-from conformance.model.errors import DefinitionError, describe_exception
+from conformance.model.errors import DefinitionError, describe_exception, locate_exception
 from conformance.model.op import Op
 from conformance.model.rules import Exact
 
@@ -36,7 +36,9 @@ def run_reference(op: Op, arguments: Arguments, prepare: Prepare | None = None) 
         with np.errstate(all="ignore"):
             returned = op.reference(**values)
     except Exception as error:
-        raise DefinitionError(f"the reference of {op.name} raised {describe_exception(error)}") from error
+        hint = "; if the inputs have constraints, give the op an `inputs` function" if op.inputs is None else ""
+        problem = describe_exception(error) + locate_exception(error, op.file) + hint * isinstance(error, IndexError)
+        raise DefinitionError(f"the reference of {op.name} raised {problem}") from error
     mutated = {tensor.name: values[tensor.name] for tensor in op.tensors if tensor.is_output}
     return {name: array for name, array in mutated.items() if array is not None} | _name_returned(op, returned)
 

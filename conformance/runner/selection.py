@@ -122,7 +122,7 @@ class Selection:
                 chosen.append(declared[str(ref).lower()])
             elif op_count == 1:
                 error = unknown_name(f"implementation of {op.name}", str(ref), declared)
-                raise UsageError(f"{error} (your own is given as path/to/file.py:name)")
+                raise UsageError(f"{error} (your own is given as file.py:name or file.cc:name)")
         return chosen
 
     def _targets_for(self, implementation: Implementation, explicit: bool) -> Iterator[Target]:
@@ -155,7 +155,8 @@ def _ops_named(entry: str | Op, own: Mapping[str, Op]) -> list[Op]:
         return [entry]
     if not isinstance(entry, str):
         raise UsageError(f"{entry!r} is neither an op nor the name of one")
-    return list(ops_in([Path(entry)]).values()) if "/" in entry and Path(entry).exists() else [pick_op(entry, own)]
+    is_path = entry.lower() not in map(str.lower, own) and ("/" in entry or entry.endswith(".py"))
+    return list(ops_in([Path(entry)]).values()) if is_path else [pick_op(entry, own)]
 
 
 def _is_name(ref: ImplementationRef) -> bool:

@@ -43,6 +43,8 @@ def compare_targets(
     data = [_validated(inputs(seed)) for seed in _SEEDS] if callable(inputs) else [_validated(inputs)] * 2
     load = Load("check", "the inputs", _source(fn), _arguments(data, host), None)
     reference, *others = map(resolve_target, targets)
+    if set(others) <= {reference}:
+        warnings.warn(f"{reference} is compared only with itself; name a second target", stacklevel=3)
     outcomes = [(target, _call(load, data, target)) for target in (reference, *(others or [reference]))]
     problems: dict[str, list[str]] = {name: [] for name in _outputs(outcomes, data)}
     for target, outcome in outcomes:

@@ -107,6 +107,6 @@ def lightning_indexer(
 ) -> None:
     """Pick the best cached positions for each query token."""
     table = scores(query, q_scale, key, k_scale, weights, act_seq, block_table)[0]
-    best = np.argsort(-table, axis=1)[:, :selected_count]
+    best = np.argsort(-table, axis=1, kind="stable")[:, :selected_count]
     topk_res[...] = -1
     topk_res[:, 0, : best.shape[1]] = np.where(np.isnan(np.take_along_axis(table, best, axis=1)), -1, best)

@@ -35,7 +35,7 @@ def test_a_correct_kernel_passes(op, name):
         ("flash_attention", "inputs_rounded_to_tf32", None, {"o", "m", "l"}),
         ("flash_attention", "m_left_in_base_two", None, {"m"}),
         ("lightning_indexer", "dropped_causal_offset", None, {"topk_res"}),
-        ("lightning_indexer", "one_duplicate_index", None, {"topk_res"}),
+        ("lightning_indexer", "one_duplicate_index", "*K=300,*", {"topk_res"}),
     ],
 )
 def test_a_faulty_kernel_fails_the_right_outputs(op, name, case, outputs):

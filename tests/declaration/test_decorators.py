@@ -26,14 +26,15 @@ def plain(x: InOut[int32, "N"]) -> None:
 
 def no_annotation(x) -> None: ...
 def no_output(x: In[int32, "N"]) -> None: ...
-def bad_shape(x: InOut[int32, "N +"]) -> None: ...
+def bad_shape(x: "InOut[int32, 'N +']") -> None: ...
 def stray_dtypes(x: In[int32, "N"]) -> Returned[float16 | float32, "y", "N"]: ...
+def unnamed_return(x: In[int32, "N"]) -> Returned[int32, "N"]: ...
 def shared_output(x: In[int32, "N", PerRank], y: Out[int32, "N"]) -> None: ...
 
 
 def test_the_signature_is_the_declaration():
     @op
-    def gather(x: In[float16 | float32, "B", "B + 1"] | None, flag: Out[int32, 1, Host], scale: float = 2.0) -> None:
+    def gather(x: In[float16 | float32, "B, B + 1"] | None, flag: Out[int32, 1, Host], scale: float = 2.0) -> None:
         """Only a docstring, so no reference."""
 
     x, flag, scale = gather.arguments
@@ -47,12 +48,14 @@ def test_the_signature_is_the_declaration():
     [
         (no_annotation, {}, "argument x needs an annotation"),
         (no_output, {}, "nothing to compare"),
-        (bad_shape, {}, "invalid syntax"),
+        (bad_shape, {}, "not a size or an expression"),
         (stray_dtypes, {}, "that no argument has"),
         (shared_output, {}, "mark it PerRank"),
         (plain, {"size": {}}, "did you mean 'sizes'"),
         (plain, {"sizes": {"N": Size(5, 4)}}, "allows no value"),
         (plain, {"sizes": {"N": Size(1, "M")}}, "unknown earlier size 'M'"),
+        (plain, {"sizes": {"n": Size(1, 9)}}, "unknown size 'n'; did you mean 'N'"),
+        (unnamed_return, {}, "N is a size"),
         (plain, {"compare": {"y": None}}, "unknown output 'y'"),
         (plain, {"implementations": [Implementation("k", limits=Limits("why", {"M": [1]}))]}, "unknown limit 'M'"),
     ],
@@ -78,7 +81,8 @@ def test_discovery_imports_declarations_and_no_kernel(cli):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (("x += 1", "1 / 0"), "reference of one raised ZeroDivisionError"),
+        (("x += 1", "1 / 0"), "op.py:4)"),
+        (("None:\n    x += 1", "Returned[int32, 'y', 'N']:\n    return x[1:]"), "and declares [N]"),
         (("@op", "@op(inputs=lambda draw: {'x': [[1]]})"), "is declared as"),
         (("@op", "@op(inputs=lambda draw: {'x': 2**40})"), "do not fit int32"),
     ],

@@ -14,6 +14,7 @@ import conformance
 from conformance.model.errors import UsageError
 from tests.support import ROOT
 
+pytestmark = pytest.mark.filterwarnings("ignore:numpy is compared only with itself")
 BOTH = ["numpy", "torch:cpu"]
 
 
@@ -111,3 +112,13 @@ def test_a_script_with_no_main_guard_can_use_an_op_that_paddle_built(cli):
         """,
     )
     subprocess.run([sys.executable, "script.py"], cwd=cli.folder, check=True)
+
+
+def test_one_target_alone_gets_a_warning():
+    with pytest.warns(UserWarning, match="compared only with itself"):
+        conformance.check(kernel, inputs, targets=["numpy"])
+
+
+def test_a_suite_made_inside_a_test_would_never_run():
+    with pytest.raises(TypeError, match="at the top level"):
+        conformance.suite("speculate_update_v3")

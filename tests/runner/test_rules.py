@@ -131,3 +131,37 @@ def test_a_reference_that_leaves_an_out_tensor_unwritten_is_a_broken_op(cli):
         """,
     )
     cli("run", "--ops", "op.py", "--target", "numpy", "--level", "quick").expect(2, "leaves part of y unwritten")
+
+
+@op(sizes=SIZES)
+def steps(x: In[float16 | float32, "N"]) -> Returned[float16 | float32, "y", "N"]:
+    return np.where(x > 0.5, np.floor(x * 1.1) + 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "passes"),
+    [
+        (lambda x: np.where(x > 0.5, np.floor(x.astype(np.float32) * np.float32(1.1)) + 1, 0).astype(x.dtype), True),
+        (lambda x: np.where(x >= 0.5, np.floor(x.astype(np.float32) * np.float32(1.1)) + 1, 0).astype(x.dtype), False),
+        (np.zeros_like, False),
+    ],
+)
+def test_a_step_in_the_reference_does_not_widen_the_limit(kernel, passes):
+    assert (
+        bool(failures(run(steps, lambda x: kernel(x), level="standard", case="*,tied" * (not passes) or None)))
+        != passes
+    )
+
+
+def test_a_random_reference_is_a_broken_op(cli):
+    cli.write(
+        "op.py",
+        """
+        import numpy as np
+        from conformance import InOut, float32, op
+        @op
+        def noisy(x: InOut[float32, "N"]) -> None:
+            x += np.random.rand(len(x))
+        """,
+    )
+    cli("run", "--ops", "op.py", "--target", "numpy", "--level", "quick").expect(2, "each time that it runs")

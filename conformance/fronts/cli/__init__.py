@@ -3,6 +3,7 @@
 import gc
 import signal
 import sys
+import traceback
 
 import typer
 
@@ -41,4 +42,9 @@ def main() -> None:
         app(prog_name="conformance")
     except UsageError as error:
         print_error(str(error))
+        sys.exit(2)
+    except Exception:
+        # Status 1 would read as a failed kernel.
+        traceback.print_exc()
+        print_error("this is a bug in op-conformance, and no verdict on any kernel")
         sys.exit(2)
