@@ -27,10 +27,12 @@ $(BIN)/python:
 
 .venv/.run: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -c constraints.txt -e '.[paddle,pocl]'
+	$(BIN)/python -m compileall -q conformance ops
 	touch $@
 
 # The tests also generate inputs under NumPy 1.26, which has no wheels for Python 3.13 and later.
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -c constraints.txt -e '.[paddle,torch,pocl,onnx,dev]'
 	$(INSTALL) --upgrade --target .venv/numpy-1.26 'numpy==1.26.4; python_version < "3.13"'
+	$(BIN)/python -m compileall -q conformance ops
 	touch $@ .venv/.run

@@ -12,7 +12,8 @@ from conformance.reports.files import ReportFiles
 from conformance.reports.overview import Overview
 from conformance.runner.known import stale_entries
 from conformance.stored.files import write_folder
-from conformance.stored.results import Results, Run, Spool, write_results
+from conformance.stored.results import Results, Run
+from conformance.stored.spool import Spool
 
 
 class Collector:
@@ -57,7 +58,7 @@ class Collector:
         problems = overview.problems(whole=False)
         try:
             if path := self._files["json"]:
-                write_results(path, results)
+                self._spool.save(path, run)
             ReportFiles(self._files["junit"], self._files["html"], self._files["markdown"]).write(
                 results, overview, problems
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from xml.sax.saxutils import escape, quoteattr
 
-from conformance.model.result import STATUSES, Result
+from conformance.model.result import READONLY, STATUSES, Result
 from conformance.model.text import printable
 from conformance.reports.terminal import failure_text
 
@@ -20,11 +20,19 @@ def junit_xml(results: Iterable[Result], problems: Iterable[str]) -> str:
         )
         if not kept or result.status != "pass" or kept[0].status == "skip":
             kept.append(result)
+    # A read-only input is no output, and is listed only to report that it was written to.
+    for tests in suites.values():
+        for key in [key for key, kept in tests.items() if _is_untouched_input(kept)]:
+            del tests[key]
     for problem in problems:
         error = Result(None, None, None, None, None, "run", "error", message=problem)
         suites.setdefault("conformance", {})[problem,] = [error]
     lines = [line for name, tests in suites.items() for line in _suite(name, list(tests.values()))]
     return "\n".join(['<?xml version="1.0" encoding="utf-8"?>', "<testsuites>", *lines, "</testsuites>", ""])
+
+
+def _is_untouched_input(results: list[Result]) -> bool:
+    return results[0].check == READONLY and all(result.status == "pass" for result in results)
 
 
 def _suite(name: str, tests: list[list[Result]]) -> Iterator[str]:

@@ -99,8 +99,8 @@ class Overview:
             (cell.rows.get(row) or cell.rows.setdefault(row, Tally())).add(result)
 
     def _add_to_cause(self, result: Result) -> None:
-        kind = (result.subject, result.status, result.stage, result.check, result.output)
-        cause = self._causes.setdefault(result.cause or kind, Cause(result))
+        kind = result.cause or (result.stage, result.check, result.output)
+        cause = self._causes.setdefault((result.subject, result.status, kind), Cause(result))
         cause.count += 1
         if result.picture is not None and cause.lead.picture is None:
             cause.lead = result

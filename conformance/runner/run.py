@@ -20,7 +20,8 @@ from conformance.runner.selection import NUMPY
 from conformance.runner.session import Session
 from conformance.runner.settings import STORED_REFERENCE, Settings, Subject
 from conformance.runner.trial import make_trial
-from conformance.stored.results import Results, Run, Spool, write_results
+from conformance.stored.results import Results, Run
+from conformance.stored.spool import Spool
 
 _SHRINK_SECONDS_IN_ALL = 60.0
 
@@ -76,9 +77,9 @@ class _Runner:
                     self._spool.append(result)
         except KeyboardInterrupt:
             self._session.pool.close()
-        results = Results([self._describe(complete)], self._spool)
-        write_results(job.results_file, results)
-        return results
+        finally:
+            self._spool.save(job.results_file, self._describe(complete))
+        return Results([self._describe(complete)], self._spool)
 
     def _load_subjects(self, notes: Sequence[Result]) -> None:
         self._session.pool.expect(self._subjects)

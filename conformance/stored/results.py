@@ -1,9 +1,7 @@
 """The results file, from which every report is rendered."""
 
 import json
-import tempfile
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -49,8 +47,11 @@ class Results:
 
 
 def write_results(path: Path, results: Results) -> None:
-    lines = results.results.lines() if isinstance(results.results, Spool) else map(_encode, results.results)
-    head = {"format": FORMAT, "environment": results.environment, "runs": [asdict(run) for run in results.runs]}
+    write_encoded(path, results.runs, map(encode_result, results.results))
+
+
+def write_encoded(path: Path, runs: Sequence[Run], lines: Iterable[bytes]) -> None:
+    head = {"format": FORMAT, "environment": Results(runs, ()).environment, "runs": [asdict(run) for run in runs]}
     with replacing(path) as file:
         file.write(json.dumps(head)[:-1].encode() + b', "results": [\n')
         file.writelines(b"," + line if number else line for number, line in enumerate(lines))
@@ -83,7 +84,7 @@ def _run(entry: Mapping[str, Any]) -> Run:
     return Run(**known)
 
 
-def _encode(result: Result) -> bytes:
+def encode_result(result: Result) -> bytes:
     entry = {name: value for name, value in zip(Result._fields, result, strict=True) if value is not None}
     return json.dumps({**dict.fromkeys(_REQUIRED), **entry}, allow_nan=False).encode() + b"\n"
 
@@ -99,42 +100,3 @@ def _decode(entry: Mapping[str, Any], shared: dict[str, str]) -> Result:
             raise TypeError(f"the {name} of a result is {value!r}")
         values.append(value)
     return Result._make(values)
-
-
-class Spool:
-    """The results of a run in progress, kept on disk so that memory stays flat."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._count = 0
-        self._amended: dict[int, Result] = {}
-        self._next_checkpoint = 0.0
-
-    def append(self, result: Result) -> int:
-        self._file.write(_encode(result))
-        self._count += 1
-        return self._count - 1
-
-    def amend(self, position: int, result: Result) -> None:
-        self._amended[position] = result
-
-    def checkpoint(self, path: Path, run: Run) -> None:
-        """Write the results so far, about once a second and for at most a twentieth of the time."""
-        started = time.monotonic()
-        if started >= self._next_checkpoint:
-            write_results(path, Results([run], self))
-            self._next_checkpoint = started + max(1.0 if self._count else 0.0, 20 * (time.monotonic() - started))
-
-    def lines(self) -> Iterator[bytes]:
-        self._file.seek(0)
-        try:
-            for position, line in enumerate(self._file):
-                yield _encode(self._amended[position]) if position in self._amended else line
-        finally:
-            self._file.seek(0, 2)
-
-    def __iter__(self) -> Iterator[Result]:
-        return (Result(**json.loads(line)) for line in self.lines())
-
-    def __del__(self) -> None:
-        self._file.close()

@@ -25,7 +25,8 @@ def test_the_wrong_port_fails_one_subtest_and_no_other(pytester):
     failed = {line.split("(")[1].split(")")[0] for line in ran.outlines if line.startswith("SUBFAILED")}
     assert failed == {"output='draft_tokens'"}
     ran.stdout.fnmatch_lines(["*SUBPASSED(output='not_need_stop')*", "*conformance replay .conformance/*"])
-    cases = ElementTree.parse(pytester.path / "junit.xml").iter("testcase")
+    cases = list(ElementTree.parse(pytester.path / "junit.xml").iter("testcase"))
+    assert len({case.get("name").split()[-1] for case in cases}) == 5
     assert {case.get("name").split()[-1] for case in cases if case.find("failure") is not None} == {"draft_tokens"}
 
 

@@ -86,3 +86,13 @@ def test_a_stopped_run_leaves_its_results_and_no_process(cli, how, jobs):
     wait_until(lambda: not processes_in(cli.folder), seconds=10)
     cli("report", results, "--junit", "junit.xml").expect(2, "interrupted")
     assert "accept_num" in (cli.folder / "junit.xml").read_text()
+
+
+def test_results_are_on_disk_while_a_later_kernel_hangs(cli):
+    kernel = cli.kernel("if len(accept_num) == 70: time.sleep(1000)")
+    results = cli.folder / "results.json"
+    runner = subprocess.Popen([*COMMAND, *QUICK, "--impl", kernel, "--json", results], cwd=cli.folder)
+    wait_until(lambda: results.exists() and '"B=17"' in results.read_text(), seconds=30)
+    runner.kill()
+    runner.wait()
+    assert {result["case"] for result in json.loads(results.read_text())["results"]} == {"B=1", "B=17"}
