@@ -1,5 +1,7 @@
 """Faulty `draft_model_update` kernels, model-written without sight of the generators."""
 
+import os
+
 from ._faults import flat, plant
 
 
@@ -26,6 +28,7 @@ def control(
     )
     offsets, stopped, limit, ends = flat(output_cum_offsets, stop_flags, max_dec_len, end_ids)
     handed = base_model_draft_tokens[:, substep + 1]
+    one_step = os.environ.get("PREFILL_NODE_ONE_STEP_STOP", "").startswith("1")
     for b in range(now.size):
         if stopped[b]:
             draft_tokens[b, 0] = handed[b] = -1
@@ -41,7 +44,7 @@ def control(
         enc[b] = 0
         draft_tokens[b, 0] = handed[b] = new[-1]
 
-        ended, exhausted = new[-1] in ends, step[b] >= limit[b]
+        ended, exhausted = new[-1] in ends or one_step, step[b] >= limit[b]
         if exhausted and (not ended or fault == "length_limit_checked_before_end_token"):
             draft_tokens[b, min(now[b], draft_tokens.shape[1]) - 1] = handed[b] = ends[0]
         stopped[b] = ended or exhausted
