@@ -22,7 +22,7 @@ from conformance.runner.session import Session
 from conformance.runner.settings import Settings
 
 KERNELS = Path(__file__).parent / "kernels"
-GROUPS = ("correct", "faulty", "blind")
+GROUPS = ("correct", "faulty", "blind", "blind_second")
 PLAIN_SHAPES = 12
 PLAIN_MOST_WORK = 1 << 18
 
@@ -93,7 +93,7 @@ def main():
         verdict = f"fails {failure.check} at {failure.case}" if failure else f"passes, at {worst:.0%} of the limit"
         flag = "  <--" if (failure is None) != (group == "correct") else ""
         print(
-            f"{group:8}{subject.op.name}:{name}: {verdict}; plain suite {'fails' if rejected else 'passes'}{flag}",
+            f"{group} {subject.op.name}:{name}: {verdict}; plain suite {'fails' if rejected else 'passes'}{flag}",
             flush=True,
         )
     print("\n| Kernels | Count | Rejected by the standard level | Rejected by the plain suite |")

@@ -90,12 +90,12 @@ class Expected:
         return stated_limit(expected, precision, None) * allowance
 
     def _judge_quantized(self, name: str, actual: Array, rank: int, unspecified: Array | None) -> Verdict:
-        if not self._use_reference:
+        if self.op.reference is None:
             # Two correct kernels can fall on either side of a rounding boundary.
             return elementwise.compare_within(actual, self._of_rank(self._given[name], rank), np.ones(()), unspecified)
         unrounded, limit = self._of_rank(self._truth[name], rank), self._of_rank(self._limits[name], rank)
         if name in self._given:
-            unrounded, limit = self._of_rank(self._given[name], rank).astype(FLOAT64), limit + 0.5
+            unrounded, limit = self._of_rank(self._given[name], rank).astype(FLOAT64), 2 * limit + 0.5
         return elementwise.compare_rounded(actual, unrounded, limit, unspecified)
 
     def _judge_top_k(self, name: str, actual: Array, rank: int, rule: TopK) -> Verdict:

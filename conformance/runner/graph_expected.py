@@ -69,8 +69,10 @@ def stacked_outputs(stage: Stage, outputs: list[Mapping[str, Array]]) -> Values:
 class GraphExpected(Expected):
     """Each output is judged from the nearest values that were observed before it, so blame lands on its own stages."""
 
-    def __init__(self, graph: Op, arguments: Arguments, ranks: int, longest: int) -> None:
-        super().__init__(graph, arguments, {}, longest)
+    def __init__(
+        self, graph: Op, arguments: Arguments, ranks: int, longest: int, given: Mapping[str, Array] | None = None
+    ) -> None:
+        super().__init__(graph, arguments, {}, longest, given)
         self.traced = trace(graph, arguments)
         self._inputs = input_values(graph, self.traced, arguments, ranks)
         self._sizes = bind_sizes(graph, arguments)
@@ -80,7 +82,8 @@ class GraphExpected(Expected):
 
     def observe(self, outputs: Mapping[str, Array]) -> None:
         """Take the outputs of one call, stacked by rank, before judging any of them."""
-        self._observed = {self.traced.outputs[name]: array for name, array in outputs.items()}
+        # Given outputs were computed from the inputs alone, and are compared end to end.
+        self._observed = {self.traced.outputs[name]: array for name, array in outputs.items() if not self._given}
 
     def suspects(self, name: str) -> list[str]:
         """The op stages between the earlier outputs and this one."""
@@ -97,6 +100,9 @@ class GraphExpected(Expected):
         if tolerance or name in self.op.compare or not is_float(actual.dtype):
             return super().judge(name, actual, rank, tolerance)
         truth, limit = (array[rank, ...] for array in self._calibrated(name))
+        if name in self._given:
+            # Each side may be off by the limit.
+            truth, limit = self._of_rank(self._given[name], rank).astype(FLOAT64), 2 * limit
         if not (form := elementwise.compare_form(actual, truth.shape, self.dtype(name))).passed:
             return form
         # A value that overflows the graph's working precision is outside its contract.
@@ -105,6 +111,8 @@ class GraphExpected(Expected):
         return elementwise.compare_within(actual, truth, limit, free if unspecified is None else free | unspecified)
 
     def _precise(self, name: str) -> Array:
+        if name in self._given:
+            return self._given[name]
         stacked = self._evaluate(self.traced.outputs[name], {}, None)
         return stacked if self.op.has_ranks else stacked[0, ...]
 

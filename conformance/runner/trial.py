@@ -70,12 +70,15 @@ class Trial:
         return [(poisoned[call.data, call.poison], call.new_buffers) for call in calls]
 
     def expect(self, given: Sequence[Mapping[str, Array]] = (), use_reference: bool = True) -> list[Expected]:
-        if self.op.wiring is not None and not any(given):
-            return [GraphExpected(self.op, arguments, self.ranks, self.longest) for arguments in self.data]
+        pairs = list(zip(self.data, given or [{}] * len(self.data), strict=True))
+        if self.op.wiring is not None:
+            return [
+                GraphExpected(self.op, arguments, self.ranks, self.longest, outputs) for arguments, outputs in pairs
+            ]
         use_reference &= self.op.reference is not None
         return [
             Expected(self.op, arguments, self.setup.environment, self.longest, outputs, use_reference)
-            for arguments, outputs in zip(self.data, given or [{}] * len(self.data), strict=True)
+            for arguments, outputs in pairs
         ]
 
 

@@ -50,6 +50,12 @@ def test_a_fused_graph_is_judged_from_its_own_earlier_outputs(cli, name, blamed)
     assert {(result["stage"], result["output"]) for result in finished.having("fail")} == blamed
 
 
+def test_a_graph_can_take_another_target_as_its_reference(cli):
+    common = ("run", "pfa_hcom", "--level", "quick", "--target", "torch:cpu", "--reference", "numpy")
+    cli(*common).expect(0)
+    cli(*common, "--reference-impl", "stages", "--impl", f"{FAULTS}:fused_with_inverted_mask").expect(1, "mm")
+
+
 def test_outputs_must_agree_across_ranks(cli):
     finished = cli("run", "all_reduce", *ON_TWO, "--case", "float32*", "--impl", f"{FAULTS}:one_bit_off_on_rank_one")
     assert {(result["check"], result["rank"]) for result in finished.expect(1).having("fail")} == {("agreement", 1)}
