@@ -27,15 +27,21 @@ PLAIN_SHAPES = 12
 PLAIN_MOST_WORK = 1 << 18
 
 
-def our_verdict(subject, seed):
-    """The first failure, or None, and the worst passing error as a share of its limit."""
-    with tempfile.TemporaryDirectory() as folder:
-        job = Job([subject], Scope(), Settings(seed=seed), Path(folder, "r.json"), fail_fast=True, explain=False)
-        results = list(run_job(job).results)
-    if errors := [result.message for result in results if result.status == "error"]:
-        sys.exit(errors[0])
-    shares = [result.error_share or 0 for result in results if result.status == "pass"]
-    return next((result for result in results if result.status == "fail"), None), max(shares, default=0)
+def our_verdicts(subjects, seeds, fail_fast):
+    """By kernel: its first failure, if any, and its worst passing error as a share of the limit."""
+    failures, shares = {}, Counter()
+    for seed in range(seeds):
+        with tempfile.TemporaryDirectory() as folder:
+            job = Job(
+                subjects, Scope(), Settings(seed=seed), Path(folder, "r.json"), fail_fast=fail_fast, explain=False
+            )
+            for result in run_job(job).results:
+                if result.status == "error":
+                    sys.exit(result.message)
+                if result.status == "fail":
+                    failures.setdefault(result.impl, result)
+                shares[result.impl] = max(shares[result.impl], (result.status == "pass" and result.error_share) or 0)
+    return [(subject, failures.get(subject.key.impl), shares[subject.key.impl]) for subject in subjects]
 
 
 def plain_suite_rejects(subject):
@@ -67,12 +73,15 @@ def as_torch(array):
     return torch.tensor(carried).to(getattr(torch, array.dtype.name))
 
 
-def subjects(groups, pattern):
-    for group in groups:
-        for file in sorted((KERNELS / group).glob("[!_]*.py")):
-            for name in import_file(file).__all__:
-                if pattern in f"{file.stem}:{name}":
-                    yield group, name, Selection([file.stem], [f"{file}:{name}"]).subjects()[0]
+def verdicts(group, pattern, seeds):
+    """An op's correct kernels run together and share its cases. A faulty one runs alone, until it fails."""
+    for file in sorted((KERNELS / group).glob("[!_]*.py")):
+        refs = [f"{file}:{name}" for name in import_file(file).__all__ if pattern in f"{file.stem}:{name}"]
+        subjects = Selection([file.stem], refs).subjects() if refs else []
+        if group != "correct":
+            yield from (our_verdicts([subject], 1, fail_fast=True)[0] for subject in subjects)
+        elif subjects:
+            yield from our_verdicts(subjects, seeds, fail_fast=False)
 
 
 def main():
@@ -82,20 +91,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="for the correct kernels; the faulty ones get seed 0")
     options = parser.parse_args()
     total, ours, plain = Counter(), Counter(), Counter()
-    for group, name, subject in subjects(options.group or GROUPS, options.match):
-        verdicts = [our_verdict(subject, seed) for seed in range(options.seeds if group == "correct" else 1)]
-        failure = next((failure for failure, _ in verdicts if failure), None)
-        rejected = plain_suite_rejects(subject)
-        total[group] += 1
-        ours[group] += failure is not None
-        plain[group] += rejected
-        worst = max(share for _, share in verdicts)
-        verdict = f"fails {failure.check} at {failure.case}" if failure else f"passes, at {worst:.0%} of the limit"
-        flag = "  <--" if (failure is None) != (group == "correct") else ""
-        print(
-            f"{group} {subject.op.name}:{name}: {verdict}; plain suite {'fails' if rejected else 'passes'}{flag}",
-            flush=True,
-        )
+    for group in options.group or GROUPS:
+        for subject, failure, share in verdicts(group, options.match, options.seeds):
+            rejected = plain_suite_rejects(subject)
+            total[group] += 1
+            ours[group] += failure is not None
+            plain[group] += rejected
+            name = f"{subject.op.name}:{subject.key.impl.rpartition(':')[2]}"
+            verdict = f"fails {failure.check} at {failure.case}" if failure else f"passes, at {share:.0%} of the limit"
+            flag = "  <--" if (failure is None) != (group == "correct") else ""
+            print(f"{group} {name}: {verdict}; plain suite {'fails' if rejected else 'passes'}{flag}", flush=True)
     print("\n| Kernels | Count | Rejected by the standard level | Rejected by the plain suite |")
     print("| --- | --- | --- | --- |")
     for group in total:

@@ -31,9 +31,7 @@ def query_and_key(
     if draw.family == "rising":
         slope = 12 / (scale * head_size)
         return queries.normal(1, 0.25), (keys.normal(0, 0.02) + (along - 0.5).astype(np.float32)) * np.float32(slope)
-    # Beside a large offset, a kernel that merges by log-sum-exp rightly loses the tail of a peaked row.
-    spread = 0.25 if draw.family == "same-signed" else 0.5 if draw.has("extreme") else draw["spread"].pick([1, 1, 2, 4])
-    query = queries.normal(0, spread / (scale * math.sqrt(head_size)))
+    query = queries.normal(0, _spread(draw) / (scale * math.sqrt(head_size)))
     if draw.family not in ("huge", "huge-negative"):
         return query, draw[names[1]].normal()
     key, sign = keys.normal(), 1 if draw.family == "huge" else -1
@@ -64,6 +62,15 @@ def mask(draw: Draw, name: str) -> Array:
     styles = [causal, columns < kept, columns > kept, source.flags(0.5), source.flags(0.9)]
     masked = source.pick(styles)
     return np.asarray(masked if masked is causal else masked & (columns != kept))
+
+
+def _spread(draw: Draw) -> float:
+    """The standard deviation of a row's scores."""
+    if draw.family == "same-signed":
+        # Nearly equal weights make a row's sum as large as its length.
+        return 2.0**-8 if draw.call == 1 else 0.25
+    # Beside a large offset, a kernel that merges by log-sum-exp rightly loses the tail of a peaked row.
+    return 0.5 if draw.has("extreme") else float(draw["spread"].pick([1, 1, 2, 4]))
 
 
 def _power_of_two_near(value: float) -> np.float32:

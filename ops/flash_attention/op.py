@@ -10,7 +10,7 @@ from .._paddle import PADDLE_TARGETS
 F = float16 | bfloat16 | float32
 
 # A kernel's work grows with the square of the number of tiles, so only short cases get many.
-MOST_TILES, LONGEST_WITH_MANY_TILES = 12, 200
+MOST_TILES, LONGEST_WITH_MANY_TILES = 12, 300
 
 
 def inputs(draw: Draw) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
     tags=["strided", "offset"],
     inputs=inputs,
     # A running sum that is rounded after each tile needs many tiles to show.
-    cases=[{"dtype": dtype, "N": 200, "D": 4, "DV": 24, "values": "same-signed"} for dtype in (float16, bfloat16)],
+    cases=[{"dtype": dtype, "N": 300, "D": 4, "DV": 24, "values": "same-signed"} for dtype in (float16, bfloat16)],
     production=[{"dtype": float32, "N": 1024, "D": 64, "DV": 64}],
     implementations=[
         Implementation("reference"),

@@ -83,7 +83,7 @@ def scores(
     # A long selection must be a real one, and coarse arithmetic shows only where many scores crowd the cut.
     cases=[
         *({"K": K, "len": 3 * K, "N1": 16, "D": 64, "BS": 128} for K in (300, 1100, 2300)),
-        {"B": 1, "K": 512, "len": 70_007, "N1": 4, "D": 16, "BS": 128},
+        {"B": 1, "K": 2048, "len": 70_007, "N1": 4, "D": 16, "BS": 128},
     ],
     production=[
         {"B": len(lengths), "S1": 2, "N1": 64, "D": 128, "BS": 128, "K": 2048, "len": max(lengths), "spare": 0}
