@@ -22,6 +22,7 @@ _FAINT_BITS = 43
 # By a random byte, a nudge in 256ths of an ulp. Sizes vary a little, or two equal inputs would often move as one.
 _MOVES = np.array([sign * (96 + step // 2) for sign in (1, -1) for step in range(128)], np.int16)
 _CHUNK = 1 << 16
+_LOOKUP_CHUNK = 1 << 14  # leaves room for the table in the processor's cache
 
 
 def coarsest(dtypes: Iterable[DType]) -> DType:
@@ -156,10 +157,10 @@ def _nudged_table(narrow: DType, wide: DType) -> Array:
 def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes | None = None) -> Array:
     """NumPy converts half types one element at a time, and a table is several times as fast."""
     codes, flat = bits(array).reshape(-1), result.reshape(-1)
-    for start in range(0, codes.size, _CHUNK):
-        index = codes[start : start + _CHUNK].astype(np.intp)
+    for start in range(0, codes.size, _LOOKUP_CHUNK):
+        index = codes[start : start + _LOOKUP_CHUNK].astype(np.intp)
         if random_bytes is not None:
             index <<= 1
-            index |= np.unpackbits(random_bytes(_CHUNK // 8), count=index.size)
-        table.take(index, out=flat[start : start + _CHUNK], mode="wrap")
+            index |= np.unpackbits(random_bytes(_LOOKUP_CHUNK // 8), count=index.size)
+        table.take(index, out=flat[start : start + _LOOKUP_CHUNK], mode="wrap")
     return result

@@ -79,7 +79,10 @@ def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
             facts += [(axis, length, origin) for axis, length in zip(argument.shape, shape, strict=True)]
     sizes: dict[str, int] = {}
     origins: dict[str, str] = {}
-    for _ in range(3):
+    known = -1
+    # A size that one pass finds can settle an expression that came before it.
+    while known < len(sizes):
+        known = len(sizes)
         derived = [(op.derived[name], sizes[name], origins[name]) for name in op.derived if name in sizes]
         for expression, length, origin in facts + [fact for fact in derived if _is_product(fact[0])]:
             unknown = [name for name in names_in(expression) if name not in sizes]

@@ -56,7 +56,7 @@ class Source:
         limits = np.iinfo(dtype)
         low = limits.min if low is None else low
         high = min(limits.max, 2**63 - 1) if high is None else high
-        if np.ndim(low) or np.ndim(high):
+        if getattr(low, "ndim", 0) or getattr(high, "ndim", 0):
             lows, highs = self._bounds(low, high)
             return integers.integers_between(self._stream, lows, highs, self.shape).astype(dtype)
         if not limits.min <= int(low) <= int(high) <= limits.max:

@@ -18,7 +18,7 @@ from conformance.model.dtypes import FLOAT32, Array, DType, bits, convert
 GENERATOR_VERSION = 1
 
 _TABLE_SIZE = 1 << 16
-_CHUNK = 1 << 17
+_CHUNK = 1 << 15
 T = TypeVar("T")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from conformance.model.dtypes import DType
@@ -38,19 +39,19 @@ class Argument:
     equals: str | None = None  # an expression of sizes
     default: Any = None
 
-    @property
+    @cached_property
     def is_tensor(self) -> bool:
         return self.role is not Role.SCALAR
 
-    @property
+    @cached_property
     def is_output(self) -> bool:
         return self.role in (Role.IN_OUT, Role.OUT, Role.RETURNED)
 
-    @property
+    @cached_property
     def per_rank(self) -> bool:
         return Trait.PER_RANK in self.traits
 
-    @property
+    @cached_property
     def size_names(self) -> tuple[str, ...]:
         expressions = (self.equals,) if self.equals else self.shape or ()
         return tuple(name for expression in expressions for name in names_in(expression))

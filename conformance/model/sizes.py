@@ -55,6 +55,7 @@ def _compiled(expression: str) -> CodeType:
     return compile(expression, "<shape>", "eval")
 
 
+@cache
 def names_in(expression: str) -> tuple[str, ...]:
     return tuple(name for name in _compiled(expression).co_names if name not in _FUNCTIONS)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.comparison.describe import describe
 from conformance.comparison.elementwise import compare_exactly, compare_form
-from conformance.comparison.verdict import Verdict
+from conformance.comparison.verdict import PASSED, Verdict
 from conformance.inputs.binding import without_column
 from conformance.model.argument import Argument, Role, Trait
 from conformance.model.call import Purpose
@@ -86,8 +86,8 @@ class _ValueCheck:
     def _judge(self, call: int, rank: int, output: Argument, expected: Expected) -> None:
         name, planned = output.name, self._trial.calls[call]
         check = REPEAT if planned.purpose is Purpose.REPEAT else VALUES
-        earlier = [self._found.get((kind, rank, name)) for kind in (VALUES, check)]
-        if any(finding and finding.status != "pass" for finding in earlier):
+        first, earlier = self._found.get((VALUES, rank, name)), self._found.get((check, rank, name))
+        if (first and first.status != "pass") or (earlier and earlier.status != "pass"):
             return
         if reason := self._reason_to_skip(name, expected):
             self._found[check, rank, name] = Finding(check, "skip", name, rank, reason)
@@ -100,12 +100,12 @@ class _ValueCheck:
             actual = without_column(self._trial.op, output, actual)
             accepted = self._accepted.get((planned.data, rank, name))
             is_known = accepted is not None and same_bits(actual, accepted)
-            verdict = Verdict() if is_known else expected.judge(name, actual, rank, self._tolerances.get(name))
+            verdict = PASSED if is_known else expected.judge(name, actual, rank, self._tolerances.get(name))
         if not verdict.passed or actual is None:
             self._found[check, rank, name] = self._failure(check, call, rank, output, actual, verdict)
             return
         self._accepted[planned.data, rank, name] = actual
-        if earlier[1] is None or (verdict.share or 0) > (earlier[1].share or 0):
+        if earlier is None or (verdict.share or 0) > (earlier.share or 0):
             self._found[check, rank, name] = Finding(check, "pass", name, rank, share=verdict.share)
 
     def _reason_to_skip(self, name: str, expected: Expected) -> str | None:
