@@ -59,11 +59,13 @@ def _validate_sizes(op: Op) -> None:
         _require_known("size", names_in(expression), [*earlier, *op.choices])
         earlier.append(name)
     _require_known("size", names_in(op.work or "0"), [*earlier, *op.choices])
-    for output in (output for output in op.returns if output.name in earlier):
-        raise DefinitionError(f"{output.name} is a size; a returned tensor's name comes before its shape")
-    used = {name for argument in op.named.values() for name in argument.size_names}
-    used |= {name for expression in op.derived.values() for name in names_in(expression)}
+    for output in op.returns:
+        if output.name in earlier:
+            raise DefinitionError(f"{output.name} is a size; a returned tensor's name comes before its shape")
+    # An inputs function may use a size that no shape does.
     if op.inputs is None:
+        used = {name for argument in op.named.values() for name in argument.size_names}
+        used |= {name for expression in op.derived.values() for name in names_in(expression)}
         _require_known("size", [name for name in op.sizes if name not in used], used)
 
 

@@ -130,10 +130,11 @@ class GraphExpected(Expected):
             or any(a is not b for a, b in zip(latest[0], basis, strict=True))
         ):
             truth = self._evaluate(value, known, None).astype(FLOAT64)
-            noise = calibration.Noise(truth, _precision(value))
+            precision = _precision(value)
+            noise = calibration.Noise(truth, precision)
             for run in range(calibration.nudged_runs([truth.shape])):
                 noise.add(self._evaluate(value, known, run))
-            limit = noise.limit(_precision(value), self._longest)
+            limit = noise.limit(precision, self._longest)
             latest = self._latest[name] = (basis, truth, limit)
         return latest[1], latest[2]
 

@@ -28,10 +28,12 @@ class Pool:
         self._loads: dict[Subject, Load] = {}
         self.devices: dict[str, Device] = {}
 
-    def expect(self, subjects: Iterable[Subject]) -> None:
+    def announce(self, subjects: Iterable[Subject]) -> None:
         """Under `--in-process` all targets share this process, so their backends hear of them in advance."""
+        if not self._settings.in_process:
+            return
         both = [each for subject in subjects for each in (subject, subject.reference) if isinstance(each, Subject)]
-        for target in {each.target for each in both} if self._settings.in_process else ():
+        for target in {each.target for each in both}:
             with suppress(Unavailable):  # opening the target reports this
                 if isinstance(backend := backend_class(target.backend), Preparer):
                     backend.prepare(target)

@@ -82,7 +82,7 @@ class _Runner:
         return Results([self._describe(complete)], self._spool)
 
     def _load_subjects(self, notes: Sequence[Result]) -> None:
-        self._session.pool.expect(self._subjects)
+        self._session.pool.announce(self._subjects)
         for number, subject in enumerate(self._subjects):
             self._progress(f"loading {subject.op.name} on {subject.target}", number, len(self._subjects))
             obstacle = self._session.obstacle(subject)

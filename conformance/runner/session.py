@@ -24,6 +24,8 @@ from conformance.runner.stages import StagedGraph, first_outputs
 from conformance.runner.trial import Trial, make_trial
 from conformance.stored.recording import Recording
 
+_HOPELESS_LENGTH, _HOPELESS_SECONDS = 8, 300.0
+
 
 @dataclass
 class _Streak:
@@ -41,7 +43,7 @@ class _Streak:
 
     @property
     def is_hopeless(self) -> bool:
-        return self.length >= 8 and (self.seconds > 300 or not self.ever_finished)
+        return self.length >= _HOPELESS_LENGTH and (self.seconds > _HOPELESS_SECONDS or not self.ever_finished)
 
 
 class Session:
