@@ -13,13 +13,13 @@ from conformance.declaration.sources import import_file
 from conformance.inputs.plan import plan_cases
 from conformance.inputs.space import Space
 from conformance.model.call import Call, Purpose
+from conformance.model.comparisons import TopK
 from conformance.model.dtypes import is_float
-from conformance.model.rules import TopK
+from conformance.planning.schedule import Scope
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Settings
 from conformance.runner.run import Job, run_job
-from conformance.runner.schedule import Scope
-from conformance.runner.selection import Selection
 from conformance.runner.session import Session
-from conformance.runner.settings import Settings
 
 KERNELS = Path(__file__).parent / "kernels"
 GROUPS = ("correct", "faulty", "blind", "blind_second")

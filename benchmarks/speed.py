@@ -19,10 +19,10 @@ from conformance.inputs.generate import generate
 from conformance.inputs.plan import plan_cases
 from conformance.inputs.space import Space
 from conformance.model.result import Result
-from conformance.runner.expected import Expected
-from conformance.runner.selection import Selection
+from conformance.oracles.expected import Expected
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Settings
 from conformance.runner.session import Session
-from conformance.runner.settings import Settings
 from conformance.stored.results import Results, Run, write_results
 
 COMMAND = [sys.executable, "-m", "conformance"]

@@ -28,9 +28,9 @@ from conformance.declaration.decorators import graph, op
 from conformance.declaration.discovery import find_op
 from conformance.fronts.functions import assert_close, check, check_backend, suite
 from conformance.inputs.draw import Draw
+from conformance.model.comparisons import Exact, Quantized, Tolerance, TopK
 from conformance.model.errors import Unavailable
 from conformance.model.implementation import Implementation, Limits, LoadRequest, loader
-from conformance.model.rules import Exact, Quantized, Tolerance, TopK
 from conformance.model.sizes import Size
 from conformance.model.target import Device
 

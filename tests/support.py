@@ -13,10 +13,10 @@ import numpy as np
 import psutil
 
 from conformance import In, InOut, Out, Returned, Size, bool_, float32, int32, int64, op
+from conformance.planning.schedule import Scope
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Settings
 from conformance.runner.run import Job, run_job
-from conformance.runner.schedule import Scope
-from conformance.runner.selection import Selection
-from conformance.runner.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"

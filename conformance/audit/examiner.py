@@ -15,11 +15,11 @@ import psutil
 from conformance.audit.faults import Outputs
 from conformance.model.call import Arguments
 from conformance.model.op import Op
-from conformance.runner.environment import variables
-from conformance.runner.expected import Expected
-from conformance.runner.graph_expected import GraphExpected
-from conformance.runner.reference import reference_outputs
-from conformance.runner.trial import Trial
+from conformance.oracles.expected import Expected
+from conformance.oracles.graph_expected import GraphExpected
+from conformance.planning.trial import Trial
+from conformance.worker.environment import variables
+from conformance.worker.reference import reference_outputs
 
 # A mutant gets this many times as long as the reference took, and at least the floor.
 _PATIENCE, _LEAST_SECONDS = 30, 1.0

@@ -17,10 +17,10 @@ from conformance.model.argument import Argument, Role, Trait
 from conformance.model.dtypes import is_float, same_bits
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
+from conformance.planning.schedule import stored_cases
+from conformance.planning.settings import Settings
+from conformance.planning.trial import make_trial
 from conformance.runner.run import Progress
-from conformance.runner.schedule import stored_cases
-from conformance.runner.settings import Settings
-from conformance.runner.trial import make_trial
 
 FORMAT = 1
 

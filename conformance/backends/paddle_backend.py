@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from conformance.backends import paddle_build
-from conformance.backends.compiling import compiling
+from conformance.backends.clock import compiling
 from conformance.backends.lookup import import_framework, no_such_device
 from conformance.model.dtypes import Array
 from conformance.model.errors import Unavailable

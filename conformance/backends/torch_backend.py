@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformance.backends.compiling import announce, compiling
+from conformance.backends.clock import announce, compiling
 from conformance.backends.lookup import import_framework, no_such_device
 from conformance.model.dtypes import Array
 from conformance.model.errors import Unavailable

@@ -7,8 +7,8 @@ import numpy as np
 from conformance.comparison.calibration import widen
 from conformance.comparison.elementwise import compare_exactly, compare_form, compare_within, error_shares
 from conformance.comparison.verdict import PASSED, Verdict
+from conformance.model.comparisons import Tolerance
 from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format, is_float
-from conformance.model.rules import Tolerance
 
 DEFAULT_RTOL = {
     "float64": 2.0**-36,

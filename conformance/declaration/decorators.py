@@ -11,11 +11,11 @@ from conformance.declaration.signature import read_signature
 from conformance.declaration.sources import anchored
 from conformance.declaration.validation import validate
 from conformance.model.case import DEFAULTS
+from conformance.model.comparisons import Rule
 from conformance.model.dtypes import Array
 from conformance.model.errors import DefinitionError, UsageError, unknown_name
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
-from conformance.model.rules import Rule
 from conformance.model.sizes import Size
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from conformance.model.comparisons import Tolerance
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
-from conformance.model.rules import Tolerance
 
 
 def suite(
@@ -17,7 +17,7 @@ def suite(
     level: str = "standard",
 ) -> Callable[..., None]:
     """Assign the result to a `test_` name, and pytest gets a test per op, implementation, target and case."""
-    from conformance.fronts.pytest_suite import Suite
+    from conformance.fronts.pytest_plugin.suite import Suite
 
     frame = inspect.stack(0)[1]
     if frame.function.startswith("test"):
@@ -41,7 +41,7 @@ def check(
     `AssertionError` names every output that differs.
     """
     __tracebackhide__ = True
-    from conformance.runner.undeclared import compare_targets
+    from conformance.runner.examples import compare_targets
 
     failures = compare_targets(fn, inputs, _as_list(targets), _as_list(host))
     if subtests is None:

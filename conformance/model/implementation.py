@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from conformance.model.rules import Tolerance
+from conformance.model.comparisons import Tolerance
 from conformance.model.target import Target
 
 REFERENCE = "reference"

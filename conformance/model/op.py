@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from conformance.model.argument import Argument
+from conformance.model.comparisons import Quantized, Rule, is_quantized
 from conformance.model.dtypes import Array, DType, as_dtype, is_float
 from conformance.model.implementation import Implementation
-from conformance.model.rules import Quantized, Rule, is_quantized
 from conformance.model.sizes import Size, evaluate
 
 

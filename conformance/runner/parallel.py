@@ -15,11 +15,11 @@ import psutil
 from conformance.model.case import Case
 from conformance.model.errors import UsageError
 from conformance.model.result import Result
-from conformance.runner.schedule import Task
+from conformance.planning.schedule import Task
+from conformance.planning.settings import Settings, Subject
 from conformance.runner.session import Session
-from conformance.runner.settings import Settings, Subject
-from conformance.runner.workers.parcel import Parcel
-from conformance.runner.workers.server import die_with_parent
+from conformance.worker.parcel import Parcel
+from conformance.worker.server import die_with_parent
 
 #: Each task with its subjects' results, in the tasks' order.
 Outcomes = Generator[tuple[Task, list[list[Result]]], None, None]

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from conformance.inputs.stream import GENERATOR_VERSION
 from conformance.model.errors import Unavailable, UsageError
-from conformance.runner.environment import describe_environment
+from conformance.planning.schedule import Scope, plan_tasks
+from conformance.planning.settings import Settings, Subject
 from conformance.runner.run import Progress
-from conformance.runner.schedule import Scope, plan_tasks
 from conformance.runner.session import Session
-from conformance.runner.settings import Settings, Subject
 from conformance.stored.recording import MANIFEST, Recording
+from conformance.worker.environment import describe_environment
 
 
 def record(subjects: Sequence[Subject], scope: Scope, settings: Settings, folder: Path, progress: Progress) -> int:

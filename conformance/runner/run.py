@@ -10,18 +10,18 @@ from conformance.model.errors import UsageError
 from conformance.model.implementation import REFERENCE, Implementation
 from conformance.model.result import Result
 from conformance.model.text import short_hash
-from conformance.runner.environment import describe_environment
+from conformance.planning.schedule import Scope, Task, fuzz_tasks, plan_tasks, stored_cases
+from conformance.planning.selection import NUMPY
+from conformance.planning.settings import STORED_REFERENCE, Settings, Subject
+from conformance.planning.trial import make_trial
 from conformance.runner.failures.causes import Failure, group_by_cause
 from conformance.runner.failures.explanation import SHRINK_SECONDS, explain
 from conformance.runner.known import stale_entries
 from conformance.runner.parallel import Outcomes, run_in_parallel
-from conformance.runner.schedule import Scope, Task, fuzz_tasks, plan_tasks, stored_cases
-from conformance.runner.selection import NUMPY
 from conformance.runner.session import Session
-from conformance.runner.settings import STORED_REFERENCE, Settings, Subject
-from conformance.runner.trial import make_trial
 from conformance.stored.results import Results, Run
 from conformance.stored.spool import Spool
+from conformance.worker.environment import describe_environment
 
 _SHRINK_SECONDS_IN_ALL = 60.0
 

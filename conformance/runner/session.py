@@ -8,20 +8,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import TracebackType
 
+from conformance.checks.table import Finding, run_checks
 from conformance.declaration.discovery import own_file
 from conformance.declaration.sources import source_text
+from conformance.execution.pool import Pool
+from conformance.execution.stages import StagedGraph, first_outputs
 from conformance.model.call import Call, Purpose
 from conformance.model.case import Case
 from conformance.model.dtypes import Array
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.result import AVAILABLE, CRASH, DEFINITION, GUARDS, READONLY, TIMEOUT, VALUES, Result
-from conformance.runner.checks import Finding, run_checks
-from conformance.runner.expected import Expected
+from conformance.oracles.expected import Expected
+from conformance.planning.settings import STORED_REFERENCE, Settings, Subject
+from conformance.planning.trial import Trial, make_trial
 from conformance.runner.known import mark_known
-from conformance.runner.pool import Pool
-from conformance.runner.settings import STORED_REFERENCE, Settings, Subject
-from conformance.runner.stages import StagedGraph, first_outputs
-from conformance.runner.trial import Trial, make_trial
 from conformance.stored.recording import Recording
 
 _HOPELESS_LENGTH, _HOPELESS_SECONDS = 8, 300.0

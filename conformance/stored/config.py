@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from conformance.model.case import LEVELS
+from conformance.model.comparisons import Tolerance
 from conformance.model.errors import UsageError, unknown_name
 from conformance.model.implementation import Implementation, Limits
 from conformance.model.result import KnownFailure
-from conformance.model.rules import Tolerance
 from conformance.model.sizes import Size
 from conformance.model.target import Target
 from conformance.stored.files import read_bytes

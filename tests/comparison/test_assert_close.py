@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from conformance import assert_close
 from conformance.comparison.elementwise import compare_within
 from conformance.comparison.stated import compare_stated, stated_limit
+from conformance.model.comparisons import Tolerance
 from conformance.model.dtypes import bits
-from conformance.model.rules import Tolerance
 
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 

@@ -29,8 +29,8 @@ def audit(
 ) -> None:
     """Test the test: find the faults that an op's cases would miss."""
     from conformance.audit.run import FORMAT, audit_op
-    from conformance.runner.selection import Selection
-    from conformance.runner.settings import Settings
+    from conformance.planning.selection import Selection
+    from conformance.planning.settings import Settings
     from conformance.stored.files import write_file
 
     names, files = options.split_files(words, inputs)

@@ -38,8 +38,8 @@ def list_ops(
 def doctor() -> None:
     """Show which targets work here, and why the others do not."""
     from conformance.backends.lookup import backend_names, usual_targets
+    from conformance.execution.group import WorkerGroup
     from conformance.reports.terminal import table, text
-    from conformance.runner.workers.group import WorkerGroup
 
     rows = []
     for target in (target for name in backend_names() for target in usual_targets(name)):

@@ -51,11 +51,11 @@ def run(
 ) -> None:
     """Check implementations against their ops' contracts."""
     from conformance.backends.lookup import resolve_target
+    from conformance.planning.schedule import Scope
+    from conformance.planning.selection import Selection
+    from conformance.planning.settings import Settings
     from conformance.reports.files import ReportFiles
     from conformance.runner.run import Job
-    from conformance.runner.schedule import Scope
-    from conformance.runner.selection import Selection
-    from conformance.runner.settings import Settings
 
     names, files = options.split_files(ops, inputs)
     config = options.load_config(config_file)
@@ -109,11 +109,11 @@ def replay(
     """Make a bundle's calls again."""
     from dataclasses import replace
 
+    from conformance.planning.schedule import Scope
+    from conformance.planning.settings import Settings
     from conformance.reports.files import ReportFiles
     from conformance.runner.failures.replay import subject_of
     from conformance.runner.run import Job
-    from conformance.runner.schedule import Scope
-    from conformance.runner.settings import Settings
     from conformance.stored.bundle import read_bundle
 
     config = replace(options.load_config(config_file), known_failures=())
@@ -143,10 +143,10 @@ def record(
     config_file: options.ConfigFile = None,
 ) -> None:
     """Save one target's outputs, as a reference for another machine."""
+    from conformance.planning.schedule import Scope
+    from conformance.planning.selection import Selection
+    from conformance.planning.settings import Settings
     from conformance.runner.record import record as record_outputs
-    from conformance.runner.schedule import Scope
-    from conformance.runner.selection import Selection
-    from conformance.runner.settings import Settings
 
     names, files = options.split_files(ops, inputs)
     config = options.load_config(config_file)

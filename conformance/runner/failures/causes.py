@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from conformance.checks.table import Finding
 from conformance.model.case import Case
 from conformance.model.result import CRASH, EXCEPTION, REPEAT, VALUES, Result
-from conformance.runner.checks import Finding
 
 
 @dataclass(frozen=True)

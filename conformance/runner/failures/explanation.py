@@ -13,13 +13,13 @@ from conformance.model.argument import Role
 from conformance.model.case import Case
 from conformance.model.result import Result
 from conformance.model.text import counted, short_hash
-from conformance.runner.environment import describe_environment
+from conformance.planning.settings import Subject
 from conformance.runner.failures.causes import Failure, symptom
 from conformance.runner.failures.reproduction import Reproducer, Reproduction
 from conformance.runner.failures.separation import separate
 from conformance.runner.session import Session
-from conformance.runner.settings import Subject
 from conformance.stored.bundle import Bundle, Origin, write_bundle
+from conformance.worker.environment import describe_environment
 
 SHRINK_SECONDS = 8.0
 _MOST_INPUTS_SHOWN = 24

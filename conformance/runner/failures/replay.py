@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.model.errors import UsageError
-from conformance.runner.selection import Selection
-from conformance.runner.settings import Subject
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Subject
 from conformance.stored.bundle import Origin
 from conformance.stored.config import Config
 

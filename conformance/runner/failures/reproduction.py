@@ -4,17 +4,17 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from conformance.checks.table import Finding
 from conformance.model.call import Call, Purpose
 from conformance.model.case import Case
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.result import TIMEOUT
-from conformance.runner.checks import Finding
+from conformance.planning.schedule import space_of
+from conformance.planning.settings import Subject
+from conformance.planning.trial import Trial, make_trial, with_repeats
 from conformance.runner.failures.causes import Failure, symptom
 from conformance.runner.failures.shrink import Shrinker
-from conformance.runner.schedule import space_of
 from conformance.runner.session import Session
-from conformance.runner.settings import Subject
-from conformance.runner.trial import Trial, make_trial, with_repeats
 
 _NEEDS_CALLS = "The same inputs pass as a first call, as if the kernel keeps something from an earlier one."
 _NEEDS_CASES = "It passes in a new worker and fails after other cases, as if the kernel keeps something from them."

@@ -10,14 +10,14 @@ from conformance.comparison.verdict import Verdict
 from conformance.inputs.binding import bind_sizes, fill_outs
 from conformance.inputs.stream import Stream
 from conformance.model.call import Arguments
+from conformance.model.comparisons import Tolerance, is_quantized
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, float_format, is_float
 from conformance.model.errors import DefinitionError, UsageError
 from conformance.model.graph import Stage, Trace, Value, stages_behind, trace
 from conformance.model.op import Op
-from conformance.model.rules import Tolerance, is_quantized
 from conformance.model.sizes import evaluate
-from conformance.runner.expected import Expected
-from conformance.runner.reference import run_reference
+from conformance.oracles.expected import Expected
+from conformance.worker.reference import run_reference
 
 #: Every value of a graph has a leading rank axis.
 Values = dict[Value, Array]

@@ -16,7 +16,7 @@ from conformance.model.implementation import Limits
 from conformance.model.op import Op
 from conformance.model.result import LIMITS, Result
 from conformance.model.text import counted, short_hash
-from conformance.runner.settings import Settings, Subject
+from conformance.planning.settings import Settings, Subject
 from conformance.stored.bundle import is_bundle, read_bundle
 from conformance.stored.tensors import SUFFIXES
 

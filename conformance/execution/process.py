@@ -17,12 +17,12 @@ from pathlib import Path
 
 import psutil
 
-from conformance.runner.workers.messages import Message, Reply, Request
-from conformance.runner.workers.server import IN_WORKER, Server
+from conformance.worker.messages import Message, Reply, Request
+from conformance.worker.server import IN_WORKER, Server
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from conformance.runner.workers.server import serve; serve(*map(int, sys.argv[2:]))"
+    "from conformance.worker.server import serve; serve(*map(int, sys.argv[2:]))"
 )
 _COMPILERS = re.compile(r"cc1(plus)?|(.*-)?(g\+\+|gcc|c\+\+|ld)|clang.*|nvcc|cicc|ptxas|hipcc|ninja|ccec|bisheng")
 # A worker waits between short calls, and thread pools that spin meanwhile starve the runner and the other workers.
@@ -38,7 +38,7 @@ class ProcessWorker:
         self._requests, self.replies = Connection(requests, readable=False), Connection(replies, writable=False)
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         descriptors = (their_requests, their_replies)
-        search_path = json.dumps([*map(str, sys.path), str(Path(__file__).parents[3])])
+        search_path = json.dumps([*map(str, sys.path), str(Path(__file__).parents[2])])
         self._process = subprocess.Popen(
             [*launcher, sys.executable, "-u", "-c", _START, search_path, *map(str, (os.getpid(), *descriptors))],
             env={**_NO_SPINNING, **os.environ, **environment, IN_WORKER: "1"},

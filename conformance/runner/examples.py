@@ -12,6 +12,7 @@ from conformance.backends.lookup import resolve_target
 from conformance.comparison.describe import describe
 from conformance.comparison.stated import compare_stated
 from conformance.declaration.sources import anchored
+from conformance.execution.group import Outcome, WorkerGroup
 from conformance.model.argument import Argument, Role, Trait
 from conformance.model.call import Arguments, Observation, Setup
 from conformance.model.dtypes import Array, is_supported
@@ -19,11 +20,10 @@ from conformance.model.errors import Unavailable, UsageError, unknown_name
 from conformance.model.implementation import Implementation
 from conformance.model.target import Target
 from conformance.model.text import printable
-from conformance.runner.settings import Settings
-from conformance.runner.workers.group import Outcome, WorkerGroup
-from conformance.runner.workers.messages import Calls, Load
-from conformance.runner.workers.parcel import Parcel
-from conformance.runner.workers.server import IN_WORKER
+from conformance.planning.settings import Settings
+from conformance.worker.messages import Calls, Load
+from conformance.worker.parcel import Parcel
+from conformance.worker.server import IN_WORKER
 
 _SEEDS = range(8)
 THE_CALL = "the call"

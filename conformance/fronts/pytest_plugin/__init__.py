@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from conformance.fronts.pytest_collector import Collector
-    from conformance.fronts.pytest_runner import CaseRunner
+    from conformance.fronts.pytest_plugin.cases import CaseRunner
+    from conformance.fronts.pytest_plugin.controller import Collector
 
 #: The attribute of a test report that carries a case's results, from an xdist worker too.
 _PAYLOAD = "conformance"
@@ -51,7 +51,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.fixture
 def conformance_runner(request: pytest.FixtureRequest) -> Generator["CaseRunner", None, None]:
     """Used by the tests that `conformance.suite` makes."""
-    from conformance.fronts.pytest_runner import CaseRunner
+    from conformance.fronts.pytest_plugin.cases import CaseRunner
 
     config = request.config
     if _runner_key not in config.stash:
@@ -80,7 +80,7 @@ class _Controller:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if payload := vars(report).pop(_PAYLOAD, None):
             if self._collector is None:
-                from conformance.fronts.pytest_collector import Collector
+                from conformance.fronts.pytest_plugin.controller import Collector
 
                 files = {name: self._path(name) for name in ("out", "json", "junit", "html", "markdown")}
                 self._collector = Collector(files)

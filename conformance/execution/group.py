@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conformance.backends.lookup import backend_class
+from conformance.execution.network import PrivateNetwork, has_only_loopback
+from conformance.execution.process import LocalWorker, ProcessWorker, Worker
+from conformance.execution.supervision import PREPARATION_SECONDS, explain, replies
 from conformance.model.call import Breakdown, Observation
 from conformance.model.errors import Unavailable, UsageError, describe_exception
 from conformance.model.target import Device, Target
-from conformance.runner.workers.messages import Calls, Load, Message, Open, Reply, Request
-from conformance.runner.workers.network import PrivateNetwork, has_only_loopback
-from conformance.runner.workers.parcel import Parcel
-from conformance.runner.workers.process import LocalWorker, ProcessWorker, Worker
-from conformance.runner.workers.watch import PREPARATION_SECONDS, explain, replies
+from conformance.worker.messages import Calls, Load, Message, Open, Reply, Request
+from conformance.worker.parcel import Parcel
 
 
 @dataclass(frozen=True)

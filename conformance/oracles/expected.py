@@ -13,13 +13,13 @@ from conformance.inputs.binding import bind_sizes, without_column
 from conformance.inputs.poison import poison_value
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
+from conformance.model.comparisons import Exact, Tolerance, TopK, is_quantized
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
-from conformance.model.rules import Exact, Tolerance, TopK, is_quantized
-from conformance.runner.environment import variables
-from conformance.runner.noise import measure_noise
-from conformance.runner.reference import Prepare, call_by_name, run_reference
+from conformance.oracles.noise import measure_noise
+from conformance.worker.environment import variables
+from conformance.worker.reference import Prepare, call_by_name, run_reference
 
 _UNWRITTEN = -1.2345678901234e-123
 

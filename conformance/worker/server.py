@@ -10,14 +10,14 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from conformance.backends import compiling
+from conformance.backends import clock
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Backend, Collective
 from conformance.model.errors import Unavailable, UsageError, describe_exception
-from conformance.runner.environment import variables
-from conformance.runner.workers.bench import Bench
-from conformance.runner.workers.kernel import Kernel
-from conformance.runner.workers.messages import Calls, Load, Message, Open, Reply, Request
+from conformance.worker.buffers import Buffers
+from conformance.worker.environment import variables
+from conformance.worker.kernel import Kernel
+from conformance.worker.messages import Calls, Load, Message, Open, Reply, Request
 
 IN_WORKER = "CONFORMANCE_WORKER"
 _PR_SET_PDEATHSIG = 1
@@ -62,13 +62,13 @@ class Server:
 
     def _call(self, request: Calls) -> None:
         kernel = self._kernels[request.key]
-        bench = Bench(self._backend, kernel.request, request.setup)
+        buffers = Buffers(self._backend, kernel.request, request.setup)
         with variables(request.setup.environment):
             function = kernel.start_sequence(request.setup.omit_defaults)
             for arguments, new_buffers in request.calls:
-                values = bench.place(arguments, new_buffers)
+                values = buffers.place(arguments, new_buffers)
                 self._send((Reply.CALLING, None))
-                self._send((Reply.OBSERVED, bench.observe(function(values))))
+                self._send((Reply.OBSERVED, buffers.observe(function(values))))
 
     def _device_works(self) -> bool:
         """After some errors a device refuses all further work until its process is replaced."""
@@ -112,7 +112,7 @@ def serve(parent: int, requests_fd: int, replies_fd: int) -> None:
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     requests, replies = Connection(requests_fd, writable=False), Connection(replies_fd, readable=False)
-    compiling.listeners.append(lambda started: replies.send((Reply.COMPILING, started)))
+    clock.listeners.append(lambda started: replies.send((Reply.COMPILING, started)))
     server = Server(replies.send)
     while True:
         try:

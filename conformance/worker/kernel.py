@@ -10,8 +10,8 @@ from conformance.declaration.sources import import_source, split_source
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.implementation import Loader, LoadRequest
 from conformance.model.target import Target
-from conformance.runner.workers.messages import Load
-from conformance.runner.workers.parcel import Parcel
+from conformance.worker.messages import Load
+from conformance.worker.parcel import Parcel
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 

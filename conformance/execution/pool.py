@@ -7,14 +7,14 @@ from typing import Any
 
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Preparer
+from conformance.execution.group import Outcome, WorkerGroup
 from conformance.model.call import Call
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.target import Device, Target
-from conformance.runner.reference import ReferenceKernel
-from conformance.runner.settings import Settings, Subject
-from conformance.runner.trial import Trial
-from conformance.runner.workers.group import Outcome, WorkerGroup
-from conformance.runner.workers.messages import Calls, Load
+from conformance.planning.settings import Settings, Subject
+from conformance.planning.trial import Trial
+from conformance.worker.messages import Calls, Load
+from conformance.worker.reference import ReferenceKernel
 
 
 class Pool:

@@ -17,9 +17,9 @@ from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError, unknown_name
 from conformance.model.op import Op
 from conformance.model.result import POISON, REPEAT, REUSE
-from conformance.runner.expected import Expected, arguments_of_rank
-from conformance.runner.graph_expected import GraphExpected
-from conformance.runner.settings import NUMPY_REFERENCE, STORED_REFERENCE, Settings
+from conformance.oracles.expected import Expected, arguments_of_rank
+from conformance.oracles.graph_expected import GraphExpected
+from conformance.planning.settings import NUMPY_REFERENCE, STORED_REFERENCE, Settings
 from conformance.stored.bundle import is_bundle, read_bundle
 from conformance.stored.files import in_mebibytes
 from conformance.stored.tensors import read_call

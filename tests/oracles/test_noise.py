@@ -5,7 +5,7 @@ import pytest
 
 from conformance.model.dtypes import FLOAT16, FLOAT32, FLOAT64
 from conformance.model.errors import DefinitionError
-from conformance.runner.noise import measure_noise
+from conformance.oracles.noise import measure_noise
 
 
 def limit_of(function, x):

@@ -9,10 +9,10 @@ import numpy as np
 from conformance.comparison.calibration import widen
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
+from conformance.model.comparisons import Exact
 from conformance.model.dtypes import FLOAT32, Array, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception, locate_exception
 from conformance.model.op import Op
-from conformance.model.rules import Exact
 
 #: Given a float tensor's name and values, the array that the reference should get.
 Prepare = Callable[[str, Array], Array]

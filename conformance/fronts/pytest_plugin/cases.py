@@ -6,17 +6,17 @@ from typing import Any
 
 import pytest
 
-from conformance.fronts.pytest_suite import CaseTest
+from conformance.fronts.pytest_plugin.suite import CaseTest
 from conformance.model.case import Case
 from conformance.model.result import GUARDS, READONLY, Result
 from conformance.model.text import printable
+from conformance.planning.settings import Settings, Subject
 from conformance.reports.terminal import failure_text
-from conformance.runner.environment import describe_environment
 from conformance.runner.failures.causes import Failure, group_by_cause, symptom
 from conformance.runner.failures.explanation import explain
 from conformance.runner.session import Session
-from conformance.runner.settings import Settings, Subject
 from conformance.stored.results import Run
+from conformance.worker.environment import describe_environment
 
 
 class CaseRunner:

@@ -14,9 +14,9 @@ from conformance.model.errors import UsageError, unknown_name
 from conformance.model.op import Op
 from conformance.model.result import Result
 from conformance.model.text import printable
-from conformance.runner.schedule import Scope, plan_tasks
-from conformance.runner.selection import ImplementationRef, Selection
-from conformance.runner.settings import Settings, Subject
+from conformance.planning.schedule import Scope, plan_tasks
+from conformance.planning.selection import ImplementationRef, Selection
+from conformance.planning.settings import Settings, Subject
 from conformance.stored.config import find_config, read_config
 
 

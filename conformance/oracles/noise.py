@@ -9,7 +9,7 @@ from conformance.comparison.calibration import Noise, widen
 from conformance.inputs.stream import Stream
 from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType
 from conformance.model.errors import DefinitionError
-from conformance.runner.reference import Prepare
+from conformance.worker.reference import Prepare
 
 Run = Callable[[Prepare], Mapping[str, Array]]
 

@@ -10,7 +10,7 @@ from conformance.model.argument import Argument
 from conformance.model.call import Arguments, Setup
 from conformance.model.implementation import Loader
 from conformance.model.target import Target
-from conformance.runner.workers.parcel import Parcel
+from conformance.worker.parcel import Parcel
 
 
 @dataclass(frozen=True)

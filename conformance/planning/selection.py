@@ -13,7 +13,7 @@ from conformance.model.errors import UsageError, unknown_name
 from conformance.model.implementation import REFERENCE, Implementation
 from conformance.model.op import Op
 from conformance.model.target import Target
-from conformance.runner.settings import Subject
+from conformance.planning.settings import Subject
 from conformance.stored.config import Config
 from conformance.stored.recording import Recording
 

@@ -8,16 +8,16 @@ import numpy as np
 from conformance.comparison.describe import describe
 from conformance.comparison.elementwise import compare_exactly, compare_form
 from conformance.comparison.verdict import PASSED, Verdict
+from conformance.execution.group import Outcome
 from conformance.inputs.binding import without_column
 from conformance.model.argument import Argument, Role, Trait
 from conformance.model.call import Purpose
+from conformance.model.comparisons import Tolerance
 from conformance.model.dtypes import Array, same_bits
 from conformance.model.result import AGREEMENT, GUARDS, READONLY, REPEAT, VALUES
-from conformance.model.rules import Tolerance
-from conformance.runner.expected import Expected, arguments_of_rank
-from conformance.runner.graph_expected import GraphExpected
-from conformance.runner.trial import Trial
-from conformance.runner.workers.group import Outcome
+from conformance.oracles.expected import Expected, arguments_of_rank
+from conformance.oracles.graph_expected import GraphExpected
+from conformance.planning.trial import Trial
 
 
 class Finding(NamedTuple):

@@ -12,8 +12,8 @@ from conformance.model.call import Arguments, Observation, Setup
 from conformance.model.dtypes import Array, same_bits
 from conformance.model.errors import Unavailable
 from conformance.model.text import counted
-from conformance.runner.workers.layout import Layout, layout_for
-from conformance.runner.workers.messages import Load
+from conformance.worker.layout import Layout, layout_for
+from conformance.worker.messages import Load
 
 
 @dataclass
@@ -26,7 +26,7 @@ class _Placed:
     shape: tuple[int, ...]
 
 
-class Bench:
+class Buffers:
     """The buffers of one sequence of calls."""
 
     def __init__(self, backend: Backend, request: Load, setup: Setup) -> None:

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from conformance.checks.table import Finding, run_checks
+from conformance.execution.group import Outcome
+from conformance.execution.pool import Pool
 from conformance.inputs.binding import bind_params, bind_sizes
 from conformance.inputs.space import Space
 from conformance.model.call import Arguments, Call, Observation, Purpose, Setup
@@ -13,12 +16,9 @@ from conformance.model.errors import Unavailable
 from conformance.model.graph import Stage, Trace, stages_behind, trace
 from conformance.model.op import Op
 from conformance.model.result import BREAKDOWNS, VALUES
-from conformance.runner.checks import Finding, run_checks
-from conformance.runner.graph_expected import Values, input_values, rearranged, stacked_outputs, stage_calls
-from conformance.runner.pool import Pool
-from conformance.runner.settings import Subject
-from conformance.runner.trial import Trial, plan_calls
-from conformance.runner.workers.group import Outcome
+from conformance.oracles.graph_expected import Values, input_values, rearranged, stacked_outputs, stage_calls
+from conformance.planning.settings import Subject
+from conformance.planning.trial import Trial, plan_calls
 
 
 class StagedGraph:

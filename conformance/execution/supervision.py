@@ -4,10 +4,10 @@ import select
 import time
 from collections.abc import Iterator, Mapping
 
+from conformance.execution.process import LocalWorker, ProcessWorker, Worker
 from conformance.model.call import Breakdown
 from conformance.model.result import CRASH, EXCEPTION, TIMEOUT
-from conformance.runner.workers.messages import Message, Reply
-from conformance.runner.workers.process import LocalWorker, ProcessWorker, Worker
+from conformance.worker.messages import Message, Reply
 
 #: For start-up, loading, compiling and copying, none of which `--timeout` covers.
 PREPARATION_SECONDS = 900.0

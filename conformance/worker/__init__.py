@@ -1,0 +1,1 @@
+"""All the code that runs in a worker process, beside a device."""
