@@ -2,23 +2,27 @@
 
 import argparse
 import sys
-import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from conformance.declaration.sources import import_file
+from conformance.execution.pool import Pool
 from conformance.inputs.plan import plan_cases
 from conformance.inputs.space import Space
-from conformance.model.call import Call, Purpose
+from conformance.model.call import Call, Fill, Purpose
 from conformance.model.comparisons import TopK
 from conformance.model.dtypes import is_float
-from conformance.planning.schedule import Scope
+from conformance.oracles.answers import values_for
+from conformance.oracles.choice import questions_about
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
 from conformance.planning.selection import Selection
 from conformance.planning.settings import Settings
-from conformance.runner.run import Job, run_job
+from conformance.runner.run import results_of
 from conformance.runner.session import Session
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -27,21 +31,19 @@ PLAIN_SHAPES = 12
 PLAIN_MOST_WORK = 1 << 18
 
 
-def our_verdicts(subjects, seeds, fail_fast):
+def our_verdicts(selection, seeds, fail_fast):
     """By kernel: its first failure, if any, and its worst passing error as a share of the limit."""
     failures, shares = {}, Counter()
     for seed in range(seeds):
-        with tempfile.TemporaryDirectory() as folder:
-            job = Job(
-                subjects, Scope(), Settings(seed=seed), Path(folder, "r.json"), fail_fast=fail_fast, explain=False
-            )
-            for result in run_job(job).results:
-                if result.status == "error":
-                    sys.exit(result.message)
-                if result.status == "fail":
-                    failures.setdefault(result.impl, result)
-                shares[result.impl] = max(shares[result.impl], (result.status == "pass" and result.error_share) or 0)
-    return [(subject, failures.get(subject.key.impl), shares[subject.key.impl]) for subject in subjects]
+        request = Request(selection, settings=Settings(seed=seed, fail_fast=fail_fast, explain=False))
+        for result in results_of(make_plan(request)).results:
+            if result.status == "error":
+                sys.exit(result.message)
+            if result.status == "fail":
+                failures.setdefault(result.impl, result)
+            elif result.status == "pass":
+                shares[result.impl] = max(shares[result.impl], result.error_share or 0)
+    return [(subject, failures.get(subject.key.impl), shares[subject.key.impl]) for subject in selection.subjects()]
 
 
 def plain_suite_rejects(subject):
@@ -51,14 +53,19 @@ def plain_suite_rejects(subject):
     """
     cases = [case for case in plan_cases(Space(subject.op), "standard") if case.tags == {"ordinary"}]
     cases = [case for case in cases if case.work <= PLAIN_MOST_WORK]
-    with Session(Settings()) as session:
-        for case in cases[:: len(cases) // PLAIN_SHAPES][:PLAIN_SHAPES]:
+    step = len(cases) // PLAIN_SHAPES
+    with Pool() as pool:
+        session = Session(Request(Selection()), pool)
+        for case in cases[::step][:PLAIN_SHAPES]:
             trial = session.trial(subject, case)
-            outcome = session.pool.call(subject, trial, [Call(0, Purpose.FIRST, poison=-1)])
+            trial = replace(trial, inputs=trial.inputs[:1], calls=[Call(0, Purpose.FIRST, Fill.ZEROS)])
+            (only_step,) = session.executors.of(subject).steps(trial)
+            outcome = only_step.run()
             if outcome.breakdown or outcome.observations[0][0].problems:
                 return True
+            (expected,) = values_for(subject.op, questions_about(trial))
             for name, actual in outcome.observations[0][0].outputs.items():
-                pair = [actual, trial.expect()[0].value(name)]
+                pair = [actual, expected[name]]
                 if isinstance(subject.op.compare.get(name), TopK):
                     pair = [np.sort(array) for array in pair]
                 try:
@@ -77,11 +84,10 @@ def verdicts(group, pattern, seeds):
     """An op's correct kernels run together and share its cases. A faulty one runs alone, until it fails."""
     for file in sorted((KERNELS / group).glob("[!_]*.py")):
         refs = [f"{file}:{name}" for name in import_file(file).__all__ if pattern in f"{file.stem}:{name}"]
-        subjects = Selection([file.stem], refs).subjects() if refs else []
         if group != "correct":
-            yield from (our_verdicts([subject], 1, fail_fast=True)[0] for subject in subjects)
-        elif subjects:
-            yield from our_verdicts(subjects, seeds, fail_fast=False)
+            yield from (our_verdicts(Selection([file.stem], [ref]), 1, fail_fast=True)[0] for ref in refs)
+        elif refs:
+            yield from our_verdicts(Selection([file.stem], refs), seeds, fail_fast=False)
 
 
 def main():

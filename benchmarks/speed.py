@@ -15,13 +15,16 @@ import numpy as np
 import vendor_loops
 
 from conformance import assert_close, find_op
+from conformance.execution.pool import Pool
 from conformance.inputs.generate import generate
 from conformance.inputs.plan import plan_cases
 from conformance.inputs.space import Space
+from conformance.model.call import Observation, Outcome
 from conformance.model.result import Result
-from conformance.oracles.expected import Expected
+from conformance.oracles.answers import expectations_for
+from conformance.oracles.question import Question
+from conformance.planning.request import Request
 from conformance.planning.selection import Selection
-from conformance.planning.settings import Settings
 from conformance.runner.session import Session
 from conformance.stored.results import Results, Run, write_results
 
@@ -89,7 +92,8 @@ def inputs_and_expected():
     def ours(op, case):
         arguments = generate(op, case, 0)
         (output,) = op.outputs
-        Expected(op, arguments, {}, case.params["len"]).judge(output.name, np.zeros_like(arguments[output.name]))
+        ((expectations,),) = expectations_for(op, [Question(arguments, sum_length=case.params["len"])])
+        expectations[output.name].judge(output.name, np.zeros_like(arguments[output.name]))
 
     for op in map(find_op, PRODUCTION_OPS):
         cases, loop = production_cases(op), getattr(vendor_loops, op.name)
@@ -107,10 +111,11 @@ def second_implementation():
     (case,) = production_cases(subjects[0].op)
 
     def runner_work(subject):
-        for expected in session.expected(subject, session.trial(subject, case)):
-            expected.limit("out")
+        trial = session.trial(subject, case)
+        session.oracles.consult(subject, trial).expectations(Outcome({0: [Observation({})]}))
 
-    with Session(Settings()) as session:
+    with Pool() as pool:
+        session = Session(Request(Selection()), pool)
         first, second = (seconds(lambda: runner_work(subject), 1) for subject in subjects)
     work = "Generation and reference work for a second implementation"
     row(work, f"{first:.3f} s", f"{second:.4f} s", f"{second / first:.2%} of the first", "none", second < first / 100)
@@ -120,7 +125,8 @@ def small_case():
     for name in ("speculate_clear_accept_nums", "speculate_update_v3", "add_rms_norm"):
         (subject,) = Selection([name], ["reference"], ["numpy"]).subjects()
         cases = sorted(plan_cases(Space(subject.op), "standard"), key=lambda case: case.work)[:30]
-        with Session(Settings()) as session:
+        with Pool() as pool:
+            session = Session(Request(Selection()), pool)
             for case in cases:
                 session.run(subject, case)
             cost = 1000 * statistics.median(seconds(lambda: session.run(subject, case), 1) for case in cases * 5)
@@ -162,7 +168,7 @@ def time_and_memory(*words, folder):
 def scaling_row(work, small, large, flat_memory=False):
     ratio, growth = large[0] / small[0], large[1] / small[1]
     cells = [f"{duration:.1f} s, {memory:.0f} MB" for duration, memory in (small, large)]
-    target = "about 10×" + ", flat memory" * flat_memory
+    target = "about 10×, flat memory" if flat_memory else "about 10×"
     row(work, *cells, f"{ratio:.1f}× as long", target, ratio <= 12 and (growth < 1.5 or not flat_memory))
 
 

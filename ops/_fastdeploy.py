@@ -15,10 +15,11 @@ _MODULE = "fastdeploy.model_executor.ops.xpu"
 def implementations(name: str, revision: str, takes_cpu_tensors: bool) -> list[Implementation]:
     """What each FastDeploy op has: its reference, our C++ op in `kernel.cc`, and the binding to that revision."""
     binding = loader(lambda request: _bind(request, revision))
+    targets = ["paddle:xpu", "paddle:cpu"] if takes_cpu_tensors else ["paddle:xpu"]
     return [
         Implementation("reference"),
         Implementation("cpp", f"kernel.cc:{name}", targets=["paddle:cpu", "paddle:sim"]),
-        Implementation("fastdeploy", binding, targets=["paddle:xpu", "paddle:cpu"][: 1 + takes_cpu_tensors]),
+        Implementation("fastdeploy", binding, targets=targets),
     ]
 
 

@@ -1,9 +1,9 @@
 """Running the product as its users do, and a small op to run it on."""
 
 import json
+import os
 import subprocess
 import sys
-import tempfile
 import textwrap
 import time
 from dataclasses import dataclass
@@ -13,10 +13,11 @@ import numpy as np
 import psutil
 
 from conformance import In, InOut, Out, Returned, Size, bool_, float32, int32, int64, op
-from conformance.planning.schedule import Scope
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
 from conformance.planning.selection import Selection
-from conformance.planning.settings import Settings
-from conformance.runner.run import Job, run_job
+from conformance.planning.settings import Scope, Settings
+from conformance.runner.run import results_of
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
@@ -69,6 +70,13 @@ class Workspace:
         path.write_text(textwrap.dedent(text))
         return path
 
+    def with_emulated_device(self):
+        """An environment in which `acme:0` and `acme:1` exist. They are host memory, and go when a file `lost` comes."""
+        self.write("site/acme-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: acme\nVersion: 1\n")
+        self.write("site/acme-1.dist-info/entry_points.txt", "[conformance.backends]\nacme = acme_backend:Acme\n")
+        self.write("site/acme_backend.py", (DATA / "acme_backend.py").read_text())
+        return {**os.environ, "PYTHONPATH": str(self.folder / "site")}
+
     def kernel(self, body, name="kernel"):
         """An implementation of CLEAR that does its job and then runs `body`."""
         head = "import os, sys, time\nimport numpy as np\ndef kernel(accept_num, seq_lens_decoder):\n"
@@ -79,10 +87,9 @@ class Workspace:
 
 def run(declared, kernel, *, target="numpy", mode=None, case=None, **settings):
     """The results of one implementation, at the quick level unless `settings` say otherwise."""
-    with tempfile.TemporaryDirectory() as folder:
-        settings = Settings(**{"level": "quick", "out": Path(folder), **settings})
-        subjects = Selection([declared], [kernel] if kernel else [], [target], mode).subjects()
-        results = list(run_job(Job(subjects, Scope(case), settings, Path(folder, "r.json"), explain=False)).results)
+    selection = Selection([declared], [kernel] if kernel else [], [target], mode)
+    request = Request(selection, Scope(case), Settings(**{"level": "quick", "explain": False, **settings}))
+    results = list(results_of(make_plan(request)).results)
     assert any(result.executed for result in results), results[:3]
     return results
 

@@ -5,18 +5,22 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import FrameType
 
 import numpy as np
 import psutil
 
-from conformance.audit.faults import Outputs
-from conformance.model.call import Arguments
+from conformance.comparison.rules import Expectation, Expectations
+from conformance.inputs.poison import refilled
+from conformance.model.call import Arguments, Outputs
+from conformance.model.errors import BrokenReference
 from conformance.model.op import Op
-from conformance.oracles.expected import Expected
-from conformance.oracles.graph_expected import GraphExpected
+from conformance.oracles.answers import expectations_for, values_for
+from conformance.oracles.choice import questions_about
+from conformance.oracles.kinds import with_comparisons
+from conformance.oracles.question import Question
 from conformance.planning.trial import Trial
 from conformance.worker.environment import variables
 from conformance.worker.reference import reference_outputs
@@ -31,45 +35,66 @@ class _Hung(BaseException):
 
 
 @dataclass(eq=False)
+class Asked:
+    """One set of inputs. The calls that share it share its expected values."""
+
+    op: Op
+    question: Question
+
+    @cached_property
+    def expectations(self) -> Expectations:
+        return with_comparisons(self.op, [self.question], expectations_for(self.op, [self.question]))[0]
+
+
+@dataclass(eq=False)
 class Sample:
     """One call of one case."""
 
     trial: Trial
     arguments: Arguments
-    expected: Expected
+    asked: Asked
+    timeout: float
     seconds: float = 0.0
 
     @cached_property
     def outputs(self) -> Outputs:
         started = time.monotonic()
-        outputs = self.run(self.trial.op, self.arguments)
+        try:
+            with _bounded(self.timeout):
+                outputs = self.run(self.trial.op, self.arguments)
+        except _Hung:
+            raise BrokenReference(
+                f"the reference of {self.trial.op.name} did not return within {self.timeout:g} s"
+            ) from None
         self.seconds = time.monotonic() - started
         return outputs
 
     def run(self, op: Op, arguments: Arguments) -> Outputs:
         if op.wiring is not None:
-            graph = GraphExpected(op, arguments, self.trial.ranks, self.trial.longest)
-            return {output.name: graph.value(output.name) for output in op.outputs}
+            return values_for(op, [replace(self.asked.question, arguments=arguments)])[0]
         with variables(self.trial.setup.environment):
             return reference_outputs(op, arguments)
 
     def accepts(self, outputs: Outputs) -> bool:
         has_ranks = self.trial.op.has_ranks
+        if has_ranks and any(len(array) != self.trial.ranks for array in outputs.values()):
+            return False
         return all(
-            (not has_ranks or len(array) == self.trial.ranks)
-            and self.expected.judge(name, array[rank, ...] if has_ranks else array, rank).passed
+            expectation.judge(name, array[rank, ...] if has_ranks else array).passed
+            for rank, expectations in enumerate(self.asked.expectations)
             for name, array in outputs.items()
-            for rank in range(self.trial.ranks)
+            if isinstance(expectation := expectations[name], Expectation)
         )
 
 
 class Examiner:
-    def __init__(self, trials: Sequence[Trial]) -> None:
+    def __init__(self, trials: Sequence[Trial], timeout: float) -> None:
         self.samples = []
         for trial in sorted(trials, key=lambda trial: trial.case.work):
-            expected = trial.expect()
-            calls = {(call.data, call.poison): call for call in trial.calls}.values()
-            self.samples += [Sample(trial, trial.arguments_for(call), expected[call.data]) for call in calls]
+            asked = [Asked(trial.op, question) for question in questions_about(trial)]
+            for call in {(call.input_set, call.fill): call for call in trial.calls}.values():
+                arguments = refilled(trial.op, trial.inputs[call.input_set].arguments, call.fill)
+                self.samples.append(Sample(trial, arguments, asked[call.input_set], timeout))
 
     def catches(self, kernel: Callable[[Sample], Outputs]) -> bool:
         """A kernel that raises or hangs is caught too, as it would be in a run."""

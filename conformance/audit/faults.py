@@ -1,6 +1,6 @@
 """Faults that any kernel can have, played out on top of the reference."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,11 +9,10 @@ import numpy as np
 from conformance.inputs.poison import poisoned
 from conformance.inputs.space import Space
 from conformance.model.argument import Role
-from conformance.model.call import Arguments
-from conformance.model.dtypes import Array, DType, as_dtype, convert, is_float
+from conformance.model.call import Arguments, Outputs
+from conformance.model.dtypes import DType, as_dtype, convert, is_float
 from conformance.model.op import Op
 
-Outputs = Mapping[str, Array]
 _LAUNCH_LIMITS = (64, 256, 1024)
 _NARROWINGS = (("int64", "int32"), ("int32", "int16"), ("float32", "bfloat16"))
 
@@ -63,8 +62,12 @@ def _stop_at(op: Op, names: list[str], stop: int, arguments: Arguments, outputs:
     for name in set(names) & outputs.keys():
         array = faulty[name] = outputs[name].copy()
         before = arguments[name] if name in arguments else poisoned(array.shape, array.dtype)
-        rest = (slice(None),) * op.has_ranks + (slice(stop, None),) if stop else ...
-        array[rest] = before[rest]
+        if stop == 0:
+            array[...] = before
+        elif op.has_ranks:
+            array[:, stop:] = before[:, stop:]
+        else:
+            array[stop:] = before[stop:]
     return faulty
 
 

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from conformance.audit.examiner import Examiner, Sample
-from conformance.audit.faults import Fault, Outputs, generic_faults
+from conformance.audit.faults import Fault, generic_faults
 from conformance.audit.mutants import Mutant, ReferenceSource
 from conformance.inputs.plan import plan_cases
 from conformance.inputs.space import Space
 from conformance.model.argument import Argument, Role, Trait
+from conformance.model.call import Outputs
 from conformance.model.dtypes import is_float, same_bits
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
-from conformance.planning.schedule import stored_cases
 from conformance.planning.settings import Settings
+from conformance.planning.stored_cases import stored_cases
 from conformance.planning.trial import make_trial
 from conformance.runner.run import Progress
 
@@ -50,7 +51,7 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
     if op.has_ranks and not files and settings.ranks is None:
         settings = replace(settings, ranks=2)
     cases = stored_cases(files) if files else plan_cases(Space(op, ranks=settings.ranks or 1), settings.level)
-    examiner = Examiner([make_trial(op, case, settings) for case in cases])
+    examiner = Examiner([make_trial(op, case, settings) for case in cases], settings.timeout)
     source, audit = ReferenceSource(body), Audit(len(cases))
 
     def finding(kind: str, message: str, argument: str | None, line: int) -> Finding:
@@ -93,10 +94,12 @@ def _with_fault(fault: Fault, sample: Sample) -> Outputs:
 
 def _idle_outputs(op: Op, samples: Sequence[Sample]) -> Iterator[tuple[str, str, str]]:
     for name in (output.name for output in op.outputs):
-        pairs = [(each.expected.arguments.get(name), each.outputs[name]) for each in samples if name in each.outputs]
+        pairs = [
+            (each.asked.question.arguments.get(name), each.outputs[name]) for each in samples if name in each.outputs
+        ]
         if all(before is not None and same_bits(before, after) for before, after in pairs):
             yield "unexercised", f"{name} is never exercised: the reference leaves it as the cases supplied it.", name
-        elif len({id(each.expected) for each in samples}) > 1 and _is_constant([after for _, after in pairs]):
+        elif len({each.asked for each in samples}) > 1 and _is_constant([after for _, after in pairs]):
             yield "constant", f"{name} never changes: it holds one value in every case.", name
 
 

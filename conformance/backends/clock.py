@@ -1,21 +1,26 @@
-"""Telling the worker that time is going into compilation, which `--timeout` leaves out."""
+"""Telling the runner which time counts against `--timeout`. Loading, compiling and copying do not."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-#: Each is called with True when compilation starts, and with False when it ends.
+#: Each is called with True when users' code starts to run, and with False when the clock should stop.
 listeners: list[Callable[[bool], None]] = []
 
 
-def announce(started: bool) -> None:
+def start() -> None:
     for listener in listeners:
-        listener(started)
+        listener(True)
+
+
+def stop() -> None:
+    for listener in listeners:
+        listener(False)
 
 
 @contextmanager
-def compiling() -> Iterator[None]:
-    announce(True)
+def stopped() -> Iterator[None]:
+    stop()
     try:
         yield
     finally:
-        announce(False)
+        start()

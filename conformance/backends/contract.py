@@ -24,7 +24,8 @@ def broken_promises(backend: Backend) -> list[str]:
         for dtype in _DTYPES:
             for host in (False, True):
                 found = _try(promise, backend, dtype, host)
-                problems += [f"{dtype}{' on the host' * host}: {problem}" for problem in found]
+                label = f"{dtype} on the host" if host else dtype
+                problems += [f"{label}: {problem}" for problem in found]
     return problems
 
 

@@ -1,59 +1,116 @@
 """Compiling C++ into a shared library, once, in the user's cache."""
 
 import hashlib
+import json
 import os
 import platform
 import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from conformance.model.errors import Unavailable, UsageError
+from conformance.model.text import quoted
 
 _FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w"]
-_LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+# The compiler prints the files that it reads as rules for make, and the linker prints its own one to a line.
+_LIST_INPUTS = ["-MD", "-MF", "-", "-Wl,-t"]
+_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH")
+_FOLDER_FLAG = re.compile(r"-(?:I|iquote|isystem|idirafter)(.*)")
+_MAKE_WORD = re.compile(r"(?:\\.|[^\s\\])+")
 _MOST_ERROR_LINES = 15
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("CONFORMANCE_CACHE") or user_cache_path("op-conformance"))
+    return Path(os.environ.get("CONFORMANCE_CACHE") or user_cache_path("op-conformance")).absolute()
 
 
-def build_library(source: Path, flags: Sequence[str], header_folders: Sequence[Path], salt: bytes) -> Path:
-    """The library sits alone in its folder, which is named after everything that went into it."""
+def build_library(source: Path, flags: Sequence[str]) -> Path:
+    """The library sits alone in its folder, which is named after the command and every file that it read."""
+    source = source.resolve()
     compiler = shlex.split(os.environ.get("CXX") or "g++")
-    flags = [*_FLAGS, *flags, *shlex.split(os.environ.get("CXXFLAGS", ""))]
-    key = hashlib.sha256(repr((compiler, flags, platform.machine())).encode() + salt)
-    for file in _with_local_headers(source, header_folders):
-        key.update(file.read_bytes())
-    folder = cache_folder() / f"{source.stem}-{key.hexdigest()[:16]}"
-    library = folder / "library.so"
-    if library.exists():
+    command = [*compiler, str(source), *_FLAGS, *flags, *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    recipe = cache_folder() / f"{source.stem}-{_recipe_key(command)}"
+    if library := _built(recipe, command):
         return library
     if shutil.which(compiler[0]) is None:
         raise Unavailable(f"{source.name} needs a C++ compiler, and {compiler[0]} is not on the PATH")
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not library.exists():
-            partial = Path(f"{folder}.{os.getpid()}.partial")
-            command = [*compiler, str(source.resolve()), *flags, "-o", str(partial)]
-            built = subprocess.run(command, capture_output=True, text=True, errors="replace")
-            if built.returncode:
-                errors = "\n".join(built.stderr.splitlines()[:_MOST_ERROR_LINES])
-                raise UsageError(f"{source} does not compile:\n{errors}")
-            partial.replace(library)
+    recipe.mkdir(parents=True, exist_ok=True)
+    with FileLock(recipe / "lock"):
+        return _built(recipe, command) or _build(source, recipe, command)
+
+
+def _recipe_key(command: Sequence[str]) -> str:
+    variables = [os.environ.get(name) for name in _SEARCH_VARIABLES]
+    # A relative path in a flag means another file in another working directory.
+    relative = [str(path.resolve()) for path in _named_paths(command) if not path.is_absolute()]
+    return hashlib.sha256(repr((command, variables, relative, platform.machine())).encode()).hexdigest()[:16]
+
+
+def _built(recipe: Path, command: Sequence[str]) -> Path | None:
+    """The library that the files of the last build would give, as they are now."""
+    with suppress(OSError, ValueError):
+        library = _library(recipe, command, json.loads((recipe / "inputs.json").read_text()))
+        return library if library.exists() else None
+    return None
+
+
+def _build(source: Path, recipe: Path, command: Sequence[str]) -> Path:
+    partial = recipe / f"{os.getpid()}.partial"
+    built = subprocess.run([*command, *_LIST_INPUTS, "-o", partial], capture_output=True, text=True, errors="replace")
+    if built.returncode:
+        errors = "\n".join(built.stderr.splitlines()[:_MOST_ERROR_LINES])
+        raise UsageError(f"{source} does not compile:\n{quoted(errors)}")
+    printed = [Path(word) for word in (*_make_words(built.stdout), *built.stdout.splitlines())]
+    # A shared library is read again when the kernel is loaded, and so cannot go stale.
+    inputs = {
+        path.absolute() for path in (*printed, *_named_paths(command)) if _is_file(path) and ".so" not in path.suffixes
+    }
+    names = sorted(map(str, inputs - {partial}))
+    library = _library(recipe, command, names)
+    library.parent.mkdir(exist_ok=True)
+    partial.replace(library)
+    partial.write_text(json.dumps(names))
+    partial.replace(recipe / "inputs.json")
     return library
 
 
-def _with_local_headers(source: Path, header_folders: Sequence[Path]) -> list[Path]:
-    files = [source.resolve()]
-    for file in files:
-        for name in _LOCAL_INCLUDE.findall(file.read_bytes()):
-            candidates = [(folder / os.fsdecode(name)).resolve() for folder in (file.parent, *header_folders)]
-            files += [header for header in candidates if header.is_file() and header not in files][:1]
-    return files
+def _library(recipe: Path, command: Sequence[str], inputs: Sequence[str]) -> Path:
+    key = hashlib.sha256()
+    for name in inputs:
+        key.update(hashlib.sha256(Path(name).read_bytes()).digest())
+    if compiler := shutil.which(command[0]):
+        status = Path(compiler).stat()
+        key.update(repr((status.st_size, status.st_mtime_ns)).encode())
+    key.update(repr(_possible_shadows(command, inputs)).encode())
+    return recipe / key.hexdigest()[:16] / "library.so"
+
+
+def _possible_shadows(command: Sequence[str], inputs: Sequence[str]) -> list[str]:
+    """A new header in a folder that is searched first hides one that the last build read."""
+    named = _named_paths(command)
+    folders = [path if path.is_dir() else path.parent for path in named]
+    parts = {part for name in inputs for part in name.split("/")[-2:]}
+    return sorted(str(entry) for folder in set(folders) for entry in folder.iterdir() if entry.name in parts)
+
+
+def _named_paths(command: Sequence[str]) -> list[Path]:
+    """The files and folders that the command names, those with more flags (`@file`) among them."""
+    words = [match[1] if (match := _FOLDER_FLAG.fullmatch(word)) else word.removeprefix("@") for word in command[1:]]
+    return [Path(word) for word in words if word and os.path.exists(word)]  # noqa: PTH110
+
+
+def _make_words(rules: str) -> Iterable[str]:
+    for word in _MAKE_WORD.findall(rules.replace("\\\n", " ")):
+        yield re.sub(r"\\(.)", r"\1", word).replace("$$", "$")
+
+
+def _is_file(path: Path) -> bool:
+    """Unlike `Path.is_file`, this takes a line that is too long to be a name."""
+    return os.path.isfile(path)  # noqa: PTH113

@@ -13,11 +13,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformance.backends import paddle_build
-from conformance.backends.clock import compiling
+from conformance.backends import clock, paddle_build
 from conformance.backends.lookup import import_framework, no_such_device
 from conformance.model.dtypes import Array
-from conformance.model.errors import Unavailable
+from conformance.model.errors import DidNotCompile, Unavailable
 from conformance.model.target import Device, Target
 
 SIM = "sim"
@@ -132,6 +131,10 @@ class PaddleBackend:
     def address(self, tensor: Any) -> int:
         return int(tensor.data_ptr()) if tensor.size else 0
 
+    def place(self, tensor: Any) -> str:
+        name = str(tensor.place).removeprefix("Place(").removesuffix(")")
+        return "cpu" if name.endswith("pinned") else name
+
     def synchronize(self) -> None:
         # Several backends can share a process under --in-process, and Paddle has one default device.
         self._set_default_place(self._place)
@@ -145,10 +148,13 @@ class PaddleBackend:
         options = {"full_graph": True, **options}
         function = kernel if inspect.isfunction(kernel) or inspect.ismethod(kernel) else kernel.__call__  # type: ignore[operator]
         static = self._paddle.jit.to_static(function, **options)
+        translator = self._paddle.jit.dy2static.program_translator.ProgramTranslator()
 
         def call(*args: Any, **kwargs: Any) -> Any:
+            if not translator.enable_to_static:
+                raise DidNotCompile("nothing was compiled: paddle.jit.enable_to_static is switched off")
             if options["full_graph"]:
-                with compiling():
+                with clock.stopped():
                     static.get_concrete_program(*args, **kwargs)
             return static(*args, **kwargs)
 

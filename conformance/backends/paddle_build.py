@@ -1,5 +1,6 @@
 """Building the `sim` plug-in and Paddle C++ custom ops."""
 
+import hashlib
 import importlib.util
 import os
 import sys
@@ -28,8 +29,9 @@ def _paddle_folder() -> Path:
 def _build(source: Path, flags: list[str]) -> Path:
     paddle = _paddle_folder()
     includes = [f"-I{paddle / 'include'}", f"-I{paddle / 'include/third_party'}", f"-I{_SIM}"]
-    version = (paddle / "version/__init__.py").read_bytes()
-    return build_library(source, [*includes, *flags], [_SIM], version)
+    # The library links against Paddle's own, so another build of Paddle needs another library.
+    build = hashlib.sha256((paddle / "version/__init__.py").read_bytes()).hexdigest()[:16]
+    return build_library(source, [*includes, *flags, f"-DCONFORMANCE_PADDLE_BUILD={build}"])
 
 
 @cache

@@ -47,6 +47,14 @@ class Compiler(Protocol):
 
 
 @runtime_checkable
+class Locator(Protocol):
+    """A backend whose tensors can be on more than one device."""
+
+    def place(self, tensor: Any) -> str:
+        """The name of the device that holds the tensor, such as `cpu` or `xpu:0`."""
+
+
+@runtime_checkable
 class SourceBuilder(Protocol):
     """A backend that can build a kernel from a source file that is not Python."""
 

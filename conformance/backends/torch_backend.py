@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformance.backends.clock import announce, compiling
+from conformance.backends import clock
 from conformance.backends.lookup import import_framework, no_such_device
 from conformance.model.dtypes import Array
-from conformance.model.errors import Unavailable
+from conformance.model.errors import DidNotCompile, Unavailable
 from conformance.model.target import Device, Target
 
 # Neither library knows the other's name for these, so they cross as integers of the same width.
@@ -92,20 +92,32 @@ class TorchBackend:
     def address(self, tensor: Any) -> int:
         return int(tensor.data_ptr())
 
+    def place(self, tensor: Any) -> str:
+        return str(tensor.device)
+
     def synchronize(self) -> None:
         if self._module is not None:
             self._module.synchronize()
 
     def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
-        with compiling():
-            dynamo = import_module("torch._dynamo")
-            # Past its limit of recompilations, dynamo runs a function eagerly and says nothing.
-            dynamo.reset()
-            dynamo.callback_handler.clear()
-            dynamo.on_compile_start(lambda *_: announce(True))
-            dynamo.on_compile_end(lambda *_: announce(False))
-            compiled: Callable[..., Any] = self._torch.compile(kernel, **options)
-        return compiled
+        dynamo = import_module("torch._dynamo")
+        # Past its limit of recompilations, dynamo runs a function eagerly and says nothing.
+        dynamo.reset()
+        dynamo.utils.counters.clear()
+        dynamo.callback_handler.clear()
+        dynamo.on_compile_start(lambda *_: clock.stop())
+        dynamo.on_compile_end(lambda *_: clock.start())
+        compiled = self._torch.compile(kernel, **options)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            # With errors suppressed, a kernel that does not compile would run eagerly, and pass.
+            with dynamo.config.patch(suppress_errors=False):
+                returned = compiled(*args, **kwargs)
+            if not dynamo.utils.counters["stats"]["unique_graphs"]:
+                raise DidNotCompile("nothing was compiled: torch.compile is switched off, or found no graph to capture")
+            return returned
+
+        return call
 
     def join(self, rank: int, ranks: int, meeting_place: Path | None) -> None:
         distributed = import_module("torch.distributed")

@@ -35,9 +35,9 @@ def nudged_runs(shapes: Iterable[tuple[int, ...]]) -> int:
     return min(max(math.ceil(_SAMPLES_PER_ROW / shortest), _FEWEST_RUNS), _MOST_RUNS)
 
 
-def sum_allowance(dtype: DType, longest: int) -> float:
-    """How much wider than usual a limit must be, where a call may add up `longest` terms in `dtype`."""
-    return 1.0 if dtype.itemsize < 4 else max(1.0, longest / _TERMS_PER_UNIT / _UNITS[4])
+def sum_allowance(dtype: DType, sum_length: int) -> float:
+    """How much wider than usual a limit must be, where a call may add up `sum_length` terms in `dtype`."""
+    return 1.0 if dtype.itemsize < 4 else max(1.0, sum_length / _TERMS_PER_UNIT / _UNITS[4])
 
 
 class Noise:
@@ -65,14 +65,14 @@ class Noise:
         deviation, faint = self._deviation(run), self._deviation(faint_run)
         is_large, slope = deviation > self._step_size, faint / faintness
         on_step, beside_step = is_large & (faint > deviation / 2), is_large & (deviation > _STEEPER * slope)
-        self._smooth = np.maximum(self._smooth, np.where(on_step, 0.0, np.where(beside_step, slope, deviation)))
+        np.maximum(self._smooth, np.where(on_step, 0.0, np.where(beside_step, slope, deviation)), out=self._smooth)
         self._steps = np.maximum(self._steps, np.where(beside_step, deviation, 0.0))
 
-    def limit(self, dtype: DType, longest: int) -> Array:
+    def limit(self, dtype: DType, sum_length: int) -> Array:
         """How far from the truth an output of `dtype` may be."""
         with np.errstate(all="ignore"):
             unit = _with_row_floor(self._smooth) + self._half_ulps + float_format(dtype).smallest_subnormal
-            units = _UNITS[self._precision.itemsize] * sum_allowance(self._precision, longest)
+            units = _UNITS[self._precision.itemsize] * sum_allowance(self._precision, sum_length)
             return np.asarray(unit * units + self._steps)
 
     def _deviation(self, run: Array) -> Array:
@@ -92,6 +92,11 @@ class Noise:
             return _STEP_HALF_ULPS * _with_row_floor(self._half_ulps)
 
 
+def rounding_limit(values: Array, dtype: DType) -> Array:
+    """The limit for values that are only rounded to `dtype`."""
+    return Noise(values, dtype).limit(dtype, sum_length=1)
+
+
 def _with_row_floor(values: Array) -> Array:
     if not (values.ndim and values.size):
         return values
@@ -106,6 +111,7 @@ def faintness_for(precision: DType) -> float:
 def half_ulp(values: Array, dtype: DType) -> Array:
     """Half the spacing of `dtype` at each value, as if it had no subnormals."""
     ordinary = np.isfinite(values) & (values != 0)
+    # frexp gives the power of two just above a value. The ulp is one place, plus the mantissa's bits, below that.
     exponents = np.frexp(np.where(ordinary, values, 1.0))[1]
     return np.where(ordinary, np.ldexp(1.0, exponents - float_format(dtype).mantissa_bits - 2), 0.0)
 
@@ -129,15 +135,20 @@ def nudges(array: Array, dtype: DType, precision: DType, runs: int, random_bytes
         return
     wide = widen(array, dtype)
     # NumPy's cost for a small array is all overhead, so its runs are made together.
-    for batch in [runs] if array.size * runs <= _CHUNK else [1] * runs:
+    batch = runs if array.size * runs <= _CHUNK else 1
+    for _ in range(runs // batch):
         moved = _moved(wide, _MOVES[random_bytes(array.size * batch)].reshape(batch, *array.shape), precision)
         yield from (moved[run, ...] for run in range(batch))
 
 
 def _moved(wide: Array, moves: Array, precision: DType) -> Array:
-    spare_bits = float_format(wide.dtype).mantissa_bits - float_format(precision).mantissa_bits
+    """`moves` are in 256ths of an ulp of `precision`."""
+    # Adding 1 to a float's bits gives the next float, so a move is an integer addition.
     raw = wide.view(f"i{wide.itemsize}")
-    moved = np.asarray(raw + (moves.astype(raw.dtype) << max(spare_bits, 1) >> 8))
+    spare_bits = float_format(wide.dtype).mantissa_bits - float_format(precision).mantissa_bits
+    # One ulp of `precision` is this many steps of `wide`. With no spare bits, half an ulp is rounded up to one step.
+    steps_per_ulp = 2 ** max(spare_bits, 1)
+    moved = np.asarray(raw + moves.astype(raw.dtype) * steps_per_ulp // 256)
     with np.errstate(invalid="ignore"):
         return np.where(np.isfinite(wide) & (wide != 0), moved.view(wide.dtype), wide)
 
@@ -151,7 +162,9 @@ def _widened_table(narrow: DType, wide: DType) -> Array:
 @cache
 def _nudged_table(narrow: DType, wide: DType) -> Array:
     """Indexed by a value's bits and then one random bit."""
-    return _moved(np.repeat(_widened_table(narrow, wide), 2), np.tile(np.array([-128, 128]), 1 << 16), narrow)
+    each_value_twice = np.repeat(_widened_table(narrow, wide), 2)
+    down_then_up = np.tile(np.array([-128, 128]), 1 << 16)
+    return _moved(each_value_twice, down_then_up, narrow)
 
 
 def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes | None = None) -> Array:
@@ -160,7 +173,8 @@ def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes
     for start in range(0, codes.size, _LOOKUP_CHUNK):
         index = codes[start : start + _LOOKUP_CHUNK].astype(np.intp)
         if random_bytes is not None:
-            index <<= 1
-            index |= np.unpackbits(random_bytes(_LOOKUP_CHUNK // 8), count=index.size)
+            # The table of nudges has two entries for each value, and a random bit picks one.
+            index *= 2
+            index += np.unpackbits(random_bytes(_LOOKUP_CHUNK // 8), count=index.size)
         table.take(index, out=flat[start : start + _LOOKUP_CHUNK], mode="wrap")
     return result

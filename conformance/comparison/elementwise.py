@@ -26,29 +26,41 @@ def compare_exactly(actual: Array, expected: Array, unspecified: Array | None = 
     return Verdict(shares=np.where(wrong, np.inf, 0.0), expected=expected) if wrong.any() else PASSED
 
 
-def compare_within(actual: Array, expected: Array, limit: Array, unspecified: Array | None = None) -> Verdict:
-    """`expected` may be more precise than `actual`. NaN and infinity match only where it has them."""
-    shares = error_shares(actual, expected, limit)
+def compare_within(
+    actual: Array, expected: Array, limit: Array, unspecified: Array | None = None, narrowest: DType | None = None
+) -> Verdict:
+    """`expected` may be more precise than `actual`. NaN and infinity match only where it has them.
+
+    `narrowest` is a float that the values may have passed through on their way to `actual`.
+    """
+    shares = error_shares(actual, expected, limit, narrowest)
     if unspecified is not None:
         shares = np.where(unspecified, 0.0, shares)
     worst = float(shares.max(initial=0.0))
     return Verdict(worst) if worst <= 1 else Verdict(worst, None, shares, expected, limit)
 
 
-def compare_rounded(actual: Array, unrounded: Array, limit: Array, unspecified: Array | None = None) -> Verdict:
-    """Integers must be the rounding of some value within `limit` of `unrounded`."""
-    ends = np.iinfo(actual.dtype)
+def compare_rounded(
+    actual: Array, unrounded: Array, limit: Array, integers: DType, unspecified: Array | None = None
+) -> Verdict:
+    """Each element must be some value within `limit` of `unrounded`, rounded and saturated to `integers`."""
+    ends = np.iinfo(integers)
     with np.errstate(all="ignore"):
         past_boundary = np.abs(actual - np.clip(unrounded, ends.min - 0.5, ends.max + 0.5)) - 0.5
         saturation = np.maximum(unrounded - ends.max - 0.5, ends.min - 0.5 - unrounded).clip(min=0)
         shares = np.where(past_boundary <= 0, 0.0, (past_boundary + saturation) / limit)
-    shares = np.where(False if unspecified is None else unspecified, 0.0, np.where(np.isnan(shares), np.inf, shares))
+        shares = np.where(np.isnan(shares) | (convert(actual, integers) != actual), np.inf, shares)
+    if unspecified is not None:
+        shares = np.where(unspecified, 0.0, shares)
     worst = float(shares.max(initial=0.0))
-    return Verdict(worst) if worst <= 1 else Verdict(worst, None, shares, convert(unrounded, actual.dtype))
+    return Verdict(worst) if worst <= 1 else Verdict(worst, None, shares, convert(unrounded, integers))
 
 
-def error_shares(actual: Array, expected: Array, limit: Array) -> Array:
+def error_shares(actual: Array, expected: Array, limit: Array, narrowest: DType | None = None) -> Array:
     with np.errstate(all="ignore"):
+        if actual.dtype.kind in "iu" and expected.dtype == actual.dtype:
+            distance = _integer_distance(actual, expected)
+            return np.where(distance == 0, 0.0, distance / limit)
         wide_actual, wide_expected = actual.astype(FLOAT64), expected.astype(FLOAT64, copy=False)
         shares = np.asarray(np.abs(wide_actual - wide_expected) / limit)
         if np.isfinite(shares).all():
@@ -56,7 +68,14 @@ def error_shares(actual: Array, expected: Array, limit: Array) -> Array:
         matches = (wide_actual == wide_expected) | (np.isnan(wide_actual) & np.isnan(wide_expected))
         if is_float(actual.dtype) and expected.dtype != actual.dtype:
             # A true value past the dtype's range rounds to infinity, or to NaN in a dtype that has none.
-            overflow = convert(np.copysign(np.inf, wide_expected), actual.dtype).astype(FLOAT64)
+            narrowest = actual.dtype if narrowest is None else narrowest
+            overflow = convert(np.copysign(np.inf, wide_expected), narrowest).astype(FLOAT64)
             overflowed = (wide_actual == overflow) | (np.isnan(wide_actual) & np.isnan(overflow))
-            matches |= overflowed & (np.abs(wide_expected) + limit > float_format(actual.dtype).largest)
+            matches |= overflowed & (np.abs(wide_expected) + limit > float_format(narrowest).largest)
         return np.where(matches, 0.0, np.where(np.isnan(shares), np.inf, shares))
+
+
+def _integer_distance(left: Array, right: Array) -> Array:
+    """Exact, where float64 would round a large int64. As unsigned numbers, the larger minus the smaller always fits."""
+    larger, smaller = np.asarray(np.maximum(left, right)), np.asarray(np.minimum(left, right))
+    return np.asarray(bits(larger) - bits(smaller)).astype(FLOAT64)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from conformance.model.dtypes import Array
+from conformance.model.expressions import ceil_div
 
 _MOST_ROWS, _MOST_COLUMNS = 24, 48
 _EDGES = (0.01, 0.1, 0.5, 1.0, 2.0, 10.0, 100.0)
@@ -27,11 +28,11 @@ def picture_of(shares: Array, axes: Sequence[str] | None) -> dict[str, Any]:
         "column_axis": "".join(names[-1:]),
         "rows": [*rows.tolist(), wrong.shape[0]],
         "columns": [*columns.tolist(), wrong.shape[1]],
-        "cells": (-(-totals * 100 // areas)).tolist(),
+        "cells": ceil_div(totals * 100, areas).tolist(),
         "edges": list(_EDGES),
         "counts": np.bincount(np.searchsorted(_EDGES, shares.reshape(-1)), minlength=len(_EDGES) + 1).tolist(),
     }
 
 
 def _block_starts(length: int, most: int) -> Array:
-    return np.arange(0, length, -(-length // most))
+    return np.arange(0, length, ceil_div(length, most))

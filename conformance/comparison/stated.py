@@ -49,8 +49,10 @@ def compare_stated(actual: Array, expected: Array, tolerance: Tolerance | None) 
 
 
 def _typical_magnitude(expected: Array) -> float:
+    # An odd step does not land on one column of a tensor whose rows are a power of two long.
+    step = expected.size // _SAMPLE // 2 * 2 + 1
     with np.errstate(all="ignore"):
-        sample = np.abs(expected.flat[:: expected.size // _SAMPLE | 1].astype(FLOAT64))
+        sample = np.abs(expected.flat[::step].astype(FLOAT64))
     sample = sample[np.isfinite(sample) & (sample > 0)]
     return float(np.median(sample)) if sample.size else 0.0
 
@@ -98,10 +100,12 @@ def _within_ulps(actual: Array, expected: Array, rtol: float, tolerance: Toleran
     # One step in the bits is at most 2**-mantissa of a normal value, and at most one subnormal of any other.
     subnormals = 1 if tolerance is None else tolerance.atol / form.smallest_subnormal
     steps = int(min(rtol * 2**form.mantissa_bits, subnormals, 2))
+    # Unsigned subtraction wraps, so adding `steps` brings the distances from -steps to +steps into 0 to 2 * steps.
     distance = bits(actual) - bits(expected)
     distance += np.uint16(steps)
     if distance.max() > 2 * steps:
         return False
+    # Without its sign bit, an infinity or a NaN has larger bits than the largest finite value.
     largest = bits(np.array(form.largest).astype(expected.dtype))
     return all((bits(side) & np.uint16(0x7FFF)).max() <= largest for side in (actual, expected))
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 from conformance.declaration.signature import read_signature
 from conformance.declaration.sources import anchored
+from conformance.declaration.tracing import DeclaredOp
 from conformance.declaration.validation import validate
 from conformance.model.case import DEFAULTS
-from conformance.model.comparisons import Rule
+from conformance.model.comparisons import Comparison
 from conformance.model.dtypes import Array
 from conformance.model.errors import DefinitionError, UsageError, unknown_name
 from conformance.model.implementation import Implementation
-from conformance.model.op import Op
 from conformance.model.sizes import Size
 
 if TYPE_CHECKING:
@@ -38,31 +38,31 @@ class Options(TypedDict, total=False):
     cases: Sequence[Mapping[str, Any]]
     production: Sequence[Mapping[str, Any]]
     work: str
-    compare: Mapping[str, Rule]
+    compare: Mapping[str, Comparison]
     unspecified: Mapping[str, Callable[..., Array]]
     implementations: Sequence[Implementation]
 
 
 @overload
-def op(function: Function, /) -> Op: ...
+def op(function: Function, /) -> DeclaredOp: ...
 @overload
-def op(**options: "Unpack[Options]") -> Callable[[Function], Op]: ...
-def op(function: Function | None = None, /, **options: Any) -> Op | Callable[[Function], Op]:
+def op(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]: ...
+def op(function: Function | None = None, /, **options: Any) -> DeclaredOp | Callable[[Function], DeclaredOp]:
     """Declare an op. The signature is the contract, and the body, where there is one, is the NumPy reference."""
 
-    def declare(function: Function) -> Op:
+    def declare(function: Function) -> DeclaredOp:
         has_body = any(instruction.opname not in _EMPTY_BODY for instruction in dis.get_instructions(function))
         return replace(_declare(function, options), reference=function if has_body else None)
 
     return declare if function is None else declare(function)
 
 
-def graph(**options: "Unpack[Options]") -> Callable[[Function], Op]:
+def graph(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]:
     """Declare a graph. The body calls ops, `astype` and `reshape` on its arguments, and each call is a stage."""
     return lambda function: replace(_declare(function, options), wiring=function)
 
 
-def _declare(function: Function, options: Mapping[str, Any]) -> Op:
+def _declare(function: Function, options: Mapping[str, Any]) -> DeclaredOp:
     name = options.get("name", function.__name__)
     try:
         declared = _build(name, function, options)
@@ -72,9 +72,11 @@ def _declare(function: Function, options: Mapping[str, Any]) -> Op:
     return declared
 
 
-def _build(name: str, function: Function, options: Mapping[str, Any]) -> Op:
+def _build(name: str, function: Function, options: Mapping[str, Any]) -> DeclaredOp:
     for keyword in options.keys() - Options.__annotations__.keys():
         raise unknown_name("keyword", keyword, Options.__annotations__)
+    if isinstance(options.get("tags"), str):
+        raise DefinitionError("tags must be a list")
     arguments, returns = read_signature(function)
     file = Path(function.__code__.co_filename).resolve()
     declared = options.get("sizes", {})
@@ -84,7 +86,7 @@ def _build(name: str, function: Function, options: Mapping[str, Any]) -> Op:
     environment = options.get("environment", {})
     scalar_choices = {argument.name: argument.choices for argument in arguments if argument.choices}
     has_defaults = any(argument.default is not None and not argument.choices for argument in arguments)
-    return Op(
+    return DeclaredOp(
         name,
         arguments,
         returns,

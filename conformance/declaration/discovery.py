@@ -1,11 +1,15 @@
 """Finding ops in folders. The catalogue is one such folder."""
 
+import codecs
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import cast
 
-from conformance.declaration.sources import import_file
+from conformance.declaration.sources import import_file, neighbours_importable
+from conformance.declaration.tracing import DeclaredOp
 from conformance.model.errors import DefinitionError, UsageError, describe_exception, locate_exception, unknown_name
 from conformance.model.op import Op
 
@@ -14,6 +18,7 @@ CATALOGUE = _PACKAGE / "catalogue" if (_PACKAGE / "catalogue").is_dir() else _PA
 
 # Kernels sit beside declarations and may import a framework, so only files that declare something are imported.
 _DECLARES = re.compile(rb"^@(\w+\.)?(op|graph)\b", re.MULTILINE)
+_DECLARED_NAME = re.compile(rb"^def (\w+)", re.MULTILINE)
 
 
 def ops_in(paths: Iterable[Path]) -> dict[str, Op]:
@@ -36,38 +41,46 @@ def catalogue() -> Mapping[str, Op]:
     return ops_in([CATALOGUE])
 
 
-def own_file(op: Op) -> str | None:
+def own_file(op: Op) -> Path | None:
     """The file that `--ops` must name for this op to be found, which an op of the catalogue does not need."""
-    return None if op.file is None or op.file.is_relative_to(CATALOGUE) else str(op.file)
+    return None if op.file is None or op.file.is_relative_to(CATALOGUE) else op.file
 
 
-def find_op(name: str) -> Op:
+def find_op(name: str) -> DeclaredOp:
     """An op of the catalogue, for use as a stage of a graph."""
-    return pick_op(name, {})
+    return cast(DeclaredOp, pick_op(name, {}))
 
 
 def pick_op(name: str, own: Mapping[str, Op]) -> Op:
     """The op of that name in any letter case. The user's `own` ops come before the catalogue's."""
-    for ops in (own, None):
-        for op in (catalogue() if ops is None else ops).values():
-            if op.name.lower() == name.lower():
-                return op
+    if op := _named(name, own) or _named(name, catalogue()):
+        return op
     error = unknown_name("op", name, [*own, *catalogue()])
     raise UsageError(f"{error}{'' if own else ' (your own ops are found with --ops PATH)'}")
+
+
+def _named(name: str, ops: Mapping[str, Op]) -> Op | None:
+    return ops.get(name) or next((op for op in ops.values() if op.name.lower() == name.lower()), None)
 
 
 def _declaring_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     files = sorted([*path.glob("*.py"), *path.glob("[!.]*/*.py")])
-    return [file for file in files if not file.name.startswith("test_") and _DECLARES.search(file.read_bytes())]
+    files = [file for file in files if not file.name.startswith("test_")]
+    return [file for file in files if _DECLARES.search(file.read_bytes().removeprefix(codecs.BOM_UTF8))]
 
 
 def _ops_in_file(file: Path) -> list[Op]:
     file = file.resolve()
     try:
-        module = import_file(file)
+        with neighbours_importable(file.parent):
+            module = import_file(file)
     except (Exception, SystemExit) as error:
         reason = error if isinstance(error, UsageError) else describe_exception(error)
         raise DefinitionError(f"{reason}{locate_exception(error, file) or f' ({file})'}") from error
-    return [value for value in vars(module).values() if isinstance(value, Op) and value.file == file]
+    ops = [value for value in vars(module).values() if isinstance(value, Op) and value.file == file]
+    defined = Counter(name.decode() for name in _DECLARED_NAME.findall(file.read_bytes()))
+    for name in (name for name, count in defined.items() if count > 1 and isinstance(vars(module).get(name), Op)):
+        raise DefinitionError(f"op {name} is declared twice in {file}, and the second hides the first")
+    return ops

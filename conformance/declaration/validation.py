@@ -1,16 +1,23 @@
 """Catching a broken declaration when it is made, and not halfway through a run."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
 
-from conformance.model.argument import Role
-from conformance.model.case import EXTREME, FAMILIES, PRODUCTION
+from conformance.model.argument import Argument, Role
+from conformance.model.case import COLUMNS, DEFAULTS, EXTREME, FAMILIES, OFFSET, PRODUCTION, STRIDED
+from conformance.model.comparisons import Exact, Quantized, Tolerance, TopK
+from conformance.model.dtypes import DType, as_dtype
 from conformance.model.errors import DefinitionError, unknown_name
+from conformance.model.expressions import names_in
 from conformance.model.implementation import MODES, Implementation
 from conformance.model.op import Op
-from conformance.model.sizes import Size, names_in
+from conformance.model.sizes import Size
 from conformance.model.target import Target
 
 _RESERVED_PARAMS = ("dtype", "values", "draw", "transposed")
+_LAYOUT_TAGS = (STRIDED, OFFSET, COLUMNS, DEFAULTS)
 
 
 def validate(op: Op) -> None:
@@ -25,23 +32,115 @@ def validate(op: Op) -> None:
             raise DefinitionError(f"{argument.name} has a set of dtypes that no argument has")
         if op.has_ranks and argument.role in (Role.OUT, Role.IN_OUT) and not argument.per_rank:
             raise DefinitionError(f"each rank writes its own {argument.name}, so mark it PerRank")
-    names = [implementation.name for implementation in op.implementations]
-    if len(set(names)) < len(names):
-        raise DefinitionError("two implementations have the same name")
+    _validate_choices(op)
+    for stated in (*op.cases, *op.production):
+        _validate_stated_case(op, stated)
+    for name, comparison in op.compare.items():
+        _validate_comparison(op, op.named[name], comparison)
+    for name, function in {"inputs": op.inputs, **op.unspecified}.items():
+        if function is not None and not callable(function):
+            raise DefinitionError(f"{name} must be given a function, not {function!r}")
     for implementation in op.implementations:
         validate_implementation(op, implementation)
+    require_distinct_names(op.implementations)
+
+
+def require_distinct_names(implementations: Sequence[Implementation]) -> None:
+    """They are chosen by name, in any letter case."""
+    names = [implementation.name.lower() for implementation in implementations]
+    for name in (name for position, name in enumerate(names) if name in names[:position]):
+        raise DefinitionError(f"two implementations have the same name, {name!r}; give each its own")
 
 
 def validate_implementation(op: Op, implementation: Implementation) -> None:
-    if isinstance(implementation.targets, str):
-        raise DefinitionError(f"the targets of {implementation.name} must be a list")
+    for field in ("targets", "modes"):
+        if isinstance(values := getattr(implementation, field), str) or not values:
+            raise DefinitionError(f"the {field} of {implementation.name} must be a list with at least one entry")
     for pattern in implementation.targets:
         Target.parse(pattern)
+    for name, tolerance in implementation.tolerance.items():
+        _validate_tolerance(name, tolerance)
     _require_known("mode", implementation.modes, MODES)
     _require_known("output", implementation.tolerance, [output.name for output in op.outputs])
     if limits := implementation.limits:
         _require_known("limit", limits.allow, [*op.dtype_params.values(), *op.sizes, *op.derived, *op.choices])
         _require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, PRODUCTION])
+
+
+def _validate_tolerance(output: str, tolerance: object) -> None:
+    if not isinstance(tolerance, Tolerance):
+        raise DefinitionError(f"the tolerance of {output} must be a Tolerance, not {tolerance!r}")
+    for name, value in (("rtol", tolerance.rtol), ("atol", tolerance.atol)):
+        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise DefinitionError(f"the {name} of {output} must be a finite number that is not negative, not {value!r}")
+
+
+def _validate_comparison(op: Op, output: Argument, comparison: object) -> None:
+    name = output.name
+    if isinstance(comparison, Tolerance):
+        _validate_tolerance(name, comparison)
+    elif isinstance(comparison, Quantized):
+        if not _is_integer_dtype(comparison.dtype):
+            raise DefinitionError(f"Quantized needs an integer dtype for {name}, not {comparison.dtype!r}")
+        if comparison.when is not None and not isinstance(comparison.when, str):
+            raise DefinitionError(f"the `when` of {name} must name an argument, and is {comparison.when!r}")
+        _require_known("argument", filter(None, [comparison.when]), [argument.name for argument in op.arguments])
+    elif isinstance(comparison, TopK):
+        if not callable(comparison.scores) or output.shape == ():
+            raise DefinitionError(f"TopK needs a function for the scores, and {name} must have an axis")
+    elif isinstance(comparison, type):
+        raise DefinitionError(f"the comparison of {name} is a class; write {comparison.__name__}(...)")
+    elif not (isinstance(comparison, Exact) or comparison is None or callable(comparison)):
+        kinds = "Exact, Tolerance, TopK, Quantized or a function"
+        raise DefinitionError(f"the comparison of {name} must be one of {kinds}, not {comparison!r}")
+
+
+def _is_integer_dtype(spec: object) -> bool:
+    try:
+        return as_dtype(spec).kind in "iu"
+    except (TypeError, ValueError):
+        return False
+
+
+def _validate_choices(op: Op) -> None:
+    for name, values in op.choices.items():
+        if isinstance(values, str) or not len(values):
+            raise DefinitionError(f"the choice {name} must be a list with at least one value")
+    for name in op.environment:
+        if not all(value is None or isinstance(value, str) for value in op.choices[name]):
+            raise DefinitionError(f"the values of the environment variable {name} must be strings or None")
+
+
+def _validate_stated_case(op: Op, stated: Mapping[str, Any]) -> None:
+    """A case outside the contract would get a correct kernel blamed."""
+    if not isinstance(stated, Mapping):
+        raise DefinitionError(f"a stated case must be a dict of parameters, not {stated!r}")
+    known = [*op.sizes, *op.derived, *op.choices, *op.dtype_params.values(), *_RESERVED_PARAMS, "tags"]
+    # An inputs function may read values and tags of its own from a case.
+    misspelt = [name for name in stated if op.inputs is None or name.lower() in map(str.lower, known)]
+    _require_known("parameter of a stated case", [name for name in misspelt if name not in op.named], known)
+    if op.inputs is None:
+        _require_known("tag", stated.get("tags", ()), [*op.tags, *_LAYOUT_TAGS])
+    sizes: dict[str, Any] = {}
+    for name, size in op.sizes.items():
+        sizes[name] = stated.get(name, size.nearest(2, sizes))
+        if not isinstance(sizes[name], Integral) or not size.allows(sizes[name], sizes):
+            raise DefinitionError(f"the stated case {dict(stated)} is outside the contract: {name} must be {size}")
+    options: dict[str, Sequence[Any]] = {"values": FAMILIES, **op.choices}
+    for dtypes, param in op.dtype_params.items():
+        if param in stated and not any(_is_dtype(stated[param], dtype) for dtype in dtypes):
+            raise DefinitionError(f"the stated case {dict(stated)} has a {param} that the op does not take")
+    for name, values in options.items():
+        is_open = name in op.choices and name not in op.named  # only a scalar's choices are part of the contract
+        if name in stated and stated[name] not in values and not is_open:
+            raise DefinitionError(f"the stated case {dict(stated)} is outside the contract: {name} is not in {values}")
+
+
+def _is_dtype(spec: object, dtype: DType) -> bool:
+    try:
+        return as_dtype(spec.lower() if isinstance(spec, str) else spec) == dtype
+    except (TypeError, ValueError):
+        return False
 
 
 def _validate_sizes(op: Op) -> None:
@@ -51,6 +150,9 @@ def _validate_sizes(op: Op) -> None:
     for name, size in op.sizes.items():
         if not isinstance(size, Size):
             raise DefinitionError(f"size {name} must be a Size or an expression, not {size!r}")
+        numbers = [bound for bound in (size.min, size.max) if not isinstance(bound, str | None)]
+        if not all(isinstance(each, Integral) and each >= 0 for each in (*numbers, *size.only, size.multiple_of - 1)):
+            raise DefinitionError(f"size {name} needs whole numbers that are not negative, and has {size!r}")
         _require_known("earlier size", [bound for bound in (size.min, size.max) if isinstance(bound, str)], earlier)
         if isinstance(size.min, int) and not isinstance(size.max, str) and size.nearest(size.min, {}) is None:
             raise DefinitionError(f"size {name} allows no value")

@@ -1,43 +1,36 @@
 """A long-lived worker for each rank of one target, started again after a crash or a hang."""
 
 import os
+import pickle
 import shutil
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from conformance.backends.lookup import backend_class
+from conformance.execution.breakdowns import breakdown_of
 from conformance.execution.network import PrivateNetwork, has_only_loopback
-from conformance.execution.process import LocalWorker, ProcessWorker, Worker
-from conformance.execution.supervision import PREPARATION_SECONDS, explain, replies
-from conformance.model.call import Breakdown, Observation
-from conformance.model.errors import Unavailable, UsageError, describe_exception
+from conformance.execution.process import LocalWorker, ProcessWorker, Worker, WorkerSpec
+from conformance.execution.supervision import PREPARATION_SECONDS, Conversation, listen
+from conformance.model.call import Outcome
+from conformance.model.errors import BrokenReference, Unavailable, UsageError, Withdrawn, describe_exception
 from conformance.model.target import Device, Target
-from conformance.worker.messages import Calls, Load, Message, Open, Reply, Request
-from conformance.worker.parcel import Parcel
-
-
-@dataclass(frozen=True)
-class Outcome:
-    observations: dict[int, list[Observation]]  # by rank, for the calls that finished
-    breakdown: Breakdown | None = None
-
-    @property
-    def finished_calls(self) -> int:
-        return min(map(len, self.observations.values()))
+from conformance.model.text import quoted_after_first_line
+from conformance.worker.messages import CallKernel, Done, Evaluate, Load, Open, Raised, Refused, Request, Skipped
 
 
 class WorkerGroup:
     """`ranks` is None for a lone worker that joins no others and opens no port."""
 
     def __init__(self, target: Target, ranks: int | None = None, in_process: bool = False) -> None:
-        self._target, self._ranks, self._in_process = target, ranks, in_process
+        self._target, self._ranks, self.in_process = target, ranks, in_process
         self._workers: dict[int, Worker] = {}
-        self._loaded: set[str] = set()
+        self.loaded: set[str] = set()
         self._device: Device | None = None
         self._network: PrivateNetwork | None = None
         self._meeting_place: Path | None = None
+        self._unanswered: _Answer | None = None
 
     def open(self) -> Device:
         """Raises `Unavailable` where the target cannot run."""
@@ -48,7 +41,7 @@ class WorkerGroup:
                     rank: Open(self._target.shifted(rank), rank, self._ranks or 1, self._meeting_place)
                     for rank in self._workers
                 }
-                self._device = self._ask(requests)[1]
+                self._device = self._prepare(requests)
             except UsageError as error:
                 raise Unavailable(f"{self._target} cannot be opened: {error}") from None
             finally:
@@ -56,88 +49,142 @@ class WorkerGroup:
                     self.stop()
         return self._device
 
-    def _start(self) -> None:
-        count = self._ranks or 1
-        if self._in_process and count > 1:
-            raise UsageError("--in-process cannot run more than one rank")
-        backend = backend_class(self._target.backend)
-        if count > 1 and getattr(backend, "listens_everywhere", False) and not has_only_loopback():
-            self._network = PrivateNetwork()
-        if self._ranks:
-            self._meeting_place = Path(tempfile.mkdtemp(prefix="conformance-ranks-"))
-        launcher = self._network.launcher if self._network else ()
-        for rank in range(count):
-            self._workers[rank] = LocalWorker() if self._in_process else ProcessWorker(self._variables(rank), launcher)
-
-    def _variables(self, rank: int) -> dict[str, str]:
-        index = self._target.shifted(rank).index
-        identity = {"RANK_ID": str(rank), "DEVICE_ID": str(rank if index is None else index)}
-        if not self._ranks:
-            return {name: os.environ.get(name, value) for name, value in identity.items()}
-        threads = str(max((os.cpu_count() or 1) // self._ranks, 1))
-        return {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads), **identity}
-
     def load(self, request: Load) -> None:
-        """Raises `Unavailable` for an implementation that cannot run here, and `UsageError` for a broken one."""
+        """Raises `Unavailable` for code that cannot run here, and `UsageError` for broken code."""
+        self._catch_up()
         self.open()
-        if request.key in self._loaded:
-            return
-        if not isinstance(request.source, str) and not self._in_process:
-            try:
-                request = replace(request, source=Parcel.wrap(request.source))
-            except Exception as error:
-                raise UsageError(f"it cannot be sent to a worker: {describe_exception(error)}") from error
-        self._ask(dict.fromkeys(self._workers, request))
-        self._loaded.add(request.key)
+        if request.key not in self.loaded:
+            self._prepare(dict.fromkeys(self._workers, request))
+            self.loaded.add(request.key)
 
-    def _ask(self, requests: Mapping[int, Request]) -> Message:
-        for rank, request in requests.items():
-            self._workers[rank].send(request)
-        messages = replies(self._workers, 0, PREPARATION_SECONDS)
-        answers = {rank: message for rank, message in messages if message[0] is not Reply.COMPILING}
-        for rank, (reply, payload) in answers.items():
-            if reply is Reply.READY:
-                continue
-            if reply in (Reply.DIED, Reply.SILENT):
-                finished = dict.fromkeys(self._workers, 0)
-                payload = explain(self._workers, {rank: (reply, payload)}, finished, PREPARATION_SECONDS).message
-            if reply in (Reply.DIED, Reply.SILENT) or len(answers) < len(requests):
-                self.stop()
-            raise Unavailable(payload) if reply is Reply.UNAVAILABLE else UsageError(payload)
-        return answers[0]
-
-    def call(self, requests: Mapping[int, Calls], timeout: float) -> Outcome:
+    def call(self, requests: Mapping[int, CallKernel], timeout: float) -> Outcome:
         """Make a sequence of calls on each of some ranks. Raises `Unavailable` where a layout cannot be made."""
-        workers = {rank: self._workers[rank] for rank in requests}
-        observations: dict[int, list[Observation]] = {rank: [] for rank in requests}
-        ends = {}
-        for rank, request in requests.items():
-            workers[rank].send(request)
-        for rank, (reply, payload) in replies(workers, len(next(iter(requests.values())).calls), timeout):
-            if reply is Reply.OBSERVED:
-                observations[rank].append(payload)
-            elif reply not in (Reply.CALLING, Reply.COMPILING):
-                ends[rank] = (reply, payload)
-        skips = [payload for reply, payload in ends.values() if reply is Reply.UNAVAILABLE]
-        finished = {rank: len(seen) for rank, seen in observations.items()}
-        breakdown = explain(workers, ends, finished, timeout) if ends and not skips else None
-        survived = all(
-            reply is Reply.UNAVAILABLE or (reply is Reply.RAISED and said[1]) for reply, said in ends.values()
-        )
-        escaped = any(observation.escaped for seen in observations.values() for observation in seen)
-        if escaped or not survived or (ends and len(workers) > 1):
+        conversations = listen(self._send(requests), timeout)
+        ends = [conversation.end for conversation in conversations.values()]
+        breakdown = breakdown_of({rank: self._workers[rank] for rank in requests}, conversations)
+        if not self._can_be_trusted(conversations):
             self.stop()
-        if skips:
-            raise Unavailable(skips[0])
-        return Outcome(observations, breakdown)
+        _raise_refusal(ends)
+        return Outcome({rank: conversation.observations for rank, conversation in conversations.items()}, breakdown)
+
+    def evaluate(self, request: Evaluate, timeout: float) -> Callable[[], Any]:
+        """Start the work, and return a function that waits for its answer."""
+        workers = self._send({0: request})
+
+        def wait() -> Any:
+            conversations = listen(workers, timeout)
+            self._unanswered = None
+            if breakdown := breakdown_of(workers, conversations):
+                self.stop()
+                raise BrokenReference(breakdown.message)
+            return _answer(conversations)
+
+        self._unanswered = _Answer(wait)
+        return self._unanswered
 
     def stop(self) -> None:
         """The group starts again when it is next used."""
-        for worker in self._workers.values():
+        workers, self._workers = self._workers, {}
+        for worker in workers.values():
             worker.stop()
         if self._network:
             self._network.close()
         if self._meeting_place:
             shutil.rmtree(self._meeting_place, ignore_errors=True)
-        self._workers, self._loaded = {}, set()
-        self._device = self._network = self._meeting_place = None
+        self.loaded = set()
+        self._device = self._network = self._meeting_place = self._unanswered = None
+
+    def _start(self) -> None:
+        count = self._ranks or 1
+        backend = backend_class(self._target.backend)
+        if count > 1 and getattr(backend, "listens_everywhere", False) and not has_only_loopback():
+            self._network = PrivateNetwork()
+        if self._ranks:
+            self._meeting_place = Path(tempfile.mkdtemp(prefix="conformance-ranks-"))
+        for rank in range(count):
+            self._workers[rank] = LocalWorker() if self.in_process else ProcessWorker(self._spec(rank))
+
+    def _spec(self, rank: int) -> WorkerSpec:
+        index = self._target.shifted(rank).index
+        identity = {"RANK_ID": str(rank), "DEVICE_ID": str(rank if index is None else index)}
+        if not self._ranks:
+            return WorkerSpec(environment={name: os.environ.get(name, value) for name, value in identity.items()})
+        threads = str(max((os.cpu_count() or 1) // self._ranks, 1))
+        environment = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads), **identity}
+        return WorkerSpec(self._network.launcher if self._network else (), environment)
+
+    def _catch_up(self) -> None:
+        """A worker takes one request at a time, so an answer that nobody has waited for is collected first."""
+        if self._unanswered is not None:
+            self._unanswered.collect()
+
+    def _send(self, requests: Mapping[int, Request]) -> dict[int, Worker]:
+        try:
+            for rank, request in requests.items():
+                self._workers[rank].send(request)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            self.stop()
+            raise UsageError(f"an argument cannot be sent to a worker: {describe_exception(error)}") from error
+        return {rank: self._workers[rank] for rank in requests}
+
+    def _prepare(self, requests: Mapping[int, Request]) -> Any:
+        workers = self._send(requests)
+        conversations = listen(workers, PREPARATION_SECONDS)
+        breakdown = breakdown_of(workers, conversations)
+        if breakdown or any(conversation.end is None for conversation in conversations.values()):
+            self.stop()
+        if breakdown:
+            raise UsageError(breakdown.message)
+        return _answer(conversations)
+
+    def _can_be_trusted(self, conversations: Mapping[int, Conversation]) -> bool:
+        if any(seen.escaped for conversation in conversations.values() for seen in conversation.observations):
+            return False
+        ends = [conversation.end for conversation in conversations.values()]
+        if all(isinstance(end, Done) for end in ends):
+            return True
+        if len(ends) > 1:
+            return False
+        if isinstance(ends[0], Raised) or (isinstance(ends[0], Skipped) and ends[0].is_withdrawn):
+            # After one error, a device's queue may drop all later work and report no further error.
+            return self._target.is_host
+        return isinstance(ends[0], Skipped | Refused)
+
+
+class _Answer:
+    """Waits once, and then gives the same answer, or raises the same error, each time that it is called."""
+
+    def __init__(self, wait: Callable[[], Any]) -> None:
+        self._wait: Callable[[], Any] | None = wait
+        self._value: Any = None
+        self._error: Exception | None = None
+
+    def collect(self) -> None:
+        if self._wait is not None:
+            try:
+                self._value = self._wait()
+            except (UsageError, Unavailable) as error:
+                self._error = error
+            self._wait = None
+
+    def __call__(self) -> Any:
+        self.collect()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+def _answer(conversations: Mapping[int, Conversation]) -> Any:
+    ends = [conversation.end for conversation in conversations.values()]
+    _raise_refusal(ends)
+    assert isinstance(ends[0], Done)
+    return ends[0].answer
+
+
+def _raise_refusal(ends: list[Any]) -> None:
+    for end in ends:
+        if isinstance(end, Refused):
+            raise UsageError(end.reason)
+        if isinstance(end, Skipped):
+            kind = Withdrawn if end.is_withdrawn else Unavailable
+            raise kind(quoted_after_first_line(end.reason))

@@ -1,111 +1,197 @@
 """The workers of a run, and which of them each subject runs in."""
 
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from types import TracebackType
 from typing import Any
 
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Preparer
-from conformance.execution.group import Outcome, WorkerGroup
-from conformance.model.call import Call
-from conformance.model.errors import Unavailable, UsageError
+from conformance.execution.group import WorkerGroup
+from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError
+from conformance.model.op import Op
 from conformance.model.target import Device, Target
-from conformance.planning.settings import Settings, Subject
-from conformance.planning.trial import Trial
-from conformance.worker.messages import Calls, Load
+from conformance.planning.subject import NUMPY, OtherSubject, Subject
+from conformance.worker.messages import Evaluate, Load, LoadKernel, LoadOp
+from conformance.worker.parcel import CannotBeSent, Parcel
 from conformance.worker.reference import ReferenceKernel
 
 
-class Pool:
-    """Ops share a target's workers. Two implementations of one op do not, as they may register the same native name."""
+@dataclass(frozen=True)
+class Seat:
+    """Which group of workers. Ops share a target's workers.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._groups: dict[tuple[Target, int | None, int], WorkerGroup] = {}
+    Two implementations of one op have different slots, as they may register the same native name.
+    """
+
+    target: Target
+    ranks: int | None = None
+    slot: int = 0
+
+
+_REFERENCES = Seat(NUMPY, slot=-1)
+
+
+class Pool:
+    """Parallel jobs each have a pool, and `job` spreads them over the devices of a target's kind."""
+
+    def __init__(self, in_process: bool = False, job: int = 0) -> None:
+        self._in_process, self._job = in_process, job
+        self._groups: dict[Seat, WorkerGroup] = {}
         self._slots: dict[tuple[str, Target], list[Any]] = {}
-        self._refusals: dict[tuple[Target, int | None], str] = {}
-        self._loads: dict[Subject, Load] = {}
+        self._opened: set[Seat] = set()
+        self._refusals: dict[Seat, Exception] = {}
+        self._loads: dict[Subject | Op, Load] = {}
+        self._unsendable: set[Op] = set()
         self.devices: dict[str, Device] = {}
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self.close()
 
     def announce(self, subjects: Iterable[Subject]) -> None:
         """Under `--in-process` all targets share this process, so their backends hear of them in advance."""
-        if not self._settings.in_process:
+        if not self._in_process:
             return
-        both = [each for subject in subjects for each in (subject, subject.reference) if isinstance(each, Subject)]
-        for target in {each.target for each in both}:
+        targets = set()
+        for subject in subjects:
+            targets.add(subject.target)
+            if isinstance(subject.expected_from, OtherSubject):
+                targets.add(subject.expected_from.subject.target)
+        for target in targets:
             with suppress(Unavailable):  # opening the target reports this
                 if isinstance(backend := backend_class(target.backend), Preparer):
                     backend.prepare(target)
 
-    def open(self, target: Target, ranks: int | None = None, slot: int = 0) -> WorkerGroup:
-        """Raises `Unavailable` where the target cannot run."""
-        if (target, ranks) in self._refusals:
-            raise Unavailable(self._refusals[target, ranks])
-        key = (target, ranks, slot)
-        try:
-            if key not in self._groups:
-                self._groups[key] = WorkerGroup(self._own_device(target, ranks), ranks, self._settings.in_process)
-            self.devices[str(target)] = self._groups[key].open()
-        except Unavailable as error:
-            self._refusals[target, ranks] = str(error)
-            raise
-        return self._groups[key]
-
-    def _own_device(self, target: Target, ranks: int | None) -> Target:
-        """Parallel jobs spread over the devices of the target's kind."""
-        if not self._settings.job or target.index is None or ranks:
-            return target
-        probe = WorkerGroup(target, in_process=self._settings.in_process)
-        try:
-            return replace(target, index=(target.index + self._settings.job) % probe.open().count)
-        finally:
-            probe.stop()
-
-    def group_for(self, subject: Subject) -> WorkerGroup:
+    def seat_for(self, subject: Subject, ranks: int | None) -> Seat:
         slots = self._slots.setdefault((subject.op.name, subject.target), [])
         source = subject.implementation.source
         if source not in slots:
             slots.append(source)
-        return self.open(subject.target, self._settings.ranks if subject.op.has_ranks else None, slots.index(source))
+        return Seat(subject.target, ranks if subject.op.has_ranks else None, slots.index(source))
 
-    def load(self, subject: Subject, group: WorkerGroup | None = None) -> WorkerGroup:
-        """Raises `Unavailable` for a subject that cannot run here, and `UsageError` for a broken one."""
-        group = group or self.group_for(subject)
-        implementation, op = subject.implementation, subject.op
-        name = group.open().name
+    def open(self, seat: Seat) -> WorkerGroup:
+        """Raises `Unavailable` where the target cannot run, and `DeviceLost` where it could a moment ago."""
+        kind = replace(seat, slot=0)
+        if kind in self._refusals:
+            raise self._refusals[kind].with_traceback(None)
+        try:
+            if seat not in self._groups:
+                self._groups[seat] = WorkerGroup(self._own_device(seat), seat.ranks, self._in_process)
+            device = self._groups[seat].open()
+        except Unavailable as error:
+            lost = DeviceLost(f"{seat.target} worked earlier in this run, and now does not: {error}")
+            self._refusals[kind] = lost if kind in self._opened else error
+            raise self._refusals[kind] from None
+        if seat is not _REFERENCES:
+            self._opened.add(kind)
+            self.devices[str(seat.target)] = device
+        return self._groups[seat]
+
+    def load(self, subject: Subject, seat: Seat) -> tuple[WorkerGroup, str]:
+        """The group that holds the kernel, and its key there.
+
+        Raises `Unavailable` for a subject that cannot run here, and `UsageError` for a broken one.
+        """
+        implementation, name = subject.implementation, self.open(seat).open().name
         if implementation.device and not name.startswith(implementation.device):
             raise Unavailable(f"it needs a device of the {implementation.device} family, and this is {name}")
-        if implementation.source is None and op.has_ranks and (self._settings.ranks or 1) > 1:
+        if implementation.source is None and subject.op.has_ranks and (seat.ranks or 1) > 1:
             raise Unavailable("the reference sees all ranks at once, so it cannot run as one of them")
-        if subject not in self._loads:
-            self._loads[subject] = Load(
-                str(len(self._loads)),
-                op.name,
-                implementation.source or ReferenceKernel(op),
-                op.arguments,
-                [output.name for output in op.returns],
-                subject.mode,
-                implementation.compile_options,
-                op.has_ranks,
-            )
         try:
-            group.load(self._loads[subject])
+            if subject not in self._loads:
+                self._loads[subject] = self._kernel_request(subject)
+            return self._load(self._loads[subject], seat), self._loads[subject].key
         except UsageError as error:
             raise UsageError(f"the implementation {implementation.name} cannot be loaded: {error}") from None
-        return group
 
-    def call(
-        self, subject: Subject, trial: Trial, calls: Sequence[Call], group: WorkerGroup | None = None, rank: int = 0
-    ) -> Outcome:
-        """An op with ranks runs on all of them. Any other runs on the worker of `rank`, and is reported as rank 0."""
-        group = self.load(subject, group)
-        key = self._loads[subject].key
-        requests = {rank + own: Calls(key, trial.sequence_for(own, calls), trial.setup) for own in range(trial.ranks)}
-        outcome = group.call(requests, self._settings.timeout)
-        breakdown = outcome.breakdown and replace(outcome.breakdown, rank=outcome.breakdown.rank - rank)
-        return Outcome({worker - rank: seen for worker, seen in outcome.observations.items()}, breakdown)
+    def evaluate(self, op: Op, function: Callable[[Op, Any], Any], argument: Any, timeout: float) -> Callable[[], Any]:
+        """Start `function(op, argument)` in the worker for references, and return a function that waits for it."""
+        if op not in self._loads:
+            self._loads[op] = LoadOp(str(len(self._loads)), self._op_parcel(op))
+        if op in self._unsendable:
+            return lambda: function(op, argument)
+        request = Evaluate(self._loads[op].key, function, argument)
+        try:
+            wait = self._load(self._loads[op], _REFERENCES).evaluate(request, timeout)
+        except (UsageError, Unavailable) as error:
+            raise UsageError(f"the reference of {op.name} cannot be loaded: {error}") from None
+
+        def answer() -> Any:
+            try:
+                return wait()
+            except BrokenReference as error:
+                raise BrokenReference(f"the reference of {op.name} broke down. {error}") from None
+
+        return answer
+
+    def restart(self, seat: Seat) -> None:
+        if seat in self._groups:
+            self._groups[seat].stop()
 
     def close(self) -> None:
         for group in self._groups.values():
             group.stop()
+
+    def _own_device(self, seat: Seat) -> Target:
+        target = seat.target
+        if not self._job or target.index is None or seat.ranks:
+            return target
+        probe = WorkerGroup(target, in_process=self._in_process)
+        try:
+            return replace(target, index=(target.index + self._job) % probe.open().count)
+        finally:
+            probe.stop()
+
+    def _load(self, request: Load, seat: Seat) -> WorkerGroup:
+        group = self.open(seat)
+        has_company = bool(group.loaded) and not group.in_process
+        try:
+            group.load(request)
+        except UsageError:
+            if not has_company:
+                raise
+            # It may clash with something that another op registered and that cannot be undone, so try it alone.
+            group.stop()
+            self.open(seat).load(request)
+        return group
+
+    def _kernel_request(self, subject: Subject) -> LoadKernel:
+        op, source = subject.op, subject.implementation.source
+        if source is None:
+            kernel: str | Parcel = self._parcel(ReferenceKernel(_code_of(op)), op)
+        else:
+            kernel = source if isinstance(source, str) else self._parcel(source, op)
+        options = subject.implementation.compile_options
+        return LoadKernel(
+            key=str(len(self._loads)),
+            op=op.name,
+            source=kernel,
+            arguments=op.arguments,
+            returns=op.returns,
+            is_inferred=op.is_inferred,
+            mode=subject.mode,
+            compile_options=self._parcel(options, op) if options else Parcel({}),
+            uses_collectives=op.has_ranks,
+        )
+
+    def _op_parcel(self, op: Op) -> Parcel:
+        try:
+            return self._parcel(op, op, stand_in=_code_of(op))
+        except CannotBeSent as error:
+            warnings.warn(f"the reference of {op.name} runs in this process, with no timeout: {error}", stacklevel=1)
+            self._unsendable.add(op)
+            return Parcel(op)
+
+    def _parcel(self, value: Any, op: Op, stand_in: Any = None) -> Parcel:
+        folder = op.file.parent if op.file else None
+        return Parcel(value, folder=folder) if self._in_process else Parcel.wrap(value, folder, stand_in)
+
+
+def _code_of(op: Op) -> Op:
+    """The op without its kernels, which may need a framework."""
+    return replace(op, implementations=())

@@ -3,79 +3,100 @@
 import contextlib
 import json
 import os
-import pickle
 import re
+import select
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from multiprocessing.connection import Connection
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
-from conformance.worker.messages import Message, Reply, Request
-from conformance.worker.server import IN_WORKER, Server
+import conformance.worker
+from conformance.execution.output import OutputTail
+from conformance.model.errors import UsageError, describe_exception
+from conformance.worker.channel import Channel
+from conformance.worker.messages import Died, Reply, Request
+from conformance.worker.server import Server
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from conformance.worker.server import serve; serve(*map(int, sys.argv[2:]))"
+    "from conformance.worker.keeper import start_worker; start_worker(*map(int, sys.argv[2:]))"
 )
 _COMPILERS = re.compile(r"cc1(plus)?|(.*-)?(g\+\+|gcc|c\+\+|ld)|clang.*|nvcc|cicc|ptxas|hipcc|ninja|ccec|bisheng")
 # A worker waits between short calls, and thread pools that spin meanwhile starve the runner and the other workers.
 _NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "10"}
-_TAIL_BYTES, _TAIL_LINES = 1 << 14, 20
-_OUR_FRAME = re.compile(rf'\s*File "({re.escape(str(Path(__file__).parent))}|<string>)|Extension modules:')
+_TAIL_LINES, _LINE_CHARACTERS = 20, 500
+_STOP_SECONDS = 30.0
+_PACKAGE = Path(conformance.worker.__file__).parent.parent
+_OUR_FRAME = re.compile(rf'\s*File "({re.escape(str(_PACKAGE))}/(worker|oracles)/|<string>)|Extension modules:')
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """How a worker's process is started."""
+
+    launcher: Sequence[str] = ()  # the words before its command
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 class ProcessWorker:
-    def __init__(self, environment: Mapping[str, str], launcher: Sequence[str] = ()) -> None:
+    def __init__(self, spec: WorkerSpec) -> None:
+        their_lifeline, self._lifeline = os.pipe()
         their_requests, requests = os.pipe()
         replies, their_replies = os.pipe()
-        self._requests, self.replies = Connection(requests, readable=False), Connection(replies, writable=False)
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        descriptors = (their_requests, their_replies)
-        search_path = json.dumps([*map(str, sys.path), str(Path(__file__).parents[2])])
-        self._process = subprocess.Popen(
-            [*launcher, sys.executable, "-u", "-c", _START, search_path, *map(str, (os.getpid(), *descriptors))],
-            env={**_NO_SPINNING, **os.environ, **environment, IN_WORKER: "1"},
-            pass_fds=descriptors,
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            start_new_session=True,  # Ctrl-C is the runner's to handle, and one signal then stops all its children
-        )
-        for descriptor in descriptors:
-            os.close(descriptor)
+        self._requests, self.replies = Channel(requests), Channel(replies)
+        self._output = OutputTail()
+        descriptors = (their_lifeline, their_requests, their_replies)
+        search_path = json.dumps([*map(str, sys.path), str(_PACKAGE.parent)])
+        try:
+            self._keeper = subprocess.Popen(
+                [*spec.launcher, sys.executable, "-u", "-c", _START, search_path, *map(str, descriptors)],
+                env={**_NO_SPINNING, **os.environ, **spec.environment},
+                pass_fds=descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output.writer,
+                stderr=self._output.writer,
+                start_new_session=True,  # Ctrl-C is the runner's to handle
+            )
+        except OSError as error:
+            self._close_pipes()
+            raise UsageError(f"a worker cannot be started: {describe_exception(error)}") from error
+        finally:
+            for descriptor in (*descriptors, self._output.writer):
+                os.close(descriptor)
 
     def send(self, request: Request) -> None:
-        self._log.truncate(0)
+        self._output.clear()
         with contextlib.suppress(BrokenPipeError):  # `receive` reports the death
-            self._requests.send_bytes(pickle.dumps(request, protocol=5))
+            self._requests.send(request)
 
-    def receive(self) -> Message:
+    def receive(self) -> Reply:
         try:
-            message: Message = self.replies.recv()
+            reply: Reply = self.replies.receive()
         except (EOFError, OSError):
-            return Reply.DIED, None
-        return message
+            return Died()
+        return reply
 
     def has_died(self) -> bool:
         """A child of the kernel can hold the pipe open after the worker has gone."""
-        return self._process.poll() is not None and not self.replies.poll()
+        poller = select.poll()
+        poller.register(self.replies.descriptor, select.POLLIN)
+        return self._keeper.poll() is not None and not poller.poll(0)
 
     def is_running_a_compiler(self) -> bool:
         with contextlib.suppress(psutil.Error):
-            children = psutil.Process(self._process.pid).children(recursive=True)
-            return any(_COMPILERS.fullmatch(child.name()) for child in children)
+            children = psutil.Process(self._keeper.pid).children(recursive=True)
+            return any(_COMPILERS.fullmatch(each.name()) and each.status() != psutil.STATUS_ZOMBIE for each in children)
         return False
 
     def describe_end(self) -> str:
         try:
-            status = self._process.wait(2)
+            status = self._keeper.wait(2)
         except subprocess.TimeoutExpired:
             return "closed its connection"
         if status >= 0:
@@ -84,44 +105,45 @@ class ProcessWorker:
         return f"was killed by {names.get(-status, f'signal {-status}')} ({signal.strsignal(-status)})"
 
     def dump_stack(self) -> None:
-        self._process.send_signal(signal.SIGUSR1)
+        self._keeper.send_signal(signal.SIGUSR1)
         time.sleep(0.1)
 
     def output_tail(self) -> str:
         """The end of what the worker wrote to stderr and stdout since the last request."""
-        size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0)).decode(errors="replace")
-        lines = [line[:500] for line in text.splitlines() if line.strip() and not _OUR_FRAME.match(line)]
-        return "\n".join(lines[-_TAIL_LINES:])
+        lines = [line for line in self._output.text().splitlines() if line.strip() and not _OUR_FRAME.match(line)]
+        return "\n".join(line[:_LINE_CHARACTERS] for line in lines[-_TAIL_LINES:])
 
     def stop(self) -> None:
-        strays = []
-        with contextlib.suppress(psutil.Error):
-            strays = psutil.Process(self._process.pid).children(recursive=True)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        for stray in strays:
-            with contextlib.suppress(psutil.Error):
-                stray.kill()
-        self._process.wait()
-        for stream in (self._requests, self.replies, self._log):
-            stream.close()
+        """The keeper kills the worker and all that it started."""
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._lifeline, b"\n")
+        self._close_pipes()
+        # A process that is stuck inside a driver cannot be killed, and the run must not wait for it.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(_STOP_SECONDS)
+
+    def _close_pipes(self) -> None:
+        os.close(self._lifeline)
+        self._requests.close()
+        self.replies.close()
 
 
 class LocalWorker:
     """Runs each request as it is sent. Nothing can time out, and a crash ends the run."""
 
     def __init__(self) -> None:
-        self._replies: deque[Message] = deque()
-        self._server = Server(self._replies.append, caught=Exception)
+        self._replies: deque[Reply] = deque()
+        self._server = Server(self._replies.append)
 
     def send(self, request: Request) -> None:
         try:
             self._server.handle(request)
         except SystemExit:
-            self._replies.append((Reply.DIED, None))
+            self._replies.append(Died())
+        finally:
+            self._server.surroundings.leave()
 
-    def receive(self) -> Message:
+    def receive(self) -> Reply:
         return self._replies.popleft()
 
     def describe_end(self) -> str:

@@ -23,7 +23,12 @@ def suite(
     if frame.function.startswith("test"):
         raise TypeError("suite() makes tests and runs none: write `test_ops = conformance.suite(...)` at the top level")
     caller = frame.frame.f_globals
-    return Suite(ops, _as_list(impls), _as_list(targets), level, Path(caller.get("__file__", "x")).parent).test(caller)
+    folder = Path(caller["__file__"]).parent if "__file__" in caller else Path()
+    made = Suite(ops, impls=_as_list(impls), targets=_as_list(targets), level=level, folder=folder, line=frame.lineno)
+    if frame.function == "<module>":
+        # The plug-in refuses a test file with a suite that pytest does not collect.
+        caller.setdefault("_conformance_suites", []).append(made)
+    return made.test(caller)
 
 
 def check(
@@ -41,17 +46,9 @@ def check(
     `AssertionError` names every output that differs.
     """
     __tracebackhide__ = True
-    from conformance.runner.examples import compare_targets
+    from conformance.fronts.checking import run_check
 
-    failures = compare_targets(fn, inputs, _as_list(targets), _as_list(host))
-    if subtests is None:
-        if wrong := {name: message for name, message in failures.items() if message}:
-            raise AssertionError("\n\n".join([f"These differ: {', '.join(wrong)}", *wrong.values()]))
-        return
-    for name, message in failures.items():
-        with (subtests.subTest if hasattr(subtests, "subTest") else subtests.test)(output=name):
-            if message:
-                raise AssertionError(message)
+    run_check(fn, inputs, _as_list(targets), _as_list(host), subtests)
 
 
 def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 
 from conformance.inputs.poison import poisoned
 from conformance.model.argument import Argument, Role
-from conformance.model.call import Arguments
+from conformance.model.call import Arguments, Outputs
 from conformance.model.case import COLUMNS
 from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError, unknown_name
+from conformance.model.expressions import evaluate, names_in
 from conformance.model.op import Op
-from conformance.model.sizes import evaluate, names_in
 
 
 def conform(op: Op, given: Mapping[str, Any], ranks: int) -> tuple[dict[str, Any], dict[str, str]]:
@@ -48,7 +48,9 @@ def fill_outs(op: Op, arguments: Arguments, params: Mapping[str, Any], ranks: in
             shape = tensor.shape_for(params)
             if shape is None:
                 raise UsageError(f"{tensor.name} is missing, and the other arguments do not give its shape")
-            filled[tensor.name] = poisoned((ranks,) * tensor.per_rank + shape, op.output_dtype(tensor, filled))
+            if tensor.per_rank:
+                shape = (ranks, *shape)
+            filled[tensor.name] = poisoned(shape, op.output_dtype(tensor, filled))
     return filled
 
 
@@ -72,7 +74,7 @@ def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
         if argument.equals:
             facts.append((argument.equals, value, f"{argument.name} is {value}"))
         elif value is not None and argument.shape is not None:
-            shape = value.shape[argument.per_rank :]
+            shape = value.shape[1:] if argument.per_rank else value.shape
             origin = f"{argument.name} has shape {list(shape)}"
             if len(shape) != len(argument.shape):
                 raise UsageError(f"{origin}, and is declared as [{', '.join(argument.shape)}]")
@@ -154,3 +156,26 @@ def _dtypes(op: Op, arguments: Arguments) -> dict[str, str]:
                 dtypes = f"{arguments[tensor.name].dtype} and {arguments[peer].dtype}"
                 raise UsageError(f"{tensor.name} and {peer} must have one dtype, and are {dtypes}")
     return {param: arguments[name].dtype.name for param, name in first.items()}
+
+
+def conform_outputs(op: Op, given: Outputs, arguments: Arguments, ranks: int) -> dict[str, Array]:
+    """The expected outputs of a call whose arguments conform."""
+    for name in given.keys() - {output.name for output in op.outputs}:
+        raise unknown_name(f"output of {op.name}", name, [output.name for output in op.outputs])
+    return {name: _conform_output(op, op.named[name], array, arguments, ranks) for name, array in given.items()}
+
+
+def _conform_output(op: Op, output: Argument, array: Array, arguments: Arguments, ranks: int) -> Array:
+    name, dtype = output.name, op.output_dtype(output, arguments)
+    if name in arguments and arguments[name] is None:
+        raise UsageError(f"out.{name} is given, and the argument {name} is not")
+    if array.dtype.kind == "V" and array.itemsize == dtype.itemsize:
+        array = array.view(dtype)
+    array = without_column(op, output, array)
+    if op.has_ranks and ranks == 1:
+        axes_of_one_rank = arguments[name].ndim - 1 if name in arguments else len(output.shape or array.shape[1:])
+        array = array[None] if array.ndim == axes_of_one_rank else array
+    shape = arguments[name].shape if name in arguments else array.shape
+    if (array.dtype, array.shape) != (dtype, shape):
+        raise UsageError(f"out.{name} is {array.dtype} {list(array.shape)}, and must be {dtype} {list(shape)}")
+    return array

@@ -142,16 +142,16 @@ class Source:
 class Draw:
     """One set of inputs for one case. `draw["x"]` is the source of argument `x`, or of any other name you choose."""
 
-    def __init__(self, op: Op, case: Case, seed: int, data: int, ranks: int) -> None:
+    def __init__(self, op: Op, case: Case, seed: int, input_set: int, ranks: int) -> None:
         self._op, self._case = op, case
-        self._key = (seed, op.name, case.id, data)
+        self._key = (seed, op.name, case.id, input_set)
         self._sources: dict[str, Source] = {}
         #: The case's sizes and choices by name, with its `dtype`.
         self.params: Mapping[str, Any] = case.params
         #: The value family of the case's floats.
         self.family: str = case.params.get("values", "ordinary")
         #: 0 for the first call on these shapes, then 1 and 2 for the calls with new data.
-        self.call = data
+        self.call = input_set
         #: The length of the leading axis of a `PerRank` argument.
         self.ranks = ranks
 

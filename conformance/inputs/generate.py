@@ -15,23 +15,23 @@ from conformance.model.call import Arguments, Setup
 from conformance.model.case import COLUMNS, DEFAULTS, OFFSET, STRIDED, Case
 from conformance.model.dtypes import Array, bits, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception, locate_exception, unknown_name
+from conformance.model.expressions import evaluate
 from conformance.model.op import Op
-from conformance.model.sizes import evaluate
 
 _SCALAR_FLOATS = (1.0, 0.5, 2.0, 0.125, 0.3125, 1.75, 3.0)
 _STRIDED_LAYOUTS = ("transposed", "padded", "spaced")
 
 
-def generate(op: Op, case: Case, seed: int, data: int = 0, ranks: int = 1) -> dict[str, Any]:
+def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) -> dict[str, Any]:
     """The arguments, which depend on nothing but these parameters. Arrays are read-only."""
-    draw = Draw(op, case, seed, data, ranks)
+    draw = Draw(op, case, seed, input_set, ranks)
     try:
         with np.errstate(all="ignore"):
             given = dict(op.inputs(draw)) if op.inputs else {}
         for name in given.keys() - {argument.name for argument in op.arguments}:
             raise unknown_name("argument", name, op.named)
         return {argument.name: _value(op, case, argument, draw, given) for argument in op.arguments}
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         reason = error if isinstance(error, DefinitionError) else describe_exception(error)
         raise DefinitionError(
             f"the inputs of {op.name} for case {case.id} cannot be made: {reason}{locate_exception(error, op.file)}"
@@ -96,7 +96,8 @@ def setup_for(op: Op, case: Case) -> Setup:
     layouts: dict[str, str] = {}
     for tensor in op.tensors:
         if "transposed" in case.params:
-            layouts |= {tensor.name: "transposed"} if tensor.name == case.params["transposed"] else {}
+            if tensor.name == case.params["transposed"]:
+                layouts[tensor.name] = "transposed"
         elif STRIDED in case.tags:
             layouts[tensor.name] = Stream(op.name, case.id, tensor.name).pick(_STRIDED_LAYOUTS)
         elif OFFSET in case.tags:
@@ -108,18 +109,19 @@ def setup_for(op: Op, case: Case) -> Setup:
 
 def bytes_needed(op: Op, case: Case, ranks: int) -> int:
     """The size of one set of inputs and outputs, known before any is allocated."""
-    return sum(
-        math.prod(tensor.shape_for(case.params) or (op.work_for(case.params),) * (tensor.shape is None))
-        * op.dtype_for(tensor, case.params).itemsize
-        * (ranks if tensor.per_rank else 1)
-        for tensor in op.tensors + op.returns
-    )
+    total = 0
+    for tensor in op.tensors + op.returns:
+        # Where a tensor may have any shape, the case's work is the best guess at its size.
+        elements = op.work_for(case.params) if tensor.shape is None else math.prod(tensor.shape_for(case.params) or ())
+        copies = ranks if tensor.per_rank else 1
+        total += elements * copies * op.dtype_for(tensor, case.params).itemsize
+    return total
 
 
-def digest(data: Iterable[Arguments]) -> str:
+def digest(groups: Iterable[Arguments]) -> str:
     """A fingerprint of inputs: equal digests mean that two machines ran the same case."""
     hasher = hashlib.sha256()
-    for arguments in data:
+    for arguments in groups:
         for name, value in arguments.items():
             if isinstance(value, np.ndarray):
                 hasher.update(f"{name}{value.itemsize}{value.shape}".encode())

@@ -6,8 +6,11 @@ import numpy as np
 
 from conformance.inputs.stream import Stream
 from conformance.model.dtypes import Array
+from conformance.model.expressions import ceil_div
 
 _POOL_SIZE = 1024
+# Of the 256 values of a random byte, this many give a scattered integer, and this many of those an evenly spread one.
+_SCATTERED_KINDS, _EVEN_KINDS = 128, 40
 # Where a value stops fitting a narrower integer, or the mantissa of a float.
 _WIDTHS = (7, 8, 11, 15, 16, 24, 31, 32, 53)
 
@@ -16,27 +19,44 @@ def uniform_integers(stream: Stream, low: Array, high: Array, shape: tuple[int, 
     """Uniform in [low, high], as int64. Unsigned arithmetic wraps, so that any range fits."""
     words = stream.words(int(np.prod(shape, dtype=np.int64))).reshape(shape)
     start, end = np.atleast_1d(low).astype(np.uint64), np.atleast_1d(high).astype(np.uint64)
+    # For the whole range of int64, adding one wraps to zero. The maximum then takes a span that is one short.
     span = np.maximum(end - start + np.uint64(1), end - start)
     return np.asarray(np.atleast_1d(words) % span + start).astype(np.int64).reshape(shape)
 
 
 def telling_integers(stream: Stream, low: int, high: int, count: int, thresholds: tuple[int, ...]) -> Array:
     """Half are telling values from a pool. The rest are spread over every magnitude in range, or evenly."""
+    # One random 64-bit word serves each element. Its parts make the separate choices below.
     words = stream.words(count)
-    pooled = _pool(low, high, thresholds)[words.view(np.uint16)[::4] % _POOL_SIZE]
-    anchor = min(max(0, low), high)
-    shifts = _shifts(max(high - anchor, anchor - low).bit_length())[words.view(np.uint8)[2::8]]
-    scattered = words.view(np.int64) >> shifts
-    if anchor:
-        scattered = np.abs(scattered) + anchor if anchor > 0 else anchor - np.abs(scattered)
-    elif low == 0:
-        scattered = np.abs(scattered)
-    kind = words.view(np.uint8)[3::8]
+    pool_choice = words.view(np.uint16)[::4]  # bytes 0 and 1
+    length_choice = words.view(np.uint8)[2::8]  # byte 2
+    kind = words.view(np.uint8)[3::8]  # byte 3
+    even_choice = words.view(np.uint32)[1::2]  # bytes 4 to 7
+
+    pooled = _pool(low, high, thresholds)[pool_choice % _POOL_SIZE]
+    scattered = _of_every_magnitude(words, length_choice, low, high)
     if high - low < 2**32:
-        scattered = np.where(
-            kind < 40, words.view(np.uint32)[1::2].astype(np.int64) % (high - low + 1) + low, scattered
-        )
-    return np.where((kind < 128) & (scattered >= low) & (scattered <= high), scattered, pooled)
+        evenly_spread = even_choice.astype(np.int64) % (high - low + 1) + low
+        scattered = np.where(kind < _EVEN_KINDS, evenly_spread, scattered)
+    in_range = (scattered >= low) & (scattered <= high)
+    return np.where((kind < _SCATTERED_KINDS) & in_range, scattered, pooled)
+
+
+def _of_every_magnitude(words: Array, length_choice: Array, low: int, high: int) -> Array:
+    """Numbers of a random bit length, measured from the end of the range that is nearest to zero."""
+    anchor = _nearest_to_zero(low, high)
+    longest = max(high - anchor, anchor - low).bit_length()
+    # A right shift shortens a signed number, and keeps its sign.
+    signed = words.view(np.int64) >> _shifts(longest)[length_choice]
+    if low >= 0:
+        return np.asarray(anchor + np.abs(signed))
+    if high < 0:
+        return np.asarray(anchor - np.abs(signed))
+    return np.asarray(signed)
+
+
+def _nearest_to_zero(low: int, high: int) -> int:
+    return min(max(0, low), high)
 
 
 def integers_between(stream: Stream, low: Array, high: Array, shape: tuple[int, ...]) -> Array:
@@ -50,13 +70,14 @@ def integers_between(stream: Stream, low: Array, high: Array, shape: tuple[int, 
 @lru_cache(maxsize=64)
 def _shifts(bit_length: int) -> Array:
     """By a random byte, the right shift that leaves a number of some length up to `bit_length`."""
+    # Lengths run a third past the longest and are then capped, so a quarter of the numbers have the full length.
     lengths = np.minimum(1 + np.arange(256) * (bit_length + bit_length // 3) // 256, max(bit_length, 1))
     return np.asarray(63 - np.minimum(lengths, 63), np.int64)
 
 
 @lru_cache(maxsize=1024)
 def _pool(low: int, high: int, thresholds: tuple[int, ...]) -> Array:
-    anchor = min(max(0, low), high)
+    anchor = _nearest_to_zero(low, high)
     groups = [
         [anchor],
         [anchor, anchor + 1, anchor + 1, anchor - 1, anchor + 2],
@@ -66,5 +87,5 @@ def _pool(low: int, high: int, thresholds: tuple[int, ...]) -> Array:
         [threshold + step for threshold in thresholds for step in (-1, 0, 0, 1)],
     ]
     in_range = [kept for group in groups if (kept := [value for value in group if low <= value <= high])]
-    share = -(-_POOL_SIZE // len(in_range))
+    share = ceil_div(_POOL_SIZE, len(in_range))
     return np.concatenate([np.resize(np.array(group, np.int64), share) for group in in_range])[:_POOL_SIZE]

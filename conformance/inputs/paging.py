@@ -6,6 +6,7 @@ from conformance.inputs.integers import uniform_integers
 from conformance.inputs.stream import Stream
 from conformance.model.dtypes import Array
 from conformance.model.errors import DefinitionError
+from conformance.model.expressions import ceil_div
 
 
 def ragged_lengths(stream: Stream, low: int, high: int, block: int, count: int) -> Array:
@@ -20,7 +21,7 @@ def ragged_lengths(stream: Stream, low: int, high: int, block: int, count: int) 
 
 def block_table(stream: Stream, lengths: Array, block: int, blocks: int, width: int, stale_entries: bool) -> Array:
     """Where the cache is too small to give each sequence its own blocks, sequences share more of them."""
-    needed = -(-lengths.astype(np.int64).reshape(-1) // block)
+    needed = ceil_div(lengths.astype(np.int64).reshape(-1), block)
     if needed.max(initial=0) > min(width, blocks):
         raise DefinitionError(f"a sequence needs {needed.max()} blocks; the table has {width} and the cache {blocks}")
     order = stream.permutation(blocks)

@@ -161,7 +161,7 @@ def _fit(
     wanted = _free_params(space, stream, fixed, medium)
     tags = _pick_tags(space, stream) if tags is None else tags
     free = [name for name in space.sizes if name not in fixed]
-    enough = min(most_work, _USUAL_WORK * (1 + medium))
+    enough = min(most_work, 2 * _USUAL_WORK if medium else _USUAL_WORK)
     case = space.case(wanted, tags, pinned=fixed)
     while case and case.work > enough:
         # Free sizes stop at 2 while the case is affordable, because a size of 1 hides mixed-up axes.

@@ -6,32 +6,31 @@ from typing import Any
 import numpy as np
 
 from conformance.model.argument import Role
-from conformance.model.call import Arguments
+from conformance.model.call import Arguments, Fill
 from conformance.model.dtypes import Array, DType, float_format, is_float
 from conformance.model.op import Op
 
 
 @cache
-def poison_value(dtype: DType, kind: int) -> Any:
-    """Two kinds, because any one value may be the right answer, and `max` and comparisons swallow NaN."""
+def poison_value(dtype: DType, fill: Fill) -> Any:
+    """There are two poisons, because any one value may be the right answer, and `max` and comparisons swallow NaN."""
+    is_other = fill is Fill.OTHER_POISON
+    if fill is Fill.ZEROS:
+        return 0
     if dtype.kind == "b":
-        return bool(kind)
+        return is_other
     if is_float(dtype):
-        return np.array(float_format(dtype).largest * 0.7 if kind else np.nan).astype(dtype)[()]
-    return np.frombuffer((b"\x5a" if kind else b"\xa5") * dtype.itemsize, dtype)[0]
+        return np.array(float_format(dtype).largest * 0.7 if is_other else np.nan).astype(dtype)[()]
+    return np.frombuffer((b"\x5a" if is_other else b"\xa5") * dtype.itemsize, dtype)[0]
 
 
-def poisoned(shape: tuple[int, ...], dtype: DType, kind: int = 0) -> Array:
-    return np.full(shape, poison_value(dtype, kind), dtype)
+def poisoned(shape: tuple[int, ...], dtype: DType, fill: Fill = Fill.POISON) -> Array:
+    return np.full(shape, poison_value(dtype, fill), dtype)
 
 
-def with_poison(op: Op, arguments: Arguments, kind: int | None) -> Arguments:
-    """The arguments with their out tensors refilled. None leaves them as they are, and -1 zeroes them."""
+def refilled(op: Op, arguments: Arguments, fill: Fill) -> Arguments:
+    """The arguments, with their out tensors filled anew."""
     outs = [tensor.name for tensor in op.tensors if tensor.role is Role.OUT and arguments[tensor.name] is not None]
-    if kind is None or not outs:
+    if fill is Fill.AS_GIVEN or not outs:
         return arguments
-    refilled = dict(arguments)
-    for name in outs:
-        array = arguments[name]
-        refilled[name] = np.zeros_like(array) if kind < 0 else poisoned(array.shape, array.dtype, kind)
-    return refilled
+    return {**arguments, **{name: poisoned(arguments[name].shape, arguments[name].dtype, fill) for name in outs}}

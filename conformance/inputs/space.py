@@ -9,9 +9,10 @@ import numpy as np
 
 from conformance.model.case import EXTREME, FAMILIES, PRODUCTION, STRIDED, Case
 from conformance.model.errors import UsageError
+from conformance.model.expressions import evaluate
 from conformance.model.implementation import Limits
 from conformance.model.op import Op
-from conformance.model.sizes import Size, evaluate
+from conformance.model.sizes import Size
 
 _EXTREME_FAMILIES = ("huge", "huge-negative")
 
@@ -62,8 +63,10 @@ class Space:
         params |= {name: value for name, value in stated.items() if name != "tags"}
         for param in self.op.dtype_params.values():
             params[param] = _dtype_name(params[param])
-        prefix = (production_name,) if production_name else ()
-        return self._finish(params, [*stated.get("tags", ()), *[PRODUCTION] * len(prefix)], prefix)
+        tags = list(stated.get("tags", ()))
+        if production_name is None:
+            return self._finish(params, tags, prefix=())
+        return self._finish(params, [*tags, PRODUCTION], prefix=(production_name,))
 
     def admits(self, params: Mapping[str, Any]) -> bool:
         """Whether the parameters that are known lie within the limits."""

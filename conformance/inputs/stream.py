@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from conformance.model.dtypes import FLOAT32, Array, DType, bits, convert
+from conformance.model.expressions import ceil_div
 
 #: Raise this whenever a case id would get other inputs than before.
 GENERATOR_VERSION = 1
@@ -41,7 +42,7 @@ class Stream:
         """Uniform integers over the whole range of `dtype`."""
         if self._generator is None:
             self._generator = np.random.SFC64(np.frombuffer(self._seed, np.uint32, 4))
-        raw = self._generator.random_raw(-(-count * np.dtype(dtype).itemsize // 8))
+        raw = self._generator.random_raw(ceil_div(count * np.dtype(dtype).itemsize, 8))
         return np.asarray(raw).view(dtype)[:count]
 
     def bytes(self, count: int) -> Array:

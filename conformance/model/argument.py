@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from conformance.model.dtypes import DType
-from conformance.model.sizes import evaluate, names_in
+from conformance.model.expressions import evaluate, names_in
 
 
 class Role(Enum):
@@ -33,6 +33,7 @@ class Argument:
     shape: tuple[str, ...] | None = None  # None is any shape
     traits: frozenset[Trait] = frozenset()
     optional: bool = False
+    alias_of: str | None = None  # the argument that a returned tensor is
     # Scalars only.
     scalar_type: type | None = None  # None is an argument that is always None
     choices: tuple[Any, ...] = ()

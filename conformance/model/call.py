@@ -9,6 +9,8 @@ from conformance.model.dtypes import Array
 
 #: Host arrays and scalars by name. Tensors that differ by rank have a leading rank axis.
 Arguments: TypeAlias = Mapping[str, Any]
+#: What a call gave, by output. For an op with ranks, each array has a leading rank axis.
+Outputs: TypeAlias = Mapping[str, Array]
 
 
 class Purpose(str, Enum):
@@ -19,13 +21,22 @@ class Purpose(str, Enum):
     REPEAT = "a repeat of an earlier call"
 
 
+class Fill(Enum):
+    """What the out tensors hold before a call. Bundles store these values."""
+
+    AS_GIVEN = None
+    ZEROS = -1
+    POISON = 0
+    OTHER_POISON = 1
+
+
 @dataclass(frozen=True)
 class Call:
-    """One call of a sequence. `data` numbers its set of inputs, and `poison` what its out tensors start with."""
+    """One call of a sequence."""
 
-    data: int
+    input_set: int  # its number among the trial's
     purpose: Purpose
-    poison: int | None = None  # None keeps them as the inputs have them
+    fill: Fill = Fill.AS_GIVEN
 
     @property
     def new_buffers(self) -> bool:
@@ -46,10 +57,11 @@ class Observation:
     """Everything that one call changed, on one rank."""
 
     outputs: dict[str, Array]
-    overwritten: dict[str, Array]  # read-only inputs that changed
-    overruns: dict[str, str]  # by tensor, where its guard zones changed
-    problems: dict[str, str]  # by returned output, why it cannot be compared
-    aliases: frozenset[str] = frozenset()  # returned tensors that are arguments of the call
+    overwritten: dict[str, Array] = field(default_factory=dict)  # read-only inputs that changed
+    overruns: dict[str, str] = field(default_factory=dict)  # by tensor, where its guard zones changed
+    problems: dict[str, str] = field(default_factory=dict)  # by output, why it cannot be compared
+    aliases: dict[str, str] = field(default_factory=dict)  # by returned tensor, the argument that it is
+    inner: dict[str, Array] = field(default_factory=dict)  # by label, values between the stages of a graph
     escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged
 
 
@@ -60,3 +72,15 @@ class Breakdown:
     check: str  # exception, crash or timeout
     message: str
     rank: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a sequence of calls."""
+
+    observations: dict[int, list[Observation]]  # by rank, for the calls that finished
+    breakdown: Breakdown | None = None
+
+    @property
+    def finished_calls(self) -> int:
+        return min(map(len, self.observations.values()))

@@ -48,9 +48,9 @@ class Quantized:
 
 
 #: Takes `actual`, `expected` and any of the op's arguments by name. Returns None or what is wrong.
-CustomRule: TypeAlias = Callable[..., str | None]
-Rule: TypeAlias = Exact | Tolerance | TopK | Quantized | CustomRule
+CustomComparison: TypeAlias = Callable[..., str | None]
+Comparison: TypeAlias = Exact | Tolerance | TopK | Quantized | CustomComparison
 
 
-def is_quantized(rule: Rule | None, arguments: Mapping[str, Any]) -> bool:
-    return isinstance(rule, Quantized) and (rule.when is None or arguments[rule.when] is not None)
+def is_quantized(comparison: Comparison | None, arguments: Mapping[str, Any]) -> bool:
+    return isinstance(comparison, Quantized) and (comparison.when is None or arguments[comparison.when] is not None)

@@ -1,8 +1,12 @@
-"""The errors that cross floors."""
+"""The errors that cross layers."""
 
 import difflib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from conformance.model.text import quoted_after_first_line
+
+_MOST_CHARACTERS = 4000
 
 
 class UsageError(Exception):
@@ -13,8 +17,24 @@ class DefinitionError(UsageError):
     """An op's declaration, generator or reference is at fault."""
 
 
+class DidNotCompile(UsageError):
+    """In compiled mode, the framework ran the kernel as it stands."""
+
+
+class BrokenReference(DefinitionError):
+    """An op's own code ended its worker, or did not return in time."""
+
+
 class Unavailable(Exception):
     """A target, an implementation or a layout cannot run here. The message becomes the reason for a skip."""
+
+
+class Withdrawn(Unavailable):
+    """A kernel that was loaded said, during a call, that it cannot run. Its case is left without a verdict."""
+
+
+class DeviceLost(Exception):
+    """A target that worked earlier in the run has stopped working."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
@@ -26,6 +46,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(options.values()) or '(none)'}")
 
 
+def one_of(kind: str, name: str, known: Sequence[str]) -> str:
+    """The known name that the user typed, in any letter case."""
+    if name.strip().lower() not in known:
+        raise unknown_name(kind, name, known)
+    return name.strip().lower()
+
+
 def locate_exception(error: BaseException, file: object) -> str:
     """Such as ` (op.py:12)`, for the last line of `file` that the error passed through."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
@@ -33,4 +60,4 @@ def locate_exception(error: BaseException, file: object) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".strip()
+    return quoted_after_first_line(f"{type(error).__name__}: {error}".strip()[:_MOST_CHARACTERS])

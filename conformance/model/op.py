@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from conformance.model.argument import Argument
-from conformance.model.comparisons import Quantized, Rule, is_quantized
+from conformance.model.call import Arguments
+from conformance.model.comparisons import Comparison, Quantized, is_quantized
 from conformance.model.dtypes import Array, DType, as_dtype, is_float
+from conformance.model.expressions import evaluate
 from conformance.model.implementation import Implementation
-from conformance.model.sizes import Size, evaluate
+from conformance.model.sizes import Size
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +34,12 @@ class Op:
     cases: Sequence[Mapping[str, Any]] = ()
     production: Sequence[Mapping[str, Any]] = ()
     work: str | None = None
-    compare: Mapping[str, Rule] = field(default_factory=dict)
+    compare: Mapping[str, Comparison] = field(default_factory=dict)
     unspecified: Mapping[str, Callable[..., Array]] = field(default_factory=dict)
     implementations: Sequence[Implementation] = ()
+    # An op that was inferred from example calls states no dtypes or shapes, and its cases are those calls, by id.
+    is_inferred: bool = False
+    examples: Mapping[str, Arguments] = field(default_factory=dict)
 
     @cached_property
     def named(self) -> dict[str, Argument]:
@@ -75,9 +80,9 @@ class Op:
         return as_dtype(params[self.dtype_params[argument.dtypes]])
 
     def output_dtype(self, output: Argument, arguments: Mapping[str, Any]) -> DType:
-        rule = self.compare.get(output.name)
-        if isinstance(rule, Quantized) and is_quantized(rule, arguments):
-            return as_dtype(rule.dtype)
+        comparison = self.compare.get(output.name)
+        if isinstance(comparison, Quantized) and is_quantized(comparison, arguments):
+            return as_dtype(comparison.dtype)
         if len(output.dtypes) == 1:
             return output.dtypes[0]
         peers = (arguments[peer.name] for peer in self.tensors if peer.dtypes == output.dtypes)
@@ -88,8 +93,8 @@ class Op:
         elements = sum(math.prod(tensor.shape_for(params) or (1,)) for tensor in self.named.values())
         return max(elements, evaluate(self.work, params)) if self.work else elements
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Inside a graph, calling an op adds a stage."""
-        from conformance.model.graph import add_op_stage
-
-        return add_op_stage(self, args, kwargs)
+    def arguments_of_rank(self, arguments: Arguments, rank: int) -> Arguments:
+        if not self.has_ranks:
+            return arguments
+        stacked = [tensor.name for tensor in self.tensors if tensor.per_rank and arguments[tensor.name] is not None]
+        return {**arguments, **{name: arguments[name][rank, ...] for name in stacked}}

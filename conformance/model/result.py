@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from conformance.model.text import short_hash
+
 VALUES = "values"
 REPEAT = "repeat"
 READONLY = "readonly"
@@ -25,6 +27,7 @@ AVAILABLE = "available"
 LIMITS = "limits"
 DEFINITION = "definition"
 KNOWN = "known"
+NOTICE = "notice"
 
 #: From the most urgent to the least.
 STATUSES = ("error", "fail", "xpass", "xfail", "pass", "skip")
@@ -41,6 +44,10 @@ class SubjectKey(NamedTuple):
     @property
     def implementation(self) -> str:
         return self.impl if self.mode in ("eager", "") else f"{self.impl} ({self.mode})"
+
+    @property
+    def title(self) -> str:
+        return f"{self.op} · {self.implementation} · {self.target}"
 
 
 class Result(NamedTuple):
@@ -64,6 +71,7 @@ class Result(NamedTuple):
     bundle: str | None = None
     command: str | None = None
     picture: dict[str, Any] | None = None  # on the failure that holds its cause's full message
+    duration: float | None = None  # of its whole case, in seconds
 
     @property
     def subject(self) -> SubjectKey:
@@ -77,6 +85,10 @@ class Result(NamedTuple):
     def executed(self) -> bool:
         """Whether a kernel ran to give this verdict."""
         return self.status in ("pass", "fail", "xfail") and self.case is not None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.status in ("fail", "error")
 
     @property
     def replay_command(self) -> str | None:
@@ -103,3 +115,8 @@ class KnownFailure:
         parts = (result.op, result.impl, result.target, result.case, result.check, result.output)
         path, pattern = "/".join(part or "" for part in parts).lower(), self.pattern.lower()
         return fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")
+
+
+def notice(message: str) -> Result:
+    """Something to tell the user that is about no subject."""
+    return Result(None, None, None, None, None, NOTICE, "skip", output=short_hash(message), message=message)

@@ -1,12 +1,10 @@
-"""Symbolic sizes, and the expressions that shapes are written in."""
+"""Symbolic sizes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from types import CodeType
 from typing import Any
 
-_FUNCTIONS = {"__builtins__": {}, "min": min, "max": max, "ceil_div": lambda a, b: -(-a // b)}
+from conformance.model.expressions import ceil_div
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Size:
         """The allowed value closest to `value`, or None where there is none."""
         low, high = self.bounds(sizes)
         value = max(low, value if high is None else min(value, high))
-        above = -(-value // self.multiple_of) * self.multiple_of
+        above = ceil_div(value, self.multiple_of) * self.multiple_of
         allowed = [option for option in self.only or (above, above - self.multiple_of) if self.allows(option, sizes)]
         return min(allowed, key=lambda option: abs(option - value), default=None)
 
@@ -48,20 +46,3 @@ class Size:
             return "one of " + ", ".join(map(str, self.only))
         span = f"at least {self.min}" if self.max is None else f"from {self.min} to {self.max}"
         return span + (f" in multiples of {self.multiple_of}" if self.multiple_of > 1 else "")
-
-
-@cache
-def _compiled(expression: str) -> CodeType:
-    return compile(expression, "<shape>", "eval")
-
-
-@cache
-def names_in(expression: str) -> tuple[str, ...]:
-    return tuple(name for name in _compiled(expression).co_names if name not in _FUNCTIONS)
-
-
-def evaluate(expression: str, sizes: Mapping[str, Any]) -> int:
-    """Expressions come from op declarations, which are code, and never from data files."""
-    if expression in sizes:
-        return int(sizes[expression])
-    return int(eval(_compiled(expression), _FUNCTIONS, sizes))

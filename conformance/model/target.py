@@ -28,6 +28,11 @@ class Target:
             self.backend == other.backend and self.device in (None, other.device) and self.index in (None, other.index)
         )
 
+    @property
+    def is_host(self) -> bool:
+        """Whether kernels run on the worker's own processor, with no queue or driver between."""
+        return self.backend == "numpy" or self.device == "cpu"
+
     def shifted(self, offset: int) -> "Target":
         """The device `offset` places further on. A target with no index, such as a CPU, is shared."""
         return self if self.index is None else replace(self, index=self.index + offset)

@@ -1,24 +1,21 @@
 """Which cases each subject gets, in an order that lets subjects share the work on a case."""
 
 import itertools
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from pathlib import Path
 
 from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
 from conformance.model.case import EXTREME, PRODUCTION, Case
 from conformance.model.dtypes import is_float
-from conformance.model.errors import UsageError
 from conformance.model.implementation import Limits
 from conformance.model.op import Op
 from conformance.model.result import LIMITS, Result
-from conformance.model.text import counted, short_hash
-from conformance.planning.settings import Settings, Subject
-from conformance.stored.bundle import is_bundle, read_bundle
-from conformance.stored.tensors import SUFFIXES
+from conformance.model.text import counted
+from conformance.planning.settings import Scope, Settings
+from conformance.planning.subject import Subject
 
 # Each case costs seconds to compile.
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
@@ -30,121 +27,97 @@ class Task:
     subjects: tuple[Subject, ...]
 
 
-@dataclass(frozen=True)
-class Scope:
-    """What narrows or replaces the cases of a level."""
-
-    glob: str | None = None
-    inputs: Sequence[Path] = ()
-    regressions: Sequence[Path] = ()
-    shard: tuple[int, int] | None = None
-    fuzz_seconds: float | None = None
-
-    @property
-    def is_narrowed(self) -> bool:
-        return bool(self.glob or self.inputs or self.fuzz_seconds)
-
-    def matches(self, case: Case) -> bool:
-        return self.glob is None or case.id == self.glob or fnmatchcase(case.id, self.glob)
-
-    def in_shard(self, op: Op, case: Case) -> bool:
-        return self.shard is None or int(short_hash(op.name, case.id), 16) % self.shard[1] == self.shard[0] - 1
-
-
 def space_of(subject: Subject, settings: Settings) -> Space:
     limits = subject.implementation.limits
-    if _lacks_calibration(subject):
-        limits = replace(limits or Limits(""), without=[*(limits.without if limits else ()), EXTREME])
+    if _lacks_calibration(subject.op):
+        limits = limits or Limits("")
+        limits = replace(limits, without=[*limits.without, EXTREME])
     return Space(subject.op, limits, settings.ranks or 1)
 
 
-def _lacks_calibration(subject: Subject) -> bool:
-    has_floats = any(is_float(dtype) for output in subject.op.outputs for dtype in output.dtypes)
-    return has_floats and subject.op.takes_floats and subject.reference is not None
+def _lacks_calibration(op: Op) -> bool:
+    gives_floats = any(is_float(dtype) for output in op.outputs for dtype in output.dtypes)
+    return gives_floats and op.takes_floats and not op.has_reference
 
 
-def plan_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> tuple[list[Task], list[Result]]:
-    """The tasks, and a skip for each part of an op's space that a subject leaves out."""
-    tasks: dict[tuple[Op, str], Task] = {}
-    notes: list[Result] = []
-    plans: dict[tuple[Op, int, bool], list[Case]] = {}
-    for subject in subjects:
-        key = (subject.op, id(subject.implementation.limits), _lacks_calibration(subject))
-        if key not in plans:
-            plans[key] = [case for case in _cases(subject, scope, settings) if scope.matches(case)]
-        cases = plans[key] if subject.mode == "eager" else _thinned(plans[key], settings.level)
-        notes += [
-            subject.result(LIMITS, "skip", note) for note in _left_out(subject, cases, plans[key], scope, settings)
-        ]
-        for case in cases:
-            if scope.in_shard(subject.op, case):
-                earlier = tasks.get((subject.op, case.id), Task(case, ()))
-                tasks[subject.op, case.id] = Task(case, (*earlier.subjects, subject))
-    return list(tasks.values()), notes
+class Schedule:
+    """`stored` holds the cases of each op that are files. Under `--inputs`, they replace the generated ones."""
+
+    def __init__(self, scope: Scope, settings: Settings, stored: dict[Op, list[Case]]) -> None:
+        self._scope, self._settings, self._stored = scope, settings, stored
+        self._plans: dict[tuple[Op, int], list[Case]] = {}
+
+    def cases(self, subject: Subject) -> list[Case]:
+        """Of all shards together."""
+        planned = self._planned(subject)
+        return planned if subject.mode == "eager" else _thinned(planned, self._settings.level)
+
+    def tasks(self, subjects: Sequence[Subject]) -> list[Task]:
+        sharing: dict[tuple[Op, str], tuple[Case, list[Subject]]] = {}
+        for subject in subjects:
+            for case in self.cases(subject):
+                if self._scope.in_shard(subject.op, case):
+                    sharing.setdefault((subject.op, case.id), (case, []))[1].append(subject)
+        return [Task(case, tuple(group)) for case, group in sharing.values()]
+
+    def left_out(self, subject: Subject) -> Result | None:
+        """A skip that says which parts of its op's space the subject does not get."""
+        notes, is_generated = [], not self._scope.inputs
+        if is_generated and subject.implementation.limits:
+            notes.append(str(subject.implementation.limits))
+        if is_generated and _lacks_calibration(subject.op):
+            notes.append(f"no {EXTREME} cases: they need the tolerance that a NumPy reference calibrates")
+        if (count := len(self.cases(subject))) < len(self._planned(subject)):
+            notes.append(f"compiled mode runs {count} of {counted(len(self._planned(subject)), 'case')}")
+        if subject.op.has_ranks and not self._settings.ranks:
+            notes.append("one rank only: pass --ranks to run more")
+        return subject.result(LIMITS, "skip", "; ".join(notes)) if notes else None
+
+    def _planned(self, subject: Subject) -> list[Case]:
+        key = _space_key(subject)
+        if key not in self._plans:
+            cases = [*self._generated(subject), *self._stored.get(subject.op, ())]
+            self._plans[key] = list(filter(self._scope.matches, cases))
+        return self._plans[key]
+
+    def _generated(self, subject: Subject) -> list[Case]:
+        if self._scope.inputs or self._scope.fuzz_seconds:
+            return []
+        if subject.op.is_inferred:
+            return [Case(name) for name in subject.op.examples]
+        return plan_cases(space_of(subject, self._settings), self._settings.level)
 
 
 def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> Iterator[Task]:
-    """Takes turns between the subjects' spaces until the time is up."""
+    """Takes turns between the subjects' spaces until the time is up. Each space gets at least one turn."""
     sharing: dict[tuple[Op, int], list[Subject]] = {}
     for subject in subjects:
-        sharing.setdefault((subject.op, id(subject.implementation.limits)), []).append(subject)
+        sharing.setdefault(_space_key(subject), []).append(subject)
     searches = [
         zip(fuzz_cases(space_of(group[0], settings), settings.seed), itertools.repeat(tuple(group)))
         for group in sharing.values()
     ]
-    deadline = time.monotonic() + (scope.fuzz_seconds or 0)
-    for found in itertools.zip_longest(*searches):
-        for case, group in filter(None, found):
+    deadline = math.inf
+    for turn in itertools.zip_longest(*searches):
+        for case, group in filter(None, turn):
             if scope.matches(case) and scope.in_shard(group[0].op, case):
                 yield Task(case, group)
             if time.monotonic() > deadline or case.id == scope.glob:
                 return
+        # The first turn opens the targets and loads the kernels, so the time counts from its end.
+        deadline = min(deadline, time.monotonic() + (scope.fuzz_seconds or 0))
 
 
-def stored_cases(paths: Sequence[Path]) -> list[Case]:
-    """Files and bundles. Any other folder stands for those inside it."""
-    found = []
-    for path in paths:
-        if not path.exists():
-            raise UsageError(f"there is no such file: {path}")
-        if path.is_dir() and not is_bundle(path):
-            inside = [entry for entry in sorted(path.iterdir()) if entry.suffix in SUFFIXES or is_bundle(entry)]
-            if not inside:
-                raise UsageError(f"{path} holds no .npz file, .safetensors file or bundle")
-            found += inside
-        else:
-            found.append(path)
-    names = [path.name for path in found]
-    # A bare name is the same on every machine, so it is the id wherever it is enough.
-    return [Case(path.name if names.count(path.name) == 1 else str(path), path=path) for path in dict.fromkeys(found)]
-
-
-def _cases(subject: Subject, scope: Scope, settings: Settings) -> list[Case]:
-    if scope.inputs:
-        return stored_cases(scope.inputs)
-    ranks = (settings.ranks or 1) if subject.op.has_ranks else 1
-    kept = []
-    for case in stored_cases(scope.regressions):
-        assert case.path is not None
-        origin = read_bundle(case.path, settings.memory_limit).origin
-        kept += [case] if origin.op == subject.op.name and (origin.ranks or 1) == ranks else []
-    return plan_cases(space_of(subject, settings), settings.level) + kept
+def _space_key(subject: Subject) -> tuple[Op, int]:
+    """Equal for subjects with the same cases. Limits hold lists, so they cannot be hashed."""
+    return subject.op, id(subject.implementation.limits)
 
 
 def _thinned(cases: list[Case], level: str) -> list[Case]:
     always = [case for case in cases if case.path or PRODUCTION in case.tags]
-    # The first case has every size at its least, and compilers treat a size of 1 as a constant.
     others = [case for case in cases if not (case.path or PRODUCTION in case.tags)]
-    others = others[1:] if len(others) > _COMPILED_CASES[level] else others
-    return others[:: -(-len(others) // _COMPILED_CASES[level]) or 1] + always
-
-
-def _left_out(subject: Subject, cases: list[Case], planned: list[Case], scope: Scope, settings: Settings) -> list[str]:
-    notes = [str(subject.implementation.limits)] if subject.implementation.limits and not scope.inputs else []
-    if _lacks_calibration(subject) and not scope.inputs:
-        notes.append(f"no {EXTREME} cases: they need the tolerance that a NumPy reference calibrates")
-    if len(cases) < len(planned):
-        notes.append(f"compiled mode runs {len(cases)} of {counted(len(planned), 'case')}")
-    if subject.op.has_ranks and not settings.ranks:
-        notes.append("one rank only: pass --ranks to run more")
-    return ["; ".join(notes)] if notes else []
+    if len(others) > _COMPILED_CASES[level]:
+        # The first case has every size at its least, and compilers treat a size of 1 as a constant.
+        others = others[1:]
+    step = max(1, math.ceil(len(others) / _COMPILED_CASES[level]))
+    return others[::step] + always

@@ -1,24 +1,39 @@
 """From the names that the user typed to subjects."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from conformance.backends.lookup import backend_class, backend_names, resolve_target, spelling_hint, usual_targets
+from conformance.backends.lookup import resolve_target, spelling_hint
 from conformance.declaration.discovery import catalogue, ops_in, pick_op
-from conformance.declaration.sources import anchored, split_source
 from conformance.declaration.validation import validate_implementation
-from conformance.model.errors import UsageError, unknown_name
-from conformance.model.implementation import REFERENCE, Implementation
+from conformance.model.errors import UsageError, one_of, unknown_name
+from conformance.model.implementation import MODES, REFERENCE, Implementation
 from conformance.model.op import Op
 from conformance.model.target import Target
-from conformance.planning.settings import Subject
+from conformance.planning.implementations import (
+    ImplementationRef,
+    anywhere,
+    configured_implementations,
+    default_targets,
+    given_implementation,
+    is_name,
+    is_stage_override,
+    with_distinct_names,
+)
+from conformance.planning.subject import (
+    NUMPY,
+    OWN_REFERENCE,
+    ExpectedFrom,
+    NotCompared,
+    OtherSubject,
+    Recorded,
+    StageChoices,
+    Subject,
+)
 from conformance.stored.config import Config
 from conformance.stored.recording import Recording
-
-NUMPY = Target("numpy")
-ImplementationRef = str | Implementation | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -32,188 +47,185 @@ class Selection:
     op_paths: Sequence[Path] = ()
     config: Config = field(default_factory=Config)
 
+    @cached_property
     def own_ops(self) -> dict[str, Op]:
         return ops_in([*self.config.ops, *self.op_paths])
 
+    @cached_property
     def chosen_ops(self) -> list[Op]:
         """With none named: the user's own ops and those that the config implements, or else the catalogue."""
-        own = self.own_ops()
         if self.ops:
-            named = [op for entry in self.ops for op in _ops_named(entry, own)]
-        elif own:
-            named = [*own.values(), *(self._op_in_config(name, own) for name, _ in self.config.implementations)]
+            chosen = [op for entry in self.ops for op in self._ops_meant_by(entry)]
+        elif self.own_ops:
+            chosen = [*self.own_ops.values(), *self.configured]
         else:
-            named = list(catalogue().values())
-        return list(dict.fromkeys(named))
+            chosen = list(catalogue().values())
+        by_name: dict[str, Op] = {}
+        for op in chosen:
+            if by_name.setdefault(op.name, op) is not op:
+                raise UsageError(f"two different ops are named {op.name}")
+        return list(by_name.values())
 
+    @cached_property
+    def named_ops(self) -> list[Op]:
+        """A file or a folder names no one op of those that it holds."""
+        return [self._ops_meant_by(entry)[0] for entry in self.ops if not self._is_path(entry)]
+
+    @cached_property
     def named_targets(self) -> list[Target]:
         return list(dict.fromkeys(map(resolve_target, self.targets)))
 
+    @cached_property
+    def named_implementations(self) -> list[str]:
+        return list(
+            dict.fromkeys(each.name for chosen in self._implementations.values() for each in chosen if self._refs)
+        )
+
+    @cached_property
+    def configured(self) -> dict[Op, list[Implementation]]:
+        return configured_implementations(self.config, self.own_ops) if self.config.implementations else {}
+
+    @cached_property
+    def recording(self) -> Recording | None:
+        is_folder = self.reference and (Path(self.reference).is_dir() or "/" in self.reference)
+        return Recording.read(Path(self.reference)) if self.reference and is_folder else None
+
+    @cached_property
+    def stages(self) -> StageChoices:
+        """`--impl all_reduce=file.py:name` replaces one stage of a graph."""
+        named = {}
+        for ref in map(str, filter(is_stage_override, self.impls)):
+            stage, _, source = ref.partition("=")
+            if not any(op.wiring for op in self.chosen_ops):
+                raise UsageError(f"--impl {ref} replaces a stage, and no graph is selected")
+            name = pick_op(stage, self.own_ops).name
+            if name in named:
+                raise UsageError(f"--impl replaces the stage {name} twice")
+            named[name] = given_implementation(source)
+        return StageChoices(named, {op.name: implementations for op, implementations in self.configured.items()})
+
     def subjects(self) -> list[Subject]:
-        ops = self.chosen_ops()
-        stage_refs = [
-            ref for ref in self.impls if isinstance(ref, str) and ref.partition("=")[0].isidentifier() and "=" in ref
-        ]
-        refs = [ref for ref in self.impls if ref not in stage_refs]
-        if len(ops) > 1 and not self.ops and any(not _is_name(ref) for ref in refs):
+        if len(self.chosen_ops) > 1 and not self.ops and not all(map(is_name, self._refs)):
             raise UsageError("name the op that --impl implements")
-        configured = self._configured()
-        stages = {**configured, **self._stage_overrides(stage_refs, ops)}
-        subjects = [
-            Subject(op, implementation, target, mode, self._reference(op, implementation, stages), stages)
-            for op in ops
-            for implementation in self._implementations(op, refs, configured.get(op.name, ()), len(ops))
-            for target in self._targets_for(implementation, explicit=any(not _is_name(ref) for ref in refs))
-            for mode in ([self.mode] if self.mode else implementation.modes)
-        ]
-        for target in self.named_targets():
-            if all(subject.target != target for subject in subjects):
-                raise UsageError(f"no selected implementation runs on {target}{spelling_hint(target)}")
-        if not subjects:
-            raise UsageError(f"nothing implements {ops[0].name} here: name an implementation with --impl")
+        subjects = [subject for op in self.chosen_ops for subject in self._subjects_of(op)]
         if not self.targets:
             # With no target named, a subject whose reference cannot run it was never asked for.
             subjects = [subject for subject in subjects if _has_usable_reference(subject)] or subjects
-        return [_with_default_reference(subject, subjects) for subject in subjects]
+        for target in self.named_targets:
+            if all(subject.target != target for subject in subjects):
+                raise UsageError(f"no selected implementation runs on {target}{spelling_hint(target)}")
+        if not subjects:
+            raise UsageError(f"nothing implements {self.chosen_ops[0].name} here: name an implementation with --impl")
+        return subjects
 
-    def _op_in_config(self, name: str, own: Mapping[str, Op]) -> Op:
-        try:
-            return pick_op(name, own)
-        except UsageError as error:
-            raise UsageError(f"{self.config.file}: {error}") from None
+    def _is_path(self, entry: str | Op) -> bool:
+        if not isinstance(entry, str) or entry.lower() in map(str.lower, self.own_ops):
+            return False
+        return "/" in entry or entry.endswith(".py")
 
-    def _configured(self) -> dict[str, tuple[Implementation, ...]]:
-        by_op: dict[str, tuple[Implementation, ...]] = {}
-        own = self.own_ops() if self.config.implementations else {}
-        for name, implementation in self.config.implementations:
-            op = self._op_in_config(name, own)
-            assert self.config.file is not None
-            try:
-                implementation = anchored(_in_declared_case(op, implementation), self.config.file.parent)
-                validate_implementation(op, implementation)
-            except UsageError as error:
-                raise UsageError(f"{self.config.file}: implementation {implementation.name}: {error}") from None
-            by_op[op.name] = (*by_op.get(op.name, ()), implementation)
-        return by_op
+    def _ops_meant_by(self, entry: str | Op) -> list[Op]:
+        if isinstance(entry, Op):
+            return [entry]
+        if not isinstance(entry, str):
+            raise UsageError(f"{entry!r} is neither an op nor the name of one")
+        return list(ops_in([Path(entry)]).values()) if self._is_path(entry) else [pick_op(entry, self.own_ops)]
 
-    def _stage_overrides(self, refs: Sequence[str], ops: Sequence[Op]) -> dict[str, tuple[Implementation, ...]]:
-        """`--impl all_reduce=file.py:name` replaces one stage of a graph."""
-        if refs and not any(op.wiring for op in ops):
-            raise UsageError(f"--impl {refs[0]} replaces a stage, and no graph is selected")
-        pairs = [ref.partition("=") for ref in refs]
-        return {pick_op(stage, self.own_ops()).name: (_given(source),) for stage, _, source in pairs}
+    @cached_property
+    def _refs(self) -> list[ImplementationRef]:
+        refs: list[ImplementationRef] = []
+        for ref in self.impls:
+            if not is_stage_override(ref) and ref not in refs:
+                refs.append(ref)
+        return refs
 
-    def _implementations(
-        self, op: Op, refs: Sequence[ImplementationRef], configured: Sequence[Implementation], op_count: int
-    ) -> list[Implementation]:
-        # The config's replace the op's own of the same name.
+    @cached_property
+    def _implementations(self) -> dict[Op, list[Implementation]]:
+        declared = {op: self._declared(op, self._refs) for op in self.chosen_ops}
+        if not self._refs:
+            return {op: list(by_name.values()) for op, by_name in declared.items()}
+        names = {name for by_name in declared.values() for name in by_name}
+        for ref in map(str, filter(is_name, self._refs)):
+            if ref.lower() not in names:
+                raise _unknown_implementation(ref, self.chosen_ops, names)
+        found = {op: [_meant_by(ref, op, by_name) for ref in self._refs] for op, by_name in declared.items()}
+        return {op: with_distinct_names(list(filter(None, each))) for op, each in found.items()}
+
+    def _declared(self, op: Op, refs: Sequence[ImplementationRef]) -> dict[str, Implementation]:
+        """By name in lower case. The config's replace the op's own of the same name."""
+        configured = self.stages.configured.get(op.name, ())
         declared = {each.name.lower(): each for each in (*op.implementations, *configured)}
-        wants_numpy = NUMPY in self.named_targets() and not any(each.runs_on(NUMPY) for each in declared.values())
+        wants_numpy = NUMPY in self.named_targets and not any(each.runs_on(NUMPY) for each in declared.values())
         if op.has_reference and (wants_numpy or REFERENCE in refs):
             declared.setdefault(REFERENCE, Implementation(REFERENCE))
-        if not refs:
-            return list(declared.values())
-        chosen = []
-        for ref in refs:
-            if not _is_name(ref):
-                chosen.append(_given(ref))
-                validate_implementation(op, chosen[-1])
-            elif str(ref).lower() in declared:
-                chosen.append(declared[str(ref).lower()])
-            elif op_count == 1:
-                error = unknown_name(f"implementation of {op.name}", str(ref), declared)
-                raise UsageError(f"{error} (your own is given as file.py:name or file.cc:name)")
-        return chosen
+        return declared
 
-    def _targets_for(self, implementation: Implementation, explicit: bool) -> Iterator[Target]:
-        required = [] if self.targets else self.config.required_targets
-        wanted = self.targets or ([] if explicit else self.config.targets)
-        if wanted:
-            targets = dict.fromkeys(map(resolve_target, [*wanted, *required]))
-            yield from filter(implementation.runs_on, targets)
-        elif implementation.targets == _anywhere():
-            yield _default_target(implementation)
+    def _subjects_of(self, op: Op) -> list[Subject]:
+        subjects = [
+            Subject(op, implementation, target, mode, stages=self.stages)
+            for implementation in self._implementations[op]
+            for target in self._targets_for(implementation)
+            for mode in ([one_of("mode", self.mode, MODES)] if self.mode else dict.fromkeys(implementation.modes))
+        ]
+        if self.recording:
+            return [replace(subject, expected_from=Recorded(self.recording)) for subject in subjects]
+        references: list[Subject] = []
+        return [replace(each, expected_from=self._expected_from(each, subjects[0], references)) for each in subjects]
+
+    def _targets_for(self, implementation: Implementation) -> list[Target]:
+        if self.targets:
+            return list(filter(implementation.runs_on, self.named_targets))
+        required = list(filter(implementation.runs_on, map(resolve_target, self.config.required_targets)))
+        if self.config.targets and all(map(is_name, self._refs)):
+            usual = list(filter(implementation.runs_on, map(resolve_target, self.config.targets)))
+        elif implementation.targets == anywhere():
+            return default_targets(implementation)
         else:
-            usual = [target for pattern in implementation.targets for target in _expand(pattern)]
-            yield from dict.fromkeys([*usual, *filter(implementation.runs_on, map(resolve_target, required))])
+            usual = default_targets(implementation)
+        return list(dict.fromkeys([*usual, *required]))
 
-    def _reference(
-        self, op: Op, implementation: Implementation, stages: Mapping[str, tuple[Implementation, ...]]
-    ) -> Subject | Recording | None:
-        if self.reference and (Path(self.reference).is_dir() or "/" in self.reference):
-            return Recording.read(Path(self.reference))
-        if self.reference_impl:
-            (implementation,) = self._implementations(op, [self.reference_impl], stages.get(op.name, ()), 1)
-        elif not self.reference:
-            return None
-        target = resolve_target(self.reference) if self.reference else _default_target(implementation)
-        return Subject(op, implementation, target, stages=stages)
+    def _expected_from(self, subject: Subject, first: Subject, references: list[Subject]) -> ExpectedFrom:
+        """An op with no NumPy reference takes its `first` subject. Subjects with one reference share its outputs."""
+        op = subject.op
+        if self.reference or self.reference_impl:
+            wanted = self._named_reference(subject)
+        elif op.has_reference:
+            return OWN_REFERENCE
+        else:
+            wanted = first
+        reference = next((known for known in references if known.runs_the_same_code_as(wanted)), wanted)
+        references.append(reference)
+        name = str(reference.target)
+        # A bare `numpy` is the name of the op's own reference.
+        if reference.implementation.name != subject.implementation.name or reference.target == NUMPY:
+            name += f" ({reference.implementation.name})"
+        if not subject.runs_the_same_code_as(reference):
+            return OtherSubject(name, reference)
+        return OWN_REFERENCE if op.has_reference else NotCompared(name)
 
-
-def _ops_named(entry: str | Op, own: Mapping[str, Op]) -> list[Op]:
-    if isinstance(entry, Op):
-        return [entry]
-    if not isinstance(entry, str):
-        raise UsageError(f"{entry!r} is neither an op nor the name of one")
-    is_path = entry.lower() not in map(str.lower, own) and ("/" in entry or entry.endswith(".py"))
-    return list(ops_in([Path(entry)]).values()) if is_path else [pick_op(entry, own)]
-
-
-def _is_name(ref: ImplementationRef) -> bool:
-    return isinstance(ref, str) and ":" not in ref
-
-
-def _anywhere() -> tuple[str, ...]:
-    return tuple(backend_names())
-
-
-def _given(ref: ImplementationRef) -> Implementation:
-    """An implementation that the user passes in runs on whichever targets the user names."""
-    if isinstance(ref, Implementation):
-        return anchored(ref, Path.cwd())
-    if not isinstance(ref, str):
-        return Implementation(getattr(ref, "__name__", type(ref).__name__), ref, _anywhere())
-    place, _ = split_source(ref)
-    if isinstance(place, Path) and not place.is_file():
-        raise UsageError(f"--impl {ref}: there is no such file: {place}")
-    return anchored(Implementation(ref, ref, _anywhere()), Path.cwd())
+    def _named_reference(self, subject: Subject) -> Subject:
+        op, implementation = subject.op, subject.implementation
+        if ref := self.reference_impl:
+            declared = self._declared(op, [ref])
+            if (found := _meant_by(ref, op, declared)) is None:
+                raise _unknown_implementation(ref, [op], set(declared))
+            implementation = found
+        target = resolve_target(self.reference) if self.reference else default_targets(implementation)[0]
+        return Subject(op, implementation, target, stages=self.stages)
 
 
-def _default_target(implementation: Implementation) -> Target:
-    """`numpy`, or for a file that is not Python, the first backend that can build one."""
-    if implementation.targets != _anywhere():
-        return _expand(implementation.targets[0])[0]
-    place = split_source(implementation.source)[0] if isinstance(implementation.source, str) else None
-    if isinstance(place, Path) and place.suffix != ".py":
-        return next(usual_targets(name)[0] for name in backend_names() if hasattr(backend_class(name), "build"))
-    return NUMPY
+def _meant_by(ref: ImplementationRef, op: Op, declared: Mapping[str, Implementation]) -> Implementation | None:
+    if is_name(ref):
+        return declared.get(str(ref).lower())
+    implementation = given_implementation(ref)
+    validate_implementation(op, implementation)
+    return implementation
 
 
-def _expand(pattern: str) -> list[Target]:
-    parsed = Target.parse(pattern)
-    return usual_targets(parsed.backend) if parsed == Target(parsed.backend) else [resolve_target(pattern)]
+def _unknown_implementation(name: str, ops: Sequence[Op], known: set[str]) -> UsageError:
+    kind = f"implementation of {ops[0].name}" if len(ops) == 1 else "implementation"
+    return UsageError(f"{unknown_name(kind, name, known)} (your own is given as file.py:name or file.cc:name)")
 
 
 def _has_usable_reference(subject: Subject) -> bool:
-    reference = subject.reference
-    return not isinstance(reference, Subject) or reference.implementation.runs_on(reference.target)
-
-
-def _with_default_reference(subject: Subject, subjects: Sequence[Subject]) -> Subject:
-    """An op with no NumPy reference takes its first subject as the reference, given another to compare with it."""
-    peers = [peer for peer in subjects if peer.op is subject.op]
-    if subject.op.has_reference or subject.reference is not None or len(peers) < 2:
-        return subject
-    return replace(subject, reference=peers[0])
-
-
-def _in_declared_case(op: Op, implementation: Implementation) -> Implementation:
-    """A config may spell sizes and outputs in another letter case."""
-    declared = [*op.dtype_params.values(), *op.sizes, *op.derived, *op.choices, *op.named]
-    spelling = {name.lower(): name for name in declared} | {name: name for name in declared}
-
-    def respelled(entries: Mapping[str, Any]) -> dict[str, Any]:
-        return {spelling.get(name, spelling.get(name.lower(), name)): value for name, value in entries.items()}
-
-    limits = implementation.limits and replace(implementation.limits, allow=respelled(implementation.limits.allow))
-    return replace(implementation, limits=limits, tolerance=respelled(implementation.tolerance))
+    source = subject.expected_from
+    return not isinstance(source, OtherSubject) or source.subject.implementation.runs_on(source.subject.target)

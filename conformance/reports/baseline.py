@@ -9,7 +9,7 @@ from conformance.model.text import counted
 
 @dataclass(frozen=True)
 class Changes:
-    newly_failing: list[str]
+    newly_failing: list[str]  # also those that a known failure newly excuses
     fixed: list[str]
     stopped_running: list[str]
 
@@ -17,28 +17,51 @@ class Changes:
     def sections(self) -> list[tuple[str, list[str]]]:
         return [("Newly failing", self.newly_failing), ("Fixed", self.fixed), ("Stopped running", self.stopped_running)]
 
+    @property
+    def has_regressions(self) -> bool:
+        return bool(self.newly_failing or self.stopped_running)
+
 
 def changes_since(baseline: Iterable[Result], current: Iterable[Result]) -> Changes:
-    before = {result.key: result for result in baseline if result.executed}
-    now = {result.key: result for result in current if result.executed}
+    before, now = _verdicts(baseline), _verdicts(current)
     ran = {(result.subject, result.case) for result in now.values()}
+    newly_failing = [new for key, new in now.items() if new.status != "pass" and _passed_or_is_new(before.get(key))]
     clean = ran - {(result.subject, result.case) for result in now.values() if result.status != "pass"}
-    failed_before = {key for key, result in before.items() if result.status == "fail"}
+    with_new_failure = {(result.subject, result.case) for result in newly_failing}
     fixed, stopped = [], []
     for key, old in before.items():
-        if (old.subject, old.case) not in ran:
+        case = (old.subject, old.case)
+        if case not in ran:
             stopped.append(old._replace(check=VALUES, output=None, stage=None))
         elif key in now:
-            fixed += [old] * (old.status != "pass" and now[key].status == "pass")
-        elif (old.subject, old.case) in clean:
+            if old.status != "pass" and now[key].status == "pass":
+                fixed.append(old)
+        elif old.status == "pass":
+            # A new failure, such as a crash, explains why the rest of its case has no verdict.
+            if case not in with_new_failure:
+                stopped.append(old)
+        elif case in clean:
             # A crash has no passing counterpart: it is gone when its case runs clean.
-            (stopped if old.status == "pass" else fixed).append(old)
-    newly_failing = [result for key, result in now.items() if result.status == "fail" and key not in failed_before]
-    return Changes(*map(_summarise, (newly_failing, fixed, stopped)))
+            fixed.append(old)
+    return Changes(_summarise(newly_failing), _summarise(fixed), _summarise(stopped))
+
+
+def _verdicts(results: Iterable[Result]) -> dict[tuple[object, ...], Result]:
+    """Where two suites give the same result, a failure stands."""
+    verdicts: dict[tuple[object, ...], Result] = {}
+    for result in results:
+        if result.executed and _passed_or_is_new(verdicts.get(result.key)):
+            verdicts[result.key] = result
+    return verdicts
+
+
+def _passed_or_is_new(result: Result | None) -> bool:
+    return result is None or result.status == "pass"
 
 
 def _summarise(results: Iterable[Result]) -> list[str]:
     cases: dict[str, dict[str | None, None]] = {}
     for result in results:
-        cases.setdefault(result._replace(case=None, rank=None).title, {})[result.case] = None
+        title = result._replace(case=None, rank=None).title
+        cases.setdefault(f"{title} (excused as known)" if result.status == "xfail" else title, {})[result.case] = None
     return [f"{title}: {counted(len(ids), 'case')}, such as {next(iter(ids))}" for title, ids in cases.items()]

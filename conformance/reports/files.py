@@ -1,27 +1,47 @@
-"""Writing the reports that the user asked for."""
+"""Writing the files that the user asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance.reports.baseline import Changes
+from conformance.model.errors import UsageError
 from conformance.reports.html import html_page
 from conformance.reports.junit import junit_xml
 from conformance.reports.markdown import markdown
 from conformance.reports.overview import Overview
-from conformance.stored.files import write_file
-from conformance.stored.results import Results
+from conformance.stored.files import withdraw, write_file
+from conformance.stored.results import Results, write_results
 
 
 @dataclass(frozen=True)
 class ReportFiles:
+    json: Path | None = None
     junit: Path | None = None
     html: Path | None = None
     markdown: Path | None = None
 
-    def write(self, results: Results, overview: Overview, problems: list[str], changes: Changes | None = None) -> None:
-        if self.junit:
-            write_file(self.junit, junit_xml(results.results, problems))
-        if self.html:
-            write_file(self.html, html_page(overview, problems, changes))
-        if self.markdown:
-            write_file(self.markdown, markdown(overview, problems, changes))
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.json, self.junit, self.html, self.markdown) if path is not None]
+
+    def withdraw(self) -> None:
+        """Whatever becomes of this run, no earlier run's verdict may stand for it."""
+        for path in self.paths:
+            withdraw(path)
+
+    def write(self, results: Results, overview: Overview) -> list[str]:
+        """Returns what could not be written. One such file does not stop the others."""
+        writers: list[tuple[Path | None, Callable[[Path], None]]] = [
+            (self.json, lambda path: write_results(path, results)),
+            (self.junit, lambda path: write_file(path, junit_xml(results.results, overview))),
+            (self.html, lambda path: write_file(path, html_page(overview))),
+            (self.markdown, lambda path: write_file(path, markdown(overview))),
+        ]
+        problems = []
+        for path, write in writers:
+            try:
+                if path is not None:
+                    write(path)
+            except UsageError as error:
+                problems.append(str(error))
+        return problems

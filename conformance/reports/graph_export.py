@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from conformance.declaration.tracing import trace
 from conformance.model.argument import Argument
 from conformance.model.errors import UsageError
-from conformance.model.graph import Stage, Trace, Value, trace
+from conformance.model.graph import Stage, Trace, Value
 from conformance.model.op import Op
 
 _DOMAIN = "conformance"
@@ -68,9 +69,7 @@ def _named_trace(graph: Op) -> tuple[Trace, dict[Value, str]]:
         raise UsageError(f"{graph.name} is an op, not a graph")
     traced = trace(graph, {argument.name: _stand_in(argument) for argument in graph.arguments})
     names = {value: name for name, value in traced.inputs.items()}
-    return traced, names | {
-        value: f"{name}.{value.name}" for stage, name in traced.stages.items() for value in stage.outputs
-    }
+    return traced, names | traced.labels
 
 
 def _stand_in(argument: Argument) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 
 from conformance.model.result import SubjectKey
 from conformance.model.text import counted, printable
-from conformance.reports.baseline import Changes
 from conformance.reports.overview import STATUS_WORDS, Overview
 
 _PAGE = Path(__file__).parent / "page"
@@ -42,7 +41,7 @@ class _Drawing:
     bars: list[_Bar]
 
 
-def html_page(overview: Overview, problems: Sequence[str], changes: Changes | None = None) -> str:
+def html_page(overview: Overview) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -59,8 +58,8 @@ def html_page(overview: Overview, problems: Sequence[str], changes: Changes | No
     causes = overview.causes
     return environment.get_template("report.html").render(
         overview=overview,
-        problems=problems,
-        changes=changes,
+        problems=overview.problems,
+        changes=overview.changes,
         matrix=matrix,
         numbers={key: number for number, key in enumerate(overview.cells)},
         causes=[(cause, _drawing(cause.lead.picture)) for cause in causes[:_MOST_CAUSES]],

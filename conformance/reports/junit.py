@@ -1,61 +1,71 @@
 """JUnit XML, with one test case for each output."""
 
-from collections.abc import Iterable, Iterator
-from xml.sax.saxutils import escape, quoteattr
+from collections import Counter
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element, SubElement, tostring
 
-from conformance.model.result import READONLY, STATUSES, Result
-from conformance.model.text import printable
+from conformance.model.result import READONLY, STATUSES, Result, notice
+from conformance.model.text import first_line, printable
+from conformance.reports.overview import Overview
 from conformance.reports.terminal import failure_text
 
 _ELEMENTS = {"error": "error", "fail": "failure", "xpass": "failure", "xfail": "skipped", "skip": "skipped"}
+_OURS = "conformance"
 
 
-def junit_xml(results: Iterable[Result], problems: Iterable[str]) -> str:
+def junit_xml(results: Iterable[Result], overview: Overview) -> bytes:
     """A problem with the run as a whole is an error of its own, so that a CI page cannot show it as green."""
+    of_the_run = [notice(problem)._replace(check="run", status="error") for problem in overview.problems]
+    of_the_run += [notice(message)._replace(check="run") for message in overview.not_run]
     suites: dict[str, dict[tuple[object, ...], list[Result]]] = {}
-    for result in results:
-        tests = suites.setdefault(result.op or "conformance", {})
-        kept = tests.setdefault(
-            (result.subject, result.case, result.rank, result.stage, result.output or result.check), []
-        )
+    for result in (*results, *of_the_run):
+        tests = suites.setdefault(result.op or _OURS, {})
+        key = (result.subject, result.case, result.rank, result.stage, result.output or result.check)
+        kept = tests.setdefault(key, [])
         if not kept or result.status != "pass" or kept[0].status == "skip":
             kept.append(result)
-    # A read-only input is no output, and is listed only to report that it was written to.
-    for tests in suites.values():
-        for key in [key for key, kept in tests.items() if _is_untouched_input(kept)]:
-            del tests[key]
-    for problem in problems:
-        error = Result(None, None, None, None, None, "run", "error", message=problem)
-        suites.setdefault("conformance", {})[problem,] = [error]
-    lines = [line for name, tests in suites.items() for line in _suite(name, list(tests.values()))]
-    return "\n".join(['<?xml version="1.0" encoding="utf-8"?>', "<testsuites>", *lines, "</testsuites>", ""])
+    root = Element("testsuites")
+    for name, tests in suites.items():
+        # A read-only input is no output, and is listed only to report that it was written to.
+        root.append(_suite(name, [kept for kept in tests.values() if not _is_untouched_input(kept)]))
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
 
 
 def _is_untouched_input(results: list[Result]) -> bool:
     return results[0].check == READONLY and all(result.status == "pass" for result in results)
 
 
-def _suite(name: str, tests: list[list[Result]]) -> Iterator[str]:
-    worst = [min(results, key=lambda result: STATUSES.index(result.status)) for results in tests]
-    elements = [_ELEMENTS.get(result.status) for result in worst]
-    failures, errors, skipped = map(elements.count, ("failure", "error", "skipped"))
-    counts = f'failures="{failures}" errors="{errors}" skipped="{skipped}"'
-    yield f'<testsuite name={_attribute(name)} tests="{len(tests)}" {counts}>'
-    for results, result, element in zip(tests, worst, elements, strict=True):
-        mode = None if result.mode == "eager" else result.mode
-        classname = ".".join(filter(None, [name, result.impl, result.target, mode]))
-        rank = None if result.rank is None else f"rank {result.rank}"
-        label = " · ".join(filter(None, [result.case, rank, result.stage, result.output or result.check]))
-        start = f"<testcase classname={_attribute(classname)} name={_attribute(label)}"
-        if element is None:
-            yield start + "/>"
-            continue
-        headline = (result.message or result.status).partition("\n")[0]
-        body = "\n\n".join(failure_text(each) for each in results if each.status not in ("pass", "skip"))
-        attributes = f"message={_attribute(headline)} type={_attribute(result.check)}"
-        yield f"{start}><{element} {attributes}>{escape(body)}</{element}></testcase>"
-    yield "</testsuite>"
+def _suite(name: str, tests: list[list[Result]]) -> Element:
+    suite = Element("testsuite", name=printable(name), tests=str(len(tests)))
+    # A case's outputs share its time, so that the times add up to the run's.
+    tests_of_case = Counter((results[0].subject, results[0].case) for results in tests)
+    seconds = 0.0
+    for results in tests:
+        test = _test_case(name, results)
+        if (duration := results[0].duration) is not None:
+            share = duration / tests_of_case[results[0].subject, results[0].case]
+            test.set("time", f"{share:.6f}")
+            seconds += share
+        suite.append(test)
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(sum(test.find(tag) is not None for test in suite)))
+    suite.set("time", f"{seconds:.3f}")
+    suite.text = suite.tail = "\n"
+    return suite
 
 
-def _attribute(value: str) -> str:
-    return quoteattr(printable(value))
+def _test_case(suite: str, results: list[Result]) -> Element:
+    worst = min(results, key=lambda result: STATUSES.index(result.status))
+    mode = None if worst.mode == "eager" else worst.mode
+    rank = None if worst.rank is None else f"rank {worst.rank}"
+    classname = ".".join(filter(None, [suite, worst.impl, worst.target, mode]))
+    what = worst.output if worst.op and worst.output else worst.check
+    name = " · ".join(filter(None, [worst.case, rank, worst.stage, what]))
+    test = Element("testcase", classname=printable(classname), name=printable(name))
+    test.tail = "\n"
+    if tag := _ELEMENTS.get(worst.status):
+        headline = printable(first_line(worst.message or worst.status))
+        element = SubElement(test, tag, message=headline, type=printable(worst.check))
+        element.text = "\n\n".join(failure_text(each) for each in results if each.status not in ("pass", "skip"))
+    return test

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from conformance.model.text import counted, printable
-from conformance.reports.baseline import Changes
 from conformance.reports.overview import STATUS_WORDS, Overview
 from conformance.reports.terminal import failure_text
 
@@ -13,11 +12,11 @@ _MARKS = {"error": "💥", "fail": "❌", "xpass": "❗", "xfail": "⚠️", "pa
 _MOST_CAUSES, _MOST_LINES = 30, 100
 
 
-def markdown(overview: Overview, problems: Sequence[str], changes: Changes | None = None) -> str:
-    lines = [f"## Conformance: {overview.verdict(problems)}", "", overview.totals, ""]
-    lines += _section("Problems", problems)
+def markdown(overview: Overview) -> str:
+    lines = [f"## Conformance: {overview.verdict}", "", overview.totals, ""]
+    lines += _section("Problems", overview.problems)
     lines += [*_matrix(overview), ""]
-    for heading, entries in changes.sections if changes else ():
+    for heading, entries in overview.changes.sections if overview.changes else ():
         lines += _section(heading, entries)
     causes = overview.causes
     for cause in causes[:_MOST_CAUSES]:
@@ -26,11 +25,7 @@ def markdown(overview: Overview, problems: Sequence[str], changes: Changes | Non
         lines += [f"{fence}text", block, fence, ""]
     if len(causes) > _MOST_CAUSES:
         lines += [f"... and {counted(len(causes) - _MOST_CAUSES, 'more failure')}.", ""]
-    notes = [
-        f"{key.op} · {key.implementation} · {key.target}: {note}"
-        for key, cell in overview.cells.items()
-        for note in cell.notes
-    ]
+    notes = [f"{key.title}: {note}" for key, cell in overview.cells.items() for note in cell.notes]
     return "\n".join(lines + _section("Skips and limits", overview.notices + notes))
 
 

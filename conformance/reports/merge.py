@@ -1,44 +1,67 @@
 """One picture from the results of many jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from conformance.model.errors import UsageError
-from conformance.model.result import AVAILABLE, KNOWN, STATUSES, Result
-from conformance.reports.overview import missing_shards
+from conformance.model.result import AVAILABLE, KNOWN, STATUSES, Result, SubjectKey
+from conformance.reports.completeness import missing_shards
 from conformance.runner.known import stale_entries
 from conformance.stored.results import Results, Run, read_results
 
 
 def merge_files(paths: Sequence[Path]) -> Results:
     """Where two jobs give the same result, the more urgent status stands."""
-    runs: list[Run] = []
+    runs: dict[str, tuple[Run, Path]] = {}
     merged: dict[tuple[object, ...], Result] = {}
-    digests: dict[tuple[str | None, str | None], tuple[str, Path]] = {}
+    digests: dict[tuple[str | None, str | None], tuple[str, Path, Sequence[Run]]] = {}
+    ran_in: dict[SubjectKey, set[Path]] = {}
     for path in paths:
         part = read_results(path)
-        runs += [run for run in part.runs if run not in runs]
+        for run in part.runs:
+            runs.setdefault(repr(run), (run, path))
         for result in part.results:
             if result.digest is not None:
-                digest, origin = digests.setdefault((result.op, result.case), (result.digest, path))
-                if digest != result.digest:
-                    raise UsageError(
-                        f"{origin} and {path} ran {result.op} case {result.case} on different inputs (digests "
-                        f"{digest} and {result.digest}); run every job with the same seed, op and version"
-                    )
+                digest, origin, its_runs = digests.setdefault(
+                    (result.op, result.case), (result.digest, path, part.runs)
+                )
+                # The suites of one pytest session may have different seeds, and its file must still open.
+                if digest != result.digest and origin != path:
+                    raise _different_inputs(result, f"{origin} and {path}", [*its_runs, *part.runs])
+            if result.executed:
+                ran_in.setdefault(result.subject, set()).add(path)
             earlier = merged.setdefault(result.key, result)
             if earlier is not result and STATUSES.index(result.status) < STATUSES.index(earlier.status):
                 merged[result.key] = result
-    ran = {result.subject for result in merged.values() if result.executed}
-    # One machine's lack of a device says nothing once another has run it.
-    results = [r for r in merged.values() if not (r.check == AVAILABLE and r.case is None and r.subject in ran)]
-    return Results(runs, _with_known_failures_settled(runs, results))
+    results = [result for result in merged.values() if not _is_made_up_for(result, ran_in)]
+    filled = [_without_filled_gaps(run, path, ran_in) for run, path in runs.values()]
+    return Results(filled, _with_known_failures_settled(filled, results, ran_in))
 
 
-def _with_known_failures_settled(runs: Sequence[Run], results: list[Result]) -> list[Result]:
+def _different_inputs(result: Result, files: str, runs: Sequence[Run]) -> UsageError:
+    seeds = ", ".join(dict.fromkeys(str(run.seed) for run in runs))
+    why = f"they have different seeds ({seeds})" if "," in seeds else "the op or the version differs"
+    return UsageError(f"{files} ran {result.op} case {result.case} on different inputs: {why}")
+
+
+def _is_made_up_for(result: Result, ran_in: Mapping[SubjectKey, set[Path]]) -> bool:
+    """One machine's lack of a device says nothing once another has run it."""
+    return (result.check, result.status, result.case) == (AVAILABLE, "skip", None) and result.subject in ran_in
+
+
+def _without_filled_gaps(run: Run, path: Path, ran_in: Mapping[SubjectKey, set[Path]]) -> Run:
+    def ran_elsewhere(subject: SubjectKey) -> bool:
+        return bool(ran_in.get(subject, set()) - {path})
+
+    return replace(run, gaps=[gap for gap in run.gaps if not any(map(ran_elsewhere, gap.filled_by))])
+
+
+def _with_known_failures_settled(
+    runs: Sequence[Run], results: list[Result], ran_in: Mapping[SubjectKey, set[Path]]
+) -> list[Result]:
     """Only the whole can tell that a known failure is gone, or that it matches nothing."""
-    known = list(dict.fromkeys(entry for run in runs for entry in run.known_failures))
-    if not known or missing_shards(runs) or any(run.narrowed or not run.complete for run in runs):
+    if missing_shards(runs, ran_in) or any(run.narrowed or not run.complete for run in runs):
         return results
     results = [result for result in results if result.check != KNOWN]
-    return results + stale_entries(results, known)
+    return results + stale_entries(runs, results, has_all_shards=True)

@@ -1,13 +1,15 @@
 """The counts and the failures that every report shows, and the exit status that they add up to."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from conformance.model.implementation import REFERENCE
-from conformance.model.result import GUARDS, KNOWN, LIMITS, READONLY, STATUSES, Result, SubjectKey
+from conformance.model.result import AVAILABLE, GUARDS, KNOWN, LIMITS, READONLY, STATUSES, Result, SubjectKey
 from conformance.model.text import counted
-from conformance.stored.results import Results, Run
+from conformance.reports.baseline import Changes
+from conformance.reports.completeness import missing_shards, unmet_requirements
+from conformance.stored.results import Results
 
 #: How a status is spoken of in reports. None is a cell in which nothing was even tried.
 STATUS_WORDS = {
@@ -48,7 +50,16 @@ class Tally:
 class Cell:
     tally: Tally = field(default_factory=Tally)
     rows: dict[str, Tally] = field(default_factory=dict)  # by output, and one for the checks on memory
-    notes: dict[str, None] = field(default_factory=dict)  # reasons for skips, limits and own tolerances
+    # Reasons for skips, limits and own tolerances, each with the number of cases that it kept from running.
+    skipped_cases: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{note} ({counted(cases, 'case')})" if cases else note for note, cases in self.skipped_cases.items()]
+
+    def add_note(self, result: Result) -> None:
+        if result.message and (result.message in self.skipped_cases or len(self.skipped_cases) < _MOST_NOTES):
+            self.skipped_cases[result.message] += result.check == AVAILABLE and result.case is not None
 
 
 @dataclass
@@ -63,27 +74,38 @@ _URGENCY = {status: rank for rank, status in enumerate(STATUSES)}
 MEMORY_ROW = "(inputs and guard zones)"
 CALL_ROW = "(the call itself)"
 _MOST_NOTES = 20
+_EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 2}
 
 
 class Overview:
-    def __init__(self, results: Results) -> None:
-        self.runs, self.environment = results.runs, results.environment
+    """One job of several is not the whole, and is not blamed for what the other jobs are to run."""
+
+    def __init__(
+        self, results: Results, is_whole: bool = False, changes: Changes | None = None, only_regressions: bool = False
+    ) -> None:
+        self.runs, self.environment, self.changes = results.runs, results.environment, changes
+        self._is_whole, self._only_regressions = is_whole, only_regressions
         self.cells: dict[SubjectKey, Cell] = {}
         self.counts: Counter[str] = Counter()
         self.notices: list[str] = []
         self._causes: dict[object, Cause] = {}
-        self._executed_targets: set[str | None] = set()
+        self._executed: set[SubjectKey] = set()
         for result in results.results:
             self._add(result)
         if {key.impl for key, cell in self.cells.items() if cell.rows} == {REFERENCE}:
             self.notices.append("Only the reference ran, so this says nothing about any other implementation.")
+        self.notices += self.not_run
+        for checks in dict.fromkeys(", ".join(run.skipped_checks) for run in self.runs if run.skipped_checks):
+            self.notices.append(f"These checks were switched off: {checks}.")
+        if only_regressions:
+            self.notices.append("Only changes since the baseline count towards the verdict.")
 
     def _add(self, result: Result) -> None:
         self.counts[result.status] += 1
         if result.status not in ("pass", "skip"):
             self._add_to_cause(result)
         if result.executed:
-            self._executed_targets.add(result.target)
+            self._executed.add(result.subject)
         if result.op is None:
             self.notices.append(result.message or "")
             return
@@ -91,8 +113,8 @@ class Overview:
         cell = self.cells.get(key) or self.cells.setdefault(key, Cell())
         if result.check != LIMITS:
             cell.tally.add(result)
-        if result.message and result.status in ("pass", "skip") and len(cell.notes) < _MOST_NOTES:
-            cell.notes[result.message] = None
+        if result.status in ("pass", "skip"):
+            cell.add_note(result)
         if result.case is not None and result.check != KNOWN and (result.output or result.status != "skip"):
             output = f"{result.stage}: {result.output}" if result.stage and result.output else result.output
             row = MEMORY_ROW if result.check in (READONLY, GUARDS) else output or CALL_ROW
@@ -105,48 +127,54 @@ class Overview:
         if result.picture is not None and cause.lead.picture is None:
             cause.lead = result
 
-    @property
+    @cached_property
     def causes(self) -> list[Cause]:
         return sorted(self._causes.values(), key=lambda cause: _URGENCY[cause.lead.status])
 
-    @property
+    @cached_property
     def targets(self) -> list[str]:
         """Those that ran come first. Required ones are listed even where nothing was tried on them."""
         wanted = [target for run in self.runs for target in (*run.named_targets, *run.required_targets)]
         targets = dict.fromkeys([*(key.target for key in self.cells), *wanted])
-        return sorted(targets, key=lambda target: (target not in self._executed_targets, target))
+        executed = {key.target for key in self._executed}
+        return sorted(targets, key=lambda target: (target not in executed, target))
 
     def target_label(self, target: str) -> str:
         device = self.environment["devices"].get(target, {})
         return f"{target} (emulated)" if device.get("emulated") else target
 
-    def problems(self, whole: bool = True) -> list[str]:
-        """Why these results cannot count as a pass or a failure. A job that is not the `whole` lacks other jobs'."""
-        problems = [] if all(run.complete for run in self.runs) else ["the run was interrupted, so it is incomplete"]
-        errors = [cause.lead for cause in self.causes if cause.lead.status == "error"]
-        problems += dict.fromkeys(error.message or "" for error in errors)
-        if whole:
-            problems += missing_shards(self.runs)
-        named = {target for run in self.runs for target in run.named_targets}
-        required = {target for run in self.runs for target in run.required_targets if whole or not named}
+    @cached_property
+    def problems(self) -> list[str]:
+        """Why these results cannot count as a pass or a failure."""
+        problems = [gap.message for run in self.runs for gap in run.gaps if not gap.after_failure]
+        if any(not run.complete and all(gap.after_failure for gap in run.gaps) for run in self.runs):
+            problems.insert(0, "the run was interrupted, so it is incomplete")
+        problems += [cause.lead.message or "" for cause in self.causes if cause.lead.status == "error"]
+        if self._is_whole:
+            problems += missing_shards(self.runs, self._executed)
+        reasons = {key: next(iter(cell.notes), None) for key, cell in self.cells.items()}
         if not problems:
-            for target in sorted((named | required) - self._executed_targets):
-                problems.append(
-                    f"{'required ' * (target in required)}target {target} ran no kernel: {self._why(target)}"
-                )
-        if not problems and not self._executed_targets:
-            problems.append(f"nothing ran: {self._why(None)}")
-        return problems
+            problems += unmet_requirements(self.runs, reasons, self._executed, self._is_whole)
+        if not problems and not self._executed:
+            problems.append(f"nothing ran: {next(filter(None, reasons.values()), 'there was no case to run')}")
+        return list(dict.fromkeys(problems))
 
-    def _why(self, target: str | None) -> str:
-        notes = (note for key, cell in self.cells.items() if target in (None, key.target) for note in cell.notes)
-        return next(notes, "no selected implementation has a case to run" + (" on it" if target else ""))
+    @property
+    def not_run(self) -> list[str]:
+        """What was left out because of a failure."""
+        return [gap.message for run in self.runs for gap in run.gaps if gap.after_failure]
 
-    def exit_status(self, problems: Sequence[str]) -> int:
-        return ("passed", "failed", "incomplete").index(self.verdict(problems))
+    @property
+    def verdict(self) -> str:
+        if self.problems:
+            return "incomplete"
+        if self._only_regressions and self.changes is not None:
+            return "failed" if self.changes.has_regressions else "passed"
+        return "failed" if self.counts["fail"] or self.counts["xpass"] else "passed"
 
-    def verdict(self, problems: Sequence[str]) -> str:
-        return "incomplete" if problems else "failed" if self.counts["fail"] or self.counts["xpass"] else "passed"
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUSES[self.verdict]
 
     @property
     def levels_and_seeds(self) -> list[tuple[str, str]]:
@@ -156,15 +184,3 @@ class Overview:
     def totals(self) -> str:
         parts = [f"{self.counts[status]:,} {STATUS_WORDS[status]}" for status in STATUSES if self.counts[status]]
         return f"{counted(self.counts.total(), 'result')}: {', '.join(parts) or 'none'}"
-
-
-def missing_shards(runs: Sequence[Run]) -> list[str]:
-    seen: dict[tuple[str, int], set[int]] = {}
-    for run in runs:
-        if run.shard:
-            seen.setdefault((run.selection, run.shard[1]), set()).add(run.shard[0])
-    return [
-        f"missing shard {', '.join(f'{number}/{count}' for number in missing)}"
-        for (_, count), numbers in seen.items()
-        if (missing := [number for number in range(1, min(count, 1000) + 1) if number not in numbers])
-    ]

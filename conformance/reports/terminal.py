@@ -1,6 +1,6 @@
 """The summary on the command line. Every string goes in as `Text`, so nothing in it is read as markup."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from textwrap import indent
 
 from rich import box
@@ -8,17 +8,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conformance.model.result import Result, SubjectKey
-from conformance.model.text import counted, printable
+from conformance.model.result import STATUSES, Result, SubjectKey
+from conformance.model.text import counted, first_line, for_log
 from conformance.reports.overview import Overview, Tally
 
 _STYLES = {"error": "bold red", "fail": "bold red", "xpass": "bold magenta", "xfail": "yellow", "pass": "green"}
 _MOST_CAUSES = 25
 _MOST_NAMES = 3
+_MOST_OPS = 500
 
 
 def text(words: str, style: str = "") -> Text:
-    return Text(printable(words), style)
+    return Text(for_log(words), style)
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> Table:
@@ -33,7 +34,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> Tabl
 def failure_text(result: Result) -> str:
     commands = "\n".join(filter(None, [result.replay_command, result.command]))
     body = "\n\n".join(filter(None, [result.message, commands]))
-    return printable(f"{result.status.upper()}  {result.title}\n\n{indent(body, '  ')}")
+    return for_log(f"{result.status.upper()}  {result.title}\n\n{indent(body, '  ')}")
 
 
 def print_overview(console: Console, overview: Overview) -> None:
@@ -45,11 +46,26 @@ def print_overview(console: Console, overview: Overview) -> None:
         console.print(text(f"... and {counted(len(causes) - _MOST_CAUSES, 'more failure')}, in the results file.\n"))
     ran = [key for key, cell in overview.cells.items() if cell.rows]
     if ran:
-        one_op = len({key.op for key in ran}) == 1
-        console.print(_by_output(overview, ran) if one_op else _by_op(overview, ran), "", sep="\n")
+        console.print(_matrix(overview, ran), "", sep="\n")
     for line in _notes(overview):
         console.print(text(line, "dim"), soft_wrap=True)
     console.print(text(overview.totals), soft_wrap=True)
+
+
+def _matrix(overview: Overview, ran: Sequence[SubjectKey]) -> Table:
+    by_op: dict[str, list[SubjectKey]] = {}
+    for key in ran:
+        by_op.setdefault(key.op, []).append(key)
+    if len(by_op) == 1:
+        return _by_output(overview, ran)
+    ops = list(by_op)
+    if len(ops) > _MOST_OPS:
+        # Nobody reads thousands of rows in a log, so those that need attention come first.
+        ops.sort(key=lambda op: min(STATUSES.index(overview.cells[key].tally.status or "skip") for key in by_op[op]))
+    matrix = _by_op(overview, {op: by_op[op] for op in ops[:_MOST_OPS]})
+    if len(ops) > _MOST_OPS:
+        matrix.add_row(text(f"... and {counted(len(ops) - _MOST_OPS, 'more op')}"))
+    return matrix
 
 
 def _cell(tally: Tally | None) -> Text:
@@ -68,13 +84,14 @@ def _by_output(overview: Overview, keys: Sequence[SubjectKey]) -> Table:
     return matrix
 
 
-def _by_op(overview: Overview, keys: Sequence[SubjectKey]) -> Table:
-    targets = [target for target in overview.targets if any(key.target == target for key in keys)]
+def _by_op(overview: Overview, by_op: Mapping[str, Sequence[SubjectKey]]) -> Table:
+    used = {key.target for keys in by_op.values() for key in keys}
+    targets = [target for target in overview.targets if target in used]
     rows = []
-    for op in dict.fromkeys(key.op for key in keys):
+    for op, keys in by_op.items():
         cells = []
         for target in targets:
-            here = [key for key in keys if (key.op, key.target) == (op, target)]
+            here = [key for key in keys if key.target == target]
             labels = [text(f"{key.implementation}: " if len(here) > 1 else "") for key in here]
             lines = [label + _cell(overview.cells[key].tally) for label, key in zip(labels, here, strict=True)]
             cells.append(Text("\n").join(lines) if lines else _cell(None))
@@ -96,6 +113,6 @@ def _notes(overview: Overview) -> list[str]:
         lines.append(f"{word}  {who} · {', '.join({key.target: None for key in keys})}: {note}")
     for cause in overview.causes:
         if cause.lead.status == "xfail":
-            reason = (cause.lead.message or "").partition("\n")[0].removeprefix("Known: ")
+            reason = first_line(cause.lead.message).removeprefix("Known: ")
             lines.append(f"KNOWN  {cause.lead._replace(case=None).title}: {reason} ({counted(cause.count, 'result')})")
     return lines + [f"NOTE  {notice}" for notice in overview.notices]

@@ -1,141 +1,78 @@
-"""Comparing targets on a callable that has no declaration."""
+"""From a callable and example calls to a run: the op is inferred, and then takes the usual path."""
 
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from conformance.backends.lookup import resolve_target
-from conformance.comparison.describe import describe
-from conformance.comparison.stated import compare_stated
-from conformance.declaration.sources import anchored
-from conformance.execution.group import Outcome, WorkerGroup
-from conformance.model.argument import Argument, Role, Trait
-from conformance.model.call import Arguments, Observation, Setup
-from conformance.model.dtypes import Array, is_supported
-from conformance.model.errors import Unavailable, UsageError, unknown_name
+from conformance.declaration.inference import Inputs, examples_from, op_with_unknown_outputs, with_observed_outputs
+from conformance.execution.pool import Pool
+from conformance.inputs.generate import digest
+from conformance.model.call import Arguments, Outcome, Setup
+from conformance.model.case import Case
+from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.implementation import Implementation
-from conformance.model.target import Target
-from conformance.model.text import printable
+from conformance.model.op import Op
+from conformance.planning.implementations import given_implementation
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
+from conformance.planning.selection import Selection
 from conformance.planning.settings import Settings
-from conformance.worker.messages import Calls, Load
-from conformance.worker.parcel import Parcel
-from conformance.worker.server import IN_WORKER
+from conformance.planning.subject import Subject
+from conformance.planning.trial import InputSet, Trial, one_call_each
+from conformance.runner.ledger import Ledger
+from conformance.runner.run import run_plan
+from conformance.runner.session import Session
+from conformance.stored.results import Results
+from conformance.worker.parcel import CannotBeSent, Parcel
 
-_SEEDS = range(8)
-THE_CALL = "the call"
 
-Inputs = Mapping[str, Any] | Callable[[int], Mapping[str, Any]]
-
-
-def compare_targets(
-    fn: Callable[..., Any] | str, inputs: Inputs, targets: Sequence[str], host: Sequence[str]
-) -> dict[str, str | None]:
-    """By output, what is wrong with it, or None."""
-    if IN_WORKER in os.environ:  # a worker is importing the script that started it
-        return {}
+def check_examples(
+    fn: Callable[..., Any] | str, inputs: Inputs, targets: Sequence[str], host: Sequence[str], settings: Settings
+) -> Results:
+    """The first target is the reference of the others."""
     if not targets:
         raise UsageError("check needs targets: the reference, and those to compare with it")
-    # Even fixed inputs are run twice, so that the second call has the other guard values.
-    data = [_validated(inputs(seed)) for seed in _SEEDS] if callable(inputs) else [_validated(inputs)] * 2
-    load = Load("check", "the inputs", _source(fn), _arguments(data, host), None)
-    reference, *others = map(resolve_target, targets)
-    if set(others) <= {reference}:
-        warnings.warn(f"{reference} is compared only with itself; name a second target", stacklevel=3)
-    outcomes = [(target, _call(load, data, target)) for target in (reference, *(others or [reference]))]
-    problems: dict[str, list[str]] = {name: [] for name in _outputs(outcomes, data)}
-    for target, outcome in outcomes:
-        found = _problems(outcome, outcomes[0][1], data, list(problems))
-        for name, (seed, problem) in found.items():
-            versus = "" if outcome is outcomes[0][1] else f" against {reference}"
-            heading = f"{name} · {target}{versus}" + (f" · seed {seed}" if callable(inputs) else "")
-            problems.setdefault(name, []).append(printable(f"{heading}\n{problem}"))
-    if not problems:
-        return {THE_CALL: "The callable changed no argument and returned nothing, so nothing was compared."}
-    return {name: "\n\n".join(messages) or None for name, messages in problems.items()}
+    implementation = given_implementation(fn)
+    name = implementation.name.rpartition(":")[2]
+    op = op_with_unknown_outputs(name, _with_fingerprints(examples_from(inputs)), host)
+    # The examples are few and alike, so one crash or hang says enough.
+    settings = replace(settings, patience=1, in_process=settings.in_process or not _can_be_sent(implementation))
+
+    def request_for(op: Op, targets: Sequence[str]) -> Request:
+        return Request(Selection([op], [implementation], targets), settings=settings)
+
+    ledger = Ledger()
+    with Pool(settings.in_process) as pool:
+        first_look = request_for(op, targets)
+        subjects = first_look.selection.subjects()
+        pool.announce(subjects)
+        outcome = _call_with_each_example(Session(first_look, pool), subjects[0])
+        op = with_observed_outputs(op, outcome.observations[0], host)
+        # A reference that breaks down has nothing for the others to be compared with.
+        run_plan(make_plan(request_for(op, targets[:1] if outcome.breakdown else targets)), ledger, pool)
+    return ledger.close()
 
 
-def _source(fn: Callable[..., Any] | str) -> str | Callable[..., Any]:
-    return str(anchored(Implementation("", fn), Path.cwd()).source) if isinstance(fn, str) else fn
+def _with_fingerprints(examples: Mapping[str, Arguments]) -> dict[str, Arguments]:
+    """Many tests may check one function, and a case's id must stand for its inputs."""
+    return {f"{name},{digest([arguments])[:8]}": arguments for name, arguments in examples.items()}
 
 
-def _validated(inputs: Any) -> Arguments:
-    if not isinstance(inputs, Mapping):
-        raise UsageError(f"inputs must map argument names to values, and is {type(inputs).__name__}")
-    for name, value in inputs.items():
-        if hasattr(value, "shape") and not (isinstance(value, np.ndarray | np.generic) and is_supported(value.dtype)):
-            raise UsageError(f"the input {name} must be a NumPy array of booleans, integers or floats")
-    return {name: value.item() if isinstance(value, np.generic) else value for name, value in inputs.items()}
-
-
-def _arguments(data: Sequence[Arguments], host: Sequence[str]) -> list[Argument]:
-    if any(arguments.keys() != data[0].keys() for arguments in data):
-        raise UsageError("the inputs must have the same names for every seed")
-    tensors = [name for name in data[0] if any(isinstance(arguments[name], np.ndarray) for arguments in data)]
-    for name in set(host).difference(tensors):
-        raise unknown_name("host tensor", name, tensors)
-    return [
-        Argument(name, Role.IN if name in tensors else Role.SCALAR, traits=frozenset([Trait.HOST] * (name in host)))
-        for name in data[0]
-    ]
-
-
-def _call(load: Load, data: Sequence[Arguments], target: Target) -> Outcome:
-    group = WorkerGroup(target, in_process=not _can_be_sent(load.source))
+def _can_be_sent(implementation: Implementation) -> bool:
     try:
-        group.load(load)
-        calls = [(arguments, seed % 2 == 0) for seed, arguments in enumerate(data)]
-        return group.call({0: Calls(load.key, calls, Setup())}, Settings.timeout)
-    except Unavailable as error:
-        raise UsageError(f"the target {target} cannot run: {error}") from None
-    except UsageError as error:
-        raise UsageError(f"the callable cannot be loaded on {target}: {error}") from None
-    finally:
-        group.stop()
-
-
-def _can_be_sent(source: object) -> bool:
-    try:
-        Parcel.wrap(source)
-    except Exception as error:
-        warnings.warn(f"the callable runs in this process, as it cannot be sent to a worker: {error}", stacklevel=6)
+        Parcel.wrap(implementation.source)
+    except CannotBeSent as error:
+        warnings.warn(f"the callable runs in this process, as {error}", stacklevel=5)
         return False
     return True
 
 
-def _outputs(outcomes: Sequence[tuple[Target, Outcome]], data: Sequence[Arguments]) -> list[str]:
-    """Whatever any target mutated or returned. A returned argument is compared once, as the argument."""
-    seen = [observation for _, outcome in outcomes for observation in outcome.observations[0]]
-    mutated = [name for name in data[0] if any(name in observation.overwritten for observation in seen)]
-    returned = {name: None for observation in seen for name in observation.outputs if name not in observation.aliases}
-    return mutated + list(returned or ({} if mutated else {name: None for each in seen for name in each.outputs}))
-
-
-def _problems(
-    outcome: Outcome, reference: Outcome, data: Sequence[Arguments], outputs: Sequence[str]
-) -> dict[str, tuple[int, str]]:
-    """By name, the first seed at which something was wrong, and what."""
-    found: dict[str, tuple[int, str]] = {}
-    for seed, observation in enumerate(outcome.observations[0]):
-        for name, overrun in observation.overruns.items():
-            found.setdefault(name, (seed, overrun))
-        for name in outputs if seed < reference.finished_calls else ():
-            actual, expected = (
-                _final(name, each, data[seed]) for each in (observation, reference.observations[0][seed])
-            )
-            if actual is None or expected is None:
-                if actual is not expected:
-                    found.setdefault(name, (seed, "Only one of the two targets returned it."))
-            elif name not in found and not (verdict := compare_stated(actual, expected, None)).passed:
-                lookalikes = {"unchanged": data[seed][name]} if name in data[seed] else {}
-                found[name] = (seed, describe(name, actual, verdict, None, lookalikes))
-    if outcome.breakdown:
-        found[THE_CALL] = (outcome.finished_calls, outcome.breakdown.message)
-    return found
-
-
-def _final(name: str, observation: Observation, arguments: Arguments) -> Array | None:
-    return observation.overwritten.get(name, arguments[name]) if name in arguments else observation.outputs.get(name)
+def _call_with_each_example(session: Session, subject: Subject) -> Outcome:
+    inputs = [InputSet(arguments) for arguments in subject.op.examples.values()]
+    trial = Trial(subject.op, Case("examples"), inputs=inputs, calls=(), setup=Setup(), sum_length=1)
+    try:
+        (step,) = session.executors.of(subject).steps(replace(trial, calls=one_call_each(trial)))
+        return step.run()
+    except (Unavailable, DeviceLost) as error:
+        raise UsageError(f"the target {subject.target} cannot run: {error}") from None

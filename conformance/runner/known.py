@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from conformance.model.result import KNOWN, KnownFailure, Result
+from conformance.model.result import KNOWN, KnownFailure, Result, notice
+from conformance.stored.results import Run
 
 
 def mark_known(results: list[Result], known: Sequence[KnownFailure]) -> list[Result]:
@@ -12,11 +13,13 @@ def mark_known(results: list[Result], known: Sequence[KnownFailure]) -> list[Res
     return results
 
 
-def stale_entries(results: Iterable[Result], known: Sequence[KnownFailure]) -> list[Result]:
-    """A fault rarely shows in every case, so an entry passes only when nothing that it matches fails."""
-    unconfirmed = dict.fromkeys(known)
+def stale_entries(runs: Sequence[Run], results: Iterable[Result], has_all_shards: bool = False) -> list[Result]:
+    """A fault rarely shows in every case, so an entry passes only when all cases ran and none that it matches fails."""
+    unconfirmed = dict.fromkeys(entry for run in runs for entry in run.known_failures)
+    if not unconfirmed or any(run.narrowed or not run.complete or (run.shard and not has_all_shards) for run in runs):
+        return []
     passed: dict[KnownFailure, Result] = {}
-    for result in results if known else ():
+    for result in results:
         if result.executed:
             for entry in [entry for entry in unconfirmed if entry.matches(result)]:
                 if result.status == "pass":
@@ -29,6 +32,6 @@ def stale_entries(results: Iterable[Result], known: Sequence[KnownFailure]) -> l
 def _stale(entry: KnownFailure, example: Result | None) -> Result:
     name = f"The known failure {entry.pattern!r} ({entry.reason})"
     if example is None:
-        return Result(None, None, None, None, None, KNOWN, "skip", entry.pattern, f"{name} matches nothing that ran.")
+        return notice(f"{name} matches nothing that ran.")._replace(check=KNOWN, output=entry.pattern)
     message = f"{name} now passes: remove it from the config."
-    return Result(example.op, example.impl, example.target, example.mode, None, KNOWN, "xpass", entry.pattern, message)
+    return Result(*example.subject, case=None, check=KNOWN, status="xpass", output=entry.pattern, message=message)

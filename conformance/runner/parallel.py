@@ -1,71 +1,106 @@
-"""`-j N`: the same sessions, in a process pool."""
+"""`-j N`: a session in each of several processes."""
 
 import multiprocessing
 import os
 import signal
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import replace
-from multiprocessing.queues import SimpleQueue
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 
-import psutil
-
+from conformance.execution.pool import Pool
 from conformance.model.case import Case
 from conformance.model.errors import UsageError
-from conformance.model.result import Result
+from conformance.planning.plan import Plan, make_plan
+from conformance.planning.request import Request
 from conformance.planning.schedule import Task
-from conformance.planning.settings import Settings, Subject
+from conformance.planning.subject import Subject
+from conformance.runner.entry import Entry
+from conformance.runner.interruptions import INTERRUPTIONS, uninterrupted
 from conformance.runner.session import Session
-from conformance.worker.parcel import Parcel
-from conformance.worker.server import die_with_parent
+from conformance.worker.keeper import die_with_parent
 
-#: Each task with its subjects' results, in the tasks' order.
-Outcomes = Generator[tuple[Task, list[list[Result]]], None, None]
+Record = Callable[[Subject, Case, Entry], None]
 
-_TASKS_AHEAD_PER_JOB = 8
-_job: list[tuple[Session, Sequence[Subject]]] = []
+_STOP_SECONDS = 30.0
 
 
-def run_in_parallel(tasks: Iterable[Task], subjects: Sequence[Subject], settings: Settings, jobs: int) -> Outcomes:
-    context = multiprocessing.get_context("spawn")
-    numbers = context.SimpleQueue()
-    for number in range(jobs):
-        numbers.put(number)
-    positions = {subject: position for position, subject in enumerate(subjects)}
-    pending: deque[tuple[Task, Future[list[list[Result]]]]] = deque()
-    executor = ProcessPoolExecutor(jobs, context, _start_job, (os.getpid(), numbers, Parcel.wrap(subjects), settings))
+@dataclass
+class _Job:
+    process: BaseProcess
+    connection: Connection
+    owed: deque[tuple[Subject, Case]] = field(default_factory=deque)
+
+    def take(self, task: Task) -> None:
+        self.owed.extend((subject, task.case) for subject in task.subjects)
+        self.connection.send((task.case, [subject.key for subject in task.subjects]))
+
+    def hand_over(self, record: Record) -> None:
+        with uninterrupted():
+            entry = self.connection.recv()
+            record(*self.owed.popleft(), entry)
+
+
+def run_in_parallel(plan: Plan, tasks: Iterator[Task], record: Record) -> None:
+    """Each entry is recorded as soon as it is made, so a case that hangs holds no others back."""
+    jobs: list[_Job] = []
     try:
-        for task in tasks:
-            pending.append((task, executor.submit(_run, task.case, [positions[subject] for subject in task.subjects])))
-            if len(pending) >= jobs * _TASKS_AHEAD_PER_JOB:
-                yield pending[0][0], pending.popleft()[1].result()
-        while pending:
-            yield pending[0][0], pending.popleft()[1].result()
-    except BrokenProcessPool:
+        for number in range(plan.request.settings.jobs):
+            jobs.append(_start(plan.request, number))
+        while busy := _give_work(jobs, tasks):
+            ready = wait([job.connection for job in busy])
+            for job in busy:
+                if job.connection in ready:
+                    job.hand_over(record)
+    except (EOFError, ConnectionError):
         raise UsageError("a parallel job was killed; the machine may be out of memory") from None
     finally:
-        for job in multiprocessing.active_children():
-            _kill_tree(job.pid)
-        executor.shutdown(cancel_futures=True)
+        with uninterrupted():
+            _stop(jobs, record)
 
 
-def _kill_tree(pid: int | None) -> None:
-    try:
-        job = psutil.Process(pid)
-        for process in (*job.children(recursive=True), job):
-            process.kill()
-    except psutil.Error:
-        return
+def _start(request: Request, number: int) -> _Job:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    # A copy holds only the names that the user typed, and none of the ops that they were found to mean.
+    names_only = replace(request, selection=replace(request.selection))
+    process = context.Process(target=_serve, args=(os.getpid(), number, names_only, theirs))
+    process.start()
+    theirs.close()
+    return _Job(process, ours)
 
 
-def _start_job(parent: int, numbers: "SimpleQueue[int]", subjects: Parcel, settings: Settings) -> None:
+def _give_work(jobs: list[_Job], tasks: Iterator[Task]) -> list[_Job]:
+    """Returns the jobs that are busy."""
+    for job in jobs:
+        if not job.owed and (task := next(tasks, None)):
+            job.take(task)
+    return [job for job in jobs if job.owed]
+
+
+def _stop(jobs: list[_Job], record: Record) -> None:
+    for job in jobs:
+        with suppress(EOFError, OSError):
+            while job.owed and job.connection.poll():
+                job.hand_over(record)
+        job.connection.close()
+    for job in jobs:
+        # An idle job closes its workers by itself. A busy one is killed, and its workers' keepers then do.
+        job.process.join(0 if job.owed else _STOP_SECONDS)
+        job.process.kill()
+        job.process.join()
+
+
+def _serve(parent: int, number: int, request: Request, connection: Connection) -> None:
     die_with_parent(parent)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _job.append((Session(replace(settings, job=numbers.get())), subjects.unwrap()))
-
-
-def _run(case: Case, positions: list[int]) -> list[list[Result]]:
-    ((session, subjects),) = _job
-    return [session.run(subjects[position], case) for position in positions]
+    for interruption in INTERRUPTIONS:
+        signal.signal(interruption, lambda *_: None)
+    subjects = {subject.key: subject for subject in make_plan(request).subjects}
+    with Pool(job=number) as pool, suppress(EOFError, ConnectionError):
+        session = Session(request, pool)
+        while True:
+            case, keys = connection.recv()
+            for key in keys:
+                connection.send(session.run(subjects[key], case))

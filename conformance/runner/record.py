@@ -3,54 +3,74 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from conformance.execution.pool import Pool
 from conformance.inputs.stream import GENERATOR_VERSION
-from conformance.model.errors import Unavailable, UsageError
-from conformance.planning.schedule import Scope, plan_tasks
-from conformance.planning.settings import Settings, Subject
+from conformance.model.errors import DeviceLost, Unavailable, UsageError, Withdrawn
+from conformance.model.op import Op
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
+from conformance.planning.subject import Subject
 from conformance.runner.run import Progress
 from conformance.runner.session import Session
-from conformance.stored.recording import MANIFEST, Recording
+from conformance.stored.files import withdraw
+from conformance.stored.recording import MANIFEST, Manifest, Recording
 from conformance.worker.environment import describe_environment
 
 
-def record(subjects: Sequence[Subject], scope: Scope, settings: Settings, folder: Path, progress: Progress) -> int:
-    """Record the first subject of each op that can run, and return the number of cases."""
+def record(request: Request, folder: Path, progress: Progress) -> tuple[int, list[str]]:
+    """Record the first subject of each op that can run. Returns the number of cases, and what was left out."""
     if folder.exists() and not (folder / MANIFEST).exists() and not _holds_only_outputs(folder):
         raise UsageError(f"{folder} exists and is not a recording; name a new folder")
-    with Session(settings) as session:
-        chosen = _first_that_runs(session, subjects)
-        recording = Recording(folder, str(chosen[0].target), settings.seed, settings.level, GENERATOR_VERSION)
-        # The reader will have no NumPy reference, and so is planned the same cases as a subject with this recording.
-        readers = {Subject(own.op, own.implementation, own.target, reference=recording): own for own in chosen}
-        tasks, _ = plan_tasks(list(readers), scope, settings)
+    with Pool() as pool:
+        session, settings = Session(request, pool), request.settings
+        chosen, left_out = _first_that_runs(session, request)
+        tasks = make_plan(request, chosen).tasks
         if not tasks:
             raise UsageError("no case matches, so there is nothing to record")
+        recording = Recording(folder, Manifest(str(chosen[0].target), settings.seed, settings.level, GENERATOR_VERSION))
+        withdraw(folder / MANIFEST)
+        recorded = 0
         for number, task in enumerate(tasks):
-            subject = readers[task.subjects[0]]
+            (subject,) = (each for each in task.subjects if each in chosen)
             progress(subject.op.name, number, len(tasks))
             trial = session.trial(subject, task.case)
             try:
-                for data, outputs in enumerate(session.outputs(subject, trial)):
-                    recording.add(subject.op.name, trial.digest_of(data), outputs)
-            except Unavailable as error:
+                outputs = session.executors.outputs(subject, trial)
+            except (Withdrawn, DeviceLost) as error:
                 raise UsageError(f"{subject.target} cannot run case {task.case.id}: {error}") from None
-        recording.environment = describe_environment(session.pool.devices)
-    recording.save()
-    return len(tasks)
+            except Unavailable as error:
+                left_out.append(f"some cases of {subject.op.name}: {error}")
+                continue
+            recorded += 1
+            for input_set, each in enumerate(outputs):
+                recording.add(subject.op.name, trial.digest_of(input_set), each)
+        if not recorded:
+            raise UsageError(f"nothing can be recorded: {left_out[-1]}")
+        recording.save(describe_environment(pool.devices))
+    return recorded, list(dict.fromkeys(left_out))
 
 
 def _holds_only_outputs(folder: Path) -> bool:
     return folder.is_dir() and all(entry.suffix in (".safetensors", ".partial") for entry in folder.iterdir())
 
 
-def _first_that_runs(session: Session, subjects: Sequence[Subject]) -> list[Subject]:
-    chosen, reasons = {}, []
-    for subject in subjects:
-        if subject.op not in chosen:
-            if obstacle := session.obstacle(subject):
-                reasons.append(f"{obstacle.impl}: {obstacle.message}")
-            else:
-                chosen[subject.op] = subject
-    if not chosen:
-        raise UsageError("nothing can be recorded: " + (reasons[0] if reasons else "no implementation has that target"))
-    return list(chosen.values())
+def _first_that_runs(session: Session, request: Request) -> tuple[Sequence[Subject], list[str]]:
+    chosen: dict[Op, Subject] = {}
+    reasons: dict[Op, str] = {}
+    for subject in request.selection.subjects():
+        if subject.op in chosen:
+            continue
+        # Nothing is compared here, so no subject needs another as its reference.
+        alone = Subject(subject.op, subject.implementation, subject.target, stages=subject.stages)
+        if (obstacle := session.obstacle(alone)) is None:
+            chosen[subject.op] = alone
+        elif obstacle.status == "error":
+            raise UsageError(obstacle.message)
+        else:
+            reasons.setdefault(subject.op, f"{subject.op.name} · {obstacle.impl}: {obstacle.message}")
+    wanted = request.selection.named_ops if chosen else list(reasons)
+    for op in wanted:
+        if op not in chosen:
+            reason = reasons.get(op, f"no implementation of {op.name} has that target")
+            raise UsageError(f"nothing can be recorded: {reason}")
+    return list(chosen.values()), [reason for op, reason in reasons.items() if op not in chosen]

@@ -3,15 +3,21 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from conformance.model.call import Arguments, Call, Purpose, Setup
+import msgspec
+import numpy as np
+
+from conformance.model.call import Arguments, Call, Fill, Outputs, Purpose, Setup
+from conformance.model.comparisons import Tolerance
 from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
 from conformance.model.text import file_name, short_hash
-from conformance.stored.files import read_bytes, read_versioned_json, well_formed, write_folder
+from conformance.stored.decoding import decode
+from conformance.stored.examples import StoredArgument, decode_values, encode_values
+from conformance.stored.files import read_bytes, read_versioned_json, refusing, write_folder
 from conformance.stored.tensors import read_call, to_safetensors
 
 FORMAT = 1
@@ -21,10 +27,10 @@ _MOST_MANIFEST_BYTES = 1 << 24
 
 @dataclass(frozen=True)
 class Origin:
-    """What failed, and how to find it again."""
+    """What failed, and how to find it again. A file inside the project is named relative to the project's folder."""
 
     op: str
-    op_file: str | None  # None for an op of the catalogue
+    op_file: str | None  # None for an op of the catalogue, and for an inferred one
     impl: str
     impl_source: str | None
     stage_sources: Mapping[str, str]
@@ -36,19 +42,46 @@ class Origin:
     check: str
     output: str | None
     message: str
+    # The first release did not store the rest.
+    project: str | None = None  # the way from the bundle, where it was written, to the project's folder
+    is_ops_own: bool | None = None  # whether the op itself lists the implementation
+    compile_options: Mapping[str, Any] = field(default_factory=dict)
+    tolerance: Mapping[str, Tolerance] = field(default_factory=dict)
+    signature: Sequence[StoredArgument] = ()  # of an inferred op
 
 
 @dataclass(frozen=True)
 class Bundle:
     origin: Origin
-    data: Sequence[Arguments]  # the failing call's inputs come first
-    expected: Sequence[Mapping[str, Array]]
+    inputs: Sequence[Arguments]  # the failing call's come first
+    expected: Sequence[Outputs]
     expected_from: str  # `numpy` is the op's reference, which a replay runs again
-    actual: Mapping[str, Array]
+    actual: Outputs
     calls: Sequence[Call]
+    setup: Setup
+    sum_length: int
+    environment: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _StoredCall:
+    data: int
+    purpose: Literal["FIRST", "SAME_BUFFERS", "NEW_BUFFERS", "OTHER_POISON", "REPEAT"]
+    poison: Literal[-1, 0, 1] | None
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    format: int
+    origin: Origin
+    data: int
+    expected_from: str
+    calls: Sequence[_StoredCall]
     setup: Setup
     longest: int
     environment: Mapping[str, Any]
+    sha256: Mapping[str, str]
+    values: Sequence[Mapping[str, Any]] = ()  # for an inferred op, the arguments that are not arrays
 
 
 def is_bundle(path: Path) -> bool:
@@ -56,58 +89,84 @@ def is_bundle(path: Path) -> bool:
 
 
 def write_bundle(bundle: Bundle, out: Path) -> Path:
+    is_inferred = bool(bundle.origin.signature)
     files = {"actual.safetensors": to_safetensors("out", bundle.actual)}
-    for number, (arguments, expected) in enumerate(zip(bundle.data, bundle.expected, strict=True)):
-        files[_name("inputs", number)] = to_safetensors("in", arguments)
+    for number, (arguments, expected) in enumerate(zip(bundle.inputs, bundle.expected, strict=True)):
+        files[_name("inputs", number)] = to_safetensors("in", _arrays(arguments) if is_inferred else arguments)
         files[_name("expected", number)] = to_safetensors("out", expected)
-    manifest = {
-        "format": FORMAT,
-        "origin": asdict(bundle.origin),
-        "data": len(bundle.data),
-        "expected_from": bundle.expected_from,
-        "calls": [{"data": call.data, "purpose": call.purpose.name, "poison": call.poison} for call in bundle.calls],
-        "setup": asdict(bundle.setup),
-        "longest": bundle.longest,
-        "environment": bundle.environment,
-        "sha256": {name: hashlib.sha256(contents).hexdigest() for name, contents in files.items()},
-    }
-    checksum = _checksum(manifest)
-    files[MANIFEST] = json.dumps({**manifest, "checksum": checksum}, indent=1).encode()
+    calls = [{"data": call.input_set, "purpose": call.purpose.name, "poison": call.fill.value} for call in bundle.calls]
+    manifest = _Manifest(
+        format=FORMAT,
+        origin=bundle.origin,
+        data=len(bundle.inputs),
+        expected_from=bundle.expected_from,
+        calls=decode(calls, list[_StoredCall]),
+        setup=bundle.setup,
+        longest=bundle.sum_length,
+        environment=bundle.environment,
+        sha256={name: hashlib.sha256(contents).hexdigest() for name, contents in files.items()},
+        values=[encode_values(arguments) for arguments in bundle.inputs] if is_inferred else [],
+    )
+    document = msgspec.to_builtins(manifest, str_keys=True, enc_hook=str)
+    checksum = _checksum(document)
+    files[MANIFEST] = json.dumps({**document, "checksum": checksum}, indent=1).encode()
     folder = out / f"{file_name(bundle.origin.op)}-{short_hash(checksum)}"
     write_folder(folder, files)
     return folder
 
 
+def read_origin(folder: Path) -> Origin:
+    return _read_manifest(folder).origin
+
+
 def read_bundle(folder: Path, most_bytes: int) -> Bundle:
-    if not folder.is_dir():
-        raise UsageError(f"{folder} is not a bundle: there is no such folder")
-    manifest = read_versioned_json(folder / MANIFEST, "bundle", FORMAT, _MOST_MANIFEST_BYTES)
-    if manifest.pop("checksum", None) != _checksum(manifest):
-        raise UsageError(f"{folder / MANIFEST} was altered: it does not match its checksum")
+    manifest = _read_manifest(folder)
 
     def checked(name: str) -> tuple[dict[str, Array], dict[str, Array]]:
-        if hashlib.sha256(read_bytes(folder / name, most_bytes)).hexdigest() != manifest["sha256"][name]:
+        if hashlib.sha256(read_bytes(folder / name, most_bytes)).hexdigest() != manifest.sha256.get(name):
             raise UsageError(f"{folder / name} is truncated or was altered: it does not match its checksum")
         return read_call(folder / name, most_bytes)
 
-    with well_formed(folder, "bundle"):
-        return Bundle(
-            Origin(**manifest["origin"]),
-            [checked(_name("inputs", number))[0] for number in range(manifest["data"])],
-            [checked(_name("expected", number))[1] for number in range(manifest["data"])],
-            manifest["expected_from"],
-            checked("actual.safetensors")[1],
-            [Call(call["data"], Purpose[call["purpose"]], call["poison"]) for call in manifest["calls"]],
-            Setup(**manifest["setup"]),
-            manifest["longest"],
-            manifest["environment"],
-        )
+    inputs: list[Arguments] = [checked(_name("inputs", number))[0] for number in range(manifest.data)]
+    if manifest.values:
+        try:
+            inputs = [{**arrays, **decode_values(rest)} for arrays, rest in zip(inputs, manifest.values, strict=True)]
+        except UsageError as error:
+            raise UsageError(f"{folder} cannot be replayed: {error}") from None
+    return Bundle(
+        origin=manifest.origin,
+        inputs=inputs,
+        expected=[checked(_name("expected", number))[1] for number in range(manifest.data)],
+        expected_from=manifest.expected_from,
+        actual=checked("actual.safetensors")[1],
+        calls=[Call(call.data, Purpose[call.purpose], Fill(call.poison)) for call in manifest.calls],
+        setup=manifest.setup,
+        sum_length=manifest.longest,
+        environment=manifest.environment,
+    )
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a bundle: there is no such folder")
+    document = read_versioned_json(folder / MANIFEST, "bundle", FORMAT, _MOST_MANIFEST_BYTES)
+    if document.pop("checksum", None) != _checksum(document):
+        raise UsageError(f"{folder / MANIFEST} was altered: it does not match its checksum")
+    with refusing(folder, "bundle"):
+        manifest = decode(document, _Manifest)
+        if not manifest.calls or not all(0 <= call.data < manifest.data for call in manifest.calls):
+            raise UsageError("its calls do not fit its sets of inputs")
+    return manifest
+
+
+def _arrays(arguments: Arguments) -> Arguments:
+    return {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
 
 
 def _name(kind: str, number: int) -> str:
     return f"{kind}.safetensors" if number == 0 else f"{kind}-{number}.safetensors"
 
 
-def _checksum(manifest: Mapping[str, Any]) -> str:
+def _checksum(document: Mapping[str, Any]) -> str:
     """Of the content and not the bytes, so that a checkout that changes line ends does no harm."""
-    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()

@@ -1,15 +1,18 @@
 """`conformance.toml`, or `[tool.conformance]` in `pyproject.toml`."""
 
+from __future__ import annotations
+
 import codecs
+import math
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from conformance.model.case import LEVELS
 from conformance.model.comparisons import Tolerance
-from conformance.model.errors import UsageError, unknown_name
+from conformance.model.errors import UsageError, one_of
 from conformance.model.implementation import Implementation, Limits
 from conformance.model.result import KnownFailure
 from conformance.model.sizes import Size
@@ -21,10 +24,11 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+if TYPE_CHECKING:
+    from conformance.stored.config_schema import ImplementationEntry, LimitsEntry, Strings
+
 FORMAT = 1
 _MOST_BYTES = 1 << 22
-_NUMBER = (int, float)
-_TYPE_WORDS = {str: "a string", int: "a whole number", _NUMBER: "a number", list: "a list", dict: "a table"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Config:
     implementations: Sequence[tuple[str, Implementation]] = ()  # each with its op's name
     targets: Sequence[str] = ()
     required_targets: Sequence[str] = ()
+    required_implementations: Sequence[str] = ()
     level: str | None = None
     seed: int | None = None
     timeout: float | None = None
@@ -42,60 +47,18 @@ class Config:
     regressions: Sequence[Path] = ()
 
 
-class _Table:
-    """A TOML table whose keys may be in any letter case, with `-` for `_`."""
-
-    def __init__(self, entries: Any, where: str, keys: Sequence[str]) -> None:
-        if not isinstance(entries, dict):
-            raise UsageError(f"{where.rstrip('.')} must be a table")
-        self._where, self._entries = where, dict[str, Any]()
-        for key, value in entries.items():
-            name = key.strip().lower().replace("-", "_")
-            if name not in keys:
-                raise UsageError((f"in {where.rstrip('.')}: " if where else "") + str(unknown_name("key", key, keys)))
-            if name in self._entries:
-                raise UsageError(f"{where}{name} is given twice")
-            self._entries[name] = value
-
-    def get(self, key: str, kind: Any, default: Any = None) -> Any:
-        value = self._entries.get(key, default)
-        if key in self._entries and (not isinstance(value, kind) or isinstance(value, bool)):
-            raise UsageError(f"{self._where}{key} must be {_TYPE_WORDS[kind]}, not {value!r}")
-        return value
-
-    def text(self, key: str) -> str:
-        if not (value := str(self.get(key, str, "")).strip()):
-            raise UsageError(f"{self._where}{key} is missing")
-        return value
-
-    def positive(self, key: str, kind: Any) -> Any:
-        if (value := self.get(key, kind)) is not None and not value > 0:
-            raise UsageError(f"{self._where}{key} must be above zero, not {value}")
-        return value
-
-    def strings(self, key: str) -> list[str]:
-        value = self._entries.get(key, [])
-        values = [value] if isinstance(value, str) else value
-        if not isinstance(values, list) or not all(isinstance(item, str) for item in values):
-            raise UsageError(f"{self._where}{key} must be a list of strings, not {value!r}")
-        return [item.strip() for item in values]
-
-    def tables(self, key: str, keys: Sequence[str]) -> list["_Table"]:
-        return [_Table(entry, f"{key}[{number}].", keys) for number, entry in enumerate(self.get(key, list, []), 1)]
-
-    def inner(self, key: str, entries: Any, keys: Sequence[str]) -> "_Table":
-        return _Table(entries, f"{self._where}{key}.", keys)
+def project_folder(start: Path) -> Path:
+    """The nearest folder, from `start` upward, that holds a config or is the top of a checkout. Otherwise `start`."""
+    for folder in (start, *start.parents):
+        if any((folder / name).exists() for name in ("conformance.toml", "pyproject.toml", ".git")):
+            return folder
+    return start
 
 
 def find_config(start: Path) -> Config:
-    """The nearest config in `start` or above it, up to the top of the project."""
-    for folder in (start, *start.parents):
-        if (folder / "conformance.toml").is_file():
-            return read_config(folder / "conformance.toml")
-        if (folder / "pyproject.toml").is_file():
-            return read_config(folder / "pyproject.toml")
-        if (folder / ".git").exists():
-            break
+    for name in ("conformance.toml", "pyproject.toml"):
+        if (file := project_folder(start) / name).is_file():
+            return read_config(file)
     return Config()
 
 
@@ -110,7 +73,9 @@ def read_config(file: Path) -> Config:
         return _config(document if section is None else section, file)
     except UnicodeDecodeError as error:
         raise UsageError(f"{file} is not UTF-8 text: {error}") from None
-    except (tomllib.TOMLDecodeError, UsageError) as error:
+    except RecursionError:
+        raise UsageError(f"{file}: its lists or tables are nested too deeply") from None
+    except (ValueError, UsageError) as error:
         raise UsageError(f"{file}: {error}") from None
 
 
@@ -119,66 +84,80 @@ def _entry(table: Any, name: str) -> Any:
     return next((value for key, value in entries if key.lower() == name), None)
 
 
-def _config(entries: Any, file: Path) -> Config:
-    version = _entry(entries, "format")
+def _config(table: Any, file: Path) -> Config:
+    # A project with no config does not pay for importing the schema.
+    from conformance.stored.config_schema import decode_config
+
+    version = _entry(table, "format")
     if isinstance(version, int) and version > FORMAT:
         raise UsageError(f"it has the newer format {version}, and this version reads up to {FORMAT}; upgrade")
-    table = _Table(entries, "", ["format", *(item.name for item in fields(Config) if item.name != "file")])
-    table.positive("format", int)
-    level = table.get("level", str)
-    if level is not None and (level := level.strip().lower()) not in LEVELS:
-        raise unknown_name("level", level, LEVELS)
-    implementation_keys = ["op", *(item.name for item in fields(Implementation))]
+    stated = decode_config(table)
+    for name in ("format", "timeout", "memory_limit_mb"):
+        _require_positive(name, getattr(stated, name))
     return Config(
-        file,
-        [file.parent / path.replace("\\", "/") for path in table.strings("ops")],
-        [(entry.text("op"), _implementation(entry)) for entry in table.tables("implementations", implementation_keys)],
-        _targets(table, "targets"),
-        _targets(table, "required_targets"),
-        level,
-        table.get("seed", int),
-        table.positive("timeout", _NUMBER),
-        table.positive("memory_limit_mb", int),
-        [
-            KnownFailure(entry.text("pattern"), entry.text("reason"))
-            for entry in table.tables("known_failures", ["pattern", "reason"])
+        file=file,
+        ops=_paths(stated.ops, file),
+        implementations=[(_text("op", entry.op), _implementation(entry)) for entry in stated.implementations],
+        targets=_targets(stated.targets),
+        required_targets=_targets(stated.required_targets),
+        required_implementations=_strings(stated.required_implementations),
+        level=None if stated.level is None else one_of("level", stated.level, LEVELS),
+        seed=stated.seed,
+        # A timeout of `inf` is a way to have none.
+        timeout=1e9 if stated.timeout == math.inf else stated.timeout,
+        memory_limit_mb=stated.memory_limit_mb,
+        known_failures=[
+            KnownFailure(_text("pattern", entry.pattern), _text("reason", entry.reason))
+            for entry in stated.known_failures
         ],
-        [file.parent / path.replace("\\", "/") for path in table.strings("regressions")],
+        regressions=_paths(stated.regressions, file),
     )
 
 
-def _targets(table: _Table, key: str) -> list[str]:
-    return [str(Target.parse(text)) for text in table.strings(key)]
-
-
-def _implementation(table: _Table) -> Implementation:
-    tolerances = {
-        output: table.inner(f"tolerance.{output}", entries, ["rtol", "atol"])
-        for output, entries in table.get("tolerance", dict, {}).items()
-    }
-    limits = table.get("limits", dict)
+def _implementation(entry: ImplementationEntry) -> Implementation:
     return Implementation(
-        table.text("name"),
-        table.text("source").replace("\\", "/"),
-        _targets(table, "targets") or ["numpy"],
-        [mode.lower() for mode in table.strings("modes")] or ["eager"],
-        table.get("compile_options", dict, {}),
-        None if limits is None else _limits(table.inner("limits", limits, ["reason", "allow", "without"])),
-        {
-            output: Tolerance(entry.get("rtol", _NUMBER, 0.0), entry.get("atol", _NUMBER, 0.0))
-            for output, entry in tolerances.items()
-        },
-        table.get("device", str),
+        name=_text("name", entry.name),
+        source=_text("source", entry.source).replace("\\", "/"),
+        targets=_targets(entry.targets) or ["numpy"],
+        modes=[mode.lower() for mode in _strings(entry.modes)] or ["eager"],
+        compile_options=entry.compile_options,
+        limits=None if entry.limits is None else _limits(entry.limits),
+        tolerance={output: Tolerance(each.rtol, each.atol) for output, each in entry.tolerance.items()},
+        device=entry.device,
     )
 
 
-def _limits(table: _Table) -> Limits:
-    allow: Mapping[str, Any] = {name: _allowed(table, name, v) for name, v in table.get("allow", dict, {}).items()}
-    return Limits(table.text("reason"), allow, [tag.lower() for tag in table.strings("without")])
+def _limits(entry: LimitsEntry) -> Limits:
+    allow: dict[str, Size | list[Any]] = {}
+    for name, value in entry.allow.items():
+        if isinstance(value, list):
+            allow[name] = value
+        elif isinstance(value, str | int | float):
+            allow[name] = [value]
+        else:
+            _require_positive(f"allow.{name}.multiple_of", value.multiple_of)
+            allow[name] = Size(value.min, value.max, value.multiple_of)
+    return Limits(_text("reason", entry.reason), allow, [tag.lower() for tag in _strings(entry.without)])
 
 
-def _allowed(table: _Table, name: str, value: Any) -> Size | list[Any]:
-    if not isinstance(value, dict):
-        return value if isinstance(value, list) else [value]
-    span = table.inner(f"allow.{name}", value, ["min", "max", "multiple_of"])
-    return Size(span.get("min", int, 1), span.get("max", int), span.positive("multiple_of", int) or 1)
+def _require_positive(name: str, value: float | None) -> None:
+    if value is not None and not value > 0:
+        raise UsageError(f"{name} must be above zero, not {value:g}")
+
+
+def _text(name: str, value: str) -> str:
+    if not value.strip():
+        raise UsageError(f"a {name} is empty")
+    return value.strip()
+
+
+def _strings(value: Strings) -> list[str]:
+    return [item.strip() for item in ([value] if isinstance(value, str) else value)]
+
+
+def _paths(value: Strings, file: Path) -> list[Path]:
+    return [file.parent / path.replace("\\", "/") for path in _strings(value)]
+
+
+def _targets(value: Strings) -> list[str]:
+    return [str(Target.parse(text)) for text in _strings(value)]

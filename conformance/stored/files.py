@@ -4,30 +4,51 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from conformance.model.errors import UsageError
 
+_MOST_STREAM_BYTES = 1 << 30
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe or a device, such as /dev/stdout. Renaming a file over one, or removing it, would destroy it."""
+    if path.absolute().is_relative_to("/dev/fd") or path.absolute() in (Path("/dev/stdout"), Path("/dev/stderr")):
+        return True
+    return path.exists() and not path.is_file() and not path.is_dir()
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """The file appears whole, or not at all."""
-    # Renaming over a pipe or a device, such as /dev/stdout, would replace it.
-    is_stream = path.exists() and not path.is_file() and not path.is_dir()
-    partial = path if is_stream else path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """The file appears whole, or not at all. Where the path is a link, the file that it leads to is written."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-        if not is_stream:
-            partial.replace(path)
+        if is_stream(path):
+            with path.open("ab") as stream:
+                yield stream
+            return
+        final = Path(os.path.realpath(path))
+        final.parent.mkdir(parents=True, exist_ok=True)
+        partial = final.with_name(f".{final.name[:200]}.{os.getpid()}.partial")
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(final)
+        finally:
+            partial.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if not is_stream and os.path.lexists(partial):
-            partial.unlink()
+
+
+def withdraw(path: Path) -> None:
+    """Remove an earlier run's file, so that it cannot be taken for this run's."""
+    with suppress(OSError):
+        if not is_stream(path) and path.is_file():
+            try:
+                path.resolve().unlink()
+            except PermissionError:  # a file can be writable in a folder that is not
+                path.write_bytes(b"")
 
 
 def write_file(path: Path, contents: str | bytes) -> None:
@@ -56,7 +77,9 @@ def read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
         if (size := path.stat().st_size) > most_bytes:
             raise UsageError(f"{path} is {in_mebibytes(size)}, past the limit of {in_mebibytes(most_bytes)}")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            # A device or a pipe has no size, and may have no end.
+            return file.read() if path.is_file() else file.read(min(most_bytes, _MOST_STREAM_BYTES))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
@@ -75,12 +98,12 @@ def read_versioned_json(path: Path, kind: str, newest: int, most_bytes: int) -> 
 
 
 @contextmanager
-def well_formed(path: Path, kind: str) -> Iterator[None]:
-    """Turn a missing or mistyped field into a refusal."""
+def refusing(path: Path, kind: str) -> Iterator[None]:
+    """Name the file in whatever is found wrong with its contents."""
     try:
         yield
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
-        raise UsageError(f"{path} is not a valid {kind} ({type(error).__name__}: {error})") from error
+    except UsageError as error:
+        raise UsageError(f"{path} is not a valid {kind}: {error}") from None
 
 
 def in_mebibytes(size: int) -> str:

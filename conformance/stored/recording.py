@@ -10,7 +10,8 @@ from typing import Any
 from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
 from conformance.model.text import file_name
-from conformance.stored.files import read_bytes, read_versioned_json, well_formed, write_file
+from conformance.stored.decoding import decode
+from conformance.stored.files import read_bytes, read_versioned_json, refusing, write_file
 from conformance.stored.tensors import read_call, to_safetensors
 
 FORMAT = 1
@@ -18,42 +19,45 @@ MANIFEST = "recording.json"
 _MOST_MANIFEST_BYTES = 1 << 27
 
 
-@dataclass
-class Recording:
-    """Outputs are filed under the digest of the inputs that gave them, so they can never answer for other inputs."""
-
-    folder: Path
+@dataclass(frozen=True)
+class Manifest:
     target: str
     seed: int
     level: str
     generator: int
-    environment: Mapping[str, Any] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
     sha256: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Outputs are filed under the digest of the inputs that gave them, so they can never answer for other inputs."""
+
+    folder: Path
+    manifest: Manifest
 
     @classmethod
     def read(cls, folder: Path) -> "Recording":
         manifest = read_versioned_json(folder / MANIFEST, "recording", FORMAT, _MOST_MANIFEST_BYTES)
-        del manifest["format"]
-        with well_formed(folder, "recording"):
-            return cls(folder, **manifest)
+        with refusing(folder, "recording"):
+            return cls(folder, decode(manifest, Manifest))
 
     def add(self, op: str, digest: str, outputs: Mapping[str, Array]) -> None:
         contents = to_safetensors("out", outputs)
         write_file(self.folder / _name(op, digest), contents)
-        self.sha256[_name(op, digest)] = hashlib.sha256(contents).hexdigest()
+        self.manifest.sha256[_name(op, digest)] = hashlib.sha256(contents).hexdigest()
 
-    def save(self) -> None:
+    def save(self, environment: Mapping[str, Any]) -> None:
         """The manifest is written last, so an interrupted recording is not taken for a whole one."""
-        manifest = {"format": FORMAT, **asdict(self)}
-        del manifest["folder"]
+        manifest = {"format": FORMAT, **asdict(self.manifest), "environment": environment}
         write_file(self.folder / MANIFEST, json.dumps(manifest, indent=1))
 
-    def outputs(self, op: str, digest: str, most_bytes: int) -> dict[str, Array]:
+    def outputs(self, op: str, digest: str, most_bytes: int) -> dict[str, Array] | None:
+        """None where these inputs were not recorded."""
         path = self.folder / _name(op, digest)
-        if path.name not in self.sha256:
-            made = f"seed {self.seed}, level {self.level} and generator {self.generator}"
-            raise UsageError(f"the recording {self.folder} lacks these inputs of {op}; it was made with {made}")
-        if hashlib.sha256(read_bytes(path, most_bytes)).hexdigest() != self.sha256[path.name]:
+        if path.name not in self.manifest.sha256:
+            return None
+        if hashlib.sha256(read_bytes(path, most_bytes)).hexdigest() != self.manifest.sha256[path.name]:
             raise UsageError(f"{path} is truncated or was altered: it does not match its checksum")
         return read_call(path, most_bytes)[1]
 

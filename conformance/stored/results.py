@@ -2,35 +2,52 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
+
+import msgspec
 
 from conformance.model.errors import UsageError
-from conformance.model.result import STATUSES, KnownFailure, Result
-from conformance.stored.files import read_versioned_json, replacing, well_formed
+from conformance.model.result import STATUSES, KnownFailure, Result, SubjectKey
+from conformance.stored.decoding import decode
+from conformance.stored.files import read_versioned_json, refusing, replacing
+from conformance.stored.spool import Spool, encode_result
 
 FORMAT = 1
 MOST_BYTES = 1 << 30
-_FIELD_TYPES: dict[str, Any] = {"rank": int, "error_share": int | float, "picture": dict}
-_REQUIRED = ("op", "impl", "target", "mode", "case", "rank", "stage", "check", "output", "status", "message")
+_StoredResult = msgspec.defstruct("Result", [(name, kind, None) for name, kind in get_type_hints(Result).items()])
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that a job was asked for, and has no verdict on."""
+
+    message: str
+    after_failure: bool = False  # the job stopped because of a failure, which is its verdict
+    filled_by: Sequence[SubjectKey] = ()  # in a merge, another job fills the gap by running any of these
 
 
 @dataclass(frozen=True)
 class Run:
-    """What one job was asked to do. A merged file lists several."""
+    """What one job was asked to do, and what it left undone. A merged file lists several."""
 
     seed: int = 0
     level: str = "standard"
     ranks: int | None = None
     skipped_checks: Sequence[str] = ()
-    shard: Sequence[int] | None = None  # its number, and the count
+    shard: tuple[int, int] | None = None  # its number, and the count
     selection: str = ""  # equal in the shards of one whole
     narrowed: bool = False  # to some cases, so that it cannot tell that a known failure is gone
-    complete: bool = True
+    complete: bool = True  # it was not cut short
+    named_ops: Sequence[str] = ()
+    named_implementations: Sequence[str] = ()
     named_targets: Sequence[str] = ()
     required_targets: Sequence[str] = ()
+    required_implementations: Sequence[str] = ()
     known_failures: Sequence[KnownFailure] = ()
+    unavailable: Sequence[SubjectKey] = ()  # subjects that cannot run on the job's machine
+    gaps: Sequence[Gap] = ()
     environment: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -46,57 +63,59 @@ class Results:
         return {**(self.runs[0].environment if self.runs else {}), "devices": devices}
 
 
+@dataclass(frozen=True)
+class _Document:
+    results: list[Any]
+    runs: Sequence[dict[str, Any]] = ()
+    environment: dict[str, Any] = field(default_factory=dict)
+
+
 def write_results(path: Path, results: Results) -> None:
-    write_encoded(path, results.runs, map(encode_result, results.results))
-
-
-def write_encoded(path: Path, runs: Sequence[Run], lines: Iterable[bytes]) -> None:
-    head = {"format": FORMAT, "environment": Results(runs, ()).environment, "runs": [asdict(run) for run in runs]}
+    head = {"format": FORMAT, "environment": results.environment, "runs": [asdict(run) for run in results.runs]}
+    lines = results.results.lines() if isinstance(results.results, Spool) else map(encode_result, results.results)
     with replacing(path) as file:
-        file.write(json.dumps(head)[:-1].encode() + b', "results": [\n')
+        file.write(json.dumps(head).removesuffix("}").encode() + b', "results": [\n')
         file.writelines(b"," + line if number else line for number, line in enumerate(lines))
         file.write(b"]}\n")
 
 
 def read_results(path: Path) -> Results:
-    document = read_versioned_json(path, "results file", FORMAT, MOST_BYTES)
-    with well_formed(path, "results file"):
-        entries, shared = document["results"], dict[str, str]()
-        if not isinstance(entries, list):
-            raise TypeError("results is not a list")
-        for number, entry in enumerate(entries):
-            entries[number] = _decode(entry, shared)
-            if entries[number].status not in STATUSES:
-                raise UsageError(f"{path}: result {number + 1} has the unknown status {entries[number].status!r}")
-        runs = [_run(entry) for entry in document.get("runs") or [{"environment": document.get("environment", {})}]]
-        results = Results(runs, entries)
-        if not all(isinstance(device, dict) for device in results.environment["devices"].values()):
-            raise TypeError("a device is not an object")
-        return results
+    parsed = read_versioned_json(path, "results file", FORMAT, MOST_BYTES)
+    with refusing(path, "results file"):
+        document, shared = decode(parsed, _Document), dict[str, str]()
+        del parsed["results"]
+        # Each entry is replaced as it is read, so that a large file is not held twice.
+        results = document.results
+        for number, entry in enumerate(results):
+            results[number] = _result(entry, f"results[{number + 1}]", shared)
+        entries = document.runs or [{"environment": document.environment}]
+        return Results([_run(entry, f"runs[{number}]", results) for number, entry in enumerate(entries, 1)], results)
 
 
-def _run(entry: Mapping[str, Any]) -> Run:
-    known = {item.name: entry[item.name] for item in fields(Run) if item.name in entry}
-    known["known_failures"] = [KnownFailure(**failure) for failure in entry.get("known_failures", ())]
-    if known.get("shard") is not None:
-        number, count = known["shard"]
-        known["shard"] = (int(number), int(count))
-    return Run(**known)
-
-
-def encode_result(result: Result) -> bytes:
-    entry = {name: value for name, value in zip(Result._fields, result, strict=True) if value is not None}
-    return json.dumps({**dict.fromkeys(_REQUIRED), **entry}, allow_nan=False).encode() + b"\n"
-
-
-def _decode(entry: Mapping[str, Any], shared: dict[str, str]) -> Result:
+def _result(entry: Any, where: str, shared: dict[str, str]) -> Result:
     """Equal strings become one object, which more than halves the memory of a large file."""
-    values = []
-    for name in Result._fields:
-        value = entry.get(name)
-        if type(value) is str and name not in _FIELD_TYPES:
-            value = shared.setdefault(value, value)
-        elif value is not None and not isinstance(value, _FIELD_TYPES.get(name, str)):
-            raise TypeError(f"the {name} of a result is {value!r}")
-        values.append(value)
-    return Result._make(values)
+    values = msgspec.structs.astuple(decode(entry, _StoredResult, where))
+    result = Result._make([shared.setdefault(value, value) if type(value) is str else value for value in values])
+    if result.status not in STATUSES:
+        raise UsageError(f"{where} has the unknown status {result.status!r}")
+    return result
+
+
+def _run(entry: Mapping[str, Any], where: str, results: Sequence[Result]) -> Run:
+    run = decode(entry, Run, where)
+    decode(run.environment.get("devices", {}), dict[str, dict[str, Any]], f"{where}.environment.devices")
+    if run.shard and not 1 <= run.shard[0] <= run.shard[1]:
+        raise UsageError(f"{where} is shard {run.shard[0]} of {run.shard[1]}, which cannot be")
+    return run if "gaps" in entry else _with_gaps(run, results)
+
+
+def _with_gaps(run: Run, results: Sequence[Result]) -> Run:
+    """The first release stored no gaps. Its only kind was a named target that ran no kernel."""
+    gaps = []
+    for target in run.named_targets:
+        on_target = [result for result in results if result.target == target]
+        if not any(result.executed for result in on_target):
+            reason = next((result.message for result in on_target if result.message), "it had no case to run")
+            subjects = list(dict.fromkeys(result.subject for result in on_target))
+            gaps.append(Gap(f"target {target} ran no kernel: {reason}", filled_by=subjects))
+    return replace(run, gaps=gaps)

@@ -1,7 +1,8 @@
-"""Setting environment variables for the length of a call, and describing the machine."""
+"""The process that code runs in: its environment variables, its libraries and its machine."""
 
 import os
 import platform
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -14,18 +15,24 @@ from conformance.inputs.stream import GENERATOR_VERSION
 from conformance.model.target import Device
 
 
+def is_worker() -> bool:
+    """Only the process itself, and not a program that inherits its environment."""
+    keeper = sys.modules.get("conformance.worker.keeper")
+    return keeper is not None and keeper.worker_process == os.getpid()
+
+
 @contextmanager
 def variables(values: Mapping[str, str | None]) -> Iterator[None]:
     """None unsets a variable."""
     saved = {name: os.environ.get(name) for name in values}
-    _assign(values)
+    assign_variables(values)
     try:
         yield
     finally:
-        _assign(saved)
+        assign_variables(saved)
 
 
-def _assign(values: Mapping[str, str | None]) -> None:
+def assign_variables(values: Mapping[str, str | None]) -> None:
     for name, value in values.items():
         if value is None:
             os.environ.pop(name, None)

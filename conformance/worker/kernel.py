@@ -9,19 +9,21 @@ from conformance.backends.protocol import Backend, Compiler, SourceBuilder
 from conformance.declaration.sources import import_source, split_source
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.implementation import Loader, LoadRequest
+from conformance.model.leaves import assemble, is_leaf_name
 from conformance.model.target import Target
-from conformance.worker.messages import Load
+from conformance.worker.messages import LoadKernel
 from conformance.worker.parcel import Parcel
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 class Kernel:
-    def __init__(self, request: Load, backend: Backend, target: Target) -> None:
+    def __init__(self, request: LoadKernel, backend: Backend, target: Target) -> None:
         self.request, self._backend = request, backend
-        self._names = [argument.name for argument in request.arguments]
+        self._names = [argument.name for argument in request.arguments if not is_leaf_name(argument.name)]
         if request.mode == "compiled" and not isinstance(backend, Compiler):
             raise Unavailable(f"the {target.backend} backend has no compiled mode")
+        self._compile_options = request.compile_options.unwrap()
         found = _find(request.source, backend, target)
         if isinstance(found, Loader):
             found = found.build(LoadRequest(request.op, tuple(self._names), target))
@@ -40,7 +42,10 @@ class Kernel:
         takes_many = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
         by_keyword = set(self._names) <= set(named) or (takes_any and not takes_many and _binds(signature, self._names))
         try:
-            signature.bind(**dict.fromkeys(self._names)) if by_keyword else signature.bind(*self._names)
+            if by_keyword:
+                signature.bind(**dict.fromkeys(self._names))
+            else:
+                signature.bind(*self._names)
         except TypeError as error:
             lacking = ", ".join(name for name in self._names if name not in named)
             raise UsageError(
@@ -54,20 +59,20 @@ class Kernel:
         function: Any = self._callable() if inspect.isclass(self._callable) else self._callable
         if self.request.mode == "compiled":
             assert isinstance(self._backend, Compiler)
-            function = self._backend.compile(function, self.request.compile_options or {})
+            function = self._backend.compile(function, self._compile_options)
         if not self._by_keyword:
-            return lambda values: function(*(values[name] for name in self._names))
-        defaulted = {argument.name for argument in self.request.arguments if argument.default is not None}
-        omitted = {argument.name for argument in self.request.arguments if not argument.choices} & defaulted
-        omitted &= self._optional if omit_defaults else set()
-        return lambda values: function(**{name: values[name] for name in self._names if name not in omitted})
+            return lambda values: function(*(assemble(name, values) for name in self._names))
+        omitted = set()
+        if omit_defaults:
+            defaulted = (each for each in self.request.arguments if each.default is not None and not each.choices)
+            omitted = {argument.name for argument in defaulted} & self._optional
+        passed = [name for name in self._names if name not in omitted]
+        return lambda values: function(**{name: assemble(name, values) for name in passed})
 
 
-def _find(source: str | Parcel | Loader | Callable[..., Any], backend: Backend, target: Target) -> Any:
+def _find(source: str | Parcel, backend: Backend, target: Target) -> Any:
     if isinstance(source, Parcel):
         return source.unwrap()
-    if not isinstance(source, str):
-        return source
     place, name = split_source(source)
     if isinstance(place, Path) and not place.is_file():
         raise UsageError(f"there is no such file: {place}")

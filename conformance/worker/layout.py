@@ -63,10 +63,8 @@ class Layout:
             parts.append(
                 f"{gaps:,} written in the gaps between the elements of {name}, whose strides are {self.strides}"
             )
-        escaped = changed[0] == 0 or changed[-1] == self.length - 1
-        return f"Elements outside the tensor changed: {'; '.join(parts)}. Its shape is {list(self.shape)}.", bool(
-            escaped
-        )
+        escaped = bool(changed[0] == 0 or changed[-1] == self.length - 1)
+        return f"Elements outside the tensor changed: {'; '.join(parts)}. Its shape is {list(self.shape)}.", escaped
 
 
 @lru_cache(maxsize=1024)
@@ -77,7 +75,7 @@ def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | None) -> Layou
     shape = (*shape, 1) if kind == "column" else shape
     strides = _strides(shape, kind) if shape and 0 not in shape else None
     span = math.prod(shape) if strides is None else 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
-    offset = guard + (kind == "offset")
+    offset = guard + 1 if kind == "offset" else guard
     return Layout(shape, strides, offset, span, offset + span + guard)
 
 

@@ -1,20 +1,21 @@
 """What the runner and a worker say to each other."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
 from conformance.model.argument import Argument
-from conformance.model.call import Arguments, Setup
-from conformance.model.implementation import Loader
+from conformance.model.call import Arguments, Observation, Setup
+from conformance.model.op import Op
 from conformance.model.target import Target
 from conformance.worker.parcel import Parcel
 
 
 @dataclass(frozen=True)
 class Open:
+    """Open a target. The answer is its `Device`."""
+
     target: Target
     rank: int = 0
     ranks: int = 1
@@ -22,36 +23,101 @@ class Open:
 
 
 @dataclass(frozen=True)
-class Load:
+class LoadKernel:
     key: str
     op: str
-    source: str | Parcel | Loader | Callable[..., Any]
+    source: str | Parcel
     arguments: Sequence[Argument]
-    returns: Sequence[str] | None  # None takes whatever tensors come back
-    mode: str = "eager"
-    compile_options: Mapping[str, Any] | None = None
-    uses_collectives: bool = False
+    returns: Sequence[Argument]
+    is_inferred: bool  # then whatever comes back is taken, and named by its place, such as `return[0]`
+    mode: str
+    compile_options: Parcel
+    uses_collectives: bool
 
 
 @dataclass(frozen=True)
-class Calls:
+class LoadOp:
+    """Load an op's own code: its reference and its helpers."""
+
     key: str
-    calls: Sequence[tuple[Arguments, bool]]  # each with whether it gets new buffers
+    source: Parcel
+
+
+@dataclass(frozen=True)
+class PlannedCall:
+    arguments: Arguments
+    new_buffers: bool
+
+
+@dataclass(frozen=True)
+class CallKernel:
+    """Each call is answered by an `Observed`."""
+
+    key: str
+    calls: Sequence[PlannedCall]
     setup: Setup
 
 
-class Reply(Enum):
-    READY = auto()
-    UNAVAILABLE = auto()
-    REFUSED = auto()
-    CALLING = auto()
-    COMPILING = auto()
-    OBSERVED = auto()
-    RAISED = auto()
-    # The runner's own words for a worker that says nothing.
-    DIED = auto()
-    SILENT = auto()
+@dataclass(frozen=True)
+class Evaluate:
+    """The answer is `function(op, argument)`, for the op that was loaded under `key`."""
+
+    key: str
+    function: Callable[[Op, Any], Any]
+    argument: Any
 
 
-Request = Open | Load | Calls
-Message = tuple[Reply, Any]
+Load = LoadKernel | LoadOp
+Request = Open | Load | CallKernel | Evaluate
+
+
+@dataclass(frozen=True)
+class Clock:
+    is_running: bool
+
+
+@dataclass(frozen=True)
+class Observed:
+    observation: Observation
+
+
+@dataclass(frozen=True)
+class Done:
+    answer: Any = None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """The request cannot run here."""
+
+    reason: str
+    is_withdrawn: bool = False  # by the kernel or a lost device, and not by a backend that lacks a layout
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The request, or the code that it loads, is at fault."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Raised:
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Died:
+    """The runner's own word for a worker that has gone."""
+
+
+@dataclass(frozen=True)
+class Silent:
+    """The runner's own word for a worker that is past its time."""
+
+    seconds: float
+
+
+#: The last reply to a request.
+End = Done | Skipped | Refused | Raised | Died | Silent
+Reply = Clock | Observed | End

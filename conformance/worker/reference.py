@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.backends import clock
 from conformance.comparison.calibration import widen
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
@@ -32,19 +33,23 @@ def run_reference(op: Op, arguments: Arguments, prepare: Prepare | None = None) 
             prepared = prepared.view()
             prepared.flags.writeable = False
         values[tensor.name] = prepared
+    clock.start()
     try:
         with np.errstate(all="ignore"):
             returned = op.reference(**values)
-    except Exception as error:
-        hint = "; if the inputs have constraints, give the op an `inputs` function" if op.inputs is None else ""
-        problem = describe_exception(error) + locate_exception(error, op.file) + hint * isinstance(error, IndexError)
+    except (Exception, SystemExit) as error:
+        problem = describe_exception(error) + locate_exception(error, op.file)
+        if isinstance(error, IndexError) and op.inputs is None:
+            problem += "; if the inputs have constraints, give the op an `inputs` function"
         raise DefinitionError(f"the reference of {op.name} raised {problem}") from error
     mutated = {tensor.name: values[tensor.name] for tensor in op.tensors if tensor.is_output}
     return {name: array for name, array in mutated.items() if array is not None} | _name_returned(op, returned)
 
 
 def _name_returned(op: Op, returned: Any) -> dict[str, Array]:
-    values = () if returned is None else returned if isinstance(returned, tuple) else (returned,)
+    values = returned if isinstance(returned, tuple) else (returned,)
+    if returned is None:
+        values = ()
     if len(values) != len(op.returns):
         raise DefinitionError(
             f"the reference of {op.name} returned {len(values)} values and declares {len(op.returns)}"
@@ -55,9 +60,9 @@ def _name_returned(op: Op, returned: Any) -> dict[str, Array]:
 def reference_outputs(op: Op, arguments: Arguments) -> dict[str, Array]:
     """What a kernel would give: computed in float32 or better, and rounded once to each output's dtype."""
     outputs = run_reference(op, arguments, lambda _, array: widen(array, FLOAT32) if array.itemsize < 4 else array)
-    if exact := [name for name, rule in op.compare.items() if isinstance(rule, Exact)]:
+    if exact := [name for name, comparison in op.compare.items() if isinstance(comparison, Exact)]:
         native = run_reference(op, arguments)
-        outputs |= {name: native[name] for name in exact}
+        outputs |= {name: native[name] for name in exact if name in native}
     return {name: convert(array, op.output_dtype(op.named[name], arguments)) for name, array in outputs.items()}
 
 
@@ -84,13 +89,18 @@ class ReferenceKernel:
         return value[None] if argument.per_rank else value
 
 
-def call_by_name(function: Callable[..., Any], available: Mapping[str, Any]) -> Any:
-    """Call one of an op's helper functions with the values that it names."""
+def named_by(function: Callable[..., Any], available: Mapping[str, Any]) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {name: value for name, value in available.items() if takes_all or name in parameters}
+
+
+def call_by_name(function: Callable[..., Any], available: Mapping[str, Any]) -> Any:
+    """Call one of an op's helper functions with the values that it names."""
+    clock.start()
     try:
         with np.errstate(all="ignore"):
-            return function(**{name: value for name, value in available.items() if takes_all or name in parameters})
-    except Exception as error:
+            return function(**named_by(function, available))
+    except (Exception, SystemExit) as error:
         name = getattr(function, "__name__", "a comparison")
         raise DefinitionError(f"{name} raised {describe_exception(error)}") from error

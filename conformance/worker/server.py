@@ -1,79 +1,126 @@
 """The worker's side of the conversation."""
 
-import ctypes
 import faulthandler
+import math
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from conformance.backends import clock
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Backend, Collective
-from conformance.model.errors import Unavailable, UsageError, describe_exception
+from conformance.model.errors import DidNotCompile, Unavailable, UsageError, describe_exception
+from conformance.model.op import Op
+from conformance.model.target import Device
 from conformance.worker.buffers import Buffers
+from conformance.worker.channel import Channel
 from conformance.worker.environment import variables
 from conformance.worker.kernel import Kernel
-from conformance.worker.messages import Calls, Load, Message, Open, Reply, Request
+from conformance.worker.messages import (
+    CallKernel,
+    Clock,
+    Done,
+    End,
+    Evaluate,
+    LoadKernel,
+    LoadOp,
+    Observed,
+    Open,
+    Raised,
+    Refused,
+    Reply,
+    Request,
+    Skipped,
+)
+from conformance.worker.surroundings import Surroundings
 
-IN_WORKER = "CONFORMANCE_WORKER"
-_PR_SET_PDEATHSIG = 1
 _MOST_FRAMES = 8
+_CLOCK_RESOLUTION = 0.02
 
 
 class Server:
     _backend: Backend
     _opened: Open
 
-    def __init__(self, send: Callable[[Message], None], caught: type[BaseException] = BaseException) -> None:
-        self._send, self._caught = send, caught
+    def __init__(self, send: Callable[[Reply], None]) -> None:
+        self._send = send
         self._kernels: dict[str, Kernel] = {}
+        self._ops: dict[str, Op] = {}
+        self.surroundings = Surroundings()
 
     def handle(self, request: Request) -> None:
+        """Only a kernel's `SystemExit` comes out of here, or Ctrl-C."""
         try:
-            if isinstance(request, Calls):
-                self._call(request)
-            else:
-                self._send((Reply.READY, self._open(request) if isinstance(request, Open) else self._load(request)))
+            end = self._carry_out(request)
         except Unavailable as error:
-            self._send((Reply.UNAVAILABLE, str(error)))
-        except self._caught as error:
-            if isinstance(request, Calls):
-                if isinstance(error, SystemExit):
-                    raise
-                self._send((Reply.RAISED, (_traceback(error), self._device_works())))
+            end = Skipped(str(error))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            if not isinstance(request, CallKernel) or isinstance(error, DidNotCompile):
+                end = Refused(str(error) if isinstance(error, UsageError) else _with_place(error))
+            elif isinstance(error, SystemExit):
+                raise
             else:
-                self._send((Reply.REFUSED, str(error) if isinstance(error, UsageError) else _one_line(error)))
+                end = Raised(_with_traceback(error))
+        self._send(end)
 
-    def _open(self, request: Open) -> object:
+    def _carry_out(self, request: Request) -> End:
+        if isinstance(request, Open):
+            return Done(self._open(request))
+        if isinstance(request, LoadKernel) and request.uses_collectives and isinstance(self._backend, Collective):
+            # The ranks join once, for all ops.
+            self.surroundings.leave()
+            self._backend.join(self._opened.rank, self._opened.ranks, self._opened.meeting_place)
+        self.surroundings.enter(request.key)
+        match request:
+            case LoadKernel():
+                self._kernels[request.key] = Kernel(request, self._backend, self._opened.target)
+            case LoadOp():
+                self._ops[request.key] = request.source.unwrap()
+            case Evaluate():
+                return Done(request.function(self._ops[request.key], request.argument))
+            case CallKernel():
+                return self._call(request)
+        return Done()
+
+    def _open(self, request: Open) -> Device:
         self._opened = request
         self._backend = backend_class(request.target.backend)(request.target)
         return self._backend.describe()
 
-    def _load(self, request: Load) -> object:
-        opened = self._opened
-        if request.uses_collectives and isinstance(self._backend, Collective):
-            self._backend.join(opened.rank, opened.ranks, opened.meeting_place)
-        self._kernels[request.key] = Kernel(request, self._backend, opened.target)
-        return None
-
-    def _call(self, request: Calls) -> None:
-        kernel = self._kernels[request.key]
+    def _call(self, request: CallKernel) -> End:
+        kernel, worker = self._kernels[request.key], os.getpid()
         buffers = Buffers(self._backend, kernel.request, request.setup)
         with variables(request.setup.environment):
             function = kernel.start_sequence(request.setup.omit_defaults)
-            for arguments, new_buffers in request.calls:
-                values = buffers.place(arguments, new_buffers)
-                self._send((Reply.CALLING, None))
-                self._send((Reply.OBSERVED, buffers.observe(function(values))))
+            for call in request.calls:
+                try:
+                    values = buffers.place(call.arguments, call.new_buffers)
+                except Unavailable as error:
+                    return Skipped(str(error), is_withdrawn=not self._device_works())
+                clock.start()
+                try:
+                    returned = function(values)
+                    if os.getpid() != worker:  # the kernel forked, and this is its child
+                        os._exit(0)
+                    observation = buffers.observe(returned)
+                except Unavailable as error:
+                    return Skipped(str(error), is_withdrawn=True)
+                self._send(Observed(observation))
+        return Done()
 
     def _device_works(self) -> bool:
-        """After some errors a device refuses all further work until its process is replaced."""
+        """A backend may refuse a layout or a dtype. One that refuses a plain float32 tensor has lost its device."""
         try:
-            self._backend.synchronize()
+            self._backend.view(self._backend.allocate(np.zeros(4, np.float32), False), 0, (4,), None)
         except Exception:
             return False
         return True
@@ -85,38 +132,54 @@ def _frames(error: BaseException) -> list[traceback.FrameSummary]:
     return [frame for frame in frames if not frame.filename.startswith((ours, "<frozen"))]
 
 
-def _traceback(error: BaseException) -> str:
+def _with_traceback(error: BaseException) -> str:
     lines = traceback.format_list(_frames(error)[-_MOST_FRAMES:])
     heading = "\nTraceback (most recent call last):\n" if lines else ""
-    return f"{describe_exception(error)[:4000]}{heading}{''.join(lines)}".rstrip()
+    return f"{describe_exception(error)}{heading}{''.join(lines)}".rstrip()
 
 
-def _one_line(error: BaseException) -> str:
+def _with_place(error: BaseException) -> str:
     frames = _frames(error)
     place = f" ({frames[-1].filename}:{frames[-1].lineno})" if frames and not isinstance(error, SyntaxError) else ""
     return describe_exception(error) + place
 
 
-def die_with_parent(parent: int) -> None:
-    """Even a `kill -9` of the runner must leave nothing behind."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
+class _Replies:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._clock_started = -math.inf
+
+    def send(self, reply: Reply) -> None:
+        self._clock_started = -math.inf
+        self._channel.send(reply)
+
+    def tell_clock(self, is_running: bool) -> None:
+        """Calibration runs a small reference dozens of times in a row, and one message serves for all of them."""
+        if is_running and time.monotonic() < self._clock_started + _CLOCK_RESOLUTION:
+            return
+        self.send(Clock(is_running))
+        if is_running:
+            self._clock_started = time.monotonic()
 
 
-def serve(parent: int, requests_fd: int, replies_fd: int) -> None:
-    die_with_parent(parent)
-    for descriptor in (requests_fd, replies_fd):
-        os.set_inheritable(descriptor, False)
+def serve(requests_descriptor: int, replies_descriptor: int) -> None:
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
-    requests, replies = Connection(requests_fd, writable=False), Connection(replies_fd, readable=False)
-    clock.listeners.append(lambda started: replies.send((Reply.COMPILING, started)))
+    requests, replies = Channel(requests_descriptor), _Replies(Channel(replies_descriptor))
+    clock.listeners.append(replies.tell_clock)
     server = Server(replies.send)
     while True:
         try:
-            request = requests.recv()
+            server.handle(requests.receive())
         except EOFError:
             return
-        server.handle(request)
+        except SystemExit as request_to_exit:
+            _exit_at_once(request_to_exit.code)
+
+
+def _exit_at_once(code: Any) -> None:
+    """The usual way out would wait for any thread that the kernel started."""
+    if code is not None and not isinstance(code, int):
+        print(code, file=sys.stderr)
+        code = 1
+    os._exit(code or 0)

@@ -109,3 +109,16 @@ def test_a_pass_needs_little_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < expected.nbytes / 8
+
+
+@pytest.mark.parametrize("base", [2**62, -(2**63), 2**63 - 401])
+def test_large_integers_are_compared_as_integers(base):
+    expected = np.array([base], np.int64)
+    assert_close(expected + 1, expected, atol=1)
+    with pytest.raises(AssertionError, match=f"is {base + 400}, expected {base}"):
+        assert_close(expected + 400, expected, atol=1)
+
+
+def test_the_distance_between_integers_does_not_wrap():
+    with pytest.raises(AssertionError):
+        assert_close(np.array([2**63 - 1]), np.array([-(2**63)]), atol=1)

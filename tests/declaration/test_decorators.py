@@ -1,6 +1,7 @@
 import pytest
 
 from conformance import (
+    Exact,
     Host,
     Implementation,
     In,
@@ -8,8 +9,10 @@ from conformance import (
     Limits,
     Out,
     PerRank,
+    Quantized,
     Returned,
     Size,
+    Tolerance,
     float16,
     float32,
     int32,
@@ -57,6 +60,22 @@ def test_the_signature_is_the_declaration():
         (plain, {"sizes": {"n": Size(1, 9)}}, "unknown size 'n'; did you mean 'N'"),
         (unnamed_return, {}, "N is a size"),
         (plain, {"compare": {"y": None}}, "unknown output 'y'"),
+        (plain, {"compare": {"x": Tolerance(atol=-1)}}, "atol of x must be a finite number that is not negative"),
+        (plain, {"compare": {"x": Tolerance(rtol=float("inf"))}}, "rtol of x must be a finite number"),
+        (plain, {"compare": {"x": Exact}}, r"write Exact\(...\)"),
+        (plain, {"compare": {"x": 1e-3}}, "must be one of Exact"),
+        (plain, {"compare": {"x": Quantized(float32)}}, "needs an integer dtype"),
+        (plain, {"compare": {"x": Quantized(int32, when=len)}}, "must name an argument"),
+        (plain, {"compare": {"x": Quantized(int32, when="y")}}, "unknown argument 'y'"),
+        (plain, {"cases": [{"n": 3}]}, "did you mean 'N'"),
+        (plain, {"sizes": {"N": Size(1, 64)}, "cases": [{"N": 500}]}, "N must be from 1 to 64"),
+        (plain, {"production": [{"N": 5, "tags": ["stridded"]}]}, "did you mean 'strided'"),
+        (plain, {"sizes": {"N": Size(multiple_of=0)}}, "needs whole numbers"),
+        (plain, {"tags": "strided"}, "tags must be a list"),
+        (plain, {"choices": {"mode": []}}, "at least one value"),
+        (plain, {"environment": {"MODE": [None, 1]}}, "must be strings or None"),
+        (plain, {"work": "N.__class__"}, "cannot be part of a size"),
+        (plain, {"implementations": [Implementation("k"), Implementation("K")]}, "the same name"),
         (plain, {"implementations": [Implementation("k", limits=Limits("why", {"M": [1]}))]}, "unknown limit 'M'"),
     ],
 )
@@ -92,3 +111,22 @@ def test_a_broken_reference_or_generator_is_an_error_and_not_a_failure(cli, chan
     finished = cli("run", "--ops", "op.py", "--level", "quick", "--impl", cli.write("k.py", "f = len").name + ":f")
     assert {result["status"] for result in finished.expect(2, words).results} == {"error"}
     assert len(finished.stderr.splitlines()) == 1
+
+
+def test_an_op_that_hides_another_of_its_name_is_refused(cli):
+    with pytest.raises(UsageError, match="the second hides the first"):
+        ops_in([cli.write("op.py", 2 * DECLARATION.format("one"))])
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["from helper import STEP", "from . import STEP", "from ...helper import STEP", "from pkg.helper import STEP"],
+)
+def test_ordinary_imports_work_in_an_ops_file(cli, line):
+    for file in ("pkg/helper.py", "pkg/ops/one/helper.py", "pkg/ops/one/__init__.py"):
+        cli.write(file, "STEP = 1")
+    cli.write("pkg/__init__.py", "")
+    cli.write("pkg/ops/__init__.py", "raise ImportError('a framework that the op does not need')")
+    cli.write("pkg/ops/one/op.py", f"{line}\n" + DECLARATION.format("one").replace("+= 1", "+= STEP"))
+    cli.write("k.py", "def one(x): x += 1")
+    cli("run", "--ops", "pkg/ops/one", "--impl", "k.py:one", "--level", "quick").expect(0)

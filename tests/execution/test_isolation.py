@@ -96,3 +96,69 @@ def test_results_are_on_disk_while_a_later_kernel_hangs(cli):
     runner.kill()
     runner.wait()
     assert {result["case"] for result in json.loads(results.read_text())["results"]} == {"B=1", "B=17"}
+
+
+def test_a_compiler_that_has_ended_does_not_hold_the_timeout(cli):
+    kernel = cli.kernel("import subprocess\nchild = subprocess.Popen(['g++', '--version'])\ntime.sleep(1000)")
+    cli("run", CLEAR, "--case", "B=1", "--impl", kernel, "--timeout", 4.5).expect(1, "did not return")
+
+
+def test_a_flood_of_output_is_not_stored(cli):
+    kernel = cli.kernel(
+        """
+        import stat
+        assert stat.S_ISFIFO(os.fstat(1).st_mode)
+        for _ in range(200):
+            print("x" * 65535)
+        print("last words")
+        os.abort()
+        """
+    )
+    finished = cli("run", CLEAR, "--case", "B=1", "--impl", kernel).expect(1, "| last words")
+    assert len(finished.having("fail")[0]["message"]) < 20_000
+
+
+@pytest.mark.parametrize("end", ["pass", "os.abort()", "open('waiting', 'w'); time.sleep(1000)"])
+def test_a_kernels_daemon_does_not_outlive_the_run(cli, end):
+    kernel = cli.kernel(f"os.system('setsid sleep 1000 &')\n{end}")
+    runner = subprocess.Popen([*COMMAND, "run", CLEAR, "--case", "B=1", "--impl", kernel], cwd=cli.folder)
+    wait_until(lambda: runner.poll() is not None or (cli.folder / "waiting").exists())
+    runner.kill()
+    runner.wait()
+    wait_until(lambda: not processes_in(cli.folder), seconds=10)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [("os._exit(0)", 1), ("sys.exit(0)", 1), ("import ctypes; ctypes.CDLL(None).exit(0)", 2)]
+)
+def test_an_early_exit_in_process_is_not_status_0(cli, fault, status):
+    cli(*QUICK, "--impl", cli.kernel(fault), "--in-process").expect(status)
+
+
+def test_a_worker_is_replaced_after_an_error_on_a_device(cli):
+    cli.write(
+        "sticky.py",
+        """
+        is_dead = False
+
+        def clear(counts, lengths):
+            global is_dead
+            if len(counts) == 17:
+                is_dead = True
+                raise RuntimeError("launch failed")
+            if not is_dead:
+                counts[lengths == 0] = 0
+        """,
+    )
+    finished = cli(*QUICK, "--impl", "sticky.py:clear", "--target", "acme:0", env=cli.with_emulated_device())
+    assert_only_one_case_failed(finished, "exception")
+
+
+def test_parallel_jobs_lose_no_finished_case_to_one_that_hangs(cli):
+    kernel = cli.kernel("if len(accept_num) == 17: time.sleep(1000)")
+    results = cli.folder / "results.json"
+    runner = subprocess.Popen([*COMMAND, *QUICK, "--impl", kernel, "--json", results, "-j", "2"], cwd=cli.folder)
+    wait_until(lambda: results.exists() and len({r["case"] for r in json.loads(results.read_text())["results"]}) == 11)
+    runner.terminate()
+    assert runner.wait() == 2
+    cli("report", results).expect(2, "1 of 12 planned cases did not run, as it was interrupted")

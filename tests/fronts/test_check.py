@@ -1,10 +1,13 @@
 """`conformance.check`: one call, no declaration."""
 
+import json
 import os
 import subprocess
 import sys
 import threading
 import unittest
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,10 +15,14 @@ from numpy.lib.stride_tricks import as_strided
 
 import conformance
 from conformance.model.errors import UsageError
-from tests.support import ROOT
+from tests.support import ROOT, Workspace
 
-pytestmark = pytest.mark.filterwarnings("ignore:numpy is compared only with itself")
 BOTH = ["numpy", "torch:cpu"]
+
+
+@pytest.fixture(autouse=True)
+def bundles_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def inputs(seed):
@@ -35,8 +42,11 @@ def faulty(fault):
     return lambda x, total, seen, scale: kernel(x, total, seen, scale, fault)
 
 
-def test_agreeing_targets_pass_with_a_subtest_per_output(subtests):
+def test_agreeing_targets_pass_with_a_subtest_per_output():
+    outputs = []
+    subtests = SimpleNamespace(test=lambda output: nullcontext(outputs.append(output)))
     conformance.check(kernel, inputs, targets=BOTH, subtests=subtests)
+    assert outputs == ["total", "seen", "return[0]"]
 
 
 def test_unittest_gets_a_subtest_for_the_output_that_differs():
@@ -75,7 +85,7 @@ def test_a_call_that_changes_nothing_proves_nothing():
 def test_what_cannot_be_sent_to_a_worker_runs_here():
     lock = threading.Lock()
     with pytest.warns(UserWarning, match="runs in this process"):
-        conformance.check(lambda x: x + lock.locked(), {"x": np.arange(5)}, targets=["numpy"])
+        conformance.check(lambda x: x + lock.locked(), {"x": np.arange(5)}, targets=BOTH)
 
 
 @pytest.mark.parametrize(
@@ -114,11 +124,111 @@ def test_a_script_with_no_main_guard_can_use_an_op_that_paddle_built(cli):
     subprocess.run([sys.executable, "script.py"], cwd=cli.folder, check=True)
 
 
-def test_one_target_alone_gets_a_warning():
-    with pytest.warns(UserWarning, match="compared only with itself"):
-        conformance.check(kernel, inputs, targets=["numpy"])
+@pytest.mark.parametrize("targets", [["numpy"], ["numpy", "NumPy"]])
+def test_one_target_alone_is_compared_with_nothing(targets):
+    with pytest.raises(AssertionError, match="not compared with itself; name a second target"):
+        conformance.check(kernel, inputs, targets=targets)
 
 
 def test_a_suite_made_inside_a_test_would_never_run():
     with pytest.raises(TypeError, match="at the top level"):
         conformance.suite("speculate_update_v3")
+
+
+def on_opencl(x):
+    return not isinstance(x, np.ndarray)
+
+
+def writes_to_a_list(caches, y):
+    y += 1
+    caches[1] += 1 + on_opencl(y)
+
+
+def returns_another_argument(x, y):
+    y += 1
+    return y if on_opencl(x) else x
+
+
+def returns_more(x, y):
+    return [x + y, x] if on_opencl(x) else [x + y]
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (writes_to_a_list, r"These differ: caches\[1\]\n"),
+        (returns_another_argument, "These differ: return\n"),
+        (returns_more, r"gave return\[1\], unlike its reference"),
+        (lambda x, y: y, "nothing was compared"),
+        (lambda x, y: (x + y, x * np.float32("nan")), r"return\[1\] is NaN throughout"),
+    ],
+)
+def test_no_difference_and_no_lack_of_evidence_passes(function, words):
+    x = np.ones(4, np.float32)
+    first = {"caches": [x, x]} if function is writes_to_a_list else {"x": x}
+    with pytest.raises(AssertionError, match=words):
+        conformance.check(function, {**first, "y": 3 * x}, targets=["numpy", "opencl:0"])
+
+
+CHECKS = """
+    import numpy as np
+    import pytest
+    import conformance
+
+    def scaled(caches, factors, how=("fast", {"tile": 4})):
+        assert how == ("fast", {"tile": 4})
+        caches[0] *= np.float32(factors[0] if isinstance(caches[0], np.ndarray) else factors[1])
+
+    def run(factors):
+        inputs = {"caches": [np.ones(3, np.float32)], "factors": factors, "how": ("fast", {"tile": 4})}
+        conformance.check(scaled, inputs, targets=["numpy", "opencl:0"])
+
+    def test_right(): run([2, 2])
+    def test_wrong(): run([2, 3])
+
+    def test_negative_control():
+        with pytest.raises(AssertionError):
+            run([2, 4])
+"""
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_failure_gets_a_bundle_and_is_in_the_reports(pytester, workers):
+    pytester.makepyfile(test_checks=CHECKS)
+    ran = pytester.runpytest_subprocess("-n", workers, "--conformance-json=r.json", "--conformance-junit=j.xml")
+    ran.assert_outcomes(passed=2, failed=1)
+    results = json.loads((pytester.path / "r.json").read_text())["results"]
+    on_device = [result for result in results if (result["target"], result["check"]) == ("opencl:0", "values")]
+    assert sorted(result["status"] for result in on_device) == ["fail", "pass", "xfail"]
+    assert ran.ret == 1 and "<failure" in (pytester.path / "j.xml").read_text()
+    cli, (failure,) = Workspace(pytester.path), (result for result in results if result["status"] == "fail")
+    cli("report", "r.json").expect(1, "caches[0]")
+    cli("replay", failure["bundle"]).expect(1, "caches[0][0] is 3, expected 2")
+    cli("replay", failure["bundle"], "--target", "numpy").expect(0)
+
+
+def test_a_function_from_a_factory_runs_in_a_worker_where_a_module_names_it(pytester):
+    pytester.makepyfile(
+        """
+        import os
+        import threading
+        import numpy as np
+        import paddle
+        import conformance
+
+        def factory(lock):
+            def kernel(x):
+                with lock:
+                    paddle.device.get_device()
+                    assert "PYTEST_PROCESS" in os.environ and os.environ["PYTEST_PROCESS"] != str(os.getpid())
+                    return x + 1
+            return kernel
+
+        increment = factory(threading.Lock())
+
+        def test_check():
+            os.environ["PYTEST_PROCESS"] = str(os.getpid())
+            conformance.check(increment, {"x": np.ones(4, np.float32)}, targets=["paddle:cpu", "paddle:sim"])
+        """
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)

@@ -120,3 +120,51 @@ def test_an_unrelated_run_imports_nothing_but_the_plugin(pytester, monkeypatch):
         """
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(
+    "deselected", ["test_ops.py::test_wrong", f"test_ops.py::test_wrong[{CLEAR}-k.py:wrong-numpy-B=7"]
+)
+def test_deselecting_a_known_failure_does_not_make_it_pass(pytester, deselected):
+    pytester.makefile(".toml", conformance=f'known_failures = [{{pattern = "{CLEAR}", reason = "64 slots"}}]')
+    pytester.makepyfile(k="def wrong(counts, lengths):\n    counts[lengths == 0] = len(counts) == 70")
+    pytester.makepyfile(
+        test_ops=f"""
+        import conformance
+        test_right = conformance.suite({CLEAR!r}, targets=["numpy"], level="quick")
+        test_wrong = conformance.suite({CLEAR!r}, impls=["k.py:wrong"], level="quick")
+        """
+    )
+    ran = pytester.runpytest_subprocess("--deselect", deselected)
+    assert ran.ret == 0 and "xfailed" not in ran.outlines[-1] and "deselected" in ran.outlines[-1]
+
+
+def test_paddles_cpu_and_its_emulated_device_share_the_pytest_process(pytester):
+    write_suite(pytester, f"{CLEAR!r}, impls=['cpp'], targets=['paddle:cpu', 'paddle:sim'], level='quick'")
+    pytester.runpytest_subprocess("--conformance-in-process").assert_outcomes(passed=24)
+
+
+GOOD = f"test_good = conformance.suite({CLEAR!r}, targets=['numpy'], level='quick')"
+WRONG = f"test_wrong = conformance.suite('speculate_update_v3', impls=[{WRONG_PORT!r}], level='quick')"
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "status", "reported", "words"),
+    [
+        ([GOOD, "def test_other(): assert 0", WRONG], ["-x"], 1, 2, "cut short"),
+        ([WRONG, GOOD], ["-x"], 1, 1, "did not run, as it stopped after a failure"),
+        ([GOOD, "def test_other(): pytest.exit('enough', 0)", WRONG], [], 2, 2, "planned cases did not run"),
+        ([GOOD, "test_typo = conformance.suite('claer')"], ["-n", "2"], 2, 2, "could not collect"),
+        ([WRONG.replace("test_wrong", "test_good"), GOOD], [], 2, 2, "could not collect"),
+        ([GOOD, f"test_absent = conformance.suite({CLEAR!r}, impls=['fastdeploy'])"], [], 2, 2, "nothing ran"),
+        ([GOOD, WRONG, "test_wrong = pytest.mark.skip(test_wrong)"], [], 0, 0, "passed"),
+    ],
+)
+def test_the_reports_of_a_session_say_what_did_not_run(pytester, lines, options, status, reported, words):
+    pytester.makepyfile(test_ops="\n".join(["import conformance, pytest", *lines]))
+    assert (
+        pytester.runpytest_subprocess(*options, "--conformance-json=r.json", "--conformance-markdown=m.md").ret
+        == status
+    )
+    assert words in (pytester.path / "m.md").read_text()
+    Workspace(pytester.path)("report", "r.json").expect(reported, words)

@@ -10,7 +10,7 @@ from conformance.oracles.noise import measure_noise
 
 def limit_of(function, x):
     def run(prepare):
-        return {"y": function(prepare("x", x))}
+        return {"y": function(prepare("x", x, x.dtype))}
 
     noise = measure_noise(run, {"y": function(x.astype(FLOAT64))}, {"y": x.dtype}, x.dtype)
     return noise["y"].limit(x.dtype, 1)

@@ -25,9 +25,8 @@ def test_a_device_is_compared_with_the_cpu(cli):
     assert {(result["target"], result["reference"]) for result in finished.results} == {("paddle:sim:0", "paddle:cpu")}
 
 
-def test_the_reference_is_the_same_implementation_unless_another_is_named(cli):
+def test_another_implementation_can_be_the_reference(cli):
     common = ("run", "speculate_update_v3", "--level", "quick", "--impl", WRONG_PORT)
-    cli(*common, "--reference", "numpy").expect(0)
     cli(*common, "--reference", "opencl:0", "--reference-impl", "opencl").expect(1, "draft_tokens")
 
 
@@ -44,7 +43,9 @@ def test_an_op_with_no_reference_needs_a_second_target(cli):
     cli.write("triple/op.py", NO_REFERENCE)
     cli.write("triple/kernels.py", KERNELS)
     common = ("run", "--ops", "triple", "--level", "quick")
-    assert {result["reference"] for result in cli(*common).expect(0).having("pass")} == {"numpy (k)"}
+    assert {(r["target"], r["reference"]) for r in cli(*common).expect(0).having("pass") if r["check"] == "values"} == {
+        ("opencl:0", "numpy (k)")
+    }
     cli(*common, "--target", "opencl:0").expect(2, "no NumPy reference")
 
 
@@ -90,7 +91,7 @@ def test_subjects_share_the_work_on_a_case(cli):
 
         @op
         def clear(x: InOut[int32, "N"]) -> None:
-            print("reference")
+            print("reference", file=open("runs", "a"))
             x[...] = 0
 
         def one(x): x[...] = 0
@@ -98,5 +99,81 @@ def test_subjects_share_the_work_on_a_case(cli):
         """,
     )
     common = ("run", "--ops", "op.py", "--level", "quick", "--impl", "op.py:one")
-    counts = [cli(*common, *more).expect(0).stdout.count("reference\n") for more in ((), ("--impl", "op.py:two"))]
-    assert counts[0] == counts[1] > 0
+    cli(*common).expect(0)
+    alone = (cli.folder / "runs").read_text()
+    cli(*common, "--impl", "op.py:two").expect(0)
+    assert alone and (cli.folder / "runs").read_text() == 2 * alone
+
+
+@pytest.mark.parametrize("own", [("--reference", "numpy"), ("--reference-impl", WRONG_PORT)])
+def test_a_kernel_that_would_be_its_own_reference_gets_the_ops(cli, own):
+    finished = cli("run", "speculate_update_v3", "--level", "quick", "--impl", WRONG_PORT, *own).expect(1)
+    assert {(result["output"], result["reference"]) for result in finished.having("fail")} == {
+        ("draft_tokens", "numpy")
+    }
+
+
+PEERS = """
+    import numpy as np
+    from conformance import Unavailable, loader
+
+    def good(x): x *= 3
+    def also_good(x): x += 2 * x
+    def nan(x): x[...] = np.nan
+    def also_nan(x): x *= np.nan
+    def idle(x): pass
+    def also_idle(x): x += 0
+
+    @loader
+    def absent(request): raise Unavailable("no vendor library")
+"""
+
+
+@pytest.mark.parametrize(
+    ("kernels", "options", "status", "words"),
+    [
+        (["good", "also_good"], [], 0, "is not compared with itself"),
+        (["good"], ["--reference", "numpy"], 2, "compared only with itself"),
+        (["good", "absent"], [], 2, "nothing was compared"),
+        (["nan", "also_nan"], [], 2, "x is NaN throughout, on both sides"),
+        (["nan", "also_nan"], ["--case", "N=1"], 2, "x is NaN throughout, on both sides"),
+        (["idle", "also_idle"], [], 2, "x is left unwritten, on both sides"),
+    ],
+)
+def test_two_kernels_that_agree_must_have_been_compared_on_something(cli, kernels, options, status, words):
+    cli.write("triple/op.py", NO_REFERENCE)
+    cli.write("peers.py", PEERS)
+    impls = [word for name in kernels for word in ("--impl", f"peers.py:{name}")]
+    cli("run", "--ops", "triple", "--level", "quick", *impls, *options).expect(status, words)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("exit()", "raised SystemExit"),
+        ("os._exit(0)", "exited with status 0"),
+        ("os.abort()", "SIGABRT"),
+        ("time.sleep(1000)", "did not return within 1 s"),
+    ],
+)
+def test_a_reference_is_isolated_and_timed_like_a_kernel(cli, fault, words):
+    cli.write(
+        "op.py",
+        f"""
+        import os, time
+        from conformance import InOut, int32, op
+
+        @op
+        def clear(x: InOut[int32, "N"]) -> None:
+            if len(x) == 17:
+                {fault}
+            x[...] = 0
+
+        def kernel(x): x[...] = 0
+        """,
+    )
+    finished = cli("run", "--ops", "op.py", "--impl", "op.py:kernel", "--level", "quick", "--timeout", 1)
+    assert [result["case"] for result in finished.expect(2, "the reference of clear", words).having("error")] == [
+        "N=17"
+    ]
+    assert finished.results[-1]["status"] == "pass"

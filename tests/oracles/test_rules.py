@@ -165,3 +165,12 @@ def test_a_random_reference_is_a_broken_op(cli):
         """,
     )
     cli("run", "--ops", "op.py", "--target", "numpy", "--level", "quick").expect(2, "each time that it runs")
+
+
+def test_an_output_may_have_no_axes():
+    @op(sizes=SIZES)
+    def total(x: In[float32, "N"]) -> Returned[float32, "y"]:
+        return x.sum()
+
+    assert not failures(run(total, lambda x: x.sum()))
+    assert failures(run(total, lambda x: x[1:].sum())) == {("values", "y")}

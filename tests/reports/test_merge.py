@@ -8,7 +8,21 @@ from tests.support import CLEAR, WRONG_PORT, Workspace
 
 RUN = ("run", "speculate_update_v3", "--level", "quick", "--impl", WRONG_PORT, "--impl", "reference")
 # Each job shrinks and bundles the smallest failure that it saw.
-PER_JOB = ("bundle", "picture", "message")
+PER_JOB = ("bundle", "picture", "message", "duration")
+SOMETIMES = """
+    import os
+    from conformance import Implementation, InOut, Unavailable, int32, loader, op
+
+    @loader
+    def vendor(request):
+        if os.path.exists("absent"):
+            raise Unavailable("no vendor library")
+        return lambda x: x.fill(0)
+
+    @op(implementations=[Implementation("reference"), Implementation("vendor", vendor)])
+    def clear(x: InOut[int32, "N"]) -> None:
+        x[...] = 0
+"""
 
 
 def comparable(path):
@@ -37,7 +51,7 @@ def test_two_processes_give_the_whole_run(jobs):
     whole, parallel = (
         json.loads((jobs.folder / name).read_text())["results"] for name in ("whole.json", "parallel.json")
     )
-    assert parallel == whole
+    assert [{**each, "duration": 0} for each in parallel] == [{**each, "duration": 0} for each in whole]
 
 
 def test_parallel_jobs_take_a_device_each(cli):
@@ -57,7 +71,7 @@ def test_a_missing_shard_is_flagged_in_every_report(jobs):
 
 def test_cases_with_other_inputs_are_not_merged(jobs):
     jobs(*RUN, "--seed", 1, "--json", "other.json")
-    jobs("report", "whole.json", "other.json").expect(2, "different inputs")
+    jobs("report", "whole.json", "other.json").expect(2, "different inputs", "different seeds (0, 1)")
 
 
 def test_a_baseline_shows_what_changed(cli):
@@ -79,7 +93,9 @@ def test_a_baseline_shows_what_changed(cli):
         ('{"format": 2}', "newer format 2"),
         ('{"format": 1}', "not a valid results file"),
         ('{"format": 1, "results": [{"status": "fine"}]}', "unknown status 'fine'"),
-        ('{"format": 1, "results": [{"status": "pass", "op": []}]}', "the op of a result"),
+        ('{"format": 1, "results": [{"status": "pass", "op": []}]}', "results[1].op must be a string"),
+        ('{"format": 1, "results": [], "runs": [{"named_targets": null}]}', "runs[1].named_targets must be a list"),
+        ('{"format": 1, "results": [], "runs": [{"shard": [3, 2]}]}', "shard 3 of 2"),
         ('{"format": 1, "results": []}', "nothing ran"),
     ],
 )
@@ -91,3 +107,26 @@ def test_a_file_past_the_stated_size_is_refused_unread(cli):
     with (cli.folder / "vast.json").open("wb") as file:
         file.truncate(2 << 30)
     cli("report", "vast.json").expect(2, "past the limit of 1,024 MiB")
+
+
+def test_shards_with_different_seeds_say_so(jobs):
+    jobs(*RUN, "--shard", "3/3", "--seed", 7, "--json", "3-seed-7.json")
+    jobs("report", "1.json", "2.json", "3-seed-7.json").expect(2, "different seeds (0, 7)")
+
+
+def test_a_device_that_one_shard_lacks_leaves_the_whole_incomplete(cli):
+    cli.write("op.py", SOMETIMES)
+    cli("run", "--ops", "op.py", "--level", "quick", "--shard", "1/2", "--json", "1.json").expect(0)
+    cli.write("absent", "")
+    cli("run", "--ops", "op.py", "--level", "quick", "--shard", "2/2", "--json", "2.json").expect(0)
+    cli("report", "1.json", "2.json").expect(2, "missing shard 2/2 for clear · vendor · numpy")
+
+
+def test_another_job_makes_up_for_a_named_kernel_that_one_could_not_run(cli):
+    cli.write("op.py", SOMETIMES)
+    command = ("run", "clear", "--ops", "op.py", "--level", "quick", "--impl", "vendor", "--impl", "reference")
+    cli(*command, "--json", "with.json").expect(0)
+    cli.write("absent", "")
+    cli(*command, "--json", "without.json").expect(2, "implementation vendor ran no kernel")
+    cli("report", "without.json").expect(2, "implementation vendor ran no kernel")
+    cli("report", "without.json", "with.json").expect(0)

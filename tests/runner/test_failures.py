@@ -117,3 +117,37 @@ def test_fuzzing_finds_what_the_levels_miss_and_replays(cli):
 def test_fuzzing_picks_and_prints_a_seed(cli):
     finished = cli("run", CLEAR, "--target", "numpy", "--fuzz", 0.5).expect(0)
     assert f"seed {finished.document['runs'][0]['seed']}." in finished.stdout
+
+
+def test_a_bundle_from_another_checkout_replays_with_no_flags(cli):
+    cli.write("ci/.git/HEAD", "")
+    cli.write("ci/ops/op.py", "from conformance import *\n@op\ndef one(x: InOut[int32, 'N']) -> None:\n    x[...] = 1")
+    cli.write("ci/kernels/k.py", "def one(x):\n    raise ValueError('bad tile')")
+    ci, runner_folder = Workspace(cli.folder / "ci"), str(cli.folder / "ci")
+    finished = ci(
+        "run", "--ops", "ops", "--impl", "kernels/k.py:one", "--level", "quick", "--out", ci.folder / ".conformance"
+    )
+    lead = lead_of(finished)
+    assert runner_folder not in json.dumps(finished.document) + (ci.folder / lead["bundle"] / "bundle.json").read_text()
+    checkout = ci.folder.rename(cli.folder / "checkout")
+    downloaded = shutil.move(checkout / lead["bundle"], cli.folder / "downloaded")
+    Workspace(checkout / "kernels")("replay", downloaded).expect(1, "bad tile")
+
+
+def test_a_replay_never_runs_another_kernel_of_the_same_name(cli):
+    project = Workspace(cli.folder / "project")
+    project.kernel("accept_num += 1")
+    project.write(
+        "conformance.toml", f'implementations = [{{op = "{CLEAR}", name = "reference", source = "kernel.py:kernel"}}]'
+    )
+    bundle = project.folder / lead_of(project("run", CLEAR, "--impl", "reference", "--level", "quick"))["bundle"]
+    cli("replay", bundle).expect(1)
+    (project.folder / "kernel.py").unlink()
+    cli("replay", bundle).expect(2, "kernel.py:kernel, which cannot be found here")
+
+
+def test_the_printed_command_holds_against_a_config_that_says_otherwise(cli):
+    cli.write("conformance.toml", 'level = "quick"\nseed = 3')
+    kernel = cli.kernel("accept_num[100:] = 1")
+    lead = lead_of(cli("run", CLEAR, "--impl", kernel, "--level", "standard", "--seed", 0))
+    assert {result["digest"] for result in cli(*shlex.split(lead["command"])[1:]).expect(1).results} == {lead["digest"]}

@@ -55,6 +55,9 @@ def test_pyproject_serves_from_a_subfolder(cli):
         ("level = 'ful'", "did you mean 'full'"),
         ("format = 2\nnew_key = 1", "newer format 2"),
         ("seed = ", "Invalid value"),
+        ("targets = [1]", r"targets\[1\] must be a string"),
+        ("targets = " + "[" * 3000 + "]" * 3000, "nested too deeply|nest"),
+        ("[[implementations]]\nop = 'a'\nname = 'b'\nsource = 'c:d'\ntolerance.y.rtoll = 1", "did you mean 'rtol'"),
     ],
 )
 def test_a_mistake_is_named_with_its_file(cli, text, words):

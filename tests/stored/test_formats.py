@@ -27,9 +27,26 @@ def test_results_of_format_1_render(cli):
 
 def test_a_recording_of_format_1_is_a_reference(cli):
     shutil.copytree(FORMAT_1 / "recording", cli.folder / "recording")
-    assert Recording.read(cli.folder / "recording").target == "paddle:cpu"
+    assert Recording.read(cli.folder / "recording").manifest.target == "paddle:cpu"
     common = ("run", CLEAR, "--inputs", DATA / "vectors" / CLEAR / "02.npz", "--reference", "recording")
     cli(*common, "--impl", cli.kernel("")).expect(0)
+
+
+def test_cases_that_a_recording_of_format_1_lacks_are_skipped_and_counted(cli):
+    common = ("run", CLEAR, "--reference", FORMAT_1 / "recording-quick")
+    finished = cli(*common, "--impl", cli.kernel("")).expect(0, "lacks these inputs")
+    lacking = {result["case"] for result in finished.having("skip")}
+    assert len({result["case"] for result in finished.having("pass")}) == 12
+    assert f"({len(lacking)} cases)" in finished.stdout and len(lacking) > 100
+    cli(*common, "--impl", cli.kernel("accept_num[64:] = 1", "wrong")).expect(1)
+
+
+def test_a_project_of_format_1_still_runs_reports_and_replays(cli):
+    shutil.copytree(FORMAT_1 / "project", cli.folder, dirs_exist_ok=True)
+    cli("run", "--json", "now.json").expect(1, "KNOWN", "only 64 slots")
+    cli("report", "now.json", "--baseline", "results.json", "--only-regressions").expect(0)
+    cli("report", "unavailable.json").expect(2, "target paddle:xpu:0 ran no kernel")
+    cli("replay", "bundle").expect(1, "halve · acme")
 
 
 def test_a_config_of_format_1_opens():

@@ -1,15 +1,15 @@
 """The `conformance` command. Each command imports what it needs, so that the quick ones start quickly."""
 
 import gc
-import signal
 import sys
-import traceback
 
 import typer
 
 from conformance.fronts.cli import authoring, information, reporting, running
-from conformance.fronts.cli.console import print_error
-from conformance.model.errors import UsageError
+from conformance.fronts.cli.console import describe_trouble, print_error
+from conformance.fronts.cli.options import withdraw_named_outputs
+from conformance.runner.exits import no_early_exit
+from conformance.runner.interruptions import interrupt_on_signals
 
 app = typer.Typer(
     help="Prove that a custom op behaves the same on every backend.",
@@ -30,21 +30,21 @@ app.command()(information.graph)
 
 
 def main() -> None:
-    # CI runners cancel a job with SIGTERM, and it deserves the same tidy end as Ctrl-C.
-    for interruption in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(interruption, signal.default_int_handler)
+    interrupt_on_signals(even_if_ignored=True)
     # Results are many small tuples with no cycles, and the usual threshold has the collector walk them over and over.
     gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    withdraw_named_outputs(sys.argv[1:])
     try:
-        app(prog_name="conformance")
-    except UsageError as error:
-        print_error(str(error))
-        sys.exit(2)
-    except Exception:
-        # Status 1 would read as a failed kernel.
-        traceback.print_exc()
-        print_error("this is a bug in op-conformance, and no verdict on any kernel")
-        sys.exit(2)
+        with no_early_exit():
+            status = app(prog_name="conformance", standalone_mode=False)
+    except BaseException as error:
+        if hasattr(error, "show"):  # Typer's own error, for a command line that it cannot read
+            error.show()
+        elif not isinstance(error.__context__, BrokenPipeError):
+            print_error(describe_trouble(error))
+        status = 2
+    # Typer gives 130 for an interruption.
+    sys.exit(status if status in (None, 0, 1) else 2)

@@ -6,11 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from conformance.fronts.cli import options
-from conformance.fronts.cli.console import finish, print_line, progress_bar
-from conformance.model.case import LEVELS
+from conformance.fronts.cli.console import print_line, progress_bar
 from conformance.model.errors import UsageError
 from conformance.model.text import counted
 
@@ -35,11 +34,11 @@ def audit(
 
     names, files = options.split_files(words, inputs)
     config = options.load_config(config_file)
-    ops = Selection(names, op_paths=op_paths or (), config=config).chosen_ops()
+    ops = Selection(names, op_paths=op_paths or (), config=config).chosen_ops
     if len(ops) != 1:
         raise UsageError("audit takes one op")
     options.require_writable(json_file)
-    settings = Settings.configured(config, level=options.one_of("level", level, LEVELS), seed=seed, ranks=ranks)
+    settings = Settings.configured(config, level=level, seed=seed, ranks=ranks)
     with progress_bar() as progress:
         outcome = audit_op(ops[0], files, settings, progress)
     if json_file:
@@ -49,7 +48,7 @@ def audit(
     marked = f", {len(outcome.equivalent)} marked equivalent" if outcome.equivalent else ""
     tried = f"{counted(outcome.cases, 'case')} caught {outcome.caught} of {counted(outcome.faults, 'fault')}{marked}"
     print_line(f"{ops[0].name}: {tried}; {counted(len(outcome.findings), 'finding')}.")
-    finish([], 1 if outcome.findings else 0)
+    raise Exit(1 if outcome.findings else 0)
 
 
 def new(

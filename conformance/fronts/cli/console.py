@@ -1,16 +1,22 @@
 """Printing, and ending a command with its exit status."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from conformance.model.text import printable
+from conformance.model.errors import UsageError
+from conformance.model.text import for_log, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from conformance.reports.files import ReportFiles
+    from conformance.reports.overview import Overview
+    from conformance.stored.results import Results
 
 # A log file has no edge to wrap at.
 _WIDTH_IN_A_FILE = 200
@@ -23,17 +29,41 @@ def console() -> "Console":
 
 
 def print_line(words: str) -> None:
-    print(printable(words), flush=True)
+    print(for_log(words), flush=True)
 
 
 def print_error(message: str) -> None:
-    print(f"error: {printable(message)}", file=sys.stderr)
+    print(for_log(f"error: {message}"), file=sys.stderr)
 
 
-def finish(problems: Sequence[str], status: int) -> NoReturn:
-    for problem in problems:
+def describe_trouble(error: BaseException) -> str:
+    """For whatever ends a command early. None of it is a verdict on a kernel."""
+    if isinstance(error, UsageError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "the machine is out of memory"
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    if isinstance(error, SystemExit):
+        return "an op's own code asked to end the process, so the run is incomplete"
+    print(for_log("".join(traceback.format_exception(error))), file=sys.stderr)
+    return "this is a bug in op-conformance, and no verdict on any kernel"
+
+
+def conclude(results: "Results", overview: "Overview", files: "ReportFiles") -> NoReturn:
+    """Write the files, print the summary, and exit with the status that the results call for."""
+    from conformance.reports.terminal import print_overview
+
+    unwritten = files.write(results, overview)
+    if overview.counts:
+        print_overview(console(), overview)
+    for heading, entries in overview.changes.sections if overview.changes else ():
+        print_line("\n  ".join([f"{heading}:", *(entries or ["nothing"])]))
+    for problem in dict.fromkeys([*overview.problems, *unwritten]):
         print_error(problem)
-    raise typer.Exit(status)
+    raise typer.Exit(2 if unwritten else overview.exit_status)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import console, print_line
 from conformance.model.case import LEVELS
-from conformance.model.errors import Unavailable
+from conformance.model.errors import Unavailable, one_of
 
 
 def list_ops(
@@ -25,9 +25,9 @@ def list_ops(
 
     config = options.load_config(config_file)
     own = ops_in([*config.ops, *(op_paths or ())])
-    level = options.one_of("level", level, LEVELS) or config.level or "standard"
+    level = one_of("level", level or config.level or "standard", LEVELS)
     for op in [pick_op(name, own) for name in ops or ()] or {**catalogue(), **own}.values():
-        print_line(f"{op.name}{': ' * bool(op.summary)}{op.summary}")
+        print_line(f"{op.name}: {op.summary}" if op.summary else op.name)
         configured = [each for name, each in config.implementations if name.lower() == op.name.lower()]
         implementations = [f"{each.name} ({', '.join(each.targets)})" for each in (*op.implementations, *configured)]
         lines = [case.id for case in plan_cases(Space(op), level)] if cases else ["; ".join(implementations)]

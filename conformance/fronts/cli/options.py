@@ -1,17 +1,21 @@
 """Options that several commands share, and the checks on their values."""
 
-import math
-import re
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from conformance.model.errors import UsageError, unknown_name
+from conformance.model.errors import UsageError
+from conformance.stored.files import withdraw
 
 if TYPE_CHECKING:
     from conformance.stored.config import Config
+
+DEFAULT_OUT = Path(".conformance")
+RESULTS_FILE = "results.json"
+_OUTPUT_FLAGS = ("--json", "--junit", "--html", "--markdown", "--out")
 
 Ops = Annotated[list[str] | None, Argument(metavar="[OP]...", help="Ops by name. Default: yours, or the catalogue.")]
 OpPaths = Annotated[list[Path] | None, Option("--ops", metavar="PATH", help="A file or folder of your own ops.")]
@@ -42,25 +46,27 @@ def load_config(file: Path | None) -> "Config":
     return read_config(file) if file else find_config(Path.cwd())
 
 
-def one_of(kind: str, value: str | None, options: Sequence[str]) -> str | None:
-    if value is not None and value.lower() not in options:
-        raise unknown_name(kind, value, options)
-    return value and value.lower()
+def withdraw_named_outputs(words: Sequence[str]) -> None:
+    """Remove the files that this command line is to write, before anything can be wrong with it.
 
-
-def seconds(flag: str, value: float | None) -> float | None:
-    if value is not None and not 0 < value < math.inf:
-        raise UsageError(f"{flag} must be a number of seconds above zero, not {value:g}")
-    return value
-
-
-def shard_of(text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text.strip())
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise UsageError(f"--shard must be I/N with I from 1 to N, not {text!r}")
-    return int(match[1]), int(match[2])
+    So not even a mistyped option leaves an earlier run's verdict in place. A file that is also to be read stays.
+    """
+    if "--help" in words or words[:1] not in (["run"], ["replay"], ["report"], ["audit"]):
+        return
+    outputs, others, remaining = {}, [], list(words[1:])
+    while remaining:
+        flag, equals, value = (word := remaining.pop(0)).partition("=")
+        if flag in _OUTPUT_FLAGS and (equals or remaining):
+            outputs[flag] = Path(value if equals else remaining.pop(0))
+        else:
+            others.append(value if equals and flag.startswith("--") else word)
+    out = outputs.pop("--out", DEFAULT_OUT)
+    if words[0] == "run":
+        outputs.setdefault("--json", out / RESULTS_FILE)
+    read = set(map(os.path.realpath, others))
+    for path in outputs.values():
+        if os.path.realpath(path) not in read:
+            withdraw(path)
 
 
 def split_files(words: Sequence[str] | None, inputs: Sequence[Path] | None) -> tuple[list[str], list[Path]]:

@@ -1,12 +1,14 @@
 """`report`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from conformance.fronts.cli import options
-from conformance.fronts.cli.console import console, finish, print_line
+from conformance.fronts.cli.console import conclude
+from conformance.model.errors import UsageError
 
 
 def report(
@@ -16,24 +18,27 @@ def report(
     markdown: options.MarkdownFile = None,
     json_file: options.JsonFile = None,
     baseline: Annotated[Path | None, Option(metavar="FILE", help="Earlier results to list changes against.")] = None,
+    only_regressions: Annotated[
+        bool, Option("--only-regressions", help="Exit 1 only for what has got worse since the baseline.")
+    ] = False,
 ) -> None:
     """Merge results, and render them."""
     from conformance.reports.baseline import changes_since
     from conformance.reports.files import ReportFiles
     from conformance.reports.merge import merge_files
     from conformance.reports.overview import Overview
-    from conformance.reports.terminal import print_overview
-    from conformance.stored.results import read_results, write_results
+    from conformance.stored.results import Gap, Results, Run, read_results
 
-    options.require_writable(html, junit, markdown, json_file)
-    results = merge_files(files)
-    changes = changes_since(read_results(baseline).results, results.results) if baseline else None
-    overview = Overview(results)
-    problems = overview.problems()
-    if json_file:
-        write_results(json_file, results)
-    ReportFiles(junit, html, markdown).write(results, overview, problems, changes)
-    print_overview(console(), overview)
-    for heading, entries in changes.sections if changes else ():
-        print_line("\n  ".join([f"{heading}:", *(entries or ["nothing"])]))
-    finish(problems, overview.exit_status(problems))
+    outputs, changes = ReportFiles(json_file, junit, html, markdown), None
+    try:
+        options.require_writable(*outputs.paths)
+        if only_regressions and baseline is None:
+            raise UsageError("--only-regressions needs --baseline, the results to compare with")
+        results = merge_files(files)
+        if baseline is not None:
+            changes = changes_since(read_results(baseline).results, results.results)
+    except UsageError as error:
+        results = Results([Run(complete=False, gaps=[Gap(str(error))])], [])
+        # The results file to write may be one of those that were to be read.
+        outputs = replace(outputs, json=None)
+    conclude(results, Overview(results, is_whole=True, changes=changes, only_regressions=only_regressions), outputs)

@@ -1,23 +1,21 @@
 """`run`, `replay` and `record`."""
 
 import secrets
-import tempfile
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Argument, Option
 
 from conformance.fronts.cli import options
-from conformance.fronts.cli.console import console, finish, print_line, progress_bar
-from conformance.model.case import LEVELS
-from conformance.model.errors import UsageError
-from conformance.model.implementation import MODES
+from conformance.fronts.cli.console import conclude, describe_trouble, print_line, progress_bar
 from conformance.model.result import SKIPPABLE_CHECKS
 from conformance.model.text import counted
 
 if TYPE_CHECKING:
+    from conformance.planning.plan import Plan
     from conformance.reports.files import ReportFiles
-    from conformance.runner.run import Job
 
 
 def run(
@@ -43,57 +41,50 @@ def run(
     jobs: Annotated[int, Option("-j", "--jobs", metavar="N", min=1, max=256, help="Parallel jobs.")] = 1,
     op_paths: options.OpPaths = None,
     config_file: options.ConfigFile = None,
-    out: Annotated[Path, Option(metavar="DIR", help="For bundles, and results.json.")] = Path(".conformance"),
+    out: Annotated[Path, Option(metavar="DIR", help="For bundles, and results.json.")] = options.DEFAULT_OUT,
     json_file: options.JsonFile = None,
     junit: options.JunitFile = None,
     html: options.HtmlFile = None,
     markdown: options.MarkdownFile = None,
 ) -> None:
     """Check implementations against their ops' contracts."""
-    from conformance.backends.lookup import resolve_target
-    from conformance.planning.schedule import Scope
+    from conformance.planning.plan import make_plan
+    from conformance.planning.request import Request
     from conformance.planning.selection import Selection
-    from conformance.planning.settings import Settings
+    from conformance.planning.settings import Scope, Settings, Shard
     from conformance.reports.files import ReportFiles
-    from conformance.runner.run import Job
 
-    names, files = options.split_files(ops, inputs)
-    config = options.load_config(config_file)
-    mode = options.one_of("mode", mode, MODES)
-    selection = Selection(names, impl or (), target or (), mode, reference, reference_impl, op_paths or (), config)
-    if files and (fuzz or len(selection.chosen_ops()) > 1):
-        raise UsageError("--inputs cannot be fuzzed" if fuzz else "name the one op that --inputs is for")
-    if in_process and (jobs > 1 or (ranks or 1) > 1):
-        raise UsageError("--in-process runs one job on one rank")
-    if options.seconds("--fuzz", fuzz) and seed is None:
-        seed = secrets.randbelow(1 << 31)
-    passed_on = {"--reference": reference, "--reference-impl": reference_impl, "--config": config_file, "--fuzz": fuzz}
-    stages = [("--impl", ref) for ref in impl or () if "=" in ref]
-    settings = Settings.configured(
-        config,
-        level=options.one_of("level", level, LEVELS),
-        seed=seed,
-        timeout=options.seconds("--timeout", timeout),
-        ranks=ranks,
-        skipped_checks=frozenset(options.one_of("check", name, SKIPPABLE_CHECKS) for name in skip_check or ()),
-        in_process=in_process,
-        out=out,
-        extra_flags=tuple(str(word) for pair in (*passed_on.items(), *stages) if pair[1] for word in pair),
-    )
-    options.require_writable(json_file, junit, html, markdown, out / "results.json")
-    if fuzz:
-        print_line(f"Fuzzing for {fuzz:g} s with seed {seed}.")
-    job = Job(
-        selection.subjects(),
-        Scope(case, files, config.regressions, options.shard_of(shard), fuzz),
-        settings,
-        json_file or out / "results.json",
-        [str(named) for named in selection.named_targets()],
-        [str(resolve_target(required)) for required in config.required_targets],
-        jobs,
-        fail_fast,
-    )
-    _carry_out(job, ReportFiles(junit, html, markdown))
+    def plan() -> "Plan":
+        names, files = options.split_files(ops, inputs)
+        config = options.load_config(config_file)
+        selection = Selection(
+            ops=names,
+            impls=impl or (),
+            targets=target or (),
+            mode=mode,
+            reference=reference,
+            reference_impl=reference_impl,
+            op_paths=op_paths or (),
+            config=config,
+        )
+        scope = Scope(glob=case, inputs=files, shard=None if shard is None else Shard.parse(shard), fuzz_seconds=fuzz)
+        settings = Settings.configured(
+            config,
+            level=level,
+            seed=secrets.randbelow(1 << 31) if fuzz and seed is None else seed,
+            timeout=timeout,
+            ranks=ranks,
+            skipped_checks=skip_check,
+            in_process=in_process,
+            jobs=jobs,
+            fail_fast=fail_fast,
+            out=out,
+        )
+        if fuzz:
+            print_line(f"Fuzzing for {fuzz:g} s with seed {settings.seed}.")
+        return make_plan(Request(selection, scope, settings))
+
+    _carry_out(plan, ReportFiles(json_file, junit, html, markdown), usual_json=out / options.RESULTS_FILE)
 
 
 def replay(
@@ -107,24 +98,22 @@ def replay(
     json_file: options.JsonFile = None,
 ) -> None:
     """Make a bundle's calls again."""
-    from dataclasses import replace
-
-    from conformance.planning.schedule import Scope
-    from conformance.planning.settings import Settings
     from conformance.reports.files import ReportFiles
-    from conformance.runner.failures.replay import subject_of
-    from conformance.runner.run import Job
-    from conformance.stored.bundle import read_bundle
+    from conformance.runner.failures.replay import Replay, plan_replay
 
-    config = replace(options.load_config(config_file), known_failures=())
-    settings = Settings.configured(config, timeout=options.seconds("--timeout", timeout), in_process=in_process)
-    origin = read_bundle(bundle, settings.memory_limit).origin
-    subject = subject_of(origin, impl, target, op_paths or (), config)
-    settings = replace(settings, ranks=origin.ranks, timeout=timeout or origin.timeout)
-    with tempfile.TemporaryDirectory() as scratch:
-        results_file = json_file or Path(scratch, "results.json")
-        job = Job([subject], Scope(inputs=[bundle]), settings, results_file, [str(subject.target)], explain=False)
-        _carry_out(job, ReportFiles())
+    def plan() -> "Plan":
+        wanted = Replay(
+            bundle=bundle,
+            config=options.load_config(config_file),
+            op_paths=op_paths or (),
+            impl=impl,
+            target=target,
+            timeout=timeout,
+            in_process=in_process,
+        )
+        return plan_replay(wanted)
+
+    _carry_out(plan, ReportFiles(json_file))
 
 
 def record(
@@ -143,30 +132,46 @@ def record(
     config_file: options.ConfigFile = None,
 ) -> None:
     """Save one target's outputs, as a reference for another machine."""
-    from conformance.planning.schedule import Scope
+    from conformance.planning.request import Request
     from conformance.planning.selection import Selection
-    from conformance.planning.settings import Settings
+    from conformance.planning.settings import Scope, Settings
     from conformance.runner.record import record as record_outputs
 
     names, files = options.split_files(ops, inputs)
     config = options.load_config(config_file)
-    selection = Selection(names, [impl] if impl else (), [target], "eager", op_paths=op_paths or (), config=config)
-    level, timeout = options.one_of("level", level, LEVELS), options.seconds("--timeout", timeout)
+    selection = Selection(
+        ops=names, impls=[impl] if impl else (), targets=[target], mode="eager", op_paths=op_paths or (), config=config
+    )
     settings = Settings.configured(config, level=level, seed=seed, ranks=ranks, timeout=timeout)
     with progress_bar() as progress:
-        count = record_outputs(selection.subjects(), Scope(case, files, config.regressions), settings, out, progress)
+        count, left_out = record_outputs(Request(selection, Scope(glob=case, inputs=files), settings), out, progress)
+    for reason in left_out:
+        print_line(f"SKIP  {reason}")
     print_line(f"Recorded {counted(count, 'case')} in {out}.")
 
 
-def _carry_out(job: "Job", files: "ReportFiles") -> NoReturn:
+def _carry_out(make_plan: Callable[[], "Plan"], files: "ReportFiles", usual_json: Path | None = None) -> NoReturn:
+    """However the run ends, from a refusal to a signal, its reports are written and say so."""
+    from conformance.execution.pool import Pool
     from conformance.reports.overview import Overview
-    from conformance.reports.terminal import print_overview
-    from conformance.runner.run import run_job
+    from conformance.runner.account import Ending
+    from conformance.runner.interruptions import uninterrupted
+    from conformance.runner.ledger import Ledger
+    from conformance.runner.run import run_plan
 
-    with progress_bar(enabled=not job.settings.in_process) as progress:
-        results = run_job(job, progress)
-    overview = Overview(results)
-    problems = overview.problems(whole=False)
-    files.write(results, overview, problems)
-    print_overview(console(), overview)
-    finish(problems, overview.exit_status(problems))
+    results_file = files.json or usual_json
+    ledger = Ledger(checkpoint=results_file)
+    try:
+        options.require_writable(*replace(files, json=results_file).paths)
+        plan = make_plan()
+        in_process = plan.request.settings.in_process
+        with Pool(in_process) as pool, progress_bar(enabled=not in_process) as progress:
+            run_plan(plan, ledger, pool, progress)
+    except KeyboardInterrupt:
+        ledger.end_early(Ending.INTERRUPTED)
+    except BaseException as error:
+        ledger.add_gap(describe_trouble(error))
+    with uninterrupted():
+        results = ledger.close()
+        # A request that is refused makes no file that the user did not ask for.
+        conclude(results, Overview(results), replace(files, json=results_file) if ledger.has_plan else files)

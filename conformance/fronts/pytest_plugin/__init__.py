@@ -1,19 +1,20 @@
-"""The pytest plug-in. It is loaded into every pytest run, so it imports nothing until a suite is collected."""
+"""The pytest plug-in. It is loaded into every pytest run, so it imports nothing until it is needed."""
 
 from collections.abc import Generator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from conformance.fronts.pytest_plugin.cases import CaseRunner
-    from conformance.fronts.pytest_plugin.controller import Collector
+    from conformance.fronts.pytest_plugin.controller import Controller
 
-#: The attribute of a test report that carries a case's results, from an xdist worker too.
-_PAYLOAD = "conformance"
-_payload_key = pytest.StashKey[dict[str, Any]]()
+REPORTS = ("json", "junit", "html", "markdown")
+#: The attribute of a test report that carries our news to the controller, from an xdist worker too.
+_NEWS = "conformance"
 _runner_key = pytest.StashKey["CaseRunner"]()
+#: The sessions of this process, with the innermost last.
+sessions: list[pytest.Config] = []
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,13 +26,29 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--conformance-in-process", action="store_true", help="call kernels in this process, for a debugger")
     add("--conformance-config", metavar="FILE", help="default: the conformance.toml nearest the test file")
     add("--conformance-out", metavar="DIR", default=".conformance", help="for bundles")
-    for report in ("json", "junit", "html", "markdown"):
+    for report in REPORTS:
         add(f"--conformance-{report}", metavar="FILE", help=f"write the {report} report, with an entry per output")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(_Controller(config), "conformance-controller")
+    sessions.append(config)
+    config.add_cleanup(lambda: sessions.remove(config))
+    runs_tests = not any(config.getoption(name, False) for name in ("collectonly", "setuponly", "help", "showfixtures"))
+    if runs_tests and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Listener(config), "conformance-listener")
+
+
+def wants_reports(config: pytest.Config) -> bool:
+    return any(config.getoption(f"--conformance-{report}") for report in REPORTS)
+
+
+def case_runner(config: pytest.Config) -> "CaseRunner":
+    from conformance.fronts.pytest_plugin.cases import CaseRunner
+
+    if _runner_key not in config.stash:
+        config.stash[_runner_key] = CaseRunner(config)
+        config.add_cleanup(config.stash[_runner_key].close)
+    return config.stash[_runner_key]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -40,63 +57,102 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("conformance_test", tests, ids=[test.id for test in tests])
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    if isinstance(collector, pytest.Module) and report.passed:
+        lost = [suite for suite in getattr(collector.obj, "_conformance_suites", ()) if not suite.is_collected]
+        if lost:
+            problem = f"the suite on line {lost[0].line} would never run: give it a `test_` name of its own"
+            return pytest.CollectReport(collector.nodeid, "failed", f"conformance.suite: {problem}", [])
+    return report
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         # `-k` cannot spell `=`, so `B=64` answers to `B:64`.
-        if test := getattr(getattr(item, "callspec", None), "params", {}).get("conformance_test"):
+        if test := _case_test(item):
             item.extra_keyword_matches.update(test.case.id.replace("=", ":").split(","))
 
 
-@pytest.fixture
-def conformance_runner(request: pytest.FixtureRequest) -> Generator["CaseRunner", None, None]:
-    """Used by the tests that `conformance.suite` makes."""
-    from conformance.fronts.pytest_plugin.cases import CaseRunner
+def pytest_deselected(items: list[pytest.Item]) -> None:
+    for item in items:
+        if _case_test(item):
+            case_runner(item.config).note_deselection()
+            return
 
-    config = request.config
-    if _runner_key not in config.stash:
-        config.stash[_runner_key] = CaseRunner(is_remote=hasattr(config, "workerinput"))
-        config.add_cleanup(config.stash[_runner_key].close)
-    yield config.stash[_runner_key]
-    request.node.stash[_payload_key] = config.stash[_runner_key].take_payload()
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if tests := list(filter(None, map(_case_test, session.items))):
+        case_runner(session.config).plan(tests)
+
+
+@pytest.fixture
+def conformance_runner(request: pytest.FixtureRequest) -> "CaseRunner":
+    """Used by the tests that `conformance.suite` makes."""
+    return case_runner(request.config)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if _payload_key in item.stash:
-        setattr(report, _PAYLOAD, item.stash[_payload_key])
-        del item.stash[_payload_key]
+    if runner := item.config.stash.get(_runner_key, None):
+        if report.when == "setup" and report.skipped and (test := _case_test(item)):
+            runner.strike(test)
+        # A subtest has a report of its own, so only the other two phases come exactly once.
+        if report.when != "call" and (news := runner.take_news()):
+            setattr(report, _NEWS, news)
     return report
 
 
-class _Controller:
+def _case_test(item: pytest.Item) -> Any:
+    return getattr(getattr(item, "callspec", None), "params", {}).get("conformance_test")
+
+
+class _Listener:
+    """Follows the whole session, and starts the controller once there is a use for it."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._collector: Collector | None = None
-        self._problems: list[str] = []
+        self._controller: Controller | None = None
+        self._finished: set[str] = set()
+        self._failed: set[str] = set()
+        self._uncollected: list[str] = []
+        self._lines: list[str] = []
+        if wants_reports(config):
+            self._started_controller()
+
+    def _started_controller(self) -> "Controller":
+        from conformance.fronts.pytest_plugin.controller import Controller
+
+        self._controller = self._controller or Controller(self._config)
+        return self._controller
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._uncollected.append(report.nodeid)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if payload := vars(report).pop(_PAYLOAD, None):
-            if self._collector is None:
-                from conformance.fronts.pytest_plugin.controller import Collector
+        if report.failed:
+            self._failed.add(report.nodeid)
+        if report.when == "teardown":
+            self._finished.add(report.nodeid)
+        if news := vars(report).pop(_NEWS, None):
+            self._started_controller().hear(news, test_failed=report.nodeid in self._failed)
 
-                files = {name: self._path(name) for name in ("out", "json", "junit", "html", "markdown")}
-                self._collector = Collector(files)
-            self._collector.add(payload)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._controller is None:
+            return
+        # An interruption can fall between a case and the report that would have carried its news.
+        if (runner := self._config.stash.get(_runner_key, None)) and (news := runner.take_news()):
+            self._controller.hear(news, test_failed=True)
+        self._lines = self._controller.finish(session, len(self._finished), self._uncollected)
 
-    def _path(self, name: str) -> Path | None:
-        value = self._config.getoption(f"--conformance-{name}")
-        return self._config.invocation_params.dir / str(value) if value else None
-
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if self._collector is not None:
-            whole_suites = not (self._config.option.keyword or session.shouldstop or session.shouldfail)
-            whole_suites &= not any("::" in argument for argument in self._config.args)
-            self._problems, status = self._collector.finish(exitstatus != pytest.ExitCode.INTERRUPTED, whole_suites)
-            session.exitstatus = exitstatus or status
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for problem in self._problems:
-            terminalreporter.write_line(f"conformance: {problem}", red=True)
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        for line in self._lines:
+            terminalreporter.write_line(f"conformance: {line}", red=True)

@@ -1,93 +1,105 @@
 """Running one case under pytest, with a subtest for each output."""
 
-from dataclasses import asdict, replace
+import os
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pytest
 
+from conformance.execution.pool import Pool
+from conformance.fronts.pytest_plugin.news import Bundled, Checked, News, Planned, Ran, Struck
 from conformance.fronts.pytest_plugin.suite import CaseTest
-from conformance.model.case import Case
 from conformance.model.result import GUARDS, READONLY, Result
-from conformance.model.text import printable
-from conformance.planning.settings import Settings, Subject
+from conformance.model.text import first_line, for_log
+from conformance.planning.plan import Plan
 from conformance.reports.terminal import failure_text
-from conformance.runner.failures.causes import Failure, group_by_cause, symptom
-from conformance.runner.failures.explanation import explain
+from conformance.runner.entry import Entry, outline_of
+from conformance.runner.exits import no_early_exit
+from conformance.runner.failures.explainer import Explainer
 from conformance.runner.session import Session
-from conformance.stored.results import Run
-from conformance.worker.environment import describe_environment
+from conformance.stored.results import Results
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One suite. Every xdist worker collects the same suites, and so gives each the same number."""
+
+    number: int
+    session: Session
+    explainer: Explainer
 
 
 class CaseRunner:
-    def __init__(self, is_remote: bool) -> None:
-        self._is_remote = is_remote
-        self._sessions: dict[Settings, Session] = {}
-        self._history: dict[Subject, list[Case]] = {}
-        self._explained: dict[tuple[object, ...], Result] = {}
-        self._payload: dict[str, Any] = {}
+    def __init__(self, config: pytest.Config) -> None:
+        self._is_remote = hasattr(config, "workerinput")
+        worker = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw") if self._is_remote else ""
+        self._pool = Pool(config.getoption("--conformance-in-process"), job=int(worker) if worker.isdigit() else 0)
+        self._parts: dict[Plan, _Part] = {}
+        self._latest: _Part | None = None
+        self._news: list[News] = []
+        self._has_deselected = False
+
+    def note_deselection(self) -> None:
+        """A suite that is deselected whole has no part, and a known failure may live in it."""
+        self._has_deselected = True
+
+    def plan(self, tests: Sequence[CaseTest]) -> None:
+        by_plan: dict[Plan, list[CaseTest]] = {}
+        for test in tests:
+            by_plan.setdefault(test.plan, []).append(test)
+        self._pool.announce(dict.fromkeys(test.subject for test in tests))
+        for number, (plan, own) in enumerate(by_plan.items()):
+            session = Session(plan.request, self._pool)
+            self._parts[plan] = _Part(number, session, Explainer(session))
+            outline = outline_of(plan, selected={test.slot for test in own})
+            if self._has_deselected:
+                outline = replace(outline, header=replace(outline.header, narrowed=True))
+            self._news.append(Planned(number, outline))
 
     def run(self, test: CaseTest, subtests: pytest.Subtests) -> None:
         __tracebackhide__ = True
-        subject, plan = test.subject, test.plan
-        session = self._sessions.get(plan.settings) or self._sessions.setdefault(plan.settings, Session(plan.settings))
-        is_first = subject not in self._history
-        history = self._history.setdefault(subject, [])
-        obstacle = session.obstacle(subject)
-        results = [obstacle] if obstacle else self._explain(session, test, session.run(subject, test.case), history)
-        history += [test.case] * any(result.executed for result in results)
-        notes = [note for note in plan.notes if is_first and not obstacle and note.subject == subject.key]
-        self._payload["results"] = [list(result) for result in (*notes, *results) if is_first or not obstacle]
-        if is_first:
-            self._payload["run"] = asdict(self._describe(session, test))
-        _report(results, subtests)
+        part = self._parts[test.plan]
+        if self._latest is not None and self._latest is not part:
+            self._latest.session.forget_trial()
+        self._latest = part
+        with no_early_exit():
+            entry = part.session.run(test.subject, test.case)
+            # The verdicts are kept first, as explaining them takes time and can be interrupted.
+            self._news.append(Ran(part.number, entry))
+            part.explainer.note(test.subject, test.case, entry)
+            for explained in part.explainer.explain(all_cases_ran=False):
+                self._news[-1], entry = Ran(part.number, explained), explained
+        while part.explainer.bundles:
+            self._ship(part.explainer.bundles.pop())
+        _report(entry, subtests)
 
-    def _describe(self, session: Session, test: CaseTest) -> Run:
-        settings, target = session.settings, str(test.subject.target)
-        return replace(
-            Run(settings.seed, settings.level, settings.ranks, known_failures=list(settings.known_failures)),
-            named_targets=[target] * (target in test.plan.named_targets),
-            required_targets=test.plan.required_targets,
-            environment=describe_environment(session.pool.devices),
-        )
+    def strike(self, test: CaseTest) -> None:
+        self._news.append(Struck(self._parts[test.plan].number, test.slot))
 
-    def _explain(self, session: Session, test: CaseTest, results: list[Result], history: list[Case]) -> list[Result]:
-        """The first failure of each cause is shrunk and bundled, and later ones point to its bundle."""
-        failures = [
-            Failure(result, test.case, number) for number, result in enumerate(results) if result.status == "fail"
-        ]
-        for group in group_by_cause(failures):
-            members = [failure.result for failure in group]
-            keys = [(test.subject, symptom(each), each.output) for each in members]
-            if lead := next((self._explained[key] for key in keys if key in self._explained), None):
-                members = [each._replace(cause=lead.cause, bundle=lead.bundle) for each in members]
-            else:
-                members = explain(session, test.subject, group, [*history, test.case], all_cases_ran=False)
-                self._ship(Path(members[0].bundle or ""))
-            self._explained |= dict.fromkeys(keys, members[0])
-            for failure, member in zip(group, members, strict=True):
-                results[failure.position] = member
-        return results
+    def add_check(self, results: Results) -> None:
+        finished = Results(results.runs, list(results.results))
+        self._news.append(Checked(finished))
+        for bundle in dict.fromkeys(result.bundle for result in finished.results if result.bundle):
+            self._ship(Path(bundle))
 
-    def _ship(self, bundle: Path) -> None:
-        """An xdist worker may share no folder with its controller."""
-        if self._is_remote:
-            files = {file.name: file.read_bytes() for file in bundle.iterdir()}
-            self._payload.setdefault("bundles", {})[bundle.name] = files
-
-    def take_payload(self) -> dict[str, Any]:
-        payload, self._payload = self._payload, {}
-        return payload
+    def take_news(self) -> bytes | None:
+        news, self._news = self._news, []
+        return pickle.dumps(news) if news else None
 
     def close(self) -> None:
-        for session in self._sessions.values():
-            session.pool.close()
+        self._pool.close()
+
+    def _ship(self, bundle: Path) -> None:
+        if self._is_remote:
+            self._news.append(Bundled(bundle.name, {file.name: file.read_bytes() for file in bundle.iterdir()}))
 
 
-def _report(results: list[Result], subtests: pytest.Subtests) -> None:
+def _report(entry: Entry, subtests: pytest.Subtests) -> None:
     __tracebackhide__ = True
     by_output: dict[str | None, list[Result]] = {}
-    for result in results:
+    for result in filter(None, (entry.obstacle, *entry.results)):
         # A read-only input is no output, and gets a subtest only to report that it was written to.
         if result.status != "pass" or result.check not in (READONLY, GUARDS):
             by_output.setdefault(result.output, []).append(result)
@@ -100,10 +112,10 @@ def _report(results: list[Result], subtests: pytest.Subtests) -> None:
 
 def _conclude(results: list[Result]) -> None:
     __tracebackhide__ = True
-    if failed := [result for result in results if result.status in ("fail", "error")]:
+    if failed := [result for result in results if result.is_failure]:
         pytest.fail("\n\n".join(map(failure_text, failed)), pytrace=False)
     for result in results:
         if result.status == "xfail":
-            pytest.xfail(printable(result.message or "").partition("\n")[0])
+            pytest.xfail(for_log(first_line(result.message)))
     if results and all(result.status == "skip" for result in results):
-        pytest.skip(printable(results[0].message or ""))
+        pytest.skip(for_log(results[0].message or ""))

@@ -1,68 +1,118 @@
-"""Gathering the results of a pytest session on its controller, and writing the reports."""
+"""Feeding the ledger of a pytest session, and writing its reports."""
 
-from collections.abc import Mapping
+import pickle
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import pytest
+
+from conformance.fronts.pytest_plugin import REPORTS
+from conformance.fronts.pytest_plugin.news import Bundled, Checked, News, Planned, Ran, Struck
 from conformance.model.errors import UsageError
-from conformance.model.result import KnownFailure, Result
-from conformance.model.text import printable
+from conformance.model.result import KNOWN, Result
+from conformance.model.text import counted, for_log
 from conformance.reports.files import ReportFiles
 from conformance.reports.overview import Overview
-from conformance.runner.known import stale_entries
+from conformance.runner.account import Ending
+from conformance.runner.interruptions import interrupt_on_signals, uninterrupted
+from conformance.runner.ledger import Ledger
 from conformance.stored.files import write_folder
-from conformance.stored.results import Results, Run
-from conformance.stored.spool import Spool
+from conformance.stored.results import Results
+
+_EXPECTED = "Known: the test expects this"
 
 
-class Collector:
-    def __init__(self, files: Mapping[str, Path | None]) -> None:
-        self._files = files
-        self._spool = Spool()
-        self._run: Run | None = None
-        self._said: set[Result] = set()
+class Controller:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._files = ReportFiles(**{report: self._path(report) for report in REPORTS})
+        self._files.withdraw()
+        self._ledger = Ledger(checkpoint=self._files.json)
+        self._unwritten: list[str] = []
+        config.add_cleanup(interrupt_on_signals())
 
-    def add(self, payload: Mapping[str, Any]) -> None:
-        for name, files in payload.get("bundles", {}).items():
-            write_folder((self._files["out"] or Path()) / Path(name).name, files)
-        if "run" in payload:
-            self._add_run(payload["run"])
-        for result in map(Result._make, payload["results"]):
-            # Every xdist worker reports a subject's skips and limits.
-            if result.case is not None or result not in self._said:
-                self._spool.append(result)
-            self._said.update([result] if result.case is None else [])
-        if self._run and (path := self._files["json"]):
-            self._spool.checkpoint(path, replace(self._run, complete=False))
+    def hear(self, pickled: bytes, test_failed: bool) -> None:
+        """The bytes come from this session's own processes."""
+        with uninterrupted():
+            for news in pickle.loads(pickled):
+                self._hear(news, test_failed)
 
-    def _add_run(self, fields: Mapping[str, Any]) -> None:
-        run = Run(**{**fields, "known_failures": [KnownFailure(**entry) for entry in fields["known_failures"]]})
-        first = self._run or run
-        self._run = replace(
-            first,
-            named_targets=list(dict.fromkeys([*first.named_targets, *run.named_targets])),
-            required_targets=list(dict.fromkeys([*first.required_targets, *run.required_targets])),
-            known_failures=list(dict.fromkeys([*first.known_failures, *run.known_failures])),
-            environment=Results([first, run], []).environment,
+    def _hear(self, news: News, test_failed: bool) -> None:
+        match news:
+            case Planned():
+                self._ledger.plan(news.outline, news.part)
+            case Ran():
+                self._ledger.record(news.entry, news.part)
+            case Struck():
+                self._ledger.strike(news.slot, news.part)
+            case Checked():
+                self._ledger.absorb(news.results if test_failed else _as_expected(news.results))
+            case Bundled():
+                try:
+                    write_folder((self._path("out") or Path()) / Path(news.name).name, news.files)
+                except UsageError as error:
+                    self._unwritten.append(str(error))
+
+    def finish(self, session: pytest.Session, finished_tests: int, uncollected: Sequence[str]) -> list[str]:
+        """Set the session's exit status, and return what to tell the user."""
+        stopped_by_failure = self._tell_how_it_ended(session, finished_tests, uncollected)
+        lines: list[str] = []
+        with suppress(KeyboardInterrupt), uninterrupted():
+            results = self._ledger.close(is_narrowed=self._leaves_tests_out())
+            overview = Overview(results)
+            unwritten = [*self._unwritten, *self._files.write(results, overview)]
+            # A session with no suite is pytest's own to judge, as `check` fails its test.
+            problems = [*(overview.problems if self._ledger.has_work else ()), *unwritten]
+            stale = [result.message or "" for result in results.results if result.check == KNOWN]
+            lines = [*problems, *overview.not_run, *stale]
+            if stopped_by_failure:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            elif problems and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+                session.exitstatus = 2
+            elif self._ledger.has_work:
+                session.exitstatus = session.exitstatus or overview.exit_status
+        return list(map(for_log, lines))
+
+    def _tell_how_it_ended(self, session: pytest.Session, finished_tests: int, uncollected: Sequence[str]) -> bool:
+        """Returns whether a failing test stopped the session, as under `-x`."""
+        for name in uncollected:
+            self._ledger.add_gap(f"pytest could not collect {name or 'the tests'}, so the run is incomplete")
+        most_failures = self._config.getoption("maxfail", 0)
+        is_at_the_most = bool(most_failures) and session.testsfailed >= most_failures
+        stopped_by_failure = not uncollected and (is_at_the_most or bool(session.shouldstop and session.testsfailed))
+        left = session.testscollected - finished_tests
+        if stopped_by_failure and self._ledger.has_failure:
+            self._ledger.end_early(Ending.AFTER_FAILURE)
+        elif session.exitstatus == pytest.ExitCode.INTERRUPTED and not (uncollected or stopped_by_failure):
+            self._ledger.end_early(Ending.INTERRUPTED)
+        if left > 0 and not uncollected:
+            after_failure = stopped_by_failure and self._ledger.has_failure
+            self._ledger.add_gap(f"the pytest session was cut short, with {counted(left, 'test')} left", after_failure)
+        elif session.exitstatus in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
+            self._ledger.add_gap("pytest ended with an error of its own, so the run is incomplete")
+        return stopped_by_failure
+
+    def _leaves_tests_out(self) -> bool:
+        """In ways that no suite can see, because their files or functions are never collected."""
+        options = ("ignore", "ignore_glob", "lf", "stepwise")
+        return any(self._config.getoption(name, None) for name in options) or any(
+            "::" in each for each in self._config.args
         )
 
-    def finish(self, complete: bool, whole_suites: bool) -> tuple[list[str], int]:
-        """What to tell the user, and the exit status that the results call for."""
-        run = replace(self._run or Run(), complete=complete, narrowed=not whole_suites)
-        stale = stale_entries(self._spool, run.known_failures) if complete and whole_suites else []
-        for result in stale:
-            self._spool.append(result)
-        results = Results([run], self._spool)
-        overview = Overview(results)
-        problems = overview.problems(whole=False)
-        try:
-            if path := self._files["json"]:
-                self._spool.save(path, run)
-            ReportFiles(self._files["junit"], self._files["html"], self._files["markdown"]).write(
-                results, overview, problems
-            )
-        except UsageError as error:
-            return [printable(str(error))], 2
-        lines = [*problems, *(result.message or "" for result in stale)]
-        return list(map(printable, lines)), overview.exit_status(problems)
+    def _path(self, name: str) -> Path | None:
+        value = self._config.getoption(f"--conformance-{name}")
+        return self._config.invocation_params.dir / str(value) if value else None
+
+
+def _as_expected(checked: Results) -> Results:
+    """A test may catch the error of its `check`, or be marked xfail. It has then not failed, and nor must a report."""
+
+    def excused(result: Result) -> Result:
+        if not result.is_failure:
+            return result
+        return result._replace(status="xfail" if result.executed else "skip", message=f"{_EXPECTED}\n{result.message}")
+
+    runs = [replace(run, gaps=(), complete=True) for run in checked.runs]
+    return Results(runs, [excused(result) for result in checked.results])

@@ -1,4 +1,4 @@
-"""From `conformance.suite(...)` to pytest's parameters."""
+"""From `conformance.suite(...)` to a request, and from its plan to pytest's parameters."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -8,26 +8,19 @@ from typing import Any
 
 import pytest
 
-from conformance.backends.lookup import resolve_target
 from conformance.model.case import LEVELS, Case
-from conformance.model.errors import UsageError, unknown_name
+from conformance.model.errors import UsageError, one_of
 from conformance.model.op import Op
-from conformance.model.result import Result
-from conformance.model.text import printable
-from conformance.planning.schedule import Scope, plan_tasks
-from conformance.planning.selection import ImplementationRef, Selection
-from conformance.planning.settings import Settings, Subject
-from conformance.stored.config import find_config, read_config
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What the tests of one suite share."""
-
-    settings: Settings
-    named_targets: list[str]
-    required_targets: list[str]
-    notes: list[Result]
+from conformance.model.text import for_log
+from conformance.planning.implementations import ImplementationRef
+from conformance.planning.plan import Plan, make_plan
+from conformance.planning.request import Request
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Settings
+from conformance.planning.subject import Subject
+from conformance.runner.entry import Slot
+from conformance.runner.exits import no_early_exit
+from conformance.stored.config import Config, find_config, read_config
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,19 +30,25 @@ class CaseTest:
     plan: Plan
 
     @property
+    def slot(self) -> Slot:
+        return Slot(self.subject.key, self.case.id)
+
+    @property
     def id(self) -> str:
         subject = self.subject
         mode = [] if subject.mode == "eager" else [subject.mode]
         return "-".join([subject.op.name, subject.implementation.name, str(subject.target), *mode, self.case.id])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Suite:
     ops: Sequence[str | Path | Op]
     impls: Sequence[ImplementationRef]
     targets: Sequence[str]
     level: str
     folder: Path  # of the test file
+    line: int
+    is_collected: bool = False
 
     def test(self, caller: Mapping[str, Any]) -> Callable[..., None]:
         def test(conformance_test: CaseTest, conformance_runner: Any, subtests: pytest.Subtests) -> None:
@@ -61,41 +60,48 @@ class Suite:
         return test
 
     def tests(self, config: pytest.Config) -> list[CaseTest]:
+        self.is_collected = True
         try:
-            return self._tests(config)
+            with no_early_exit():
+                plan = make_plan(self._request(config))
+            if not plan.tasks:
+                raise UsageError("there is nothing to run: no implementation has a case")
         except UsageError as error:
-            raise pytest.Collector.CollectError(printable(f"conformance.suite: {error}")) from None
+            raise pytest.Collector.CollectError(for_log(f"conformance.suite: {error}")) from None
+        return [CaseTest(subject, task.case, plan) for task in plan.tasks for subject in task.subjects]
 
-    def _tests(self, pytest_config: pytest.Config) -> list[CaseTest]:
-        def option(name: str) -> Any:
-            return pytest_config.getoption(f"--conformance-{name}")
-
-        if self.level not in LEVELS:
-            raise unknown_name("level", self.level, LEVELS)
-        config = read_config(Path(option("config"))) if option("config") else find_config(self.folder.resolve())
-        ops = [str(op.resolve()) if isinstance(op, Path) else op for op in self.ops]
-        selection = Selection(ops, [self._located(ref) for ref in self.impls], self.targets, config=config)
-        settings = Settings.configured(
-            config,
-            level=option("level") or self.level,
-            out=Path(option("out")),
-            job=int(os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw") or 0),
-            **{name.replace("-", "_"): option(name) for name in ("seed", "ranks", "timeout", "in-process")},
+    def _request(self, pytest_config: pytest.Config) -> Request:
+        file = pytest_config.getoption("--conformance-config")
+        config = read_config(Path(file)) if file else find_config(self.folder.resolve())
+        selection = Selection(
+            ops=[str(op.resolve()) if isinstance(op, Path) else op for op in self.ops],
+            impls=[self._located(ref) for ref in self.impls],
+            targets=self.targets,
+            config=config,
         )
-        subjects = selection.subjects()
-        for subject in subjects:
-            if not subject.op.has_reference and subject.reference is None:
-                raise UsageError(f"{subject.op.name} has no NumPy reference, so it needs two targets to compare")
-        tasks, notes = plan_tasks(subjects, Scope(regressions=config.regressions), settings)
-        named = [str(target) for target in selection.named_targets()]
-        if not tasks:
-            raise UsageError("there is nothing to run: no op has an implementation")
-        plan = Plan(settings, named, [str(resolve_target(target)) for target in config.required_targets], notes)
-        return [CaseTest(subject, task.case, plan) for task in tasks for subject in task.subjects]
+        level = one_of("level", self.level, LEVELS)
+        return Request(selection, settings=settings_under(pytest_config, config, level))
 
     def _located(self, ref: ImplementationRef) -> ImplementationRef:
         """A file is looked for in the working directory, and then beside the test file."""
-        file, _, name = ref.rpartition(":") if isinstance(ref, str) else ("", "", "")
+        if not isinstance(ref, str):
+            return ref
+        file, _, name = ref.rpartition(":")
         if not file or Path(file).exists() or not (self.folder / file).is_file():
             return ref
         return f"{os.path.relpath(self.folder / file)}:{name}"
+
+
+def settings_under(pytest_config: pytest.Config, config: Config, level: str | None = None) -> Settings:
+    def option(name: str) -> Any:
+        return pytest_config.getoption(f"--conformance-{name}")
+
+    return Settings.configured(
+        config,
+        level=option("level") or level,
+        seed=option("seed"),
+        ranks=option("ranks"),
+        timeout=option("timeout"),
+        in_process=option("in-process"),
+        out=Path(option("out")),
+    )

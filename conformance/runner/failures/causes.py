@@ -4,23 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from conformance.checks.table import Finding
+from conformance.checks.finding import Finding
 from conformance.model.case import Case
 from conformance.model.result import CRASH, EXCEPTION, REPEAT, VALUES, Result
+from conformance.model.text import first_line
 
 
 @dataclass(frozen=True)
 class Failure:
     result: Result
     case: Case
-    position: int = 0  # among the run's results
+    position: int  # among its case's results
 
 
 def symptom(failure: Result | Finding) -> tuple[str | None, str, str]:
     """What stays the same about a failure as its case changes: the stage, the check, and the signal or error type."""
-    heading = (
-        (failure.message or "").partition("\n")[0].partition(":")[0] if failure.check in (CRASH, EXCEPTION) else ""
-    )
+    heading = first_line(failure.message).partition(":")[0] if failure.check in (CRASH, EXCEPTION) else ""
     return failure.stage, VALUES if failure.check == REPEAT else failure.check, re.sub(r"\d+", "#", heading)
 
 

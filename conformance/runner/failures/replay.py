@@ -1,39 +1,128 @@
-"""Finding the op and the implementation that a bundle names, on what may be another machine."""
+"""Finding the very op and kernel that a bundle names, in what may be another checkout on another machine."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from conformance.backends.lookup import resolve_target
+from conformance.declaration.discovery import ops_in, pick_op
+from conformance.declaration.sources import source_text, split_source
+from conformance.declaration.validation import validate_implementation
 from conformance.model.errors import UsageError
+from conformance.model.implementation import REFERENCE, Implementation
+from conformance.model.op import Op
+from conformance.planning.implementations import anywhere
+from conformance.planning.plan import Plan, make_plan
+from conformance.planning.request import Request
 from conformance.planning.selection import Selection
-from conformance.planning.settings import Subject
-from conformance.stored.bundle import Origin
-from conformance.stored.config import Config
+from conformance.planning.settings import Scope, Settings
+from conformance.stored.bundle import Origin, read_origin
+from conformance.stored.config import Config, project_folder
+from conformance.stored.examples import inferred_op
 
 
-def subject_of(
-    origin: Origin, impl: str | None, target: str | None, op_paths: Sequence[Path], config: Config
-) -> Subject:
-    if origin.op_file and origin.op not in Selection(op_paths=op_paths, config=config).own_ops():
-        if not Path(origin.op_file).is_file():
+@dataclass(frozen=True)
+class Replay:
+    """None keeps what the bundle says."""
+
+    bundle: Path
+    config: Config
+    op_paths: Sequence[Path] = ()
+    impl: str | None = None
+    target: str | None = None
+    timeout: float | None = None
+    in_process: bool = False
+
+
+def plan_replay(replay: Replay) -> Plan:
+    origin = read_origin(replay.bundle)
+    # A replay answers one question, so nothing is excused and nothing else is required.
+    config = replace(replay.config, known_failures=(), required_targets=(), required_implementations=())
+    finder = _Finder(origin, replay.bundle)
+    op, op_paths = finder.op(Selection(op_paths=replay.op_paths, config=config))
+    selection = Selection([op], op_paths=op_paths, config=config)
+    target = resolve_target(replay.target or origin.target)
+    if replay.impl:
+        impls: list[str | Implementation] = [replay.impl]
+    else:
+        stages = [f"{stage}={finder.required_source(source)}" for stage, source in origin.stage_sources.items()]
+        impls = [finder.implementation(op, selection.stages.configured.get(op.name, ())), *stages]
+    # Another backend may have no compiled mode.
+    mode = origin.mode if target.backend == origin.target.partition(":")[0] else "eager"
+    settings = Settings.configured(
+        config,
+        ranks=origin.ranks,
+        timeout=origin.timeout if replay.timeout is None else replay.timeout,
+        in_process=replay.in_process,
+        explain=False,
+    )
+    selection = replace(selection, impls=impls, targets=[str(target)], mode=mode)
+    return make_plan(Request(selection, Scope(inputs=[replay.bundle]), settings))
+
+
+class _Finder:
+    def __init__(self, origin: Origin, bundle: Path) -> None:
+        self._origin = origin
+        bundle = bundle.resolve()
+        written_from = [(bundle / origin.project).resolve()] if origin.project else []
+        #: The folders that the project may be in, the likeliest first.
+        self._projects = [project_folder(Path.cwd()), Path.cwd(), *written_from, project_folder(bundle)]
+
+    def op(self, selection: Selection) -> tuple[Op, Sequence[Path]]:
+        """The op, and the paths in which a run would find it."""
+        origin, op_paths = self._origin, selection.op_paths
+        if origin.signature:
+            return inferred_op(origin.op, origin.signature), op_paths
+        if origin.op in ops_in(op_paths):
+            return selection.own_ops[origin.op], op_paths
+        if origin.op_file is None:
+            return pick_op(origin.op, {}), op_paths
+        if origin.op in selection.own_ops:
+            return selection.own_ops[origin.op], op_paths
+        if (file := self._file(Path(origin.op_file))) is None:
             raise UsageError(f"the op {origin.op} was declared in {origin.op_file}; say where it is now with --ops")
-        op_paths = [*op_paths, Path(origin.op_file)]
-    stages = [] if impl else [f"{stage}={source}" for stage, source in origin.stage_sources.items()]
-    # A path as it was typed follows the project to another folder, and the full path serves from anywhere else.
-    refs = [impl] if impl else [origin.impl, *filter(None, [origin.impl_source])]
-    problems = []
-    for ref in refs:
-        selection = Selection(
-            [origin.op],
-            [ref, *stages],
-            [target or origin.target],
-            None if target else origin.mode,
-            op_paths=op_paths,
-            config=config,
+        declared = ops_in([file])
+        if origin.op not in declared:
+            raise UsageError(f"{file} does not declare the op {origin.op}; say where it is now with --ops")
+        return declared[origin.op], [*op_paths, file]
+
+    def implementation(self, op: Op, configured: Sequence[Implementation]) -> Implementation:
+        """A name alone is not enough: here it may stand for another kernel."""
+        origin = self._origin
+        own = [each for each in (*op.implementations, Implementation(REFERENCE)) if each.name == origin.impl]
+        # In the first release, a bundle with no source was of an op's own implementation, or of none that can be found.
+        if own and (origin.is_ops_own or (origin.is_ops_own is None and origin.impl_source is None)):
+            return own[0]
+        namesakes = [*(each for each in configured if each.name == origin.impl), *own]
+        texts = [text for text in (origin.impl_source, origin.impl) if text and ":" in text]
+        if source := next(filter(None, map(self._source, texts)), None):
+            return next((each for each in namesakes if each.source == source), None) or self._rebuilt(op, source)
+        # The first release stored absolute paths, which mean nothing in another checkout.
+        for each in namesakes if origin.is_ops_own is None else ():
+            if Path(source_text(each.source) or "").name == Path(origin.impl_source or "").name:
+                return each
+        where = f" was {origin.impl_source}, which" if origin.impl_source else ""
+        raise UsageError(f"the kernel {origin.impl}{where} cannot be found here; name an implementation with --impl")
+
+    def required_source(self, source: str) -> str:
+        if (found := self._source(source)) is None:
+            raise UsageError(f"the stage kernel {source} cannot be found here; replay from the project's folder")
+        return found
+
+    def _rebuilt(self, op: Op, source: str) -> Implementation:
+        origin = self._origin
+        implementation = Implementation(
+            origin.impl, source, anywhere(), compile_options=origin.compile_options, tolerance=origin.tolerance
         )
-        try:
-            if subjects := selection.subjects():
-                return subjects[0]
-            problems.append(f"{ref} does not run on {target or origin.target}")
-        except UsageError as error:
-            problems.append(str(error))
-    raise UsageError(problems[-1] + ("" if impl else "; name an implementation with --impl"))
+        validate_implementation(op, implementation)
+        return implementation
+
+    def _source(self, source: str) -> str | None:
+        place, name = split_source(source)
+        if not isinstance(place, Path):
+            return source
+        file = self._file(place)
+        return None if file is None else f"{file}:{name}"
+
+    def _file(self, path: Path) -> Path | None:
+        return next((file.resolve() for folder in self._projects if (file := folder / path).is_file()), None)

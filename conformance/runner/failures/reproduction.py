@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from conformance.checks.table import Finding
+from conformance.checks.finding import Finding
 from conformance.model.call import Call, Purpose
 from conformance.model.case import Case
-from conformance.model.errors import Unavailable, UsageError
+from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.result import TIMEOUT
 from conformance.planning.schedule import space_of
-from conformance.planning.settings import Subject
+from conformance.planning.subject import Subject
 from conformance.planning.trial import Trial, make_trial, with_repeats
 from conformance.runner.failures.causes import Failure, symptom
 from conformance.runner.failures.shrink import Shrinker
@@ -47,15 +47,15 @@ class Reproducer:
         cost = settings.timeout if result.check == TIMEOUT else 0.0
         if cost > seconds / 2:
             return Reproduction(self._trial(case), recorded)
-        if case.path is None:
+        if case.path is None and not self._subject.op.is_inferred:
             deadline = time.monotonic() + seconds - cost
             case = Shrinker(space_of(self._subject, settings), self._fails, deadline).shrink(case)
         if case.id not in self._findings:
             self._fails(case)
         for trial, note in self._sequences(case):
             # A replay starts in a new worker, so only a new worker shows which earlier calls the failure needs.
-            self._session.pool.group_for(self._subject).stop()
-            if finding := self._same_failure(replace(trial, calls=with_repeats(trial.calls, trial.data))):
+            self._session.executors.of(self._subject).restart()
+            if finding := self._same_failure(replace(trial, calls=with_repeats(trial.calls, trial.inputs))):
                 return Reproduction(trial, finding, note if finding.call else None)
         return Reproduction(self._trial(case), self._findings.get(case.id, recorded), _NOT_AGAIN)
 
@@ -73,8 +73,8 @@ class Reproducer:
 
     def _same_failure(self, trial: Trial) -> Finding | None:
         try:
-            findings = self._session.findings(self._subject, trial)
-        except (Unavailable, UsageError):
+            findings = self._session.judge(self._subject, trial).findings
+        except (Unavailable, UsageError, DeviceLost):
             return None
         wanted = symptom(self._failure.result), self._failure.result.output
         same = (each for each in findings if each.status == "fail" and (symptom(each), each.output) == wanted)
@@ -92,20 +92,17 @@ class Reproducer:
             trial = self._trial(original)
             yield trial, None
         earlier = self._history[: self._history.index(original)]
-        if earlier and not self._subject.is_staged:
-            before = [self._trial(case) for case in (earlier[0], *earlier[1:][-1:])]
+        if earlier and not self._subject.is_staged and original.path is None:
+            first_and_last = [earlier[0], earlier[-1]] if len(earlier) > 1 else earlier
+            before = [self._trial(case) for case in first_and_last]
             yield _joined([*((other, other.calls[:1]) for other in before), (trial, trial.calls)]), _NEEDS_CASES
 
 
 def _joined(parts: Sequence[tuple[Trial, Sequence[Call]]]) -> Trial:
     """One trial that makes some calls of several in turn, and holds only the inputs that they use."""
-    used = list(dict.fromkeys((trial, call.data) for trial, calls in parts for call in calls))
-    last = parts[-1][0]
-    return replace(
-        last,
-        data=[trial.data[number] for trial, number in used],
-        calls=[replace(call, data=used.index((trial, call.data))) for trial, calls in parts for call in calls],
-        given=[trial.given[number] if trial.given else {} for trial, number in used] if last.given else (),
-        longest=max(trial.longest for trial, _ in parts),
-        expectations={},
-    )
+    used = list(dict.fromkeys(trial.inputs[call.input_set] for trial, calls in parts for call in calls))
+    joined = [
+        replace(call, input_set=used.index(trial.inputs[call.input_set])) for trial, calls in parts for call in calls
+    ]
+    last_trial, _ = parts[-1]
+    return replace(last_trial, inputs=used, calls=joined, sum_length=max(trial.sum_length for trial, _ in parts))

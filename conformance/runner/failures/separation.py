@@ -20,7 +20,7 @@ class _Condition:
 
 def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: Case) -> str | None:
     """A sentence that is true of these very cases and of the shrunk one, or None where nothing stands out."""
-    if any(case.path for case in failing):
+    if op.is_inferred or any(case.path for case in failing):
         return None
     passing = [case for case in passing if case.path is None]
     if not passing:

@@ -1,0 +1,107 @@
+"""The process-wide settings of frameworks, which one op must not leave changed for the next."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+_TORCH_SWITCHES = (
+    "fp32_precision",
+    "cuda.matmul.fp32_precision",
+    "cuda.matmul.allow_fp16_reduced_precision_reduction",
+    "cuda.matmul.allow_bf16_reduced_precision_reduction",
+    "cudnn.allow_tf32",
+    "cudnn.benchmark",
+    "cudnn.deterministic",
+    "cudnn.enabled",
+    "mkldnn.enabled",
+    "mkldnn.matmul.fp32_precision",
+)
+_SMALLEST_SUBNORMAL = 5e-324
+# The processor's whole floating-point state, as it was when each mode was seen.
+_processor_states: dict[tuple[bool, int], Any] = {}
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+
+def read_settings() -> dict[str, Any]:
+    """Of the frameworks that this process has imported. A setting that their version lacks is left out."""
+    values = {}
+    for setting in _settings():
+        with suppress(Exception):
+            values[setting.name] = setting.read()
+    return values
+
+
+def write_settings(values: dict[str, Any]) -> None:
+    for setting in _settings() if values else ():
+        if setting.name in values:
+            setting.write(values[setting.name])
+
+
+def _settings() -> Iterator[Setting]:
+    yield Setting("processor", _read_processor, _write_processor)
+    for name, settings_of in (("numpy", _of_numpy), ("torch", _of_torch), ("paddle", _of_paddle)):
+        # A framework that is halfway through its import lacks some of its functions.
+        with suppress(AttributeError):
+            yield from settings_of(sys.modules.get(name))
+
+
+def _read_processor() -> tuple[bool, int]:
+    """Whether subnormals are flushed to zero, and the rounding mode."""
+    library = ctypes.pythonapi
+    mode = (_SMALLEST_SUBNORMAL * 2 == 0, library.fegetround())
+    if mode not in _processor_states:
+        _processor_states[mode] = ctypes.create_string_buffer(64)
+        library.fegetenv(_processor_states[mode])
+    return mode
+
+
+def _write_processor(mode: tuple[bool, int]) -> None:
+    ctypes.pythonapi.fesetenv(_processor_states[mode])
+
+
+def _of_numpy(numpy: Any) -> Iterator[Setting]:
+    yield Setting("numpy errors", numpy.geterr, lambda handling: numpy.seterr(**handling))
+
+
+def _of_torch(torch: Any) -> Iterator[Setting]:
+    def write_device(device: Any) -> None:
+        torch.set_default_device(None if device.type == "cpu" else device)
+
+    yield Setting("torch dtype", torch.get_default_dtype, torch.set_default_dtype)
+    yield Setting("torch device", torch.get_default_device, write_device)
+    yield Setting("torch gradients", torch.is_grad_enabled, torch.set_grad_enabled)
+    yield Setting("torch threads", torch.get_num_threads, torch.set_num_threads)
+    yield Setting("torch determinism", torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms)
+    yield Setting("torch matmul", torch.get_float32_matmul_precision, torch.set_float32_matmul_precision)
+    for kind in ("cpu", "cuda"):
+        read, write = partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)
+        yield Setting(f"torch autocast on {kind}", read, write)
+    for path in _TORCH_SWITCHES:
+        *owners, switch = path.split(".")
+        with suppress(AttributeError):
+            owner = reduce(getattr, owners, torch.backends)
+            yield Setting(f"torch {path}", partial(getattr, owner, switch), partial(setattr, owner, switch))
+
+
+def _of_paddle(paddle: Any) -> Iterator[Setting]:
+    def write_mode(is_dynamic: bool) -> None:
+        (paddle.disable_static if is_dynamic else paddle.enable_static)()
+
+    yield Setting("paddle mode", paddle.in_dynamic_mode, write_mode)
+    yield Setting("paddle dtype", paddle.get_default_dtype, paddle.set_default_dtype)
+    yield Setting("paddle gradients", paddle.is_grad_enabled, paddle.set_grad_enabled)
+    translator = paddle.jit.dy2static.program_translator.ProgramTranslator()
+    yield Setting("paddle to_static", lambda: translator.enable_to_static, paddle.jit.enable_to_static)
+    flags = paddle.base.core.globals()
+    for name in filter(flags.is_public, flags.keys()):
+        yield Setting(f"paddle {name}", partial(flags.__getitem__, name), partial(flags.__setitem__, name))

@@ -1,0 +1,64 @@
+"""What a check is shown, and what it finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from conformance.comparison.describe import describe
+from conformance.comparison.elementwise import compare_exactly, compare_form
+from conformance.comparison.rules import Expectations
+from conformance.comparison.verdict import Verdict
+from conformance.model.argument import Argument
+from conformance.model.call import Outcome
+from conformance.model.dtypes import Array
+from conformance.planning.trial import Trial
+
+
+@dataclass(frozen=True)
+class Evidence:
+    trial: Trial
+    outcome: Outcome
+    expectations: Sequence[Expectations]  # for each call that finished
+
+
+class Doubt(Enum):
+    """Why an output that passed shows nothing about the kernel."""
+
+    ALL_NAN = "is NaN throughout, on both sides"
+    UNCHANGED = "is left unwritten, on both sides"
+    ALL_UNSPECIFIED = "is wholly unspecified"
+    EMPTY = "is empty"
+
+
+class Finding(NamedTuple):
+    """A result before it is labelled with its subject and case, with what lies behind a failure."""
+
+    check: str
+    status: str
+    output: str | None = None
+    rank: int = 0
+    message: str | None = None
+    share: float | None = None
+    stage: str | None = None
+    call: int = 0
+    actual: Array | None = None
+    verdict: Verdict | None = None
+    axes: Sequence[str] | None = None
+    doubt: Doubt | None = None
+
+
+def which_call(trial: Trial, call: int) -> str:
+    return f"\nThis was call {call + 1} on these shapes, with {trial.calls[call].purpose.value}." if call else ""
+
+
+def bit_for_bit(actual: Array, other: Array) -> Verdict:
+    form = compare_form(actual, other.shape, other.dtype)
+    return compare_exactly(actual, other) if form.passed else form
+
+
+def difference(check: str, tensor: Argument, heading: str, actual: Array, verdict: Verdict) -> Finding:
+    """A failure, for the caller to give its rank and its call."""
+    details = describe(tensor.name, actual, verdict, tensor.shape) or "It wrote NaN over NaN."
+    message = f"{heading}\n{details}"
+    return Finding(check, "fail", tensor.name, message=message, actual=actual, verdict=verdict, axes=tensor.shape)

@@ -1,0 +1,148 @@
+"""Is each output right, in every call and again on the same inputs?"""
+
+import numpy as np
+
+from conformance.checks.finding import Doubt, Evidence, Finding, which_call
+from conformance.comparison.describe import describe
+from conformance.comparison.rules import Expectation, Unknown
+from conformance.comparison.verdict import PASSED, Verdict
+from conformance.inputs.binding import without_column
+from conformance.model.argument import Argument, Role
+from conformance.model.call import Purpose
+from conformance.model.dtypes import Array, is_float, same_bits
+from conformance.model.result import REPEAT, VALUES
+
+
+def check_values(evidence: Evidence) -> list[Finding]:
+    return _ValueCheck(evidence).findings()
+
+
+class _ValueCheck:
+    def __init__(self, evidence: Evidence) -> None:
+        self._trial, self._outcome, self._expectations = evidence.trial, evidence.outcome, evidence.expectations
+        self._found: dict[tuple[str, int, str], Finding] = {}  # by check, rank and output
+        self._accepted: dict[tuple[int, int, str], Array] = {}  # by set of inputs, rank and output
+
+    def findings(self) -> list[Finding]:
+        for call in range(self._outcome.finished_calls):
+            for output in self._outputs(call):
+                for rank in self._outcome.observations:
+                    self._judge(call, rank, output)
+        return list(self._found.values())
+
+    def _outputs(self, call: int) -> list[Argument]:
+        """With no declaration to hold it to, a kernel may return more than its reference does."""
+        op = self._trial.op
+        undeclared = [name for name in self._outcome.observations[0][call].outputs if name not in op.named]
+        declared = self._trial.present(op.outputs, self._trial.calls[call].input_set)
+        return [*declared, *(Argument(name, Role.RETURNED) for name in undeclared)]
+
+    def _judge(self, call: int, rank: int, output: Argument) -> None:
+        name = output.name
+        check = REPEAT if self._trial.calls[call].purpose is Purpose.REPEAT else VALUES
+        first, earlier = self._found.get((VALUES, rank, name)), self._found.get((check, rank, name))
+        if (first and first.status != "pass") or (earlier and earlier.status != "pass"):
+            return
+        finding = self._finding(check, call, rank, output, is_proven=earlier is not None and earlier.doubt is None)
+        if finding is None:
+            return
+        if earlier and finding.status == "pass":
+            worse = max(earlier, finding, key=lambda each: each.share or 0)
+            finding = worse._replace(doubt=finding.doubt)
+        self._found[check, rank, name] = finding
+
+    def _finding(self, check: str, call: int, rank: int, output: Argument, is_proven: bool) -> Finding | None:
+        """None where there is nothing to say. `is_proven` is whether an earlier call's pass left no doubt."""
+        name, observation = output.name, self._outcome.observations[rank][call]
+        expectation, actual = self._expectations[call][rank].get(name), observation.outputs.get(name)
+        # A returned argument is compared once, as the argument.
+        if output.alias_of is not None and observation.aliases.get(name) == output.alias_of:
+            return None
+        if expectation is None and actual is None:
+            return None
+        if isinstance(expectation, Expectation) and (failed := self._failed_among(expectation)):
+            return Finding(check, "skip", name, rank, f"downstream of {failed}")
+        if name in observation.problems:
+            return self._failure(check, call, rank, output, None, Verdict(problem=observation.problems[name]))
+        if isinstance(expectation, Unknown):
+            return Finding(check, "skip", name, rank, expectation.reason)
+        if expectation is None or actual is None:
+            problem = f"The kernel {'gave no' if actual is None else 'gave'} {name}, unlike its reference."
+            return self._failure(check, call, rank, output, None, Verdict(problem=problem))
+
+        actual = without_column(self._trial.op, output, actual)
+        key = (self._trial.calls[call].input_set, rank, name)
+        is_accepted = key in self._accepted and same_bits(actual, self._accepted[key])
+        verdict = PASSED if is_accepted else expectation.judge(name, actual)
+        if not verdict.passed:
+            return self._failure(check, call, rank, output, actual, verdict)
+        self._accepted[key] = actual
+        doubt = None if is_proven or check == REPEAT else self._doubt(call, rank, output, actual, expectation)
+        return Finding(check, "pass", name, rank, share=verdict.share, doubt=doubt)
+
+    def _failed_among(self, expectation: Expectation) -> str | None:
+        if not expectation.after:
+            return None
+        failed = {finding.output for finding in self._found.values() if finding.status == "fail"}
+        return next((name for name in expectation.after if name in failed), None)
+
+    def _doubt(self, call: int, rank: int, output: Argument, actual: Array, expectation: Expectation) -> Doubt | None:
+        if not actual.size:
+            return Doubt.EMPTY
+        if expectation.unspecified is not None and expectation.unspecified.all():
+            return Doubt.ALL_UNSPECIFIED
+        if is_float(actual.dtype) and np.isnan(actual.flat[0]) and np.isnan(actual).all():
+            return Doubt.ALL_NAN
+        if output.role is Role.IN_OUT and same_bits(actual, self._before(call, rank, output.name)):
+            return Doubt.UNCHANGED
+        return None
+
+    def _before(self, call: int, rank: int, name: str) -> Array:
+        before: Array = self._trial.arguments_for(self._trial.calls[call], rank)[name]
+        return before
+
+    def _failure(
+        self, check: str, call: int, rank: int, output: Argument, actual: Array | None, verdict: Verdict
+    ) -> Finding:
+        name, message = output.name, verdict.problem or ""
+        if actual is not None:
+            message = describe(name, actual, verdict, output.shape, self._lookalikes(call, rank, output, actual))
+        if output.role is Role.IN_OUT and self._should_be_unchanged(call, rank, name, verdict):
+            message += "\nThe op must not change anything there."
+        if check == REPEAT:
+            message += "\nAn earlier call with the same inputs was right, so the output varies from call to call."
+        else:
+            message += which_call(self._trial, call)
+        expectation = self._expectations[call][rank].get(name)
+        stages = expectation.stages if isinstance(expectation, Expectation) else ()
+        if stages:
+            message += f"\nThe fault lies in the stage {' or '.join(stages)}."
+        return Finding(
+            check=check,
+            status="fail",
+            output=name,
+            rank=rank,
+            message=message,
+            share=verdict.share,
+            stage=stages[0] if len(stages) == 1 else None,
+            call=call,
+            actual=actual,
+            verdict=verdict,
+            axes=output.shape,
+        )
+
+    def _should_be_unchanged(self, call: int, rank: int, name: str, verdict: Verdict) -> bool:
+        if verdict.shares is None or verdict.expected is None:
+            return False
+        before = self._before(call, rank, name)
+        return before.shape == verdict.shares.shape and bool((before == verdict.expected)[verdict.shares > 1].all())
+
+    def _lookalikes(self, call: int, rank: int, output: Argument, actual: Array) -> dict[str, Array]:
+        calls, lookalikes = self._trial.calls, {}
+        if output.role is not Role.RETURNED:
+            words = "still poison: the kernel did not write there" if output.role is Role.OUT else "unchanged"
+            lookalikes[words] = self._before(call, rank, output.name)
+        first = self._outcome.observations[rank][0].outputs.get(output.name)
+        if first is not None and calls[call].input_set != calls[0].input_set and actual.dtype.kind != "b":
+            lookalikes["what the first call gave"] = first
+        return lookalikes

@@ -1,0 +1,80 @@
+"""Making a trial's calls on one kernel."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from conformance.execution.pool import Pool, Seat
+from conformance.model.call import Outcome, Outputs
+from conformance.model.errors import Unavailable, Withdrawn
+from conformance.planning.subject import Subject
+from conformance.planning.trial import Trial
+from conformance.worker.messages import CallKernel, PlannedCall
+
+
+@dataclass(frozen=True)
+class NotReached:
+    """An output that is never made if a step fails."""
+
+    output: str
+    stage: str | None
+    rank: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """A sequence of calls that can be judged by itself. The next step may be taken only if this one holds."""
+
+    subject: Subject
+    trial: Trial
+    run: Callable[[], Outcome]
+    stage: str | None = None
+    rank: int = 0  # of the worker, for an op that itself has no ranks
+    blind_checks: Collection[str] = ()  # checks for which the step has no evidence
+    if_failed: Callable[[], Sequence[NotReached]] = tuple
+
+
+class DirectExecutor:
+    def __init__(self, subject: Subject, pool: Pool, seat: Seat, timeout: float) -> None:
+        self._subject, self._pool, self._seat, self._timeout = subject, pool, seat, timeout
+
+    def load(self) -> None:
+        self._pool.load(self._subject, self._seat)
+
+    def restart(self) -> None:
+        self._pool.restart(self._seat)
+
+    def steps(self, trial: Trial) -> Iterator[Step]:
+        yield Step(self._subject, trial, partial(self.call, trial))
+
+    def call(self, trial: Trial, first_rank: int = 0) -> Outcome:
+        """An op with ranks runs on all of them. Any other runs on the worker of `first_rank`, as its rank 0."""
+        try:
+            group, key = self._pool.load(self._subject, self._seat)
+        except Unavailable as error:  # it had loaded before the worker was replaced
+            raise Withdrawn(str(error)) from None
+        requests = {
+            first_rank + rank: CallKernel(key, _planned(trial, rank), trial.setup) for rank in range(trial.ranks)
+        }
+        outcome = group.call(requests, self._timeout)
+        breakdown = outcome.breakdown and replace(outcome.breakdown, rank=outcome.breakdown.rank - first_rank)
+        return Outcome({worker - first_rank: seen for worker, seen in outcome.observations.items()}, breakdown)
+
+
+def _planned(trial: Trial, rank: int) -> list[PlannedCall]:
+    """Calls with equal inputs share their arrays, which then cross to the worker once."""
+    distinct = {(call.input_set, call.fill): call for call in trial.calls}
+    arguments = {kind: trial.arguments_for(call, rank) for kind, call in distinct.items()}
+    return [PlannedCall(arguments[call.input_set, call.fill], call.new_buffers) for call in trial.calls]
+
+
+def first_outputs(trial: Trial, outcome: Outcome, input_set: int) -> Outputs:
+    """The outputs of the first call on one set of inputs, stacked where the op has ranks."""
+    call = next(number for number, planned in enumerate(trial.calls) if planned.input_set == input_set)
+    by_rank = [seen[call].outputs for seen in outcome.observations.values()]
+    if not trial.op.has_ranks:
+        return by_rank[0]
+    return {name: np.stack([outputs[name] for outputs in by_rank]) for name in by_rank[0]}

@@ -1,0 +1,94 @@
+"""`conformance.check`: its request, and its results as subtests or as one error."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from conformance.declaration.inference import Inputs
+from conformance.model.errors import UsageError
+from conformance.model.result import GUARDS, READONLY, Result
+from conformance.model.text import for_log
+from conformance.planning.settings import Settings
+from conformance.reports.overview import Overview
+from conformance.reports.terminal import failure_text
+from conformance.runner.examples import check_examples
+from conformance.runner.exits import no_early_exit
+from conformance.stored.config import Config
+from conformance.stored.results import Gap, Results, Run
+from conformance.worker.environment import is_worker
+
+_THE_CALL = "the call"
+
+
+def run_check(
+    fn: Callable[..., Any] | str, inputs: Inputs, targets: Sequence[str], host: Sequence[str], subtests: Any
+) -> None:
+    __tracebackhide__ = True
+    if is_worker():  # it is importing the script that started it
+        return
+    session = _pytest_session()
+    try:
+        with no_early_exit():
+            results = check_examples(fn, inputs, targets, host, _settings(session))
+    except UsageError as error:
+        _tell(session, Results([Run(complete=False, gaps=[Gap(f"check: {error}")])], []))
+        raise
+    _tell(session, results)
+    _raise_or_report(results, subtests)
+
+
+def _pytest_session() -> Any:
+    plugin = sys.modules.get("conformance.fronts.pytest_plugin")
+    return plugin.sessions[-1] if plugin is not None and plugin.sessions else None
+
+
+def _settings(session: Any) -> Settings:
+    if session is None:
+        return Settings()
+    from conformance.fronts.pytest_plugin.suite import settings_under
+
+    return settings_under(session, Config())
+
+
+def _tell(session: Any, results: Results) -> None:
+    if session is not None:
+        from conformance.fronts.pytest_plugin import case_runner, wants_reports
+
+        if wants_reports(session):
+            case_runner(session).add_check(results)
+
+
+def _raise_or_report(results: Results, subtests: Any) -> None:
+    __tracebackhide__ = True
+    overview, messages = Overview(results), _messages_by_output(results)
+    failed = any(messages.values())
+    for key, cell in overview.cells.items():
+        if not cell.rows and cell.tally.status == "skip":
+            raise UsageError(for_log(f"the target {key.target} cannot run: {cell.notes[0]}"))
+    if overview.counts["error"] and not failed:
+        raise UsageError(for_log("\n".join(overview.problems)))
+    if overview.problems:
+        messages.setdefault(_THE_CALL, []).extend(map(for_log, overview.problems))
+    if subtests is None:
+        if wrong := {name: texts for name, texts in messages.items() if texts}:
+            texts = dict.fromkeys(text for each in wrong.values() for text in each)
+            raise AssertionError("\n\n".join([f"These differ: {', '.join(wrong)}", *texts]))
+        return
+    for name, own in messages.items():
+        with (subtests.subTest if hasattr(subtests, "subTest") else subtests.test)(output=name):
+            if own:
+                raise AssertionError("\n\n".join(own))
+
+
+def _messages_by_output(results: Results) -> dict[str, list[str]]:
+    """Every output, with one message for each target on which it fails. The arguments come first."""
+    leads: dict[str, dict[str | None, Result]] = {}
+    for result in results.results:
+        is_about_an_output = result.status == "pass" and result.check not in (READONLY, GUARDS)
+        if result.status == "fail" or is_about_an_output:
+            by_target = leads.setdefault(result.output or _THE_CALL, {})
+            # The failure with a picture is the one that holds its cause's whole message.
+            if result.status == "fail" and (result.target not in by_target or result.picture is not None):
+                by_target[result.target] = result
+    names = sorted(leads, key=lambda name: name == _THE_CALL or name.partition("[")[0] == "return")
+    return {name: [failure_text(result) for result in leads[name].values()] for name in names}

@@ -1,0 +1,45 @@
+"""What a pytest process that runs tests tells the one that writes the reports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from conformance.runner.entry import Entry, Outline, Slot
+from conformance.stored.results import Results
+
+
+@dataclass(frozen=True)
+class Planned:
+    part: int
+    outline: Outline
+
+
+@dataclass(frozen=True)
+class Ran:
+    part: int
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Struck:
+    """The user's own mark skipped this test."""
+
+    part: int
+    slot: Slot
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A call of `conformance.check` has ended."""
+
+    results: Results
+
+
+@dataclass(frozen=True)
+class Bundled:
+    """An xdist worker may share no folder with its controller."""
+
+    name: str
+    files: Mapping[str, bytes]
+
+
+News = Planned | Ran | Struck | Checked | Bundled

@@ -1,0 +1,63 @@
+"""Arrays inside lists, tuples and dicts. Each is a leaf of its own, with a name such as `caches[0]`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """Stands in a container, in place of the array of that name."""
+
+    name: str
+
+
+def flatten(name: str, value: Any) -> dict[str, Any]:
+    """Every value that is not a container, by its path."""
+    if isinstance(value, Mapping):
+        parts = list(value.items())
+    elif isinstance(value, tuple | list):
+        parts = list(enumerate(value))
+    else:
+        return {name: value}
+    return {path: leaf for key, part in parts for path, leaf in flatten(f"{name}[{key}]", part).items()}
+
+
+def split(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The same arguments, with each array that was in a container as an argument of its own."""
+    result = {}
+    for name, value in arguments.items():
+        arrays = {path: leaf for path, leaf in flatten(name, value).items() if isinstance(leaf, np.ndarray)}
+        if arrays and name not in arrays:
+            result[name] = _rebuilt(name, value, {path: Leaf(path) for path in arrays})
+            result.update(arrays)
+        else:
+            result[name] = value
+    return result
+
+
+def assemble(name: str, values: Mapping[str, Any]) -> Any:
+    """One argument as a kernel takes it, with its leaves back in their containers."""
+    value = values[name]
+    if not isinstance(value, tuple | list | dict):
+        return value
+    leaves = {path: values[leaf.name] for path, leaf in flatten(name, value).items() if isinstance(leaf, Leaf)}
+    return _rebuilt(name, value, leaves) if leaves else value
+
+
+def is_leaf_name(name: str) -> bool:
+    return name.endswith("]")
+
+
+def _rebuilt(name: str, value: Any, replacements: Mapping[str, Any]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _rebuilt(f"{name}[{key}]", part, replacements) for key, part in value.items()}
+    if not isinstance(value, tuple | list):
+        return replacements.get(name, value)
+    parts = [_rebuilt(f"{name}[{index}]", part, replacements) for index, part in enumerate(value)]
+    if isinstance(value, list):
+        return parts
+    is_named_tuple = hasattr(value, "_fields")
+    return type(value)(*parts) if is_named_tuple else tuple(parts)

@@ -1,0 +1,117 @@
+"""Answering questions: an estimate for each output, and the rule that fits it. This runs an op's own code."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conformance.comparison.rules import (
+    Expectation,
+    Expectations,
+    Highest,
+    Rounded,
+    Rule,
+    SameBits,
+    Unknown,
+    UsersOwn,
+    Within,
+)
+from conformance.comparison.stated import stated_limit
+from conformance.model.call import Outputs
+from conformance.model.comparisons import Tolerance, TopK
+from conformance.model.dtypes import Array, convert
+from conformance.model.errors import DefinitionError
+from conformance.model.op import Op
+from conformance.oracles.graph_estimates import graph_estimates
+from conformance.oracles.op_estimates import op_estimates
+from conformance.oracles.question import Estimate, Estimates, Question
+from conformance.oracles.scores import scores_of
+from conformance.worker.environment import variables
+from conformance.worker.reference import named_by
+
+
+def expectations_for(op: Op, questions: Sequence[Question]) -> list[Expectations]:
+    return [_expectations(op, question) for question in questions]
+
+
+def values_for(op: Op, questions: Sequence[Question]) -> list[Outputs]:
+    """The expected outputs, each in its own dtype."""
+    return [
+        _values(op, replace(question, needs_values=True, needs_limits=False, tolerances={})) for question in questions
+    ]
+
+
+def _estimates(op: Op, question: Question) -> Estimates:
+    return op_estimates(op, question) if op.wiring is None else graph_estimates(op, question)
+
+
+def _expectations(op: Op, question: Question) -> Expectations:
+    # An inferred op has just the outputs that its reference gave on these inputs.
+    names = [] if op.is_inferred else [output.name for output in op.outputs]
+    unknown: dict[str, Expectation | Unknown] = {
+        name: Unknown(f"nothing gives the expected {name}: the op has no reference, and the inputs have no out.{name}")
+        for name in names
+    }
+    with variables(question.environment):
+        estimates = _estimates(op, question)
+        return [unknown | {name: _expectation(each) for name, each in of_rank.items()} for of_rank in estimates]
+
+
+def _values(op: Op, question: Question) -> Outputs:
+    with variables(question.environment):
+        estimates = _estimates(op, question)
+    by_rank = [{name: _rounded_value(estimate) for name, estimate in of_rank.items()} for of_rank in estimates]
+    if not op.has_ranks:
+        return by_rank[0]
+    return {name: np.stack([values[name] for values in by_rank]) for name in by_rank[0]}
+
+
+def _expectation(estimate: Estimate) -> Expectation:
+    return Expectation(
+        shape=estimate.shape,
+        dtype=estimate.dtype,
+        rule=_rule(estimate),
+        unspecified=estimate.unspecified,
+        after=estimate.after,
+        stages=estimate.stages,
+    )
+
+
+def _rule(estimate: Estimate) -> Rule:
+    comparison, owner = estimate.comparison, estimate.owner
+    if isinstance(comparison, TopK):
+        return _highest(estimate, comparison)
+    assert estimate.value is not None
+    if callable(comparison):
+        value = convert(estimate.value, owner.dtype)
+        value = value.reshape(owner.shape) if value.size == math.prod(owner.shape) else value
+        return UsersOwn(owner.op, owner.output, value, named_by(comparison, owner.arguments))
+    if isinstance(comparison, Tolerance):
+        value = _rounded_value(estimate)
+        limit = stated_limit(value, value.dtype, comparison)
+        return Within(value, limit if estimate.drift is None else limit + estimate.drift)
+    if estimate.limit is None:
+        return SameBits(_rounded_value(estimate))
+    if estimate.rounded_to is not None:
+        return Rounded(estimate.value, estimate.limit, estimate.rounded_to)
+    return Within(estimate.value, estimate.limit, estimate.narrowest)
+
+
+def _highest(estimate: Estimate, comparison: TopK) -> Highest:
+    owner = estimate.owner
+    if not math.prod(owner.shape):
+        return Highest(np.empty((0, 0)), np.empty((0, 0)), comparison.padding)
+    scores, slack = scores_of(comparison, owner.arguments)
+    rows = math.prod(owner.shape[:-1])
+    if not scores.ndim or scores.size != rows * scores.shape[-1]:
+        raise DefinitionError(f"the scores of {owner.output} have shape {scores.shape}, and need {rows} rows")
+    if estimate.drift is not None:
+        slack = slack + estimate.drift
+    return Highest(scores.reshape(rows, -1), slack.reshape(rows, -1), comparison.padding)
+
+
+def _rounded_value(estimate: Estimate) -> Array:
+    assert estimate.value is not None
+    value = estimate.value if estimate.rounded_to is None else convert(estimate.value, estimate.rounded_to)
+    return convert(value, estimate.dtype)

@@ -1,0 +1,94 @@
+"""Which oracle serves a subject on a trial."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from conformance.execution.executors import Executors
+from conformance.model.call import Outputs
+from conformance.model.errors import Unavailable
+from conformance.model.op import Op
+from conformance.oracles.kinds import FromInputs, FromStages, NoValues, Oracle
+from conformance.oracles.question import Question
+from conformance.oracles.stored_outputs import STORED_OUTPUTS, stored_outputs
+from conformance.planning.settings import Settings
+from conformance.planning.subject import NotCompared, OtherSubject, Recorded, Subject
+from conformance.planning.trial import Trial
+
+
+class Oracles:
+    """The latest trial's oracles are kept, so subjects that take a case in turn share its expected values."""
+
+    def __init__(self, executors: Executors, settings: Settings) -> None:
+        self._executors, self._settings = executors, settings
+        self._trial: Trial | None = None
+        self._oracles: dict[object, Oracle] = {}
+
+    def consult(self, subject: Subject, trial: Trial) -> Oracle:
+        """Raises `Unavailable` where a recording lacks the trial's inputs."""
+        if trial is not self._trial:
+            self._trial, self._oracles = trial, {}
+        key = (subject.expected_from, tuple(subject.implementation.tolerance.items()))
+        if key not in self._oracles:
+            self._oracles[key] = self._oracle(subject, trial)
+        return self._oracles[key]
+
+    def forget(self) -> None:
+        """Free the latest trial's arrays before the next trial's are made."""
+        self._trial, self._oracles = None, {}
+
+    def _oracle(self, subject: Subject, trial: Trial) -> Oracle:
+        source, ask = subject.expected_from, partial(self._ask, trial.op)
+        questions = questions_about(trial, subject)
+        if stored := stored_outputs(trial, self._settings.memory_limit):
+            is_truth = stored.name == STORED_OUTPUTS
+            return FromInputs(stored.name, trial, _given(questions, stored.outputs, is_truth), ask)
+        match source:
+            case NotCompared():
+                return NoValues(source.name, trial, source.reason)
+            case OtherSubject():
+                given = self._executors.outputs(source.subject, trial)
+                return FromInputs(source.name, trial, _given(questions, given), ask)
+            case Recorded():
+                return FromInputs(source.name, trial, _given(questions, self._recorded(source, trial)), ask)
+        kind = FromInputs if trial.op.wiring is None else FromStages
+        return kind(source.name, trial, questions, ask)
+
+    def _recorded(self, source: Recorded, trial: Trial) -> list[Outputs]:
+        recording, recorded = source.recording, []
+        for number in range(len(trial.inputs)):
+            outputs = recording.outputs(trial.op.name, trial.digest_of(number), self._settings.memory_limit)
+            if outputs is None:
+                manifest = recording.manifest
+                made = f"seed {manifest.seed}, level {manifest.level} and generator {manifest.generator}"
+                raise Unavailable(f"the recording {recording.folder} lacks these inputs; it was made with {made}")
+            recorded.append(outputs)
+        return list(recorded)
+
+    def _ask(self, op: Op, function: Callable[[Op, Any], Any], questions: Sequence[Question]) -> Callable[[], Any]:
+        if op.has_reference or op.compare or op.unspecified:
+            return self._executors.pool.evaluate(op, function, questions, self._settings.timeout)
+        # The op has no code of its own to isolate.
+        return partial(function, op, questions)
+
+
+def questions_about(trial: Trial, subject: Subject | None = None) -> list[Question]:
+    """One for each set of inputs."""
+    return [
+        Question(
+            arguments=inputs.arguments,
+            environment=trial.setup.environment,
+            sum_length=trial.sum_length,
+            ranks=trial.ranks,
+            tolerances={} if subject is None else subject.implementation.tolerance,
+        )
+        for inputs in trial.inputs
+    ]
+
+
+def _given(questions: Sequence[Question], outputs: Sequence[Outputs], is_truth: bool = False) -> list[Question]:
+    return [
+        replace(question, given=given, given_is_truth=is_truth)
+        for question, given in zip(questions, outputs, strict=True)
+    ]

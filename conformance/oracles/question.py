@@ -1,0 +1,57 @@
+"""What an oracle asks of an op's own code, and the estimates that it is answered from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from conformance.model.call import Arguments, Outputs
+from conformance.model.comparisons import Comparison, Tolerance
+from conformance.model.dtypes import Array, DType
+
+
+@dataclass(frozen=True)
+class Question:
+    """What should one set of inputs give?"""
+
+    arguments: Arguments
+    environment: Mapping[str, str | None] = field(default_factory=dict)
+    sum_length: int = 1
+    ranks: int = 1
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # an implementation's, which replace the op's
+    given: Outputs = field(default_factory=dict)  # from a file or another target, in place of the reference's
+    given_is_truth: bool = False  # otherwise it has errors of its own
+    observed: Outputs = field(default_factory=dict)  # by name or label, what a graph's implementation gave
+    needs_values: bool = False  # even for an output whose rule does without
+    needs_limits: bool = True  # otherwise every calibrated limit is zero
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The op whose comparison an output is judged by. For the output of a graph, that is usually a stage."""
+
+    op: str
+    output: str
+    arguments: Arguments
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What is known about one output on one rank, before a rule is chosen for it."""
+
+    owner: Owner
+    comparison: Comparison | None
+    shape: tuple[int, ...]
+    dtype: DType
+    value: Array | None  # it may be more precise than `dtype`
+    limit: Array | None = None  # None where the value is exact, or where the comparison needs no limit
+    rounded_to: DType | None = None  # the integers that a float value is rounded to
+    narrowest: DType | None = None  # the coarsest float that it passes through
+    drift: Array | None = None  # what earlier stages add to the error that a comparison states
+    unspecified: Array | None = None
+    after: Sequence[str] = ()
+    stages: Sequence[str] = ()
+
+
+#: By rank, and then by output.
+Estimates = list[dict[str, Estimate]]

@@ -1,0 +1,31 @@
+"""The expected outputs that an input file or a bundle holds beside its inputs."""
+
+from dataclasses import dataclass
+
+from conformance.model.call import Outputs
+from conformance.planning.subject import OWN_REFERENCE
+from conformance.planning.trial import Trial, outputs_in_file
+from conformance.stored.bundle import is_bundle, read_bundle
+
+STORED_OUTPUTS = "stored outputs"
+
+
+@dataclass(frozen=True)
+class StoredOutputs:
+    name: str  # where they came from
+    outputs: list[Outputs]  # for each set of inputs
+
+
+def stored_outputs(trial: Trial, most_bytes: int) -> StoredOutputs | None:
+    """None where the case is not a file, or leaves its expected values to the subject's own oracle."""
+    path = trial.case.path
+    # The trial of a graph's stage has the graph's case, and inputs of its own.
+    if path is None or trial.inputs[0].path is None:
+        return None
+    if not is_bundle(path):
+        outputs = outputs_in_file(trial, most_bytes)
+        return StoredOutputs(STORED_OUTPUTS, [outputs]) if outputs else None
+    bundle = read_bundle(path, most_bytes)
+    if (bundle.expected_from == OWN_REFERENCE.name and trial.op.has_reference) or not any(bundle.expected):
+        return None
+    return StoredOutputs(bundle.expected_from, [bundle.expected[inputs.number] for inputs in trial.inputs])

@@ -1,0 +1,147 @@
+"""From a request to everything that must get a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from conformance.model.case import Case
+from conformance.model.errors import UsageError
+from conformance.model.implementation import REFERENCE, Implementation
+from conformance.model.op import Op
+from conformance.model.result import Result, SubjectKey
+from conformance.planning.demands import Demand, demands_of
+from conformance.planning.request import Request
+from conformance.planning.schedule import Schedule, Task
+from conformance.planning.stored_cases import passed_over, stored_cases
+from conformance.planning.subject import NUMPY, OWN_REFERENCE, NotCompared, OtherSubject, Subject
+from conformance.planning.trial import make_trial, outputs_in_file
+from conformance.stored.bundle import is_bundle, read_origin
+
+_MOST_NAMES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    request: Request
+    subjects: Sequence[Subject]
+    tasks: Sequence[Task]  # none under `--fuzz`, whose tasks are made as it goes
+    demands: Sequence[Demand]
+    limits: Sequence[Result]  # for each subject that leaves part of its op's space out
+    notices: Sequence[str]
+    idle_regressions: Sequence[str]  # about bundles that this plan has no use for
+    in_other_shards: frozenset[SubjectKey]  # subjects that have cases, and none of them here
+
+
+def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Plan:
+    """`subjects` replace those that the request selects."""
+    selection, scope = request.selection, request.scope
+    subjects = selection.subjects() if subjects is None else subjects
+    ops = list(dict.fromkeys(subject.op for subject in subjects))
+    _require_fitting_recording(request)
+    if scope.inputs:
+        if len(ops) > 1:
+            raise UsageError("name the one op that --inputs is for")
+        stored, idle_regressions = {ops[0]: stored_cases(scope.inputs)}, list[str]()
+        subjects = _with_stored_outputs(subjects, stored[ops[0]], request)
+    else:
+        stored, idle_regressions = _regressions(ops, request)
+        _require_something_to_compare_with(subjects)
+    schedule = Schedule(scope, request.settings, stored)
+    with_cases = {subject.key for subject in subjects if schedule.cases(subject)}
+    if scope.glob and not with_cases and not scope.fuzz_seconds:
+        raise UsageError(f"no case matches {scope.glob!r} at the {request.settings.level} level; see `list --cases`")
+    tasks = schedule.tasks(subjects)
+    return Plan(
+        request=request,
+        subjects=subjects,
+        tasks=tasks,
+        demands=demands_of(selection, subjects),
+        limits=list(filter(None, map(schedule.left_out, subjects))),
+        notices=_notices(request, ops),
+        idle_regressions=idle_regressions,
+        in_other_shards=frozenset(with_cases - {subject.key for task in tasks for subject in task.subjects}),
+    )
+
+
+def _require_fitting_recording(request: Request) -> None:
+    """With another seed, a few tiny cases would match by chance, and the run would pass on those."""
+    recording, seed = request.selection.recording, request.settings.seed
+    if recording and recording.manifest.seed != seed and not request.scope.inputs:
+        made = f"it was made with seed {recording.manifest.seed}, and this run has seed {seed}"
+        raise UsageError(f"the recording {recording.folder} lacks these inputs: {made}")
+
+
+def _require_something_to_compare_with(subjects: Sequence[Subject]) -> None:
+    sources = [subject.expected_from for subject in subjects]
+    references = [source.subject for source in sources if isinstance(source, OtherSubject)]
+    for subject in subjects:
+        is_alone = isinstance(subject.expected_from, NotCompared) and not subject.op.is_inferred
+        if is_alone and not any(map(subject.runs_the_same_code_as, references)):
+            raise UsageError(
+                f"{subject.op.name} has no NumPy reference, and {subject.implementation.name} on {subject.target} "
+                "would be compared only with itself: name a second --target, or a target or a recording as --reference"
+            )
+
+
+def _with_stored_outputs(subjects: Sequence[Subject], cases: Sequence[Case], request: Request) -> list[Subject]:
+    """Read the input files, so that a bad one is refused at once. Where they hold outputs, check the reference too."""
+    op = subjects[0].op
+    holds_outputs = [_holds_outputs(op, case, request) for case in cases]
+    if not all(holds_outputs):
+        _require_something_to_compare_with(subjects)
+    from_files = [
+        holds and not is_bundle(case.path) for case, holds in zip(cases, holds_outputs, strict=True) if case.path
+    ]
+    is_checked = any(subject.implementation.source is None and subject.target == NUMPY for subject in subjects)
+    if is_checked or not op.has_reference or not any(from_files):
+        return list(subjects)
+    own = Implementation(REFERENCE)
+    return [
+        *subjects,
+        replace(subjects[0], implementation=own, target=NUMPY, mode="eager", expected_from=OWN_REFERENCE),
+    ]
+
+
+def _holds_outputs(op: Op, case: Case, request: Request) -> bool:
+    assert case.path is not None
+    trial = make_trial(op, case, request.settings)
+    return is_bundle(case.path) or bool(outputs_in_file(trial, request.settings.memory_limit))
+
+
+def _regressions(ops: Sequence[Op], request: Request) -> tuple[dict[Op, list[Case]], list[str]]:
+    """Each op's regression bundles, and a sentence about each bundle that is left out."""
+    by_name = {op.name: op for op in ops if not op.is_inferred}
+    kept: dict[Op, list[Case]] = {}
+    left_out = []
+    for case in stored_cases(request.config.regressions):
+        assert case.path is not None
+        origin = read_origin(case.path)
+        op, ranks = by_name.get(origin.op), origin.ranks or 1
+        if op is None:
+            left_out.append(
+                f"The regression bundle {case.id} did not run: it is for {origin.op}, which is not selected."
+            )
+        elif ranks != request.settings.ranks_for(op):
+            left_out.append(f"The regression bundle {case.id} did not run: it needs --ranks {ranks}.")
+        elif not request.scope.fuzz_seconds:
+            kept.setdefault(op, []).append(case)
+    return kept, left_out
+
+
+def _notices(request: Request, tested: Sequence[Op]) -> list[str]:
+    notices = []
+    others: list[Path] = passed_over(request.scope.inputs or request.config.regressions)
+    if others:
+        files = _listed([request.shown(path) for path in others])
+        notices.append(f"Not read, as only .npz files, .safetensors files and bundles are: {files}.")
+    selection = request.selection
+    if not (selection.impls or selection.targets) and (
+        idle := [op.name for op in selection.chosen_ops if op not in tested]
+    ):
+        notices.append(f"No implementation is selected for {_listed(idle)}.")
+    return notices
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

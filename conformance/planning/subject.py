@@ -1,0 +1,95 @@
+"""What is tested, and where its expected values come from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from conformance.declaration.sources import source_text
+from conformance.model.implementation import Implementation
+from conformance.model.op import Op
+from conformance.model.result import Result, SubjectKey
+from conformance.model.target import Target
+from conformance.stored.recording import Recording
+
+NUMPY = Target("numpy")
+
+
+@dataclass(frozen=True)
+class OwnReference:
+    name: str = "numpy"
+
+
+@dataclass(frozen=True)
+class OtherSubject:
+    name: str
+    subject: Subject
+
+
+@dataclass(frozen=True)
+class Recorded:
+    recording: Recording
+
+    @property
+    def name(self) -> str:
+        return f"a recording of {self.recording.manifest.target}"
+
+
+@dataclass(frozen=True)
+class NotCompared:
+    """The subject is the reference. Its own live run says nothing about its values."""
+
+    name: str
+    reason: str = "it is the reference, and is not compared with itself"
+
+
+ExpectedFrom = OwnReference | OtherSubject | Recorded | NotCompared
+OWN_REFERENCE = OwnReference()
+
+
+@dataclass(frozen=True)
+class StageChoices:
+    """The user's implementations for the stages of a graph, by the name of each stage's op."""
+
+    named: Mapping[str, Implementation] = field(default_factory=dict)  # these must run
+    configured: Mapping[str, Sequence[Implementation]] = field(default_factory=dict)  # these come before the op's own
+
+    def candidates(self, op: Op) -> list[Implementation]:
+        if op.name in self.named:
+            return [self.named[op.name]]
+        return [*self.configured.get(op.name, ()), *op.implementations]
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """One implementation of one op, on one target and in one mode."""
+
+    op: Op
+    implementation: Implementation
+    target: Target
+    mode: str = "eager"
+    expected_from: ExpectedFrom = OWN_REFERENCE
+    stages: StageChoices = field(default_factory=StageChoices)
+
+    @property
+    def is_staged(self) -> bool:
+        return self.op.wiring is not None and self.implementation.source is None
+
+    @cached_property
+    def key(self) -> SubjectKey:
+        return SubjectKey(self.op.name, self.implementation.name, str(self.target), self.mode)
+
+    @cached_property
+    def source_text(self) -> str | None:
+        return source_text(self.implementation.source)
+
+    def runs_the_same_code_as(self, other: Subject) -> bool:
+        if (self.op, self.target, self.mode) != (other.op, other.target, other.mode):
+            return False
+        return self.implementation.source is other.implementation.source or (
+            self.source_text is not None and self.source_text == other.source_text
+        )
+
+    def result(self, check: str, status: str, message: str, case: str | None = None) -> Result:
+        return Result(*self.key, case=case, check=check, status=status, message=message)

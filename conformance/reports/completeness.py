@@ -1,0 +1,69 @@
+"""What only the results of all jobs together can show to be missing: shards, and what the config requires."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from conformance.model.result import SubjectKey
+from conformance.stored.results import Run
+
+_MOST_SHARDS_NAMED = 20
+
+
+def missing_shards(runs: Sequence[Run], executed: Collection[SubjectKey]) -> list[str]:
+    wholes: dict[tuple[str, int], list[Run]] = {}
+    for run in runs:
+        if run.shard:
+            wholes.setdefault((run.selection, run.shard[1]), []).append(run)
+    problems = []
+    for (_, count), shards in wholes.items():
+        if missing := _missing(shards, count):
+            problems.append(f"missing shard {missing}{_how_shards_differ(runs, count)}")
+            continue
+        # A shard whose machine lacks a device has not run that device's share of the cases.
+        for key in dict.fromkeys(key for run in shards for key in run.unavailable if key in executed):
+            if missing := _missing([run for run in shards if key not in run.unavailable], count):
+                problems.append(f"missing shard {missing} for {key.title}, which was not available there")
+    return list(dict.fromkeys(problems))
+
+
+def _missing(shards: Sequence[Run], count: int) -> str:
+    present = {run.shard[0] for run in shards if run.shard}
+    last = min(count, len(present) + _MOST_SHARDS_NAMED)
+    return ", ".join(f"{number}/{count}" for number in range(1, last + 1) if number not in present)
+
+
+def _how_shards_differ(runs: Sequence[Run], count: int) -> str:
+    shards = [run for run in runs if run.shard and run.shard[1] == count]
+    for name, values in (("seeds", [run.seed for run in shards]), ("levels", [run.level for run in shards])):
+        if len(set(values)) > 1:
+            return f": the shards were run with different {name} ({', '.join(map(str, dict.fromkeys(values)))})"
+    return ""
+
+
+def unmet_requirements(
+    runs: Sequence[Run], reasons: Mapping[SubjectKey, str | None], executed: Collection[SubjectKey], is_whole: bool
+) -> Iterator[str]:
+    """`reasons` holds every subject, with its first reason for a skip.
+
+    A job that names its own targets or implementations is one of several, and leaves the requirements to the merge.
+    """
+
+    def unmet(name: str, keys: Sequence[SubjectKey]) -> Iterator[str]:
+        if not any(key in executed for key in keys):
+            why = next(filter(None, map(reasons.get, keys)), "no selected implementation has a case to run there")
+            yield f"required {name} ran no kernel: {why}"
+
+    if not is_whole and any(run.named_targets for run in runs):
+        return
+    for target in sorted({target for run in runs for target in run.required_targets}):
+        yield from unmet(f"target {target}", [key for key in reasons if key.target == target])
+    if not is_whole and any(run.named_implementations or run.shard for run in runs):
+        return
+    for name in sorted({name for run in runs for name in run.required_implementations}):
+        by_op: dict[str, list[SubjectKey]] = {}
+        for key in reasons:
+            if name.lower() in (key.impl.lower(), f"{key.op}/{key.impl}".lower()):
+                by_op.setdefault(key.op, []).append(key)
+        for op, keys in by_op.items():
+            yield from unmet(f"implementation {keys[0].impl} of {op}", keys)
+        if not by_op and (is_whole or not any(run.named_ops for run in runs)):
+            yield f"required implementation {name} ran no kernel: no implementation of that name was selected"

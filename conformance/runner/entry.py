@@ -1,0 +1,109 @@
+"""What a ledger is told: the outline of a plan, and an entry for each case. Both are plain data that can cross
+to another process."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from conformance.backends.lookup import resolve_target
+from conformance.checks.finding import Doubt
+from conformance.model.result import Result, SubjectKey
+from conformance.model.target import Device
+from conformance.model.text import short_hash
+from conformance.planning.demands import Demand
+from conformance.planning.plan import Plan
+from conformance.planning.subject import OtherSubject, Recorded, Subject
+from conformance.stored.results import Run
+
+
+class Slot(NamedTuple):
+    """One case of one subject."""
+
+    subject: SubjectKey
+    case: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    slot: Slot
+    results: Sequence[Result] = ()
+    obstacle: Result | None = None  # a skip or an error that keeps the subject from running at all
+    why_no_verdict: str | None = None
+    was_given_up: bool = False  # after crashes or hangs in a row
+    doubts: Mapping[str, Doubt | None] = field(default_factory=dict)  # by output that passed
+    devices: Mapping[str, Device] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SubjectOutline:
+    limits: Result | None
+    op_has_reference: bool
+    is_against_peer: bool  # its expected values come from another kernel
+    is_reference_of: Sequence[SubjectKey]
+
+
+@dataclass(frozen=True)
+class Outline:
+    header: Run
+    subjects: Mapping[SubjectKey, SubjectOutline]
+    slots: Sequence[Slot]
+    elsewhere: frozenset[SubjectKey]  # subjects whose cases are all in other shards, or deselected
+    demands: Sequence[Demand]
+    notices: Sequence[str]
+    idle_regressions: Sequence[str]
+
+
+def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
+    """`selected` is the part of the plan that pytest will run."""
+    planned = [Slot(subject.key, task.case.id) for task in plan.tasks for subject in task.subjects]
+    slots = planned if selected is None else [slot for slot in planned if slot in selected]
+    deselected = {slot.subject for slot in planned} - {slot.subject for slot in slots}
+    limits = {note.subject: note for note in plan.limits}
+    by_op: dict[str, list[Subject]] = {}
+    for subject in plan.subjects:
+        by_op.setdefault(subject.op.name, []).append(subject)
+    subjects = {
+        subject.key: SubjectOutline(
+            limits=None if subject.key in deselected else limits.get(subject.key),
+            op_has_reference=subject.op.has_reference,
+            is_against_peer=isinstance(subject.expected_from, OtherSubject | Recorded),
+            is_reference_of=[other.key for other in by_op[subject.op.name] if _is_compared_with(other, subject)],
+        )
+        for subject in plan.subjects
+    }
+    return Outline(
+        header=_header(plan, is_narrowed=len(slots) < len(planned)),
+        subjects=subjects,
+        slots=slots,
+        elsewhere=plan.in_other_shards | deselected,
+        demands=plan.demands,
+        notices=plan.notices,
+        idle_regressions=plan.idle_regressions,
+    )
+
+
+def _is_compared_with(subject: Subject, reference: Subject) -> bool:
+    source = subject.expected_from
+    return isinstance(source, OtherSubject) and reference.runs_the_same_code_as(source.subject)
+
+
+def _header(plan: Plan, is_narrowed: bool) -> Run:
+    selection, scope, settings = plan.request.selection, plan.request.scope, plan.request.settings
+    keys = sorted(subject.key for subject in plan.subjects)
+    return Run(
+        seed=settings.seed,
+        level=settings.level,
+        ranks=settings.ranks,
+        skipped_checks=sorted(settings.skipped_checks),
+        shard=None if scope.shard is None else (scope.shard.number, scope.shard.count),
+        selection=short_hash(
+            keys, settings.seed, settings.level, settings.ranks, scope.glob, [*map(str, scope.inputs)]
+        ),
+        narrowed=scope.is_narrowed or is_narrowed,
+        named_ops=[op.name for op in selection.chosen_ops] if selection.ops else [],
+        named_implementations=selection.named_implementations,
+        named_targets=[str(target) for target in selection.named_targets],
+        required_targets=[str(resolve_target(target)) for target in selection.config.required_targets],
+        required_implementations=selection.config.required_implementations,
+        known_failures=settings.known_failures,
+    )

@@ -1,0 +1,124 @@
+"""For each cause of failure: one message that says what is known, and one bundle."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from conformance.comparison.picture import picture_of
+from conformance.model.argument import Role
+from conformance.model.case import Case
+from conformance.model.errors import UsageError
+from conformance.model.result import Result
+from conformance.model.text import counted, short_hash
+from conformance.planning.subject import Subject
+from conformance.runner.entry import Entry, Slot
+from conformance.runner.failures.bundling import bundle_of
+from conformance.runner.failures.causes import Failure, group_by_cause, symptom
+from conformance.runner.failures.reproduction import Reproducer, Reproduction
+from conformance.runner.failures.separation import separate
+from conformance.runner.session import Session
+from conformance.stored.bundle import write_bundle
+
+_SHRINK_SECONDS, _SHRINK_SECONDS_IN_ALL = 8.0, 60.0
+_MOST_INPUTS_SHOWN = 24
+
+
+class Explainer:
+    """It is told of every case. The command line asks it to explain at the end, and pytest after each case."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._history: dict[Subject, list[Case]] = {}
+        self._failures: dict[Subject, list[Failure]] = {}
+        self._entries: dict[Slot, Entry] = {}
+        self._explained: dict[tuple[object, ...], Result] = {}
+        #: The folders that have been written, the latest last.
+        self.bundles: list[Path] = []
+
+    def note(self, subject: Subject, case: Case, entry: Entry) -> None:
+        if any(result.executed for result in entry.results):
+            self._history.setdefault(subject, []).append(case)
+        for position, result in enumerate(entry.results):
+            if result.status == "fail":
+                self._failures.setdefault(subject, []).append(Failure(result, case, position))
+                self._entries[entry.slot] = entry
+
+    def explain(
+        self, all_cases_ran: bool, progress: Callable[[str, int, int | None], None] = lambda *_: None
+    ) -> Iterator[Entry]:
+        """The entries that have failed since the last time, now with their causes and bundles."""
+        causes = [(subject, group) for subject, found in self._failures.items() for group in group_by_cause(found)]
+        entries, self._entries, self._failures = self._entries, {}, {}
+        for number, (subject, group) in enumerate(causes):
+            progress(f"shrinking a failure of {subject.op.name}", number, len(causes))
+            seconds = min(_SHRINK_SECONDS, _SHRINK_SECONDS_IN_ALL / len(causes))
+            changed = {}
+            for failure, result in zip(group, self._results(subject, group, seconds, all_cases_ran), strict=True):
+                slot = Slot(subject.key, failure.case.id)
+                results = list(entries[slot].results)
+                results[failure.position] = result
+                changed[slot] = entries[slot] = replace(entries[slot], results=results)
+            yield from changed.values()
+
+    def _results(self, subject: Subject, group: Sequence[Failure], seconds: float, all_cases_ran: bool) -> list[Result]:
+        """The first failure of a cause gets the whole message, and the others point to its bundle."""
+        results = [failure.result for failure in group]
+        keys = [(subject, symptom(result), result.output) for result in results]
+        lead = next((self._explained[key] for key in keys if key in self._explained), None)
+        if lead is None or all_cases_ran:
+            lead = results[0] = self._explained_lead(subject, group, seconds, all_cases_ran)
+        self._explained |= dict.fromkeys(keys, lead)
+        return [result._replace(cause=lead.cause, bundle=lead.bundle) for result in results]
+
+    def _explained_lead(
+        self, subject: Subject, group: Sequence[Failure], seconds: float, all_cases_ran: bool
+    ) -> Result:
+        lead, history = group[0].result, self._history[subject]
+        reproduction = Reproducer(self._session, subject, group[0], history).reproduce(seconds)
+        finding, case = reproduction.finding, reproduction.trial.case
+        lines = [self._session.message_of(subject, finding), reproduction.note]
+        if all_cases_ran:
+            failing = {failure.case.id: failure.case for failure in group}
+            passing = [other for other in history if other.id not in failing]
+            lines += [_other_outputs(group), separate(subject.op, list(failing.values()), passing, case)]
+        if case.id != lead.case:
+            lines.append(f"Shrunk to {case.id}, from {lead.case}.")
+        message, bundle = "\n".join(filter(None, [*lines, _inputs(reproduction)])), None
+        try:
+            contents = bundle_of(self._session, subject, reproduction, message)
+            self.bundles.append(write_bundle(contents, self._session.request.folder / self._session.settings.out))
+            bundle = self._session.request.shown(self.bundles[-1])
+        except UsageError as error:
+            message += f"\nThere is no bundle: {error}."
+        shares = finding.verdict.shares if finding.verdict else None
+        return lead._replace(
+            message=message,
+            cause=short_hash(tuple(lead.subject), symptom(lead), lead.output),
+            bundle=bundle,
+            picture={} if shares is None or not shares.size else picture_of(shares, finding.axes),
+        )
+
+
+def _other_outputs(group: Sequence[Failure]) -> str | None:
+    cases: dict[str | None, set[str]] = {}
+    for failure in group:
+        cases.setdefault(failure.result.output, set()).add(failure.case.id)
+    others = [f"{output} ({counted(len(ids), 'case')})" for output, ids in list(cases.items())[1:]]
+    return f"Fails together with {', '.join(others)}." if others else None
+
+
+def _inputs(reproduction: Reproduction) -> str | None:
+    """The failing call's inputs, where they are few enough to read."""
+    trial = reproduction.trial
+    arguments = trial.inputs[reproduction.call.input_set].arguments
+    names = [each.name for each in trial.op.arguments if each.role is not Role.OUT and each.name in arguments]
+    shown = {
+        name: np.asarray(arguments[name]) for name in names if not isinstance(arguments[name], list | tuple | dict)
+    }
+    if sum(value.size for value in shown.values()) > _MOST_INPUTS_SHOWN:
+        return None
+    words = [f"{name}={np.array2string(value, separator=',', formatter={'all': str})}" for name, value in shown.items()]
+    return textwrap.fill("Inputs: " + " ".join("".join(word.split()) for word in words), 100, subsequent_indent="  ")

@@ -1,0 +1,111 @@
+"""Reading what a kernel returned."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from conformance.backends.protocol import Backend, Locator
+from conformance.model.argument import Argument, Trait
+from conformance.model.dtypes import Array
+from conformance.model.leaves import flatten
+from conformance.model.text import counted
+from conformance.worker.messages import LoadKernel
+
+
+@dataclass
+class Returned:
+    outputs: dict[str, Array] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+
+
+class ReturnReader:
+    def __init__(self, backend: Backend, request: LoadKernel) -> None:
+        self._backend, self._request = backend, request
+        self._places: dict[bool, str] = {}
+
+    def read(self, value: Any, tensors: Mapping[str, Any]) -> Returned:
+        """`tensors` are the arguments of the call."""
+        return self._read_whatever_came(value, tensors) if self._request.is_inferred else self._read_declared(value)
+
+    def misplacement(self, name: str, tensor: Any, on_host: bool) -> str | None:
+        """A result on another device often means that the kernel fell back to the CPU."""
+        if not isinstance(self._backend, Locator) or 0 in tensor.shape:
+            return None
+        if on_host not in self._places:
+            self._places[on_host] = self._backend.place(self._backend.allocate(np.zeros(1, np.float32), on_host))
+        if (place := self._backend.place(tensor)) == self._places[on_host]:
+            return None
+        problem = f"{name} is on {place}, and must be on {self._places[on_host]}."
+        if on_host:
+            return problem
+        remedy = "name it in `host`" if self._request.is_inferred else "declare it Host"
+        return f"{problem} If it belongs on the host, {remedy}."
+
+    def _read_declared(self, returned: Any) -> Returned:
+        declared, found = self._request.returns, Returned()
+        names = [output.name for output in declared]
+        if not declared:
+            return found
+        if isinstance(returned, Mapping) and set(returned) == set(names):
+            returned = [returned[name] for name in names]
+        values = as_sequence(returned)
+        if len(values) != len(declared):
+            problem = f"The kernel returned {counted(len(values), 'value')}, expected {', '.join(names)}."
+            return Returned(problems=dict.fromkeys(names, problem))
+        owners: dict[int, str] = {}
+        for output, value in zip(declared, values, strict=True):
+            if unreadable := self._read_one(output, value, found.outputs, owners):
+                found.problems[output.name] = unreadable
+        return found
+
+    def _read_one(self, output: Argument, value: Any, outputs: dict[str, Array], owners: dict[int, str]) -> str | None:
+        name = output.name
+        try:
+            outputs[name] = self._backend.read(value)
+        except TypeError as error:
+            return f"The returned {name} cannot be read: {error}."
+        if outputs[name].ndim and outputs[name].size:
+            owner = owners.setdefault(self._backend.address(value), name)
+            if owner != name:
+                return f"{name} shares its memory with {owner}, and must be a tensor of its own."
+        return self.misplacement(name, value, Trait.HOST in output.traits)
+
+    def _read_whatever_came(self, returned: Any, tensors: Mapping[str, Any]) -> Returned:
+        found, own_tensors = Returned(), {}
+        arguments = {self._identity(tensor): name for name, tensor in tensors.items()}
+        kinds = {type(tensor) for tensor in tensors.values()}
+        for name, value in flatten("return", returned).items():
+            if value is None:
+                continue
+            if isinstance(value, int | float | np.ndarray | np.generic):
+                found.outputs[name] = np.array(value, order="C")
+            else:
+                found.outputs[name] = self._backend.read(value)
+                own_tensors[name] = value
+            if type(value) in kinds and (argument := arguments.get(self._identity(value))):
+                found.aliases[name] = argument
+                own_tensors.pop(name, None)
+        found.problems = self._misplaced_as_a_whole(own_tensors)
+        return found
+
+    def _misplaced_as_a_whole(self, tensors: Mapping[str, Any]) -> dict[str, str]:
+        """With no declaration, any one result may belong on the host. All of them together may not."""
+        signature = (*self._request.arguments, *self._request.returns)
+        on_host = {each.name for each in signature if Trait.HOST in each.traits}
+        if any(each.is_output and each.name not in on_host for each in self._request.arguments):
+            return {}
+        problems = {name: self.misplacement(name, tensors[name], False) for name in tensors if name not in on_host}
+        misplaced = {name: problem for name, problem in problems.items() if problem}
+        return misplaced if len(misplaced) == len(problems) else {}
+
+    def _identity(self, tensor: Any) -> tuple[object, ...]:
+        return type(tensor), self._backend.address(tensor), tuple(tensor.shape)
+
+
+def as_sequence(returned: Any) -> tuple[Any, ...]:
+    if returned is None:
+        return ()
+    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)

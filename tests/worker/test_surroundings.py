@@ -1,0 +1,79 @@
+"""Ops share a worker, and nothing that one does reaches the next."""
+
+import os
+
+import pytest
+
+OP = """
+    from conformance import Implementation, InOut, int32, op
+    from helper import STEP
+
+    @op(implementations=[Implementation("mine", "kernel.py:run", [{target!r}])])
+    def {name}(x: InOut[int32, "N"]) -> None:
+        x[...] = STEP
+"""
+KERNEL = """
+import os
+import helper
+
+def run(x):
+    print(os.getpid(), file=open({pids!r}, "a"))
+    {body}
+    x[...] = helper.STEP
+"""
+
+
+def write_ops(cli, target, bodies):
+    for step, (name, body) in enumerate(bodies.items()):
+        cli.write(f"ops/{name}/op.py", OP.format(name=name, target=target))
+        cli.write(f"ops/{name}/helper.py", f"STEP = {step}")
+        cli.write(f"ops/{name}/kernel.py", KERNEL.format(pids=str(cli.folder / "pids"), body=body))
+
+
+@pytest.mark.parametrize(
+    ("target", "change", "is_as_usual"),
+    [
+        ("numpy", "os.environ['MODE'] = 'fast'; os.chdir('/')", "'MODE' not in os.environ and os.getcwd() != '/'"),
+        ("numpy", "import shared; shared.cache['tile'] = 4", "not __import__('shared').cache"),
+        (
+            "numpy",
+            "import torch; torch.set_default_dtype(torch.float64); torch.set_flush_denormal(True)",
+            "(torch := __import__('torch')).get_default_dtype() == torch.float32 and float('5e-324') * 2 > 0",
+        ),
+        (
+            "paddle:cpu",
+            "import paddle; paddle.set_default_dtype('float64'); paddle.set_flags({'FLAGS_check_nan_inf': True})",
+            "(paddle := __import__('paddle')).get_default_dtype() == 'float32'"
+            " and not paddle.get_flags('FLAGS_check_nan_inf')['FLAGS_check_nan_inf']",
+        ),
+    ],
+)
+def test_each_op_finds_the_process_as_it_was(cli, target, change, is_as_usual):
+    cli.write("shared.py", "cache = {}")
+    write_ops(cli, target, {"first": change, "second": f"assert {is_as_usual}"})
+    cli("run", "--ops", "ops", "--level", "quick").expect(0)
+    assert len(set((cli.folder / "pids").read_text().split())) == 1
+
+
+@pytest.mark.parametrize("options", [("--in-process",), ("-j", 2), ("--fuzz", 0.3)])
+def test_each_op_has_its_own_helper_module(cli, options):
+    write_ops(cli, "numpy", {"first": "pass", "second": "pass"})
+    cli("run", "--ops", "ops", "--level", "quick", *options).expect(0)
+
+
+def test_what_a_librarys_import_sets_up_stays_for_every_op(cli):
+    cli.write("site-packages/vendor.py", "import os\nos.environ['VENDOR_HOME'] = '/opt'")
+    uses_it = "import vendor; assert os.environ['VENDOR_HOME']"
+    write_ops(cli, "numpy", {"first": uses_it, "second": uses_it})
+    environment = {**os.environ, "PYTHONPATH": str(cli.folder / "site-packages")}
+    cli("run", "--ops", "ops", "--level", "quick", env=environment).expect(0)
+
+
+def test_a_module_that_can_be_imported_only_once_gets_a_new_worker(cli):
+    cli.write("site-packages/registry.py", "names = set()")
+    cli.write("shared.py", "from registry import names\nassert not names\nnames.add('op')")
+    write_ops(cli, "numpy", {"first": "pass", "second": "pass"})
+    for kernel in cli.folder.glob("ops/*/kernel.py"):
+        kernel.write_text("import shared\n" + kernel.read_text())
+    environment = {**os.environ, "PYTHONPATH": str(cli.folder / "site-packages")}
+    cli("run", "--ops", "ops", "--level", "quick", env=environment).expect(0)
