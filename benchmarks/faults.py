@@ -95,22 +95,24 @@ def main():
     parser.add_argument("--group", choices=GROUPS, action="append", help="default: all")
     parser.add_argument("--match", default="", help="only kernels whose op:name contains this")
     parser.add_argument("--seeds", type=int, default=5, help="for the correct kernels; the faulty ones get seed 0")
+    parser.add_argument("--ours-only", action="store_true", help="leave the plain suite out")
     options = parser.parse_args()
     total, ours, plain = Counter(), Counter(), Counter()
     for group in options.group or GROUPS:
         for subject, failure, share in verdicts(group, options.match, options.seeds):
-            rejected = plain_suite_rejects(subject)
+            rejected = not options.ours_only and plain_suite_rejects(subject)
             total[group] += 1
             ours[group] += failure is not None
             plain[group] += rejected
             name = f"{subject.op.name}:{subject.key.impl.rpartition(':')[2]}"
             verdict = f"fails {failure.check} at {failure.case}" if failure else f"passes, at {share:.0%} of the limit"
             flag = "  <--" if (failure is None) != (group == "correct") else ""
-            print(f"{group} {name}: {verdict}; plain suite {'fails' if rejected else 'passes'}{flag}", flush=True)
+            plain_verdict = "" if options.ours_only else f"; plain suite {'fails' if rejected else 'passes'}"
+            print(f"{group} {name}: {verdict}{plain_verdict}{flag}", flush=True)
     print("\n| Kernels | Count | Rejected by the standard level | Rejected by the plain suite |")
     print("| --- | --- | --- | --- |")
     for group in total:
-        print(f"| {group} | {total[group]} | {ours[group]} | {plain[group]} |")
+        print(f"| {group} | {total[group]} | {ours[group]} | {'' if options.ours_only else plain[group]} |")
     faults = total.total() - total["correct"]
     return int(ours["correct"] > 0 or ours.total() < 0.95 * faults)
 

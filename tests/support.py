@@ -71,7 +71,7 @@ class Workspace:
         return path
 
     def with_emulated_device(self):
-        """An environment in which `acme:0` and `acme:1` exist. They are host memory, and go when a file `lost` comes."""
+        """An environment with the targets `acme:0` and `acme:1`, of `data/acme_backend.py`."""
         self.write("site/acme-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: acme\nVersion: 1\n")
         self.write("site/acme-1.dist-info/entry_points.txt", "[conformance.backends]\nacme = acme_backend:Acme\n")
         self.write("site/acme_backend.py", (DATA / "acme_backend.py").read_text())

@@ -64,7 +64,7 @@ class Controller:
             overview = Overview(results)
             unwritten = [*self._unwritten, *self._files.write(results, overview)]
             # A session with no suite is pytest's own to judge, as `check` fails its test.
-            problems = [*(overview.problems if self._ledger.has_work else ()), *unwritten]
+            problems = [*(overview.problems if self._ledger.has_work or uncollected else ()), *unwritten]
             stale = [result.message or "" for result in results.results if result.check == KNOWN]
             lines = [*problems, *overview.not_run, *stale]
             if stopped_by_failure:
