@@ -190,10 +190,10 @@ def scaling():
 
 
 def reporting():
-    def merge(count):
+    def merge(count, ops=20):
         with tempfile.TemporaryDirectory() as folder:
             for job in range(4):
-                parts = itertools.product(range(20), range(count // 400), "abcde")
+                parts = itertools.product(range(ops), range(count // 20 // ops), "abcde")
                 results = [
                     Result(
                         f"op{op}",
@@ -216,6 +216,7 @@ def reporting():
     met = small[0] < 10 and small[1] < 1000
     row("Merge and render 100,000 results", "", f"{small[0]:.1f} s, {small[1]:.0f} MB", "", "10 s, 1 GB", met)
     scaling_row("Ten times the results", small, merge(1_000_000))
+    scaling_row("Ten times the ops (800 to 8,000)", merge(16_000, ops=800), merge(160_000, ops=8000))
 
 
 PARTS = (comparison, inputs, inputs_and_expected, second_implementation, small_case, listing, scaling, reporting)

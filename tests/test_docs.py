@@ -70,3 +70,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
         ]
+
+
+def test_the_architecture_names_only_files_that_exist():
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 20
+    assert [name for name in named if not (ROOT / "conformance" / name.removeprefix("conformance/")).is_file()] == []

@@ -17,6 +17,8 @@ from conformance.model.sizes import Size
 from conformance.model.target import Target
 
 _RESERVED_PARAMS = ("dtype", "values", "draw", "transposed")
+# With more, even a size of 2 on each axis leaves no room to stretch one.
+_MOST_AXES = 12
 _LAYOUT_TAGS = (STRIDED, OFFSET, COLUMNS, DEFAULTS)
 
 
@@ -28,6 +30,8 @@ def validate(op: Op) -> None:
     _validate_sizes(op)
     _require_known("output", [*op.compare, *op.unspecified], [output.name for output in op.outputs])
     for argument in op.named.values():
+        if len(argument.shape or ()) > _MOST_AXES:
+            raise DefinitionError(f"{argument.name} has more than {_MOST_AXES} axes; join some, as in 'A * B'")
         if len(argument.dtypes) > 1 and argument.dtypes not in op.dtype_params:
             raise DefinitionError(f"{argument.name} has a set of dtypes that no argument has")
         if op.has_ranks and argument.role in (Role.OUT, Role.IN_OUT) and not argument.per_rank:

@@ -6,11 +6,26 @@ from conformance.model.result import KNOWN, KnownFailure, Result, notice
 from conformance.stored.results import Run
 
 
-def mark_known(results: list[Result], known: Sequence[KnownFailure]) -> list[Result]:
-    for position, result in enumerate(results if known else ()):
-        if result.status == "fail" and (entry := next((each for each in known if each.matches(result)), None)):
-            results[position] = result._replace(status="xfail", message=f"Known: {entry.reason}\n{result.message}")
-    return results
+class KnownFailures:
+    """Entries are filed by the op that they name, so a result is held against few of them."""
+
+    def __init__(self, entries: Iterable[KnownFailure]) -> None:
+        self._order = {entry: position for position, entry in enumerate(dict.fromkeys(entries))}
+        self._by_op: dict[str | None, list[KnownFailure]] = {}
+        for entry in self._order:
+            op = entry.pattern.lower().partition("/")[0]
+            is_glob = any(character in op for character in "*?[")
+            self._by_op.setdefault(None if is_glob else op, []).append(entry)
+
+    def matching(self, result: Result) -> list[KnownFailure]:
+        op = (result.op or "").lower().partition("/")[0]
+        candidates = (*self._by_op.get(op, ()), *self._by_op.get(None, ()))
+        return sorted((entry for entry in candidates if entry.matches(result)), key=self._order.__getitem__)
+
+    def excused(self, result: Result) -> Result:
+        if result.status == "fail" and (entries := self.matching(result)):
+            return result._replace(status="xfail", message=f"Known: {entries[0].reason}\n{result.message}")
+        return result
 
 
 def stale_entries(runs: Sequence[Run], results: Iterable[Result], has_all_shards: bool = False) -> list[Result]:
@@ -18,14 +33,13 @@ def stale_entries(runs: Sequence[Run], results: Iterable[Result], has_all_shards
     unconfirmed = dict.fromkeys(entry for run in runs for entry in run.known_failures)
     if not unconfirmed or any(run.narrowed or not run.complete or (run.shard and not has_all_shards) for run in runs):
         return []
-    passed: dict[KnownFailure, Result] = {}
+    known, passed = KnownFailures(unconfirmed), dict[KnownFailure, Result]()
     for result in results:
-        if result.executed:
-            for entry in [entry for entry in unconfirmed if entry.matches(result)]:
-                if result.status == "pass":
-                    passed.setdefault(entry, result)
-                else:
-                    del unconfirmed[entry]
+        for entry in known.matching(result) if result.executed else ():
+            if result.status == "pass":
+                passed.setdefault(entry, result)
+            else:
+                unconfirmed.pop(entry, None)
     return [_stale(entry, passed.get(entry)) for entry in unconfirmed]
 
 

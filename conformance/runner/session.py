@@ -18,7 +18,7 @@ from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
 from conformance.planning.trial import Trial, make_trial
 from conformance.runner.entry import Entry, Slot
-from conformance.runner.known import mark_known
+from conformance.runner.known import KnownFailures
 
 _HOPELESS_SECONDS = 300.0
 
@@ -52,6 +52,7 @@ class Session:
         self.request, self.settings = request, request.settings
         self.executors = Executors(pool, self.settings)
         self.oracles = Oracles(self.executors, self.settings)
+        self._known = KnownFailures(self.settings.known_failures)
         self._latest: Trial | None = None
         self._obstacles: dict[Subject, Result | None] = {}
         self._streaks: defaultdict[Subject, _Streak] = defaultdict(_Streak)
@@ -86,7 +87,7 @@ class Session:
                 streak.add(broke_down=True, seconds=time.monotonic() - started)
             return Entry(slot, only(DEFINITION, "error", error))
         seconds = time.monotonic() - started
-        results = mark_known(self._label(subject, trial, judgement, seconds), self.settings.known_failures)
+        results = list(map(self._known.excused, self._label(subject, trial, judgement, seconds)))
         streak.add(any(_costs_a_worker(subject, result) for result in results), seconds)
         passes = [
             each for each in judgement.findings if (each.check, each.status, each.stage) == (VALUES, "pass", None)
