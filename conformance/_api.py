@@ -28,7 +28,7 @@ from conformance.declaration.decorators import graph, op
 from conformance.declaration.discovery import find_op
 from conformance.fronts.functions import assert_close, check, check_backend, suite
 from conformance.inputs.draw import Draw
-from conformance.model.comparisons import Exact, Quantized, Tolerance, TopK
+from conformance.model.comparisons import Allowance, Exact, Quantized, Tolerance, TopK
 from conformance.model.errors import Unavailable
 from conformance.model.implementation import Implementation, Limits, LoadRequest, loader
 from conformance.model.sizes import Size
@@ -42,7 +42,7 @@ __all__ = [  # noqa: RUF022
     "In", "InOut", "Out", "Returned", "Scalar", "Host", "Unused", "PerRank", "Agreed",
     "bool_", "int8", "uint8", "int16", "int32", "int64",
     "float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64",
-    "Exact", "Tolerance", "TopK", "Quantized",
+    "Exact", "Tolerance", "TopK", "Quantized", "Allowance",
     # Adding implementations and backends
     "Implementation", "Limits", "loader", "LoadRequest", "Unavailable", "Backend", "Device", "check_backend",
 ]  # fmt: skip

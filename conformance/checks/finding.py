@@ -28,6 +28,7 @@ class Doubt(Enum):
     ALL_NAN = "is NaN throughout, on both sides"
     UNCHANGED = "is left unwritten, on both sides"
     ALL_UNSPECIFIED = "is wholly unspecified"
+    WEAK = "has a limit so wide that zeros would pass"
     EMPTY = "is empty"
 
 

@@ -89,6 +89,8 @@ class _ValueCheck:
     def _doubt(self, call: int, rank: int, output: Argument, actual: Array, expectation: Expectation) -> Doubt | None:
         if not actual.size:
             return Doubt.EMPTY
+        if expectation.is_weak:
+            return Doubt.WEAK
         if expectation.unspecified is not None and expectation.unspecified.all():
             return Doubt.ALL_UNSPECIFIED
         if is_float(actual.dtype) and np.isnan(actual.flat[0]) and np.isnan(actual).all():

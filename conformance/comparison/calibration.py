@@ -15,6 +15,9 @@ RandomBytes = Callable[[int], Array]
 _UNITS = {1: 2.0, 2: 4.0, 4: 64.0, 8: 64.0}
 # A float32 sum of n terms, taken in order, can drift by about n / 4 units.
 _TERMS_PER_UNIT = 4
+# A half-precision sum soon stops growing, and then loses every further term whole.
+_TERMS_PER_NARROW_UNIT = 2
+_FLOAT32_RANGE = 1e38
 _FEWEST_RUNS, _MOST_RUNS, _SAMPLES_PER_ROW = 3, 12, 24
 # A step is a deviation of this many half-ulps, and this many times what the slope explains.
 _STEP_HALF_ULPS, _STEEPER = 64, 16
@@ -35,9 +38,26 @@ def nudged_runs(shapes: Iterable[tuple[int, ...]]) -> int:
     return min(max(math.ceil(_SAMPLES_PER_ROW / shortest), _FEWEST_RUNS), _MOST_RUNS)
 
 
-def sum_allowance(dtype: DType, sum_length: int) -> float:
-    """How much wider than usual a limit must be, where a call may add up `sum_length` terms in `dtype`."""
-    return 1.0 if dtype.itemsize < 4 else max(1.0, sum_length / _TERMS_PER_UNIT / _UNITS[4])
+def sum_allowance(dtype: DType, sum_length: int, narrow_accumulator: bool = False) -> float:
+    """How much wider than usual a limit must be, for a sum of `sum_length` terms where a call works in `dtype`."""
+    if dtype.itemsize >= 4:
+        return max(1.0, sum_length / _TERMS_PER_UNIT / _UNITS[4])
+    return max(1.0, sum_length / _TERMS_PER_NARROW_UNIT / _UNITS[2]) if narrow_accumulator else 1.0
+
+
+def flushed_below(dtype: DType) -> float:
+    """Devices flush subnormal floats to zero. Those of float16 are ordinary numbers in float32, and are kept."""
+    has_range_of_float32 = float_format(dtype).largest > _FLOAT32_RANGE
+    return (
+        4 * float_format(dtype).smallest_subnormal * 2.0 ** float_format(dtype).mantissa_bits
+        if has_range_of_float32
+        else 0.0
+    )
+
+
+def relative_to_float32(dtype: DType) -> float:
+    """The size of its ulp, where float32's is 1."""
+    return 2.0 ** (float_format(FLOAT32).mantissa_bits - float_format(dtype).mantissa_bits)
 
 
 class Noise:
@@ -68,12 +88,18 @@ class Noise:
         np.maximum(self._smooth, np.where(on_step, 0.0, np.where(beside_step, slope, deviation)), out=self._smooth)
         self._steps = np.maximum(self._steps, np.where(beside_step, deviation, 0.0))
 
-    def limit(self, dtype: DType, sum_length: int) -> Array:
-        """How far from the truth an output of `dtype` may be."""
+    def limit(self, dtype: DType, widening: Array | float = 1.0) -> Array:
+        """How far from the truth an output of `dtype` may be. `widening` is for elements that are long sums."""
+        return self._limit(_with_row_floor(self._smooth), dtype, widening)
+
+    def own_limit(self, dtype: DType) -> Array:
+        """Like `limit`, for values that are ranked: a small one must not borrow the noise of the large ones."""
+        return self._limit(self._smooth, dtype, 1.0)
+
+    def _limit(self, noise: Array, dtype: DType, widening: Array | float) -> Array:
         with np.errstate(all="ignore"):
-            unit = _with_row_floor(self._smooth) + self._half_ulps + float_format(dtype).smallest_subnormal
-            units = _UNITS[self._precision.itemsize] * sum_allowance(self._precision, sum_length)
-            return np.asarray(unit * units + self._steps)
+            unit = noise + self._half_ulps + float_format(dtype).smallest_subnormal
+            return np.asarray(unit * (_UNITS[self._precision.itemsize] * widening) + self._steps)
 
     def _deviation(self, run: Array) -> Array:
         if run.shape != self._truth.shape:
@@ -94,13 +120,15 @@ class Noise:
 
 def rounding_limit(values: Array, dtype: DType) -> Array:
     """The limit for values that are only rounded to `dtype`."""
-    return Noise(values, dtype).limit(dtype, sum_length=1)
+    return Noise(values, dtype).limit(dtype)
 
 
 def _with_row_floor(values: Array) -> Array:
     if not (values.ndim and values.size):
         return values
-    return np.asarray(np.maximum(values, np.sqrt(np.square(values).sum(axis=-1, keepdims=True) / values.shape[-1])))
+    with np.errstate(all="ignore"):
+        root_mean_square = np.sqrt(np.square(values).sum(axis=-1, keepdims=True) / values.shape[-1])
+    return np.asarray(np.maximum(values, root_mean_square))
 
 
 def faintness_for(precision: DType) -> float:

@@ -40,6 +40,13 @@ def compare_within(
     return Verdict(worst) if worst <= 1 else Verdict(worst, None, shares, expected, limit)
 
 
+def compare_between(actual: Array, expected: Array, low: Array, high: Array, unspecified: Array | None) -> Verdict:
+    wrong = (actual < low) | (actual > high)
+    if unspecified is not None:
+        wrong = wrong & ~unspecified
+    return Verdict(shares=np.where(wrong, np.inf, 0.0), expected=expected) if wrong.any() else PASSED
+
+
 def compare_rounded(
     actual: Array, unrounded: Array, limit: Array, integers: DType, unspecified: Array | None = None
 ) -> Verdict:
@@ -67,10 +74,10 @@ def error_shares(actual: Array, expected: Array, limit: Array, narrowest: DType 
             return shares
         matches = (wide_actual == wide_expected) | (np.isnan(wide_actual) & np.isnan(wide_expected))
         if is_float(actual.dtype) and expected.dtype != actual.dtype:
-            # A true value past the dtype's range rounds to infinity, or to NaN in a dtype that has none.
+            # A true value past the dtype's range rounds to infinity, and any further arithmetic can make that NaN.
             narrowest = actual.dtype if narrowest is None else narrowest
-            overflow = convert(np.copysign(np.inf, wide_expected), narrowest).astype(FLOAT64)
-            overflowed = (wide_actual == overflow) | (np.isnan(wide_actual) & np.isnan(overflow))
+            overflowed = (wide_actual == np.copysign(np.inf, wide_expected)) | np.isnan(wide_actual)
+            overflowed &= np.isfinite(wide_expected)
             matches |= overflowed & (np.abs(wide_expected) + limit > float_format(narrowest).largest)
         return np.where(matches, 0.0, np.where(np.isnan(shares), np.inf, shares))
 

@@ -26,6 +26,7 @@ class Expectation:
     dtype: DType
     rule: Rule
     unspecified: Array | None = None  # the elements that may hold anything
+    is_weak: bool = False  # its limit is so wide that zeros would pass
     after: Sequence[str] = ()  # the earlier outputs that it was worked out from
     stages: Sequence[str] = ()  # the stages that lie between those outputs and this one
 
@@ -73,6 +74,18 @@ class Rounded:
 
     def judge(self, name: str, actual: Array, unspecified: Array | None) -> Verdict:
         return elementwise.compare_rounded(actual, self.unrounded, self.limit, self.integers, unspecified)
+
+
+@dataclass(frozen=True)
+class Between:
+    """Integers that come from rounded floats. Where rounding changes nothing, `low` and `high` are the value."""
+
+    value: Array
+    low: Array
+    high: Array
+
+    def judge(self, name: str, actual: Array, unspecified: Array | None) -> Verdict:
+        return elementwise.compare_between(actual, self.value, self.low, self.high, unspecified)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ To a type checker each role is `Annotated` and each dtype is an array, so a refe
 """
 
 import ast
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,15 @@ def _axes(word: str) -> list[str]:
     return [ast.unparse(node) for node in (tree.elts if isinstance(tree, ast.Tuple) else [tree])]
 
 
+def _range(kind: Any, low: Any, high: Any) -> tuple[float, float]:
+    are_numbers = kind in (int, float) and all(isinstance(end, int | kind) for end in (low, high))
+    if not are_numbers or not -math.inf < low <= high < math.inf:
+        raise DefinitionError(
+            f"a scalar's range is two finite numbers, as in Scalar[float, 1e-6, 0.1], not {low!r}, {high!r}"
+        )
+    return kind(low), kind(high)
+
+
 @dataclass(frozen=True)
 class _RoleWord:
     role: Role
@@ -70,6 +80,8 @@ class _RoleWord:
         first, *rest = items if isinstance(items, tuple) else (items,)
         traits = frozenset(item for item in rest if isinstance(item, Trait))
         words = [item for item in rest if not isinstance(item, Trait)]
+        if self.role is Role.SCALAR and len(words) == 2:
+            return Annotation(Argument("", self.role, traits=traits, scalar_type=first, range=_range(first, *words)))
         if self.role is Role.SCALAR:
             equals = str(words[0]) if words else None
             return Annotation(Argument("", self.role, traits=traits, scalar_type=first, equals=equals))

@@ -12,7 +12,7 @@ from conformance.declaration.sources import anchored
 from conformance.declaration.tracing import DeclaredOp
 from conformance.declaration.validation import validate
 from conformance.model.case import DEFAULTS
-from conformance.model.comparisons import Comparison
+from conformance.model.comparisons import Allowance, Comparison
 from conformance.model.dtypes import Array
 from conformance.model.errors import DefinitionError, UsageError, unknown_name
 from conformance.model.implementation import Implementation
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Function = Callable[..., Any]
-_PASSED_ON = ("inputs", "cases", "production", "work", "compare", "unspecified")
+_PASSED_ON = ("inputs", "cases", "production", "work", "compare", "allowance", "unspecified")
 _EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
 
 
@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     production: Sequence[Mapping[str, Any]]
     work: str
     compare: Mapping[str, Comparison]
+    allowance: Mapping[str, Allowance]
     unspecified: Mapping[str, Callable[..., Array]]
     implementations: Sequence[Implementation]
 

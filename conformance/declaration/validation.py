@@ -7,7 +7,7 @@ from typing import Any
 
 from conformance.model.argument import Argument, Role
 from conformance.model.case import COLUMNS, DEFAULTS, EXTREME, FAMILIES, OFFSET, PRODUCTION, STRIDED
-from conformance.model.comparisons import Exact, Quantized, Tolerance, TopK
+from conformance.model.comparisons import Allowance, Exact, Quantized, Tolerance, TopK
 from conformance.model.dtypes import DType, as_dtype
 from conformance.model.errors import DefinitionError, unknown_name
 from conformance.model.expressions import names_in
@@ -37,6 +37,7 @@ def validate(op: Op) -> None:
         if op.has_ranks and argument.role in (Role.OUT, Role.IN_OUT) and not argument.per_rank:
             raise DefinitionError(f"each rank writes its own {argument.name}, so mark it PerRank")
     _validate_choices(op)
+    _validate_allowances(op, op.allowance)
     for stated in (*op.cases, *op.production):
         _validate_stated_case(op, stated)
     for name, comparison in op.compare.items():
@@ -64,6 +65,7 @@ def validate_implementation(op: Op, implementation: Implementation) -> None:
         Target.parse(pattern)
     for name, tolerance in implementation.tolerance.items():
         _validate_tolerance(name, tolerance)
+    _validate_allowances(op, implementation.allowance)
     _require_known("mode", implementation.modes, MODES)
     _require_known("output", implementation.tolerance, [output.name for output in op.outputs])
     if limits := implementation.limits:
@@ -74,9 +76,21 @@ def validate_implementation(op: Op, implementation: Implementation) -> None:
 def _validate_tolerance(output: str, tolerance: object) -> None:
     if not isinstance(tolerance, Tolerance):
         raise DefinitionError(f"the tolerance of {output} must be a Tolerance, not {tolerance!r}")
-    for name, value in (("rtol", tolerance.rtol), ("atol", tolerance.atol)):
-        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-            raise DefinitionError(f"the {name} of {output} must be a finite number that is not negative, not {value!r}")
+    _require_margin("rtol", output, tolerance.rtol)
+    _require_margin("atol", output, tolerance.atol)
+
+
+def _validate_allowances(op: Op, allowances: Mapping[str, Allowance]) -> None:
+    _require_known("output", allowances, [output.name for output in op.outputs])
+    for output, allowance in allowances.items():
+        if not isinstance(allowance, Allowance):
+            raise DefinitionError(f"the allowance of {output} must be an Allowance, not {allowance!r}")
+        _require_margin("floor", output, allowance.floor)
+
+
+def _require_margin(name: str, output: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise DefinitionError(f"the {name} of {output} must be a finite number that is not negative, not {value!r}")
 
 
 def _validate_comparison(op: Op, output: Argument, comparison: object) -> None:

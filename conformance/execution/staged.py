@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 from conformance.declaration.tracing import trace
 from conformance.execution.direct import DirectExecutor, NotReached, Step, first_outputs
@@ -11,14 +12,21 @@ from conformance.execution.pool import Pool, Seat
 from conformance.inputs.binding import bind_params, bind_sizes
 from conformance.inputs.space import Space
 from conformance.model.call import Arguments, Call, Observation, Outcome, Outputs, Purpose, Setup
-from conformance.model.comparisons import Tolerance
 from conformance.model.errors import Unavailable, Withdrawn
 from conformance.model.graph import Stage, Trace, Value, stages_behind
+from conformance.model.implementation import Implementation
 from conformance.model.op import Op
 from conformance.model.result import GUARDS, READONLY
 from conformance.planning.settings import Settings
 from conformance.planning.subject import Subject
 from conformance.planning.trial import InputSet, Trial, one_call_each, plan_calls
+
+
+class _Maker(NamedTuple):
+    """The implementation that gave a value, and the name of that output."""
+
+    implementation: Implementation
+    output: str
 
 
 class StagedExecutor:
@@ -39,20 +47,20 @@ class StagedExecutor:
         traced = trace(trial.op, trial.inputs[0].arguments)
         values = [input_values(trial.op, traced, inputs.arguments, trial.ranks) for inputs in trial.inputs]
         sizes = [bind_sizes(trial.op, inputs.arguments) for inputs in trial.inputs]
-        tolerances: dict[Value, Tolerance] = {}
+        makers: dict[Value, _Maker] = {}
         for stage in traced.stages:
             if stage.op is not None:
-                yield from self._steps_of(stage, traced, trial, values, tolerances)
+                yield from self._steps_of(stage, traced, trial, values, makers)
                 continue
             source, result = stage.sources[0], stage.outputs[0]
             for known, bound in zip(values, sizes, strict=True):
                 known[result] = rearranged(stage, known[source], bound)
-            if source in tolerances:
-                tolerances[result] = tolerances[source]
-        yield self._whole(traced, trial, values, tolerances)
+            if source in makers:
+                makers[result] = makers[source]
+        yield self._whole(traced, trial, values, makers)
 
     def _steps_of(
-        self, stage: Stage, traced: Trace, graph_trial: Trial, values: list[Values], tolerances: dict[Value, Tolerance]
+        self, stage: Stage, traced: Trace, graph_trial: Trial, values: list[Values], makers: dict[Value, _Maker]
     ) -> Iterator[Step]:
         """Once the steps have held, the stage's outputs are added to `values`."""
         op = stage.op
@@ -65,8 +73,7 @@ class StagedExecutor:
             if_failed = partial(_not_reached, traced, stage, rank + trial.ranks, graph_trial.ranks)
             yield Step(subject, trial, run, stage=traced.stages[stage], rank=rank, if_failed=if_failed)
             outputs.append([first_outputs(trial, run(), number) for number in range(len(values))])
-            own = subject.implementation.tolerance
-            tolerances |= {value: own[value.name] for value in stage.outputs if value.name in own}
+            makers |= {value: _Maker(subject.implementation, value.name) for value in stage.outputs}
         for number, known in enumerate(values):
             known |= stacked_outputs(stage, [of_rank[number] for of_rank in outputs])
 
@@ -106,13 +113,18 @@ class StagedExecutor:
                 return candidate
         raise Unavailable(f"the stage {op.name} has no implementation for {graph.target}{''.join(reasons)}")
 
-    def _whole(self, traced: Trace, trial: Trial, values: list[Values], tolerances: Mapping[Value, Tolerance]) -> Step:
-        """An output keeps the tolerance of the implementation that its stage ran."""
-        inherited = {name: tolerances[value] for name, value in traced.outputs.items() if value in tolerances}
-        inherited = {name: tolerance for name, tolerance in inherited.items() if name not in trial.op.compare}
-        implementation = replace(
-            self._graph.implementation, tolerance={**inherited, **self._graph.implementation.tolerance}
-        )
+    def _whole(self, traced: Trace, trial: Trial, values: list[Values], makers: Mapping[Value, _Maker]) -> Step:
+        """An output keeps the tolerance and the allowance of the implementation that its stage ran."""
+        own = self._graph.implementation
+        tolerance, allowance = dict(own.tolerance), dict(own.allowance)
+        for name, value in traced.outputs.items():
+            if (maker := makers.get(value)) is None:
+                continue
+            if maker.output in maker.implementation.tolerance and name not in trial.op.compare:
+                tolerance.setdefault(name, maker.implementation.tolerance[maker.output])
+            if maker.output in maker.implementation.allowance:
+                allowance.setdefault(name, maker.implementation.allowance[maker.output])
+        implementation = replace(own, tolerance=tolerance, allowance=allowance)
         outcome = Outcome(
             {rank: [_observation(traced, known, rank) for known in values] for rank in range(trial.ranks)}
         )

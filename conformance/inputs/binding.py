@@ -144,6 +144,8 @@ def _scalar(argument: Argument, value: Any) -> Any:
     scalar = argument.scalar_type(array.item())
     if argument.choices and scalar not in argument.choices:
         raise UsageError(f"{argument.name} is {scalar!r}, and must be one of {list(argument.choices)}")
+    if argument.range and not argument.range[0] <= scalar <= argument.range[1]:
+        raise UsageError(f"{argument.name} is {scalar!r}, and must be from {argument.range[0]} to {argument.range[1]}")
     return scalar
 
 

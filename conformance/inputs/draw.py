@@ -10,7 +10,7 @@ import numpy as np
 from conformance.inputs import floats, integers, paging
 from conformance.inputs.stream import Stream, normal_table, uniform_table
 from conformance.inputs.thresholds import thresholds_of
-from conformance.model.case import Case
+from conformance.model.case import DOMINANT, VARIANT, Case
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
@@ -63,6 +63,15 @@ class Source:
             raise DefinitionError(f"no {dtype} range runs from {low} to {high}")
         drawn = integers.telling_integers(self._stream, int(low), int(high), math.prod(self.shape), self._thresholds)
         return drawn.astype(dtype, copy=False).reshape(self.shape)
+
+    def distinct(self, low: int, high: int, *, by_row: bool = False) -> Array:
+        """Integers from `low` to `high` inclusive, no two alike. With `by_row`, that holds along the last axis."""
+        total = math.prod(self.shape)
+        count = self.shape[-1] if by_row and self.shape else total
+        if count > high - low + 1:
+            raise DefinitionError(f"there are no {count} distinct integers from {low} to {high}")
+        drawn = integers.distinct_integers(self._stream, int(low), int(high), total // max(count, 1), count)
+        return drawn.astype(self._integer_dtype()).reshape(self.shape)
 
     def near(self, threshold: int | Array) -> Array:
         """Integers on the threshold, or one to either side of it."""
@@ -170,5 +179,6 @@ class Draw:
                 shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
                 dtype = self._op.dtype_for(argument, self.params)
             stream = Stream(*self._key, name)
-            self._sources[name] = Source(stream, shape, dtype, self.family, thresholds_of(self._op), self.call)
+            family = DOMINANT if self.params.get(VARIANT) == DOMINANT else self.family
+            self._sources[name] = Source(stream, shape, dtype, family, thresholds_of(self._op), self.call)
         return self._sources[name]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from conformance.inputs.stream import Stream, normal_table, uniform_table
+from conformance.model.case import DOMINANT
 from conformance.model.dtypes import FLOAT16, FLOAT32, Array, DType, convert, float_format
 
 
@@ -12,6 +13,8 @@ def family_values(stream: Stream, family: str, shape: tuple[int, ...], dtype: DT
     """Finite values of one family. `rising` values grow along `axis`."""
     if family == "rising":
         return _rising(stream, shape, dtype, axis)
+    if family == DOMINANT:
+        return _dominant(stream, shape, dtype)
     tiny, huge = _extreme_scales(dtype)
     step = 2.0 ** -float_format(dtype).mantissa_bits
     normal: dict[str, Callable[[Array], Array]] = {
@@ -44,3 +47,18 @@ def _rising(stream: Stream, shape: tuple[int, ...], dtype: DType, axis: int) -> 
         ramp = (np.arange(shape[axis]) * 4 / max(shape[axis] - 1, 1) - 2).astype(FLOAT32)
         np.moveaxis(noise, axis, -1)[...] += ramp
     return convert(noise, dtype)
+
+
+def _dominant(stream: Stream, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Ordinary values, with one in each row raised by 4 to 14: a confident prediction, or an outlier channel.
+
+    It is often the first or the last, as generated indices are, so that a label often points at it.
+    """
+    values = stream.sample(normal_table(), lambda values: values, shape, FLOAT32)
+    if values.ndim and values.size:
+        rows = values.reshape(-1, shape[-1])
+        anywhere = stream.words(len(rows), np.uint32).astype(np.int64) % shape[-1]
+        kind = stream.words(len(rows), np.uint8) % 4
+        columns = np.select([kind < 2, kind == 2], [0, shape[-1] - 1], anywhere)
+        rows[np.arange(len(rows)), columns] += stream.words(len(rows), np.uint8) % 11 + 4
+    return convert(values, dtype)

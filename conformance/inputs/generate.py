@@ -12,13 +12,14 @@ from conformance.inputs.poison import poisoned
 from conformance.inputs.stream import Stream
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Setup
-from conformance.model.case import COLUMNS, DEFAULTS, OFFSET, STRIDED, Case
+from conformance.model.case import ALL_GIVEN, COLUMNS, DEFAULTS, OFFSET, SMALL_SCALARS, STRIDED, VARIANT, Case
 from conformance.model.dtypes import Array, bits, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception, locate_exception, unknown_name
 from conformance.model.expressions import evaluate
 from conformance.model.op import Op
 
 _SCALAR_FLOATS = (1.0, 0.5, 2.0, 0.125, 0.3125, 1.75, 3.0)
+_SMALL_FLOATS = (1e-6, 1e-5)
 _STRIDED_LAYOUTS = ("transposed", "padded", "spaced")
 
 
@@ -46,7 +47,11 @@ def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, 
         if value is None and argument.optional:
             return None
         array = _conform(op, argument, draw, np.asarray(value))
-    elif argument.optional and Stream(op.name, case.id, argument.name).number(3) == 0:
+    elif (
+        argument.optional
+        and case.params.get(VARIANT) != ALL_GIVEN
+        and Stream(op.name, case.id, argument.name).number(3) == 0
+    ):
         return None
     else:
         array = _default_tensor(op, argument, draw)
@@ -66,7 +71,21 @@ def _scalar(argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
         return draw.params[name]
     if argument.equals:
         return evaluate(argument.equals, draw.params)
-    return int(draw[name].integers(0, 100)) if kind is int else draw[name].pick(_SCALAR_FLOATS)
+    is_small = draw.params.get(VARIANT) == SMALL_SCALARS
+    if kind is int:
+        low, high = argument.range or (0, 100)
+        return int(draw[name].integers(int(low), int(high)))
+    if argument.range:
+        options = _floats_between(*argument.range)
+        return min(options, key=abs) if is_small else draw[name].pick(options)
+    return draw[name].pick(_SMALL_FLOATS if is_small else _SCALAR_FLOATS)
+
+
+def _floats_between(low: float, high: float) -> list[float]:
+    """Both ends, some evenly spread values, and the powers of ten between them."""
+    spread = [low + (high - low) * share for share in (0.125, 0.5, 0.8125)]
+    powers = [sign * float(f"1e{exponent}") for exponent in range(-12, 7) for sign in (1, -1)]
+    return [low, high, *spread, *(value for value in (0.0, *powers) if low < value < high)]
 
 
 def _default_tensor(op: Op, argument: Argument, draw: Draw) -> Array:

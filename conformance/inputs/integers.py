@@ -59,6 +59,18 @@ def _nearest_to_zero(low: int, high: int) -> int:
     return min(max(0, low), high)
 
 
+def distinct_integers(stream: Stream, low: int, high: int, rows: int, count: int) -> Array:
+    """Each row is a sample in random order. Half of the rows hold both ends of the range, where they have room."""
+    # Sorted draws from a shorter range become distinct when 0, 1, 2 and so on are added to them.
+    drawn = np.sort(uniform_integers(stream, np.asarray(low), np.asarray(high - max(count - 1, 0)), (rows, count)))
+    drawn += np.arange(count)
+    if count > 1:
+        has_ends = stream.words(rows, np.uint8) % 2 == 0
+        drawn[has_ends, 0], drawn[has_ends, -1] = low, high
+    order = np.argsort(stream.words(rows * count).reshape(rows, count), kind="stable")
+    return np.take_along_axis(drawn, order, axis=-1)
+
+
 def integers_between(stream: Stream, low: Array, high: Array, shape: tuple[int, ...]) -> Array:
     """For bounds that differ by element: half are on or next to a bound, and half are uniform."""
     uniform = uniform_integers(stream, low, high, shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.model.case import EXTREME, FAMILIES, PRODUCTION, STRIDED, Case
+from conformance.model.case import EXTREME, FAMILIES, PRODUCTION, STRIDED, VARIANT, Case
 from conformance.model.errors import UsageError
 from conformance.model.expressions import evaluate
 from conformance.model.implementation import Limits
@@ -49,8 +49,7 @@ class Space:
             params[name] = size.nearest(wanted[name], params)
             if params[name] is None:
                 return None
-        if wanted.get("draw"):
-            params["draw"] = wanted["draw"]
+        params |= {name: wanted[name] for name in ("draw", VARIANT) if wanted.get(name)}
         if wanted.get("transposed") and STRIDED in tags:
             params["transposed"] = wanted["transposed"]
         return self._finish(params, tags, prefix=())
@@ -85,7 +84,9 @@ class Space:
         words = [params["dtype"]] if "dtype" in params else []
         named = [*self.sizes, *(name for name in self.choices if name not in ("dtype", "values")), "draw", "transposed"]
         words += [f"{name}={params[name]}" for name in named if params.get(name) is not None]
-        return words + ([params["values"]] if params.get("values", "ordinary") != "ordinary" else [])
+        if params.get("values", "ordinary") != "ordinary":
+            words.append(params["values"])
+        return [*words, params[VARIANT]] if VARIANT in params else words
 
     def _allows(self, name: str, value: Any, params: Mapping[str, Any] | None = None) -> bool:
         allowed = self._allow.get(name)

@@ -38,6 +38,7 @@ class Argument:
     scalar_type: type | None = None  # None is an argument that is always None
     choices: tuple[Any, ...] = ()
     equals: str | None = None  # an expression of sizes
+    range: tuple[float, float] | None = None  # both ends are included
     default: Any = None
 
     @cached_property

@@ -15,6 +15,13 @@ COLUMNS = "columns"
 DEFAULTS = "defaults"
 EXTREME = "extreme"
 PRODUCTION = "production"
+LIKE_A_MODEL = "like a model"
+
+#: A parameter that changes how inputs are drawn. An op's own `inputs` function need not know of it.
+VARIANT = "(variant)"
+DOMINANT = "dominant"  # one value in each row stands moderately above the rest
+ALL_GIVEN = "all-given"  # no optional tensor is None
+SMALL_SCALARS = "small-scalars"
 
 
 @dataclass(frozen=True)

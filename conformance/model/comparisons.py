@@ -24,6 +24,27 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """What a kernel may do beyond the calibrated limit.
+
+    `floor` is an absolute error that every element may have. With `narrow_accumulator`, a long sum may be kept in the
+    half type of its inputs.
+    """
+
+    floor: float = 0.0
+    narrow_accumulator: bool = False
+
+    def __or__(self, other: "Allowance") -> "Allowance":
+        return Allowance(max(self.floor, other.floor), self.narrow_accumulator or other.narrow_accumulator)
+
+    def __str__(self) -> str:
+        parts = [f"a floor of {self.floor:g}"] if self.floor else []
+        if self.narrow_accumulator:
+            parts.append("a narrow accumulator")
+        return " and ".join(parts)
+
+
+@dataclass(frozen=True)
 class TopK:
     """The last axis holds the positions of the highest scores, in any order, and then `padding`.
 

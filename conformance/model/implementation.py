@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from conformance.model.comparisons import Tolerance
+from conformance.model.comparisons import Allowance, Tolerance
 from conformance.model.target import Target
 
 REFERENCE = "reference"
@@ -47,6 +47,7 @@ class Implementation:
     limits: Limits | None = None
     tolerance: Mapping[str, Tolerance] = field(default_factory=dict)
     device: str | None = None
+    allowance: Mapping[str, Allowance] = field(default_factory=dict)
 
     def runs_on(self, target: Target) -> bool:
         return any(Target.parse(pattern).covers(target) for pattern in self.targets)

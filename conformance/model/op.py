@@ -9,7 +9,7 @@ from typing import Any
 
 from conformance.model.argument import Argument
 from conformance.model.call import Arguments
-from conformance.model.comparisons import Comparison, Quantized, is_quantized
+from conformance.model.comparisons import Allowance, Comparison, Quantized, is_quantized
 from conformance.model.dtypes import Array, DType, as_dtype, is_float
 from conformance.model.expressions import evaluate
 from conformance.model.implementation import Implementation
@@ -35,6 +35,7 @@ class Op:
     production: Sequence[Mapping[str, Any]] = ()
     work: str | None = None
     compare: Mapping[str, Comparison] = field(default_factory=dict)
+    allowance: Mapping[str, Allowance] = field(default_factory=dict)
     unspecified: Mapping[str, Callable[..., Array]] = field(default_factory=dict)
     implementations: Sequence[Implementation] = ()
     # An op that was inferred from example calls states no dtypes or shapes, and its cases are those calls, by id.

@@ -29,6 +29,9 @@ DEFINITION = "definition"
 KNOWN = "known"
 NOTICE = "notice"
 
+#: How the message of a pass starts, where its limit is too wide to show much.
+WEAK_EVIDENCE = "Weak evidence"
+
 #: From the most urgent to the least.
 STATUSES = ("error", "fail", "xpass", "xfail", "pass", "skip")
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.comparison.rules import (
+    Between,
     Expectation,
     Expectations,
     Highest,
@@ -20,13 +21,13 @@ from conformance.comparison.rules import (
 from conformance.comparison.stated import stated_limit
 from conformance.model.call import Outputs
 from conformance.model.comparisons import Tolerance, TopK
-from conformance.model.dtypes import Array, convert
+from conformance.model.dtypes import FLOAT64, Array, DType, convert
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
 from conformance.oracles.graph_estimates import graph_estimates
 from conformance.oracles.op_estimates import op_estimates
 from conformance.oracles.question import Estimate, Estimates, Question
-from conformance.oracles.scores import scores_of
+from conformance.oracles.scores import scores_with_slack
 from conformance.worker.environment import variables
 from conformance.worker.reference import named_by
 
@@ -68,10 +69,12 @@ def _values(op: Op, question: Question) -> Outputs:
 
 
 def _expectation(estimate: Estimate) -> Expectation:
+    rule = _rule(estimate)
     return Expectation(
         shape=estimate.shape,
         dtype=estimate.dtype,
-        rule=_rule(estimate),
+        rule=rule,
+        is_weak=isinstance(rule, Within) and _zeros_would_pass(rule, estimate.dtype),
         unspecified=estimate.unspecified,
         after=estimate.after,
         stages=estimate.stages,
@@ -91,6 +94,8 @@ def _rule(estimate: Estimate) -> Rule:
         value = _rounded_value(estimate)
         limit = stated_limit(value, value.dtype, comparison)
         return Within(value, limit if estimate.drift is None else limit + estimate.drift)
+    if estimate.span is not None:
+        return Between(_rounded_value(estimate), estimate.span.low, estimate.span.high)
     if estimate.limit is None:
         return SameBits(_rounded_value(estimate))
     if estimate.rounded_to is not None:
@@ -98,11 +103,18 @@ def _rule(estimate: Estimate) -> Rule:
     return Within(estimate.value, estimate.limit, estimate.narrowest)
 
 
+def _zeros_would_pass(rule: Within, dtype: DType) -> bool:
+    """Where zero is the right answer, that is no weakness."""
+    with np.errstate(all="ignore"):
+        magnitudes = np.abs(rule.value.astype(FLOAT64))
+        return bool((magnitudes <= rule.limit).all() and convert(magnitudes, dtype).any())
+
+
 def _highest(estimate: Estimate, comparison: TopK) -> Highest:
     owner = estimate.owner
     if not math.prod(owner.shape):
         return Highest(np.empty((0, 0)), np.empty((0, 0)), comparison.padding)
-    scores, slack = scores_of(comparison, owner.arguments)
+    scores, slack = scores_with_slack(comparison, owner.arguments)
     rows = math.prod(owner.shape[:-1])
     if not scores.ndim or scores.size != rows * scores.shape[-1]:
         raise DefinitionError(f"the scores of {owner.output} have shape {scores.shape}, and need {rows} rows")

@@ -29,7 +29,8 @@ class Oracles:
         """Raises `Unavailable` where a recording lacks the trial's inputs."""
         if trial is not self._trial:
             self._trial, self._oracles = trial, {}
-        key = (subject.expected_from, tuple(subject.implementation.tolerance.items()))
+        implementation = subject.implementation
+        key = (subject.expected_from, *implementation.tolerance.items(), *implementation.allowance.items())
         if key not in self._oracles:
             self._oracles[key] = self._oracle(subject, trial)
         return self._oracles[key]
@@ -82,6 +83,7 @@ def questions_about(trial: Trial, subject: Subject | None = None) -> list[Questi
             sum_length=trial.sum_length,
             ranks=trial.ranks,
             tolerances={} if subject is None else subject.implementation.tolerance,
+            allowances={} if subject is None else subject.implementation.allowance,
         )
         for inputs in trial.inputs
     ]

@@ -10,7 +10,7 @@ from conformance.comparison import calibration
 from conformance.declaration.tracing import trace
 from conformance.execution.graph_values import Values, input_values, rearranged, stacked_outputs, stage_calls
 from conformance.inputs.binding import bind_sizes
-from conformance.model.comparisons import Exact, Quantized, TopK, is_quantized
+from conformance.model.comparisons import Allowance, Exact, Quantized, TopK, is_quantized
 from conformance.model.dtypes import FLOAT64, Array, convert, is_float
 from conformance.model.graph import Stage, Value, stages_behind
 from conformance.model.op import Op
@@ -18,6 +18,7 @@ from conformance.oracles.graph_reference import GraphReference, precision_of, re
 from conformance.oracles.op_estimates import centred_on, op_estimates, unspecified_elements
 from conformance.oracles.question import Estimate, Estimates, Owner, Question
 from conformance.oracles.scores import scores_of
+from conformance.oracles.unstable import Span
 from conformance.worker.reference import run_reference
 
 
@@ -42,7 +43,7 @@ class _Estimator:
         if start.stage is None or start in known:
             estimates = [self._exactly(name, known[start][rank, ...], rank) for rank in range(self._question.ranks)]
         else:
-            estimates = self._of_stage(start.stage, start, known)
+            estimates = self._of_stage(start.stage, start, known, self._question.allowance_for(self._graph, name))
         suspects = [self._traced.stages[stage] for stage in stages_behind(start, known) if stage.op]
         for stage in rearrangements:
             estimates = [self._rearranged(estimate, stage) for estimate in estimates]
@@ -67,7 +68,7 @@ class _Estimator:
                 known.setdefault(_before_widening(self._traced.outputs[name]), observed[name])
         return known
 
-    def _of_stage(self, stage: Stage, value: Value, known: Values) -> list[Estimate]:
+    def _of_stage(self, stage: Stage, value: Value, known: Values, allowance: Allowance) -> list[Estimate]:
         """Where the stage's inputs are known bit for bit, it is judged just as its op would be."""
         assert stage.op is not None
         known = self._with_exact_stages(stages_behind(value, known)[:-1], known)
@@ -80,9 +81,14 @@ class _Estimator:
         # With drift, the limit is measured over all the stages, and the last one's own is of no use.
         needs_limits = question.needs_limits and reference is None
         usual = Question({}, sum_length=question.sum_length, ranks=question.ranks, needs_values=True)
+        usual = replace(usual, allowances={value.name: allowance})
         questions = [replace(usual, arguments=call, needs_limits=needs_limits) for call in calls]
         estimates = [of_rank[value.name] for each in questions for of_rank in op_estimates(stage.op, each)]
-        return estimates if reference is None else _with_drift(estimates, value, reference)
+        return (
+            estimates
+            if reference is None
+            else _with_drift(estimates, value, reference, usual.allowance_for(stage.op, value.name))
+        )
 
     def _with_exact_stages(self, stages: Sequence[Stage], known: Values) -> Values:
         """Add the values that follow from the known ones with no freedom in their rounding."""
@@ -114,12 +120,13 @@ class _Estimator:
         def reshaped(array: Array | None) -> Array | None:
             return None if array is None else rearranged(stage, array[None], self._sizes)[0, ...]
 
-        value = rearranged(stage, estimate.value[None], self._sizes)[0, ...]
+        value, span = rearranged(stage, estimate.value[None], self._sizes)[0, ...], estimate.span
         return replace(
             estimate,
             shape=value.shape,
             value=value,
             limit=reshaped(estimate.limit),
+            span=span and Span(span.low.reshape(value.shape), span.high.reshape(value.shape)),
             drift=estimate.drift if isinstance(estimate.comparison, TopK) else reshaped(estimate.drift),
             unspecified=reshaped(estimate.unspecified),
         )
@@ -132,7 +139,7 @@ class _Estimator:
         # A stage that rounds to integers is judged as Quantized already.
         if comparison is not None and not isinstance(comparison, Quantized):
             owner = Owner(graph.name, name, arguments, estimate.shape, estimate.dtype)
-            estimate = replace(estimate, owner=owner, comparison=comparison, limit=None, drift=None)
+            estimate = replace(estimate, owner=owner, comparison=comparison, limit=None, span=None, drift=None)
         if (mask := unspecified_elements(graph, name, arguments, estimate.shape)) is not None:
             estimate = replace(
                 estimate, unspecified=mask if estimate.unspecified is None else mask | estimate.unspecified
@@ -143,7 +150,9 @@ class _Estimator:
         return centred_on(estimate, given, is_truth=False)
 
 
-def _with_drift(estimates: list[Estimate], value: Value, reference: GraphReference) -> list[Estimate]:
+def _with_drift(
+    estimates: list[Estimate], value: Value, reference: GraphReference, allowance: Allowance
+) -> list[Estimate]:
     """The stage's inputs were not observed, so the errors of the stages before it count too."""
     stage, comparison = value.stage, estimates[0].comparison
     assert stage is not None and stage.op is not None
@@ -156,14 +165,18 @@ def _with_drift(estimates: list[Estimate], value: Value, reference: GraphReferen
             of_ranks = (
                 [op.arguments_of_rank(calls[0], rank) for rank in range(len(estimates))] if op.has_ranks else calls
             )
-            return np.stack([scores_of(top_k, arguments)[0] for arguments in of_ranks])
+            return np.stack([scores_of(top_k, arguments) for arguments in of_ranks])
 
-        drifts = np.nan_to_num(reference.limit(scores, precision), nan=0.0)
+        drifts = np.nan_to_num(reference.limit(scores, precision, allowance), nan=0.0)
         return [replace(estimate, drift=drift) for estimate, drift in zip(estimates, drifts, strict=True)]
     truth = reference.values[value]
     if not (is_float(value.dtype) or is_quantized(comparison, stage.arguments)):
-        return [replace(estimate, value=truth[rank, ...]) for rank, estimate in enumerate(estimates)]
-    limits = reference.limit(lambda values: values[value], precision)
+        span = reference.span(value, precision)
+        return [
+            replace(estimate, value=truth[rank, ...], span=span and Span(span.low[rank, ...], span.high[rank, ...]))
+            for rank, estimate in enumerate(estimates)
+        ]
+    limits = reference.limit(lambda values: values[value], precision, allowance)
     # Inputs that may be off give a result that may be off, even from an exact op.
     comparison = None if isinstance(comparison, Exact) else comparison
     return [

@@ -8,12 +8,15 @@ from conformance.comparison import calibration
 from conformance.execution.graph_values import Values, rearranged, stacked_outputs, stage_calls
 from conformance.inputs.stream import Stream
 from conformance.model.call import Arguments, Outputs
-from conformance.model.comparisons import is_quantized
+from conformance.model.comparisons import Allowance, is_quantized
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.model.graph import Stage, Value
-from conformance.oracles.noise import Perturb, measure_noise, unperturbed
+from conformance.oracles.limits import Wanted, calibrated_limits
+from conformance.oracles.noise import Perturb, unperturbed
 from conformance.oracles.op_estimates import op_estimates
+from conformance.oracles.probes import Probed
 from conformance.oracles.question import Question
+from conformance.oracles.unstable import Span, unstable_spans
 from conformance.worker.reference import run_reference
 
 _RUNS_WITH_OTHER_ROUNDING = 4
@@ -29,7 +32,7 @@ class GraphReference:
         self._quantized = [value for stage in stages[:-1] for value in stage.outputs if _is_quantized(value)]
         self.values = self._evaluate(unperturbed, {})
 
-    def limit(self, measured: Callable[[Values], Array], precision: DType) -> Array:
+    def limit(self, measured: Callable[[Values], Array], precision: DType, allowance: Allowance) -> Array:
         """How far rounding in all these stages can move something that is `measured` on their values."""
 
         def run(perturb: Perturb) -> Outputs:
@@ -39,10 +42,35 @@ class GraphReference:
             return np.zeros(measured(self.values).shape)
         received = [precision_of(source) for stage in self._stages if stage.op for source in _floats(stage)]
         coarsest = calibration.coarsest(received) if received else None
-        noise = measure_noise(run, {"result": measured(self.values)}, {"result": precision}, coarsest)["result"]
-        for shifts in self._shifts():
-            noise.add(measured(self._evaluate(unperturbed, shifts)))
-        return noise.limit(precision, self._sum_length)
+        probed = Probed(
+            run,
+            truth={"result": measured(self.values)},
+            inputs=self._float_inputs(),
+            further_runs=[{"result": measured(self._evaluate(unperturbed, shifts))} for shifts in self._shifts()],
+        )
+        wanted = {"result": Wanted(precision, precision, allowance)}
+        return calibrated_limits(probed, wanted, coarsest, self._sum_length)["result"] + allowance.floor
+
+    def span(self, value: Value, precision: DType) -> Span | None:
+        """For an integer result, the values that rounding in these stages can give it."""
+
+        def run(perturb: Perturb) -> Outputs:
+            return {"result": self._evaluate(perturb, {})[value]}
+
+        if not (self._needs_limits and (inputs := self._float_inputs())):
+            return None
+        probed = Probed(run, {"result": self.values[value]}, inputs)
+        return unstable_spans(probed, {"result": value.dtype}, precision, self._sum_length).get("result")
+
+    def _float_inputs(self) -> dict[str, Array]:
+        """What the stages read that no stage among them has computed, by the names that `_run_stage` gives it."""
+        inputs = {}
+        for stage in self._stages:
+            for name, source in stage.arguments.items() if stage.op else ():
+                is_float_value = isinstance(source, Value) and is_float(source.dtype)
+                if is_float_value and (source in self._known or rearrangements_before(source)[0] in self._known):
+                    inputs[f"{stage.order}.{name}"] = self.values[source]
+        return inputs
 
     def declared_calls(self, stage: Stage) -> list[Arguments]:
         """A stage's arguments, in the dtypes that a kernel gets them in."""

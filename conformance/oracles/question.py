@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from conformance.model.call import Arguments, Outputs
-from conformance.model.comparisons import Comparison, Tolerance
+from conformance.model.comparisons import Allowance, Comparison, Tolerance
 from conformance.model.dtypes import Array, DType
+from conformance.model.op import Op
+from conformance.oracles.unstable import Span
 
 
 @dataclass(frozen=True)
@@ -17,11 +19,15 @@ class Question:
     sum_length: int = 1
     ranks: int = 1
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # an implementation's, which replace the op's
+    allowances: Mapping[str, Allowance] = field(default_factory=dict)  # an implementation's, which add to the op's
     given: Outputs = field(default_factory=dict)  # from a file or another target, in place of the reference's
     given_is_truth: bool = False  # otherwise it has errors of its own
     observed: Outputs = field(default_factory=dict)  # by name or label, what a graph's implementation gave
     needs_values: bool = False  # even for an output whose rule does without
     needs_limits: bool = True  # otherwise every calibrated limit is zero
+
+    def allowance_for(self, op: Op, output: str) -> Allowance:
+        return op.allowance.get(output, Allowance()) | self.allowances.get(output, Allowance())
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Estimate:
     dtype: DType
     value: Array | None  # it may be more precise than `dtype`
     limit: Array | None = None  # None where the value is exact, or where the comparison needs no limit
+    span: Span | None = None  # for integers that come from rounded floats
     rounded_to: DType | None = None  # the integers that a float value is rounded to
     narrowest: DType | None = None  # the coarsest float that it passes through
     drift: Array | None = None  # what earlier stages add to the error that a comparison states

@@ -1,21 +1,63 @@
 """The scores behind a `TopK` comparison."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from conformance.comparison import calibration, topk
-from conformance.model.call import Arguments
+from conformance.model.call import Arguments, Outputs
 from conformance.model.comparisons import TopK
-from conformance.model.dtypes import FLOAT64, Array, is_float
+from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, convert, is_float
+from conformance.oracles.noise import Perturb, measure_noise, unperturbed
 from conformance.worker.reference import call_by_name
 
+# A score this far below the best of its row counts for nothing in float32.
+_NEGLIGIBLE = 2.0**-46
 
-def scores_of(comparison: TopK, arguments: Arguments) -> tuple[Array, Array]:
+
+def scores_of(comparison: TopK, arguments: Arguments) -> Array:
+    return _call(comparison, arguments, unperturbed)[0]
+
+
+def scores_with_slack(comparison: TopK, arguments: Arguments) -> tuple[Array, Array]:
     """The scores, and how far a kernel's rounding may move each."""
-    floats = {
-        name: value for name, value in arguments.items() if isinstance(value, np.ndarray) and is_float(value.dtype)
-    }
-    widened = {name: calibration.widen(array, FLOAT64) for name, array in floats.items()}
-    found = call_by_name(comparison.scores, {**arguments, **widened})
+    scores, magnitudes = _call(comparison, arguments, unperturbed)
+    slack = topk.slack_of(scores, magnitudes)
+    dtypes = [array.dtype for array in _floats(arguments).values()]
+    if magnitudes is not None or not dtypes or not scores.ndim or _are_inputs(scores, arguments):
+        return scores, slack
+
+    def run(perturb: Perturb) -> Outputs:
+        return {"scores": _call(comparison, arguments, perturb)[0]}
+
+    return scores, slack + _error_of_computing(run, scores, dtypes)
+
+
+def _error_of_computing(run: Callable[[Perturb], Outputs], scores: Array, dtypes: list[DType]) -> Array:
+    precision = calibration.coarsest(dtype for dtype in dtypes if dtype.itemsize > 1)
+    noise = measure_noise(run, {"scores": scores}, {"scores": precision}, calibration.coarsest(dtypes))["scores"]
+    best = np.nan_to_num(np.abs(scores), nan=0.0, posinf=0.0).max(axis=-1, keepdims=True, initial=0.0)
+    return np.asarray(noise.own_limit(precision) + calibration.flushed_below(FLOAT32) + _NEGLIGIBLE * best)
+
+
+def _are_inputs(scores: Array, arguments: Arguments) -> bool:
+    """Scores that are an input, or its magnitudes, are ranked with no rounding at all."""
+    magnitudes = np.abs(scores)
+    for array in _floats(arguments).values():
+        with np.errstate(invalid="ignore"):
+            if array.size == scores.size:
+                is_same = np.abs(convert(array, FLOAT64)).reshape(scores.shape) == magnitudes
+                if (is_same | ~np.isfinite(scores)).all():
+                    return True
+    return False
+
+
+def _call(comparison: TopK, arguments: Arguments, perturb: Perturb) -> tuple[Array, Array | None]:
+    perturbed = {name: perturb(name, array, array.dtype) for name, array in _floats(arguments).items()}
+    found = call_by_name(comparison.scores, {**arguments, **perturbed})
     scores, magnitudes = found if isinstance(found, tuple) else (found, None)
-    scores = np.asarray(scores, FLOAT64)
-    return scores, topk.slack_of(scores, magnitudes)
+    return np.array(scores, FLOAT64), magnitudes
+
+
+def _floats(arguments: Arguments) -> dict[str, Array]:
+    return {name: value for name, value in arguments.items() if isinstance(value, np.ndarray) and is_float(value.dtype)}

@@ -94,4 +94,5 @@ def _in_declared_case(op: Op, implementation: Implementation) -> Implementation:
         return {spelling.get(name, spelling.get(name.lower(), name)): value for name, value in entries.items()}
 
     limits = implementation.limits and replace(implementation.limits, allow=respelled(implementation.limits.allow))
-    return replace(implementation, limits=limits, tolerance=respelled(implementation.tolerance))
+    tolerance, allowance = respelled(implementation.tolerance), respelled(implementation.allowance)
+    return replace(implementation, limits=limits, tolerance=tolerance, allowance=allowance)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
-from conformance.model.case import EXTREME, PRODUCTION, Case
+from conformance.model.case import EXTREME, LIKE_A_MODEL, PRODUCTION, Case
 from conformance.model.dtypes import is_float
 from conformance.model.implementation import Limits
 from conformance.model.op import Op
@@ -115,7 +115,7 @@ def _space_key(subject: Subject) -> tuple[Op, int]:
 
 def _thinned(cases: list[Case], level: str) -> list[Case]:
     always = [case for case in cases if case.path or PRODUCTION in case.tags]
-    others = [case for case in cases if not (case.path or PRODUCTION in case.tags)]
+    others = [case for case in cases if not case.path and case.tags.isdisjoint({PRODUCTION, LIKE_A_MODEL})]
     if len(others) > _COMPILED_CASES[level]:
         # The first case has every size at its least, and compilers treat a size of 1 as a constant.
         others = others[1:]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from conformance.declaration.sources import source_text
+from conformance.model.comparisons import Allowance
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
 from conformance.model.result import Result, SubjectKey
@@ -83,6 +84,9 @@ class Subject:
     @cached_property
     def source_text(self) -> str | None:
         return source_text(self.implementation.source)
+
+    def allowance_for(self, output: str) -> Allowance:
+        return self.op.allowance.get(output, Allowance()) | self.implementation.allowance.get(output, Allowance())
 
     def runs_the_same_code_as(self, other: Subject) -> bool:
         if (self.op, self.target, self.mode) != (other.op, other.target, other.mode):

@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from conformance.model.implementation import REFERENCE
-from conformance.model.result import AVAILABLE, GUARDS, KNOWN, LIMITS, READONLY, STATUSES, Result, SubjectKey
+from conformance.model.result import (
+    AVAILABLE,
+    GUARDS,
+    KNOWN,
+    LIMITS,
+    READONLY,
+    STATUSES,
+    WEAK_EVIDENCE,
+    Result,
+    SubjectKey,
+)
 from conformance.model.text import counted
 from conformance.reports.baseline import Changes
 from conformance.reports.completeness import missing_shards, unmet_requirements
@@ -50,16 +60,17 @@ class Tally:
 class Cell:
     tally: Tally = field(default_factory=Tally)
     rows: dict[str, Tally] = field(default_factory=dict)  # by output, and one for the checks on memory
-    # Reasons for skips, limits and own tolerances, each with the number of cases that it kept from running.
-    skipped_cases: Counter[str] = field(default_factory=Counter)
+    # Reasons for skips, limits, own tolerances and weak evidence. Some have a count of the cases that they are about.
+    cases_by_note: Counter[str] = field(default_factory=Counter)
 
     @property
     def notes(self) -> list[str]:
-        return [f"{note} ({counted(cases, 'case')})" if cases else note for note, cases in self.skipped_cases.items()]
+        return [f"{note} ({counted(cases, 'case')})" if cases else note for note, cases in self.cases_by_note.items()]
 
     def add_note(self, result: Result) -> None:
-        if result.message and (result.message in self.skipped_cases or len(self.skipped_cases) < _MOST_NOTES):
-            self.skipped_cases[result.message] += result.check == AVAILABLE and result.case is not None
+        if result.message and (result.message in self.cases_by_note or len(self.cases_by_note) < _MOST_NOTES):
+            is_counted = result.check == AVAILABLE or result.message.startswith(WEAK_EVIDENCE)
+            self.cases_by_note[result.message] += is_counted and result.case is not None and not result.rank
 
 
 @dataclass

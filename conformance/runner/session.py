@@ -5,14 +5,24 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from conformance.checks.finding import Evidence, Finding
+from conformance.checks.finding import Doubt, Evidence, Finding
 from conformance.checks.table import run_checks
 from conformance.execution.direct import Step
 from conformance.execution.executors import Executors, cannot_be_the_reference
 from conformance.execution.pool import Pool
 from conformance.model.case import Case
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError, Withdrawn
-from conformance.model.result import AVAILABLE, BREAKDOWNS, CRASH, DEFINITION, EXCEPTION, TIMEOUT, VALUES, Result
+from conformance.model.result import (
+    AVAILABLE,
+    BREAKDOWNS,
+    CRASH,
+    DEFINITION,
+    EXCEPTION,
+    TIMEOUT,
+    VALUES,
+    WEAK_EVIDENCE,
+    Result,
+)
 from conformance.oracles.choice import Oracles
 from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
@@ -173,10 +183,15 @@ class Session:
         ]
 
     def message_of(self, subject: Subject, finding: Finding) -> str | None:
-        message = finding.message
-        if finding.check == VALUES and (tolerance := subject.implementation.tolerance.get(finding.output or "")):
-            message = f"{message or ''}\nJudged by the implementation's own tolerance: {tolerance}.".lstrip()
-        return message and self._portable(message)
+        lines, name = [finding.message], finding.output or ""
+        if finding.doubt is Doubt.WEAK:
+            lines.append(f"{WEAK_EVIDENCE}: {name} {Doubt.WEAK.value}.")
+        if finding.check == VALUES and finding.stage is None:
+            if tolerance := subject.implementation.tolerance.get(name):
+                lines.append(f"Judged by the implementation's own tolerance: {tolerance}.")
+            elif words := str(subject.allowance_for(name)):
+                lines.append(f"The limit of {name} allows for {words}.")
+        return self._portable("\n".join(filter(None, lines))) or None
 
     def _portable(self, message: str) -> str:
         """Tracebacks name the project's files as any checkout would."""

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from conformance.model.call import Arguments, Call, Fill, Outputs, Purpose, Setup
-from conformance.model.comparisons import Tolerance
+from conformance.model.comparisons import Allowance, Tolerance
 from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
 from conformance.model.text import file_name, short_hash
@@ -47,6 +47,7 @@ class Origin:
     is_ops_own: bool | None = None  # whether the op itself lists the implementation
     compile_options: Mapping[str, Any] = field(default_factory=dict)
     tolerance: Mapping[str, Tolerance] = field(default_factory=dict)
+    allowance: Mapping[str, Allowance] = field(default_factory=dict)
     signature: Sequence[StoredArgument] = ()  # of an inferred op
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conformance.model.case import LEVELS
-from conformance.model.comparisons import Tolerance
+from conformance.model.comparisons import Allowance, Tolerance
 from conformance.model.errors import UsageError, one_of
 from conformance.model.implementation import Implementation, Limits
 from conformance.model.result import KnownFailure
@@ -124,6 +124,7 @@ def _implementation(entry: ImplementationEntry) -> Implementation:
         limits=None if entry.limits is None else _limits(entry.limits),
         tolerance={output: Tolerance(each.rtol, each.atol) for output, each in entry.tolerance.items()},
         device=entry.device,
+        allowance={output: Allowance(each.floor, each.narrow_accumulator) for output, each in entry.allowance.items()},
     )
 
 

@@ -28,6 +28,11 @@ class ToleranceEntry(Struct):
     atol: float = 0.0
 
 
+class AllowanceEntry(Struct):
+    floor: float = 0.0
+    narrow_accumulator: bool = False
+
+
 class ImplementationEntry(Struct):
     op: str
     name: str
@@ -38,6 +43,7 @@ class ImplementationEntry(Struct):
     limits: LimitsEntry | None = None
     tolerance: dict[str, ToleranceEntry] = field(default_factory=dict)
     device: str | None = None
+    allowance: dict[str, AllowanceEntry] = field(default_factory=dict)
 
 
 class KnownFailureEntry(Struct):

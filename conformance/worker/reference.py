@@ -19,7 +19,9 @@ from conformance.model.op import Op
 Prepare = Callable[[str, Array], Array]
 
 
-def run_reference(op: Op, arguments: Arguments, prepare: Prepare | None = None) -> dict[str, Array]:
+def run_reference(
+    op: Op, arguments: Arguments, prepare: Prepare | None = None, on_invalid: Callable[[str], None] | None = None
+) -> dict[str, Array]:
     """The outputs, as precise as the reference left them. The caller's arrays are not changed."""
     assert op.reference is not None
     values = dict(arguments)
@@ -34,8 +36,9 @@ def run_reference(op: Op, arguments: Arguments, prepare: Prepare | None = None) 
             prepared.flags.writeable = False
         values[tensor.name] = prepared
     clock.start()
+    handling: Any = {} if on_invalid is None else {"invalid": "call", "call": lambda kind, _: on_invalid(kind)}
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", **handling):
             returned = op.reference(**values)
     except (Exception, SystemExit) as error:
         problem = describe_exception(error) + locate_exception(error, op.file)

@@ -112,7 +112,12 @@ class _Finder:
     def _rebuilt(self, op: Op, source: str) -> Implementation:
         origin = self._origin
         implementation = Implementation(
-            origin.impl, source, anywhere(), compile_options=origin.compile_options, tolerance=origin.tolerance
+            origin.impl,
+            source,
+            anywhere(),
+            compile_options=origin.compile_options,
+            tolerance=origin.tolerance,
+            allowance=origin.allowance,
         )
         validate_implementation(op, implementation)
         return implementation

@@ -1,0 +1,86 @@
+"""From a reference's noise, and from what probes show about it, to a limit for each element."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.comparison import calibration
+from conformance.model.comparisons import Allowance
+from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
+from conformance.oracles.noise import measure_noise
+from conformance.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored
+
+# What lies this far below the largest output is lost in any float32 sum with it, twice over.
+_NEGLIGIBLE = 2.0**-46
+# In half-ulps, by the size in bytes of the working precision: the absolute error of a function such as `1 + tanh(x)`.
+_ABSOLUTE_ERROR = {1: 0.0, 2: 1.0, 4: 8.0, 8: 8.0}
+# The rounding of float32, times what dividing by the root of a small epsilon makes of it.
+_MAGNIFIED_ROUNDING = 2.0**-12
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """An output that needs a limit."""
+
+    dtype: DType  # the float that it is stored in
+    precision: DType  # the coarsest float that a kernel may work in
+    allowance: Allowance
+
+
+def calibrated_limits(
+    probed: Probed, wanted: Mapping[str, Wanted], coarsest_input: DType | None, sum_length: int
+) -> dict[str, Array]:
+    precisions = {name: each.precision for name, each in wanted.items()}
+    noise = measure_noise(probed.run, probed.truth, precisions, coarsest_input)
+    for outputs in probed.further_runs:
+        for name in noise:
+            noise[name].add(outputs[name])
+    widening, floors = _widening_for_sums(probed, wanted, sum_length), _floors(probed, wanted)
+    return {
+        name: np.asarray(noise[name].limit(each.dtype, widening[name]) + floors[name]) for name, each in wanted.items()
+    }
+
+
+def _widening_for_sums(probed: Probed, wanted: Mapping[str, Wanted], sum_length: int) -> dict[str, Array | float]:
+    """A sum that is taken in order drifts. Only the elements that are such sums are allowed to."""
+    factors = {
+        name: calibration.sum_allowance(each.precision, sum_length, each.allowance.narrow_accumulator)
+        for name, each in wanted.items()
+    }
+    if max(factors.values(), default=1.0) == 1:
+        return dict(factors)
+    is_narrow = any(each.allowance.narrow_accumulator and each.precision.itemsize < 4 for each in wanted.values())
+    summed = long_sums(probed, fewest_terms=16 if is_narrow else 256)
+    return {name: np.where(summed[name], factor, 1.0) for name, factor in factors.items()}
+
+
+def _floors(probed: Probed, wanted: Mapping[str, Wanted]) -> dict[str, Array]:
+    """Near zero, a kernel's error is not in proportion to the result."""
+    sizes = {name: _largest(array) for name, array in probed.inputs.items()}
+    # No sum or product of the inputs is far above this. An exponential is, and its errors are not absolute.
+    ceiling = float(np.prod([max(size, 1.0) for size in sizes.values()]))
+    opposite, cancelled = mirrored(probed), cancelled_inputs(probed)
+    floors = {}
+    for name, each in wanted.items():
+        truth = probed.truth[name]
+        floor = np.full(truth.shape, calibration.flushed_below(each.dtype))
+        if each.precision != FLOAT64:
+            floor += _NEGLIGIBLE * min(_largest(truth), ceiling)
+        if name in opposite:
+            scale = np.minimum(np.nan_to_num(np.abs(opposite[name].astype(FLOAT64)), nan=0.0), ceiling)
+            floor += _ABSOLUTE_ERROR[each.precision.itemsize] * calibration.half_ulp(scale, each.precision)
+        for cancelled_input in cancelled.get(name, ()):
+            others = [size for other, size in sizes.items() if other != cancelled_input]
+            accumulator = FLOAT64 if each.precision == FLOAT64 else FLOAT32
+            rounding = _MAGNIFIED_ROUNDING * calibration.relative_to_float32(accumulator)
+            floor += rounding * sizes[cancelled_input] * max([1.0, *others])
+        floors[name] = floor
+    return floors
+
+
+def _largest(array: Array) -> float:
+    """The largest finite magnitude, from a sample where the array is large."""
+    flat = array.reshape(-1)
+    sample = np.abs(flat[:: 1 + flat.size // (1 << 16)].astype(FLOAT64)) if is_float(array.dtype) else np.zeros(0)
+    return float(sample[np.isfinite(sample)].max(initial=0.0))

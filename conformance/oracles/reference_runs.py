@@ -1,0 +1,133 @@
+"""What an op's reference gives on one set of inputs, and how far a correct kernel may be from that."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from conformance.comparison import calibration
+from conformance.inputs.binding import bind_sizes, without_column
+from conformance.inputs.poison import poison_value
+from conformance.model.argument import Role
+from conformance.model.call import Arguments, Fill, Outputs
+from conformance.model.comparisons import is_quantized
+from conformance.model.dtypes import FLOAT64, Array, DType, is_float
+from conformance.model.errors import DefinitionError
+from conformance.model.op import Op
+from conformance.oracles.limits import Wanted, calibrated_limits
+from conformance.oracles.noise import Perturb
+from conformance.oracles.probes import Probed, copied_elements, marks
+from conformance.oracles.question import Question
+from conformance.oracles.unstable import Span, unstable_spans
+from conformance.worker.reference import run_reference
+
+_UNWRITTEN = -1.2345678901234e-123
+
+
+class ReferenceRuns:
+    """Each kind of run is made when an output first needs it."""
+
+    def __init__(self, op: Op, question: Question) -> None:
+        self._op, self._question, self._arguments = op, question, question.arguments
+
+    def dtype(self, name: str) -> DType:
+        return self._op.output_dtype(self._op.named[name], self._arguments)
+
+    def precision(self, dtype: DType) -> DType:
+        """A kernel may round its partial results to the coarsest float in the call, though not to a float8 input's."""
+        inputs = [array.dtype for array in self._float_inputs.values() if array.itemsize > 1]
+        return calibration.coarsest([*inputs, dtype] if is_float(dtype) else inputs)
+
+    @cached_property
+    def native(self) -> dict[str, Array]:
+        return run_reference(self._op, self._arguments)
+
+    @cached_property
+    def truth(self) -> dict[str, Array]:
+        outs = [tensor.name for tensor in self._op.tensors if tensor.role is Role.OUT]
+
+        def widened(name: str, array: Array) -> Array:
+            return np.full(array.shape, _UNWRITTEN) if name in outs else calibration.widen(array, FLOAT64)
+
+        truth = run_reference(self._op, self._arguments, widened)
+        # A reference that breaks its own declaration would get a correct kernel blamed.
+        _require_written(self._op, truth, outs)
+        require_declared_shapes(self._op, self._arguments, truth, f"the reference of {self._op.name} returns")
+        return truth
+
+    @cached_property
+    def limits(self) -> dict[str, Array]:
+        """For float outputs, and for quantized ones."""
+        if not self._question.needs_limits:
+            return {name: np.zeros(array.shape) for name, array in self.truth.items()}
+        wanted, floats = {}, {}
+        for name in self.truth:
+            dtype, allowance = self.dtype(name), self._question.allowance_for(self._op, name)
+            if is_float(dtype):
+                floats[name] = dtype
+                wanted[name] = Wanted(dtype, self.precision(dtype), allowance)
+            elif is_quantized(self._op.compare.get(name), self._arguments):
+                wanted[name] = Wanted(self.precision(dtype), self.precision(dtype), allowance)
+        copies = copied_elements(self._probed, floats)
+        computed = {name: each for name, each in wanted.items() if name not in copies or not copies[name].all()}
+        limits = (
+            calibrated_limits(self._probed, computed, self._coarsest, self._question.sum_length) if computed else {}
+        )
+        limits |= {name: np.where(is_copy, 0.0, limits.get(name, 0.0)) for name, is_copy in copies.items()}
+        return {name: np.asarray(limit + wanted[name].allowance.floor) for name, limit in limits.items()}
+
+    @cached_property
+    def spans(self) -> dict[str, Span]:
+        """For integer and boolean outputs that the rounding of floats can change."""
+        dtypes = {name: self.dtype(name) for name in self.truth if name not in self._op.compare}
+        dtypes = {name: dtype for name, dtype in dtypes.items() if not is_float(dtype)}
+        if not (dtypes and self._coarsest is not None and self._question.needs_limits and self._computes_with_floats()):
+            return {}
+        return unstable_spans(self._probed, dtypes, self._coarsest, self._question.sum_length)
+
+    def _computes_with_floats(self) -> bool:
+        """NumPy reports arithmetic on a signalling NaN. It does not report a comparison, or a copy."""
+        if len(self._float_inputs) > 1:
+            return True
+        reported: list[str] = []
+        try:
+            run_reference(self._op, self._arguments, lambda _, array: marks(array, 1), on_invalid=reported.append)
+        except DefinitionError:
+            return True
+        return bool(reported)
+
+    @cached_property
+    def _float_inputs(self) -> dict[str, Array]:
+        read = {tensor.name: self._arguments[tensor.name] for tensor in self._op.tensors if tensor.role is not Role.OUT}
+        return {name: array for name, array in read.items() if array is not None and is_float(array.dtype)}
+
+    @cached_property
+    def _coarsest(self) -> DType | None:
+        return calibration.coarsest(each.dtype for each in self._float_inputs.values()) if self._float_inputs else None
+
+    @cached_property
+    def _probed(self) -> Probed:
+        def run(perturb: Perturb) -> Outputs:
+            return run_reference(self._op, self._arguments, lambda name, array: perturb(name, array, array.dtype))
+
+        return Probed(run, self.truth, self._float_inputs)
+
+
+def _require_written(op: Op, truth: Mapping[str, Array], outs: Sequence[str]) -> None:
+    for name in truth.keys() & outs - op.unspecified.keys():
+        # Narrow integers are left out, because they hold their poison by chance.
+        marker = _UNWRITTEN if is_float(truth[name].dtype) else poison_value(truth[name].dtype, Fill.POISON)
+        if truth[name].itemsize >= 4 and (truth[name] == marker).any():
+            remedy = "declare it InOut, or say which elements are unspecified"
+            raise DefinitionError(f"the reference of {op.name} leaves part of {name} unwritten: {remedy}")
+
+
+def require_declared_shapes(op: Op, arguments: Arguments, outputs: Outputs, heading: str) -> None:
+    shaped = [output for output in op.returns if output.shape is not None and output.name in outputs]
+    sizes = bind_sizes(op, arguments) if shaped else {}
+    for output in shaped:
+        array = without_column(op, output, outputs[output.name])
+        shape = array.shape[1:] if op.has_ranks else array.shape
+        if output.shape_for(sizes) not in (None, shape):
+            axes = ", ".join(output.shape or ())
+            raise DefinitionError(f"{heading} {output.name} with shape {list(shape)}, and declares [{axes}]")

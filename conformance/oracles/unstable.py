@@ -1,0 +1,81 @@
+"""Integers that come from rounded floats, such as the argmax of a product.
+
+Where two candidates are within rounding of each other, a correct kernel may give either. Where they tie exactly, or
+where the reference only compares its inputs, the reference's answer is the only right one.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.comparison import calibration
+from conformance.inputs.stream import Stream
+from conformance.model.dtypes import FLOAT32, Array, DType, convert, float_format
+from conformance.oracles.probes import Probed
+
+_PAIRS_OF_RUNS = 8
+# In half-ulps, by the size in bytes of the working precision. It is several times what rounding can do, so that a few
+# random moves are sure to cross any gap that rounding could.
+_STRENGTH = {1: 4.0, 2: 8.0, 4: 64.0, 8: 64.0}
+
+
+@dataclass(frozen=True)
+class Span:
+    """The values that each element may have."""
+
+    low: Array
+    high: Array
+
+
+def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType, longest_axis: int) -> dict[str, Span]:
+    """For the outputs in `dtypes` that rounding can change."""
+    # A kernel quantizes in float32, whatever it reads.
+    is_quantizing = all(dtype.kind in "iu" and dtype.itemsize == 1 for dtype in dtypes.values())
+    precision = FLOAT32 if is_quantizing and coarsest.itemsize < 4 else coarsest
+    strength = _STRENGTH[precision.itemsize] * 2.0 ** -(float_format(precision).mantissa_bits + 1)
+    truth = {name: convert(probed.truth[name], dtype) for name, dtype in dtypes.items()}
+    spans = {name: Span(array, array) for name, array in truth.items()}
+    for pair in range(_PAIRS_OF_RUNS):
+        for move in (strength, -strength):
+            moved = {
+                name: convert(array, dtypes[name])
+                for name, array in probed.altered(_mover(pair, move)).items()
+                if name in dtypes
+            }
+            if all(np.array_equal(array, truth[name]) for name, array in moved.items()):
+                continue
+            # The same moves, too faint to cross any gap, change only what ties exactly.
+            faint = probed.altered(_mover(pair, move * calibration.faintness_for(precision)))
+            for name in moved.keys() & faint.keys():
+                seen = np.where(moved[name] == convert(faint[name], dtypes[name]), truth[name], moved[name])
+                spans[name] = Span(np.minimum(spans[name].low, seen), np.maximum(spans[name].high, seen))
+    changed = {name: span for name, span in spans.items() if not np.array_equal(span.low, span.high)}
+    return {name: _as_any_position(span, longest_axis) for name, span in changed.items()}
+
+
+def _mover(pair: int, strength: float) -> Callable[[str, Array], Array]:
+    def move(name: str, array: Array) -> Array:
+        stream = Stream("unstable", pair, name)
+        moves = _between_minus_and_plus_one(stream, array.shape)
+        # Rounding a long sum is like moving all its terms together, so whole slices move too.
+        for axis, length in enumerate(array.shape):
+            shape = [length if other == axis else 1 for other in range(array.ndim)]
+            moves = moves + _between_minus_and_plus_one(stream, tuple(shape))
+        return np.asarray(array * (1 + strength * moves))
+
+    return move
+
+
+def _between_minus_and_plus_one(stream: Stream, shape: tuple[int, ...]) -> Array:
+    return np.asarray(stream.words(int(np.prod(shape)), np.int32).reshape(shape) / 2.0**31)
+
+
+def _as_any_position(span: Span, longest_axis: int) -> Span:
+    """A wide integer is likely an index, and the runs have not met every candidate for it."""
+    dtype = span.low.dtype
+    if dtype.itemsize == 1:
+        return span
+    is_unstable, last = span.low != span.high, min(longest_axis - 1, np.iinfo(dtype).max)
+    low = np.where(is_unstable, np.minimum(span.low, 0), span.low)
+    return Span(low.astype(dtype), np.where(is_unstable, np.maximum(span.high, last), span.high).astype(dtype))
