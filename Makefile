@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: run test lint bench bench-faults
+.PHONY: run test lint bench bench-faults bench-real
 
 run: .venv/.run
 	$(BIN)/conformance run speculate_update_v3
@@ -21,6 +21,10 @@ bench: .venv/.test
 
 bench-faults: .venv/.test
 	$(BIN)/python benchmarks/faults.py
+
+bench-real: .venv/.test
+	$(INSTALL) -c constraints.txt onnxruntime
+	$(BIN)/python benchmarks/real_kernels.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

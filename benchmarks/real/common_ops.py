@@ -180,7 +180,11 @@ def index_add(x: In[F, "V", "D"], index: In[int64, "T"], source: In[F, "T", "D"]
     return y
 
 
-@op(implementations=kernels("rope"))
+def cosines_and_sines(draw):
+    return {"cos": draw["cos"].uniform(-1, 1), "sin": draw["sin"].uniform(-1, 1)}
+
+
+@op(inputs=cosines_and_sines, implementations=kernels("rope"))
 def rope(
     x: In[F, "B", "H", "S", "2 * D"], cos: In[F, "B", "S", "D"], sin: In[F, "B", "S", "D"]
 ) -> Returned[F, "y", "B", "H", "S", "2 * D"]:

@@ -22,6 +22,7 @@ _FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w"]
 # The compiler prints the files that it reads as rules for make, and the linker prints its own one to a line.
 _LIST_INPUTS = ["-MD", "-MF", "-", "-Wl,-t"]
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH")
+_HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc")
 _FOLDER_FLAG = re.compile(r"-(?:I|iquote|isystem|idirafter)(.*)")
 _MAKE_WORD = re.compile(r"(?:\\.|[^\s\\])+")
 _MOST_ERROR_LINES = 15
@@ -93,11 +94,17 @@ def _library(recipe: Path, command: Sequence[str], inputs: Sequence[str]) -> Pat
 
 
 def _possible_shadows(command: Sequence[str], inputs: Sequence[str]) -> list[str]:
-    """A new header in a folder that is searched first hides one that the last build read."""
-    named = _named_paths(command)
+    """A new header can hide one that the last build read, or be found by `__has_include`."""
+    searched = [folder for name in _SEARCH_VARIABLES for folder in os.environ.get(name, "").split(":")]
+    named = _named_paths([*command, *searched])
     folders = [path if path.is_dir() else path.parent for path in named]
     parts = {part for name in inputs for part in name.split("/")[-2:]}
-    return sorted(str(entry) for folder in set(folders) for entry in folder.iterdir() if entry.name in parts)
+    return sorted(
+        str(entry)
+        for folder in set(folders)
+        for entry in folder.iterdir()
+        if entry.name in parts or entry.suffix in _HEADERS
+    )
 
 
 def _named_paths(command: Sequence[str]) -> list[Path]:

@@ -25,7 +25,7 @@ class Evidence:
 class Doubt(Enum):
     """Why an output that passed shows nothing about the kernel."""
 
-    ALL_NAN = "is NaN throughout, on both sides"
+    NOT_FINITE = "is NaN or infinite throughout, on both sides"
     UNCHANGED = "is left unwritten, on both sides"
     ALL_UNSPECIFIED = "is wholly unspecified"
     WEAK = "has a limit so wide that zeros would pass"

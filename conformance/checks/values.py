@@ -93,8 +93,8 @@ class _ValueCheck:
             return Doubt.WEAK
         if expectation.unspecified is not None and expectation.unspecified.all():
             return Doubt.ALL_UNSPECIFIED
-        if is_float(actual.dtype) and np.isnan(actual.flat[0]) and np.isnan(actual).all():
-            return Doubt.ALL_NAN
+        if is_float(actual.dtype) and not np.isfinite(actual.flat[0]) and not np.isfinite(actual).any():
+            return Doubt.NOT_FINITE
         if output.role is Role.IN_OUT and same_bits(actual, self._before(call, rank, output.name)):
             return Doubt.UNCHANGED
         return None

@@ -21,6 +21,8 @@ from conformance.model.sizes import Size
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+#: The global under which a module lists the ops that its import declared.
+DECLARED_OPS = "_conformance_ops"
 Function = Callable[..., Any]
 _PASSED_ON = ("inputs", "cases", "production", "work", "compare", "allowance", "unspecified")
 _EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
@@ -52,15 +54,27 @@ def op(function: Function | None = None, /, **options: Any) -> DeclaredOp | Call
     """Declare an op. The signature is the contract, and the body, where there is one, is the NumPy reference."""
 
     def declare(function: Function) -> DeclaredOp:
-        has_body = any(instruction.opname not in _EMPTY_BODY for instruction in dis.get_instructions(function))
-        return replace(_declare(function, options), reference=function if has_body else None)
+        has_body = any(
+            instruction.opname not in _EMPTY_BODY for instruction in dis.get_instructions(inspect.unwrap(function))
+        )
+        return _announced(replace(_declare(function, options), reference=function if has_body else None))
 
     return declare if function is None else declare(function)
 
 
 def graph(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]:
     """Declare a graph. The body calls ops, `astype` and `reshape` on its arguments, and each call is a stage."""
-    return lambda function: replace(_declare(function, options), wiring=function)
+    return lambda function: _announced(replace(_declare(function, options), wiring=function))
+
+
+def _announced(declared: DeclaredOp) -> DeclaredOp:
+    """An op that is declared in a loop ends up under no name of its file, and must still be found there."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame is not None:
+        frame.f_globals.setdefault(DECLARED_OPS, []).append(declared)
+    return declared
 
 
 def _declare(function: Function, options: Mapping[str, Any]) -> DeclaredOp:
@@ -79,7 +93,7 @@ def _build(name: str, function: Function, options: Mapping[str, Any]) -> Declare
     if isinstance(options.get("tags"), str):
         raise DefinitionError("tags must be a list")
     arguments, returns = read_signature(function)
-    file = Path(function.__code__.co_filename).resolve()
+    file = Path(inspect.unwrap(function).__code__.co_filename).resolve()
     declared = options.get("sizes", {})
     derived = {size: value for size, value in declared.items() if isinstance(value, str)}
     sizes = {size: value for size, value in declared.items() if size not in derived}

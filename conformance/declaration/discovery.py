@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
+from conformance.declaration.decorators import DECLARED_OPS
 from conformance.declaration.sources import import_file, neighbours_importable
 from conformance.declaration.tracing import DeclaredOp
 from conformance.model.errors import DefinitionError, UsageError, describe_exception, locate_exception, unknown_name
@@ -18,6 +19,7 @@ CATALOGUE = _PACKAGE / "catalogue" if (_PACKAGE / "catalogue").is_dir() else _PA
 
 # Kernels sit beside declarations and may import a framework, so only files that declare something are imported.
 _DECLARES = re.compile(rb"^@(\w+\.)?(op|graph)\b", re.MULTILINE)
+_MAY_DECLARE = re.compile(rb"^\s*@(conformance\.)?(op|graph)\b", re.MULTILINE)
 _DECLARED_NAME = re.compile(rb"^def (\w+)", re.MULTILINE)
 
 
@@ -63,6 +65,16 @@ def _named(name: str, ops: Mapping[str, Op]) -> Op | None:
     return ops.get(name) or next((op for op in ops.values() if op.name.lower() == name.lower()), None)
 
 
+def files_passed_over(paths: Iterable[Path]) -> list[Path]:
+    """Files in these folders that seem to declare an op, and are not imported."""
+    found = []
+    for folder in filter(Path.is_dir, paths):
+        patterns = ("*.py", "[!.]*/*.py", "[!.]*/[!.]*/*.py", "[!.]*/[!.]*/[!.]*/*.py")
+        others = {file for pattern in patterns for file in folder.glob(pattern)} - set(_declaring_files(folder))
+        found += [file for file in sorted(others) if file.is_file() and _MAY_DECLARE.search(file.read_bytes())]
+    return found
+
+
 def _declaring_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
@@ -80,7 +92,9 @@ def _ops_in_file(file: Path) -> list[Op]:
         reason = error if isinstance(error, UsageError) else describe_exception(error)
         raise DefinitionError(f"{reason}{locate_exception(error, file) or f' ({file})'}") from error
     ops = [value for value in vars(module).values() if isinstance(value, Op) and value.file == file]
+    names = {op.name for op in ops}
+    unnamed = {op.name: op for op in vars(module).get(DECLARED_OPS, ()) if op.file == file and op.name not in names}
     defined = Counter(name.decode() for name in _DECLARED_NAME.findall(file.read_bytes()))
     for name in (name for name, count in defined.items() if count > 1 and isinstance(vars(module).get(name), Op)):
         raise DefinitionError(f"op {name} is declared twice in {file}, and the second hides the first")
-    return ops
+    return [*ops, *unnamed.values()]

@@ -1,5 +1,6 @@
 """Inferring an op from example calls, and from what one target did with them."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -58,6 +59,8 @@ def _validated(inputs: Any) -> Arguments:
         raise UsageError(f"inputs must map argument names to values, and is {type(inputs).__name__}")
     for name, argument in inputs.items():
         for path, value in flatten(name, argument).items():
+            if any(isinstance(field, np.ndarray) for field in getattr(value, "__dict__", {}).values()):
+                warnings.warn(f"the arrays inside the object {path} are neither placed nor compared", stacklevel=2)
             is_numpy = isinstance(value, np.ndarray | np.generic)
             if hasattr(value, "shape") and not (is_numpy and is_supported(value.dtype)):
                 raise UsageError(f"the input {path} must be a NumPy array of booleans, integers or floats")

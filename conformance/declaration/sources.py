@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import pkgutil
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -81,7 +82,15 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def search_also(folder: Path) -> None:
-    """As with `python file.py` and `python -m module`, but last, so that a user's file hides no library."""
+    """As with `python file.py`, but last, so that a user's file hides no library.
+
+    It does come before another folder of the user's that has a module of the same name.
+    """
+    neighbours = _module_names(folder)
+    own_folders = (entry for entry in sys.path if not is_library_file(f"{entry}/") and Path(entry).resolve() != folder)
+    rival = next((entry for entry in own_folders if neighbours & _module_names(Path(entry))), None)
+    if rival is not None:
+        sys.path.insert(sys.path.index(rival), str(folder))
     top = folder
     while (top / "__init__.py").is_file() and top != top.parent:
         top = top.parent
@@ -90,16 +99,41 @@ def search_also(folder: Path) -> None:
             sys.path.append(each)
 
 
+def _module_names(folder: Path) -> set[str]:
+    return {module.name for module in pkgutil.iter_modules([str(folder)])}
+
+
+@contextmanager
+def _namesakes_hidden(folder: Path) -> Iterator[None]:
+    """A module from another folder of the user's must not stand in for the one of that name in this folder."""
+    hidden = {}
+    for name in _module_names(folder) & sys.modules.keys():
+        file = getattr(sys.modules[name], "__file__", None)
+        if (
+            file
+            and name != "conformance"
+            and not is_library_file(file)
+            and not _is_inside(sys.modules[name], folder / name)
+        ):
+            hidden[name] = sys.modules.pop(name)
+    try:
+        yield
+    finally:
+        sys.modules.update(hidden)
+
+
 @contextmanager
 def neighbours_importable(folder: Path) -> Iterator[None]:
     """Let a file import those beside it. They are forgotten afterwards, as another folder may reuse their names."""
     search_path, modules = list(sys.path), set(sys.modules)
     search_also(folder)
     try:
-        yield
+        with _namesakes_hidden(folder):
+            yield
     finally:
-        if str(folder) not in search_path and folder != Path.cwd():
-            sys.path[:] = [entry for entry in sys.path if entry != str(folder)]
+        added = [entry for entry in sys.path if entry not in search_path and entry != str(folder)]
+        sys.path[:] = [*search_path, *added]
+        if str(folder) not in search_path:
             for name in sys.modules.keys() - modules:
                 if _is_inside(sys.modules[name], folder / name.partition(".")[0]):
                     del sys.modules[name]
@@ -135,7 +169,7 @@ class _FolderLoader(Loader):
             vars(module)["__getattr__"] = look_up
 
 
-class _FreshLoader(SourceFileLoader):
+class FreshLoader(SourceFileLoader):
     """Cached bytecode is stale after an edit that keeps the file's size and falls in the same second."""
 
     def get_code(self, fullname: str) -> CodeType:
@@ -189,8 +223,15 @@ def import_file(path: Path, loader: type[SourceFileLoader] = SourceFileLoader) -
 
 def import_source(source: str) -> Any:
     place, name = split_source(source)
-    search_also(place.resolve().parent if isinstance(place, Path) else Path.cwd())
-    found: Any = import_file(place, _FreshLoader) if isinstance(place, Path) else importlib.import_module(place)
+    found: Any
+    if isinstance(place, Path):
+        search_also(place.resolve().parent)
+        with _namesakes_hidden(place.resolve().parent):
+            found = import_file(place, FreshLoader)
+    else:
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        found = importlib.import_module(place)
     for part in name.split("."):
         if not hasattr(found, part):
             options = [option for option in dir(found) if callable(getattr(found, option, None))]

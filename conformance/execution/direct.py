@@ -41,8 +41,10 @@ class DirectExecutor:
     def __init__(self, subject: Subject, pool: Pool, seat: Seat, timeout: float) -> None:
         self._subject, self._pool, self._seat, self._timeout = subject, pool, seat, timeout
 
-    def load(self) -> None:
-        self._pool.load(self._subject, self._seat)
+    def load(self) -> str | None:
+        group, key = self._pool.load(self._subject, self._seat)
+        identity: str | None = group.loaded[key]
+        return identity
 
     def restart(self) -> None:
         self._pool.restart(self._seat)

@@ -17,8 +17,11 @@ from conformance.planning.trial import Trial, one_call_each
 
 
 class Executor(Protocol):
-    def load(self) -> None:
-        """Raises `Unavailable` where the subject cannot run here, and `UsageError` where it is broken."""
+    def load(self) -> str | None:
+        """Returns what identifies the kernel's function, where that is known.
+
+        Raises `Unavailable` where the subject cannot run here, and `UsageError` where it is broken.
+        """
 
     def steps(self, trial: Trial) -> Iterator[Step]:
         """The last step holds the op's own outputs."""

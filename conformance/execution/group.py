@@ -26,7 +26,7 @@ class WorkerGroup:
     def __init__(self, target: Target, ranks: int | None = None, in_process: bool = False) -> None:
         self._target, self._ranks, self.in_process = target, ranks, in_process
         self._workers: dict[int, Worker] = {}
-        self.loaded: set[str] = set()
+        self.loaded: dict[str, Any] = {}  # by key, the answer to each load
         self._device: Device | None = None
         self._network: PrivateNetwork | None = None
         self._meeting_place: Path | None = None
@@ -54,8 +54,7 @@ class WorkerGroup:
         self._catch_up()
         self.open()
         if request.key not in self.loaded:
-            self._prepare(dict.fromkeys(self._workers, request))
-            self.loaded.add(request.key)
+            self.loaded[request.key] = self._prepare(dict.fromkeys(self._workers, request))
 
     def call(self, requests: Mapping[int, CallKernel], timeout: float) -> Outcome:
         """Make a sequence of calls on each of some ranks. Raises `Unavailable` where a layout cannot be made."""
@@ -91,7 +90,7 @@ class WorkerGroup:
             self._network.close()
         if self._meeting_place:
             shutil.rmtree(self._meeting_place, ignore_errors=True)
-        self.loaded = set()
+        self.loaded = {}
         self._device = self._network = self._meeting_place = self._unanswered = None
 
     def _start(self) -> None:

@@ -16,7 +16,6 @@ from conformance.model.target import Device, Target
 from conformance.planning.subject import NUMPY, OtherSubject, Subject
 from conformance.worker.messages import Evaluate, Load, LoadKernel, LoadOp
 from conformance.worker.parcel import CannotBeSent, Parcel
-from conformance.worker.reference import ReferenceKernel
 
 
 @dataclass(frozen=True)
@@ -163,7 +162,7 @@ class Pool:
     def _kernel_request(self, subject: Subject) -> LoadKernel:
         op, source = subject.op, subject.implementation.source
         if source is None:
-            kernel: str | Parcel = self._parcel(ReferenceKernel(_code_of(op)), op)
+            kernel: str | Parcel = self._parcel(op, op, stand_in=_code_of(op))
         else:
             kernel = source if isinstance(source, str) else self._parcel(source, op)
         options = subject.implementation.compile_options

@@ -11,7 +11,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -20,7 +20,8 @@ import conformance.worker
 from conformance.execution.output import OutputTail
 from conformance.model.errors import UsageError, describe_exception
 from conformance.worker.channel import Channel
-from conformance.worker.messages import Died, Reply, Request
+from conformance.worker.environment import differences
+from conformance.worker.messages import CallKernel, Died, Evaluate, Reply, Request
 from conformance.worker.server import Server
 
 _START = (
@@ -50,7 +51,7 @@ class ProcessWorker:
         their_requests, requests = os.pipe()
         replies, their_replies = os.pipe()
         self._requests, self.replies = Channel(requests), Channel(replies)
-        self._output = OutputTail()
+        self._output, self._inherited = OutputTail(), dict(os.environ)
         descriptors = (their_lifeline, their_requests, their_replies)
         search_path = json.dumps([*map(str, sys.path), str(_PACKAGE.parent)])
         try:
@@ -72,6 +73,9 @@ class ProcessWorker:
 
     def send(self, request: Request) -> None:
         self._output.clear()
+        if isinstance(request, CallKernel | Evaluate):
+            # A pytest fixture may have set variables for this one test.
+            request = replace(request, variables=differences(self._inherited, dict(os.environ)))
         with contextlib.suppress(BrokenPipeError):  # `receive` reports the death
             self._requests.send(request)
 

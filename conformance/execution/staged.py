@@ -35,9 +35,10 @@ class StagedExecutor:
         self._candidates: dict[str, list[Subject]] = {}
         self._loaded: set[Subject] = set()
 
-    def load(self) -> None:
+    def load(self) -> str | None:
         """Which kernels are needed depends on the case, so only the target is opened."""
         self._pool.open(self._seat)
+        return None
 
     def restart(self) -> None:
         self._pool.restart(self._seat)
@@ -108,6 +109,9 @@ class StagedExecutor:
                 if candidate in self._loaded:
                     raise Withdrawn(str(error)) from None
                 reasons.append(f"; {candidate.implementation.name}: {error}")
+                # The op's own kernel must not stand in for the user's without a word.
+                if candidate.implementation not in op.implementations:
+                    break
             else:
                 self._loaded.add(candidate)
                 return candidate

@@ -25,9 +25,13 @@ def suite(
     caller = frame.frame.f_globals
     folder = Path(caller["__file__"]).parent if "__file__" in caller else Path()
     made = Suite(ops, impls=_as_list(impls), targets=_as_list(targets), level=level, folder=folder, line=frame.lineno)
-    if frame.function == "<module>":
-        # The plug-in refuses a test file with a suite that pytest does not collect.
-        caller.setdefault("_conformance_suites", []).append(made)
+    outside = next(
+        (each for each in inspect.stack(0)[1:] if not each.frame.f_code.co_flags & inspect.CO_OPTIMIZED), frame
+    )
+    if outside.function == "<module>":
+        # The plug-in refuses a test file with a suite that pytest does not collect. A class is collected later.
+        made.line = outside.lineno
+        outside.frame.f_globals.setdefault("_conformance_suites", []).append(made)
     return made.test(caller)
 
 

@@ -49,9 +49,11 @@ def centred_on(estimate: Estimate, given: Array, is_truth: bool) -> Estimate:
 def unspecified_elements(op: Op, name: str, arguments: Arguments, shape: tuple[int, ...]) -> Array | None:
     if name not in op.unspecified:
         return None
-    mask = np.asarray(call_by_name(op.unspecified[name], arguments), bool)
+    mask = np.asarray(call_by_name(op.unspecified[name], arguments))
+    if mask.dtype != bool and not (mask.ndim and np.isin(mask, (0, 1)).all()):
+        raise DefinitionError(f"the unspecified elements of {name} must be given as booleans, not as {mask.dtype}")
     try:
-        return np.broadcast_to(mask, shape)
+        return np.broadcast_to(mask.astype(bool), shape)
     except ValueError:
         raise DefinitionError(f"the unspecified elements of {name} have shape {mask.shape}, not {shape}") from None
 

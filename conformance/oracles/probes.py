@@ -13,7 +13,7 @@ from conformance.inputs.stream import Stream
 from conformance.model.call import Outputs
 from conformance.model.dtypes import FLOAT64, Array, DType, convert
 from conformance.model.errors import DefinitionError
-from conformance.oracles.noise import Run
+from conformance.oracles.noise import Perturb, Run
 
 _SMALL_CHANGE = 1 + 2.0**-12
 _SPARSE_RUNS = 2
@@ -39,6 +39,9 @@ class Probed:
             wide = widen(array, FLOAT64)
             return np.asarray(alter(name, wide)) if name in (self.inputs if names is None else names) else wide
 
+        return self.attempt(perturb)
+
+    def attempt(self, perturb: Perturb) -> Outputs:
         try:
             outputs = self.run(perturb)
         except DefinitionError:

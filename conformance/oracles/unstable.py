@@ -11,7 +11,7 @@ import numpy as np
 
 from conformance.comparison import calibration
 from conformance.inputs.stream import Stream
-from conformance.model.dtypes import FLOAT32, Array, DType, convert, float_format
+from conformance.model.dtypes import FLOAT16, FLOAT32, Array, DType, convert, float_format
 from conformance.oracles.probes import Probed
 
 _PAIRS_OF_RUNS = 8
@@ -27,6 +27,9 @@ class Span:
     low: Array
     high: Array
 
+    def including(self, values: Array) -> "Span":
+        return Span(np.minimum(self.low, values), np.maximum(self.high, values))
+
 
 def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType, longest_axis: int) -> dict[str, Span]:
     """For the outputs in `dtypes` that rounding can change."""
@@ -36,6 +39,10 @@ def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType,
     strength = _STRENGTH[precision.itemsize] * 2.0 ** -(float_format(precision).mantissa_bits + 1)
     truth = {name: convert(probed.truth[name], dtype) for name, dtype in dtypes.items()}
     spans = {name: Span(array, array) for name, array in truth.items()}
+    # A partial result may overflow float16, and then ties with every other that does.
+    natively = probed.attempt(lambda _, array, held_in: convert(array, held_in)) if precision == FLOAT16 else {}
+    for name in natively.keys() & dtypes.keys():
+        spans[name] = spans[name].including(convert(natively[name], dtypes[name]))
     for pair in range(_PAIRS_OF_RUNS):
         for move in (strength, -strength):
             moved = {
@@ -49,7 +56,7 @@ def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType,
             faint = probed.altered(_mover(pair, move * calibration.faintness_for(precision)))
             for name in moved.keys() & faint.keys():
                 seen = np.where(moved[name] == convert(faint[name], dtypes[name]), truth[name], moved[name])
-                spans[name] = Span(np.minimum(spans[name].low, seen), np.maximum(spans[name].high, seen))
+                spans[name] = spans[name].including(seen)
     changed = {name: span for name, span in spans.items() if not np.array_equal(span.low, span.high)}
     return {name: _as_any_position(span, longest_axis) for name, span in changed.items()}
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from conformance.model.case import Case
+from conformance.declaration.discovery import files_passed_over
+from conformance.model.case import LEVELS, Case
 from conformance.model.errors import UsageError
 from conformance.model.implementation import REFERENCE, Implementation
 from conformance.model.op import Op
 from conformance.model.result import Result, SubjectKey
+from conformance.model.text import listed
 from conformance.planning.demands import Demand, demands_of
 from conformance.planning.request import Request
 from conformance.planning.schedule import Schedule, Task
@@ -16,8 +17,6 @@ from conformance.planning.stored_cases import passed_over, stored_cases
 from conformance.planning.subject import NUMPY, OWN_REFERENCE, NotCompared, OtherSubject, Subject
 from conformance.planning.trial import make_trial, outputs_in_file
 from conformance.stored.bundle import is_bundle, read_origin
-
-_MOST_NAMES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +56,22 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
         tasks=tasks,
         demands=demands_of(selection, subjects),
         limits=list(filter(None, map(schedule.left_out, subjects))),
-        notices=_notices(request, ops),
+        notices=_notices(request, subjects),
         idle_regressions=idle_regressions,
         in_other_shards=frozenset(with_cases - {subject.key for task in tasks for subject in task.subjects}),
     )
 
 
 def _require_fitting_recording(request: Request) -> None:
-    """With another seed, a few tiny cases would match by chance, and the run would pass on those."""
-    recording, seed = request.selection.recording, request.settings.seed
-    if recording and recording.manifest.seed != seed and not request.scope.inputs:
-        made = f"it was made with seed {recording.manifest.seed}, and this run has seed {seed}"
-        raise UsageError(f"the recording {recording.folder} lacks these inputs: {made}")
+    """With another seed or a lower level, a few cases would match, and the run would pass on those alone."""
+    recording, settings = request.selection.recording, request.settings
+    if recording is None or request.scope.inputs:
+        return
+    made = recording.manifest
+    is_too_small = made.level in LEVELS[: LEVELS.index(settings.level)] and not request.scope.glob
+    if made.seed != settings.seed or is_too_small:
+        difference = f"seed {made.seed} and level {made.level}, and this run has {settings.seed} and {settings.level}"
+        raise UsageError(f"the recording {recording.folder} lacks these inputs: it was made with {difference}")
 
 
 def _require_something_to_compare_with(subjects: Sequence[Subject]) -> None:
@@ -128,20 +131,20 @@ def _regressions(ops: Sequence[Op], request: Request) -> tuple[dict[Op, list[Cas
     return kept, left_out
 
 
-def _notices(request: Request, tested: Sequence[Op]) -> list[str]:
-    notices = []
-    others: list[Path] = passed_over(request.scope.inputs or request.config.regressions)
-    if others:
-        files = _listed([request.shown(path) for path in others])
+def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
+    """What the user may take to have been tested, and was not."""
+    selection, notices = request.selection, []
+    if others := passed_over(request.scope.inputs or request.config.regressions):
+        files = listed([request.shown(path) for path in others])
         notices.append(f"Not read, as only .npz files, .safetensors files and bundles are: {files}.")
-    selection = request.selection
-    if not (selection.impls or selection.targets) and (
-        idle := [op.name for op in selection.chosen_ops if op not in tested]
-    ):
-        notices.append(f"No implementation is selected for {_listed(idle)}.")
+    if not selection.ops and (others := files_passed_over([*request.config.ops, *selection.op_paths])):
+        notices.append(f"Not searched for ops, unless --ops names them: {listed([*map(request.shown, others)])}.")
+    if selection.impls or selection.targets:
+        return notices
+    tested = {(subject.op, subject.implementation.name) for subject in subjects}
+    if idle := [op.name for op in selection.chosen_ops if all(op is not other for other, _ in tested)]:
+        notices.append(f"No implementation is selected for {listed(idle)}.")
+    configured = [(op, each.name) for op in selection.chosen_ops for each in selection.configured.get(op, ())]
+    if idle := [f"{name} of {op.name}" for op, name in configured if (op, name) not in tested]:
+        notices.append(f"Not run, as the config's targets leave them out: {listed(idle)}.")
     return notices
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more

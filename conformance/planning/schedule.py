@@ -10,7 +10,7 @@ from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
 from conformance.model.case import EXTREME, LIKE_A_MODEL, PRODUCTION, Case
 from conformance.model.dtypes import is_float
-from conformance.model.implementation import Limits
+from conformance.model.implementation import REFERENCE, Limits
 from conformance.model.op import Op
 from conformance.model.result import LIMITS, Result
 from conformance.model.text import counted
@@ -63,6 +63,8 @@ class Schedule:
     def left_out(self, subject: Subject) -> Result | None:
         """A skip that says which parts of its op's space the subject does not get."""
         notes, is_generated = [], not self._scope.inputs
+        if subject.implementation.source is None and not subject.is_staged and subject.key.impl != REFERENCE:
+            notes.append("it has no source, so the op's own reference runs in its place")
         if is_generated and subject.implementation.limits:
             notes.append(str(subject.implementation.limits))
         if is_generated and _lacks_calibration(subject.op):

@@ -9,12 +9,8 @@ _MOST_SHARDS_NAMED = 20
 
 
 def missing_shards(runs: Sequence[Run], executed: Collection[SubjectKey]) -> list[str]:
-    wholes: dict[tuple[str, int], list[Run]] = {}
-    for run in runs:
-        if run.shard:
-            wholes.setdefault((run.selection, run.shard[1]), []).append(run)
     problems = []
-    for (_, count), shards in wholes.items():
+    for (_, count), shards in _wholes(runs).items():
         if missing := _missing(shards, count):
             problems.append(f"missing shard {missing}{_how_shards_differ(runs, count)}")
             continue
@@ -23,6 +19,20 @@ def missing_shards(runs: Sequence[Run], executed: Collection[SubjectKey]) -> lis
             if missing := _missing([run for run in shards if key not in run.unavailable], count):
                 problems.append(f"missing shard {missing} for {key.title}, which was not available there")
     return list(dict.fromkeys(problems))
+
+
+def doubts_of_every_shard(runs: Sequence[Run]) -> list[str]:
+    wholes = _wholes(runs).values()
+    return [doubt for shards in wholes for doubt in shards[0].doubts if all(doubt in run.doubts for run in shards)]
+
+
+def _wholes(runs: Sequence[Run]) -> dict[tuple[str, int], list[Run]]:
+    """The shards of each selection and count."""
+    wholes: dict[tuple[str, int], list[Run]] = {}
+    for run in runs:
+        if run.shard:
+            wholes.setdefault((run.selection, run.shard[1]), []).append(run)
+    return wholes
 
 
 def _missing(shards: Sequence[Run], count: int) -> str:

@@ -16,9 +16,9 @@ from conformance.model.result import (
     Result,
     SubjectKey,
 )
-from conformance.model.text import counted
+from conformance.model.text import counted, listed
 from conformance.reports.baseline import Changes
-from conformance.reports.completeness import missing_shards, unmet_requirements
+from conformance.reports.completeness import doubts_of_every_shard, missing_shards, unmet_requirements
 from conformance.stored.results import Results
 
 #: How a status is spoken of in reports. None is a cell in which nothing was even tried.
@@ -103,11 +103,11 @@ class Overview:
         self._executed: set[SubjectKey] = set()
         for result in results.results:
             self._add(result)
-        if {key.impl for key, cell in self.cells.items() if cell.rows} == {REFERENCE}:
-            self.notices.append("Only the reference ran, so this says nothing about any other implementation.")
+        with_a_kernel = {key.op for key in self._executed if key.impl != REFERENCE}
+        if without := sorted({key.op for key in self._executed} - with_a_kernel):
+            ops = f" for {listed(without)}" if with_a_kernel else ""
+            self.notices.append(f"Only the reference ran{ops}, so this says nothing about any other implementation.")
         self.notices += self.not_run
-        for checks in dict.fromkeys(", ".join(run.skipped_checks) for run in self.runs if run.skipped_checks):
-            self.notices.append(f"These checks were switched off: {checks}.")
         if only_regressions:
             self.notices.append("Only changes since the baseline count towards the verdict.")
 
@@ -162,7 +162,7 @@ class Overview:
             problems.insert(0, "the run was interrupted, so it is incomplete")
         problems += [cause.lead.message or "" for cause in self.causes if cause.lead.status == "error"]
         if self._is_whole:
-            problems += missing_shards(self.runs, self._executed)
+            problems += missing_shards(self.runs, self._executed) or doubts_of_every_shard(self.runs)
         reasons = {key: next(iter(cell.notes), None) for key, cell in self.cells.items()}
         if not problems:
             problems += unmet_requirements(self.runs, reasons, self._executed, self._is_whole)
@@ -172,8 +172,10 @@ class Overview:
 
     @property
     def not_run(self) -> list[str]:
-        """What was left out because of a failure."""
-        return [gap.message for run in self.runs for gap in run.gaps if gap.after_failure]
+        """What was left out because of a failure, or because the user said so."""
+        checks = dict.fromkeys(", ".join(run.skipped_checks) for run in self.runs if run.skipped_checks)
+        after_failures = [gap.message for run in self.runs for gap in run.gaps if gap.after_failure]
+        return [*after_failures, *(f"These checks were switched off: {each}." for each in checks)]
 
     @property
     def verdict(self) -> str:

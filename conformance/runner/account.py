@@ -8,7 +8,7 @@ from enum import Enum
 from conformance.checks.finding import Doubt
 from conformance.model.result import VALUES, Result, SubjectKey
 from conformance.model.target import Device
-from conformance.model.text import counted
+from conformance.model.text import counted, listed
 from conformance.planning.demands import Demand
 from conformance.runner.entry import Entry, Outline, Slot, SubjectOutline
 from conformance.stored.results import Gap, Run
@@ -16,7 +16,6 @@ from conformance.worker.environment import describe_environment
 
 # In fewer cases than this, an output may well be NaN or unchanged by chance.
 _MANY_CASES = 8
-_MOST_NAMES = 3
 
 
 class Ending(Enum):
@@ -86,8 +85,10 @@ class Account:
         self._devices = {**self._devices, **entry.devices}
         self._waiting.pop(entry.slot, None)
 
-    def strike(self, slot: Slot) -> None:
-        """The user has taken this case out of the plan."""
+    def strike(self, slot: Slot, unplanned_reason: str | None) -> None:
+        """The user has taken this case out of the plan. With a reason, all of its subject's cases must go."""
+        if unplanned_reason is not None:
+            self._records[slot.subject].without_verdict[unplanned_reason] += 1
         self._waiting.pop(slot, None)
         self._planned[slot.subject] -= 1
         self._is_narrowed = True
@@ -97,6 +98,13 @@ class Account:
     def note_on(self, subject: SubjectKey) -> Result | None:
         """The one result that is about the subject as a whole."""
         return self._records[subject].obstacle or self.outline.subjects[subject].limits
+
+    def notices(self) -> Iterator[str]:
+        """An op may well have an output that few inputs change, so this alone leaves no gap."""
+        for key, record in self._records.items():
+            unwritten = [output for output, doubt in record.doubts.items() if doubt is Doubt.UNCHANGED]
+            if unwritten and self._has_many_cases(record) and not record.failed:
+                yield f"No case of {key.op} changes {listed(unwritten)}, so a kernel need not write there to pass."
 
     def run_so_far(self) -> Run:
         return replace(self.outline.header, complete=False, environment=describe_environment(self._devices))
@@ -114,13 +122,14 @@ class Account:
                 key for key, each in self._records.items() if each.without_verdict and not each.executed_cases
             ],
             gaps=gaps,
+            doubts=list(self._doubts(over_many_cases=True)) if self.outline.header.shard else [],
         )
 
     def _cases_that_never_ran(self, ending: Ending) -> Iterator[Gap]:
         if self._waiting:
             subjects = list(dict.fromkeys(slot.subject for slot in self._waiting))
             share = f"{len(self._waiting):,} of {counted(self._planned.total(), 'planned case')}"
-            message = f"{share} did not run, as {ending.value}: {_listed(subjects)}"
+            message = f"{share} did not run, as {ending.value}: {_titles(subjects)}"
             yield Gap(message, after_failure=ending is Ending.AFTER_FAILURE)
 
     def _cases_without_verdict(self) -> Iterator[Gap]:
@@ -148,27 +157,34 @@ class Account:
         if VALUES in self.outline.header.skipped_checks:
             return
         for key, record in self._records.items():
-            if not record.executed_cases or record.failed:
-                continue
             subject = self.outline.subjects[key]
-            if record.was_compared:
-                yield from (Gap(f"{key.title}: {reason}") for reason in self._lack_of_evidence(subject, record))
-            elif not any(self._records[other].statuses - {"skip"} for other in subject.is_reference_of):
+            is_of_use = any(self._records[other].statuses - {"skip"} for other in subject.is_reference_of)
+            if record.executed_cases and not (record.was_compared or record.failed or is_of_use):
                 yield Gap(f"{key.title}: nothing was compared: {_why_not_compared(subject, record)}")
+        yield from map(Gap, self._doubts(over_many_cases=False))
 
-    def _lack_of_evidence(self, subject: SubjectOutline, record: _Record) -> list[str]:
-        """Agreeing on NaN, or on leaving a tensor alone, can be right in one case. In every case, it shows nothing."""
-        doubts = {output: doubt for output, doubt in record.doubts.items() if doubt is not None}
-        if not subject.is_against_peer:
-            doubts = {output: doubt for output, doubt in doubts.items() if doubt is not Doubt.UNCHANGED}
-        all_in_doubt = len(doubts) == len(record.doubts)
-        if record.executed_cases < _MANY_CASES and (self._is_narrowed or self.outline.header.shard):
-            is_telling = subject.is_against_peer and all_in_doubt and Doubt.ALL_NAN in doubts.values()
-            doubts = doubts if is_telling else {}
-        elif not all_in_doubt:
-            decisive = [Doubt.ALL_NAN] if subject.op_has_reference else [Doubt.ALL_NAN, Doubt.UNCHANGED]
-            doubts = {output: doubt for output, doubt in doubts.items() if doubt in decisive}
-        return [f"nothing was compared: in every case, {output} {doubt.value}" for output, doubt in doubts.items()]
+    def _doubts(self, over_many_cases: bool) -> Iterator[str]:
+        """`over_many_cases` judges a few cases as if they were many, for the merge of shards to decide."""
+        for key, record in self._records.items():
+            has_many = over_many_cases or self._has_many_cases(record)
+            doubts = {} if record.failed else _decisive(self.outline.subjects[key], record, has_many)
+            for output, doubt in doubts.items():
+                yield f"{key.title}: nothing was compared: in every case, {output} {doubt.value}"
+
+    def _has_many_cases(self, record: _Record) -> bool:
+        return record.executed_cases >= _MANY_CASES or not (self._is_narrowed or self.outline.header.shard)
+
+
+def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) -> dict[str, Doubt]:
+    """Agreeing on NaN, or on leaving a tensor alone, can be right in one case. In every case, it shows nothing."""
+    doubts = {output: doubt for output, doubt in record.doubts.items() if doubt is not None}
+    all_in_doubt = len(doubts) == len(record.doubts)
+    if not has_many_cases:
+        return doubts if subject.is_against_peer and all_in_doubt and Doubt.NOT_FINITE in doubts.values() else {}
+    if all_in_doubt:
+        return doubts
+    kinds = [Doubt.NOT_FINITE] if subject.op_has_reference else [Doubt.NOT_FINITE, Doubt.UNCHANGED]
+    return {output: doubt for output, doubt in doubts.items() if doubt in kinds}
 
 
 def _answers(record: _Record, demand: Demand) -> bool:
@@ -180,12 +196,11 @@ def _answers(record: _Record, demand: Demand) -> bool:
 
 def _why_not_compared(subject: SubjectOutline, record: _Record) -> str:
     if subject.is_reference_of:
-        return f"it is the reference of {_listed(subject.is_reference_of)}, which ran no kernel"
+        return f"it is the reference of {_titles(subject.is_reference_of)}, which ran no kernel"
     if subject.is_against_peer or record.first_skip is None:
         return "it changed no argument, and returned nothing of its own"
     return f"{record.first_skip}; name a second target"
 
 
-def _listed(subjects: Sequence[SubjectKey]) -> str:
-    more = f" and {len(subjects) - _MOST_NAMES:,} more" if len(subjects) > _MOST_NAMES else ""
-    return ", ".join(key.title for key in subjects[:_MOST_NAMES]) + more
+def _titles(subjects: Sequence[SubjectKey]) -> str:
+    return listed([key.title for key in subjects], most=3)

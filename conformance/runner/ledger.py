@@ -71,8 +71,8 @@ class Ledger:
             self._spool.put((part, position, _CASE), entry.results)
         self._note_change()
 
-    def strike(self, slot: Slot, part: int = 0) -> None:
-        self._accounts[part].strike(slot)
+    def strike(self, slot: Slot, unplanned_reason: str | None, part: int = 0) -> None:
+        self._accounts[part].strike(slot, unplanned_reason)
 
     def absorb(self, finished: Results) -> None:
         """Take in a run that had a ledger of its own."""
@@ -108,6 +108,7 @@ class Ledger:
     def _add_notes(self) -> None:
         outlines = [account.outline for account in self._accounts.values()]
         messages = [message for outline in outlines for message in outline.notices]
+        messages += [message for account in self._accounts.values() for message in account.notices()]
         for message in outlines[0].idle_regressions if outlines else ():
             # A bundle that one suite has no use for may be another's.
             if all(message in outline.idle_regressions for outline in outlines):

@@ -111,9 +111,9 @@ class Session:
         if subject not in self._obstacles:
             self._obstacles[subject] = None
             try:
-                self.executors.of(subject).load()
+                identity = self.executors.of(subject).load()
                 if isinstance(subject.expected_from, OtherSubject):
-                    self._load_reference(subject.expected_from.subject)
+                    self._load_reference(subject.expected_from.subject, subject, identity)
             except Unavailable as error:
                 self._obstacles[subject] = subject.result(AVAILABLE, "skip", self._portable(str(error)))
             except DeviceLost as error:
@@ -152,13 +152,16 @@ class Session:
                 break
         return Judgement(findings, oracle.name)
 
-    def _load_reference(self, reference: Subject) -> None:
+    def _load_reference(self, reference: Subject, subject: Subject, identity: str | None) -> None:
         try:
             if not reference.implementation.runs_on(reference.target):
                 raise Unavailable("it is not written for that target; name another with --reference-impl")
-            self.executors.of(reference).load()
+            is_same_function = self.executors.of(reference).load() == identity and identity is not None
         except Unavailable as error:
             raise UsageError(cannot_be_the_reference(reference, str(error))) from None
+        if is_same_function and (reference.target, reference.mode) == (subject.target, subject.mode):
+            names = f"{subject.implementation.name} and its reference {reference.implementation.name}"
+            raise UsageError(f"{names} are one function, which would be compared only with itself")
 
     def _label(self, subject: Subject, trial: Trial, judgement: Judgement, seconds: float) -> list[Result]:
         has_failure = any(finding.status == "fail" for finding in judgement.findings)

@@ -40,6 +40,11 @@ def assign_variables(values: Mapping[str, str | None]) -> None:
             os.environ[name] = value
 
 
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    """None stands for what is gone. They are in the order of `after`, because some settings override earlier ones."""
+    return {name: after.get(name) for name in {**after, **before} if before.get(name) != after.get(name)}
+
+
 @cache
 def own_version() -> str:
     from importlib import metadata

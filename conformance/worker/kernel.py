@@ -10,9 +10,11 @@ from conformance.declaration.sources import import_source, split_source
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.implementation import Loader, LoadRequest
 from conformance.model.leaves import assemble, is_leaf_name
+from conformance.model.op import Op
 from conformance.model.target import Target
 from conformance.worker.messages import LoadKernel
 from conformance.worker.parcel import Parcel
+from conformance.worker.reference import ReferenceKernel
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -25,11 +27,15 @@ class Kernel:
             raise Unavailable(f"the {target.backend} backend has no compiled mode")
         self._compile_options = request.compile_options.unwrap()
         found = _find(request.source, backend, target)
+        if isinstance(found, Op):
+            found = ReferenceKernel(found)
         if isinstance(found, Loader):
             found = found.build(LoadRequest(request.op, tuple(self._names), target))
         if not callable(found):
             raise UsageError(f"it is {type(found).__name__}, which cannot be called")
         self._callable: Callable[..., Any] = found
+        #: Equal for one function, by whatever name or file it was reached.
+        self.identity = _identity(found)
         signature = _signature(found)
         self._by_keyword = self._choose_convention(signature)
         defaults = [name for name, item in signature.parameters.items() if item.default is not item.empty]
@@ -91,6 +97,13 @@ def _signature(found: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(getattr(found, "forward", found))
     except (TypeError, ValueError):  # native functions often have none
         return inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
+
+
+def _identity(found: Callable[..., Any]) -> str | None:
+    """Closures share their code and differ in what they hold, so they have none."""
+    if not inspect.isfunction(found) or "<" in found.__qualname__ or found.__closure__:
+        return None
+    return f"{Path(found.__code__.co_filename).resolve()}:{found.__code__.co_firstlineno}:{found.__qualname__}"
 
 
 def _binds(signature: inspect.Signature, names: list[str]) -> bool:

@@ -1,7 +1,7 @@
 """What the runner and a worker say to each other."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ class Open:
 class LoadKernel:
     key: str
     op: str
-    source: str | Parcel
+    source: str | Parcel  # a parcel of an op stands for its reference
     arguments: Sequence[Argument]
     returns: Sequence[Argument]
     is_inferred: bool  # then whatever comes back is taken, and named by its place, such as `return[0]`
@@ -56,6 +56,7 @@ class CallKernel:
     key: str
     calls: Sequence[PlannedCall]
     setup: Setup
+    variables: Mapping[str, str | None] = field(default_factory=dict)  # set in the runner since the worker started
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Evaluate:
     key: str
     function: Callable[[Op, Any], Any]
     argument: Any
+    variables: Mapping[str, str | None] = field(default_factory=dict)
 
 
 Load = LoadKernel | LoadOp

@@ -83,10 +83,12 @@ class Server:
         match request:
             case LoadKernel():
                 self._kernels[request.key] = Kernel(request, self._backend, self._opened.target)
+                return Done(self._kernels[request.key].identity)
             case LoadOp():
                 self._ops[request.key] = request.source.unwrap()
             case Evaluate():
-                return Done(request.function(self._ops[request.key], request.argument))
+                with variables(request.variables):
+                    return Done(request.function(self._ops[request.key], request.argument))
             case CallKernel():
                 return self._call(request)
         return Done()
@@ -99,8 +101,11 @@ class Server:
     def _call(self, request: CallKernel) -> End:
         kernel, worker = self._kernels[request.key], os.getpid()
         buffers = Buffers(self._backend, kernel.request, request.setup)
-        with variables(request.setup.environment):
-            function = kernel.start_sequence(request.setup.omit_defaults)
+        with variables({**request.variables, **request.setup.environment}):
+            try:
+                function = kernel.start_sequence(request.setup.omit_defaults)
+            except Unavailable as error:
+                return Skipped(str(error), is_withdrawn=True)
             for call in request.calls:
                 try:
                     values = buffers.place(call.arguments, call.new_buffers)

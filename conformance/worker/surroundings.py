@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from conformance.backends.settings import read_settings, write_settings
-from conformance.declaration.sources import FILES_PACKAGE, is_library_file
-from conformance.worker.environment import assign_variables
+from conformance.declaration.sources import FILES_PACKAGE, FreshLoader, is_library_file
+from conformance.worker.environment import assign_variables, differences
 
 
 @dataclass
@@ -40,9 +40,9 @@ class _Changes:
 
     @classmethod
     def between(cls, before: _State, after: _State) -> _Changes:
-        settings = _differences(before.settings, after.settings)
+        settings = differences(before.settings, after.settings)
         return cls(
-            _differences(before.variables, after.variables),
+            differences(before.variables, after.variables),
             {name: value for name, value in settings.items() if value is not None},
             after.search_path if after.search_path != before.search_path else None,
             after.folder if after.folder != before.folder else None,
@@ -66,7 +66,7 @@ class Surroundings:
         self._key: str | None = None
         self._outside = _State.now()
         self._modules_outside: set[str] = set()
-        self._finder = _LibraryFinder(self._import_library)
+        self._finder = _Finder(self._is_users, self._import_library)
 
     def enter(self, key: str) -> None:
         if key == self._key:
@@ -101,13 +101,14 @@ class Surroundings:
         if not file or is_library_file(file):
             return False
         added_folders = [folder for folder in sys.path if folder not in self._outside.search_path]
-        return any(Path(file).is_relative_to(folder) for folder in (str(self._outside.folder), *added_folders))
+        # A package from elsewhere is most likely a library that is installed in place.
+        is_lone_module = str(Path(file).parent) in sys.path
+        return is_lone_module or any(
+            Path(file).is_relative_to(each) for each in (str(self._outside.folder), *added_folders)
+        )
 
     def _import_library(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
         """A library is imported only once, so what its import sets up must stay for every op."""
-        if self._is_users(_file_of(module)):
-            execute(module)
-            return
         before = _State.now()
         self._finder.is_resting = True
         try:
@@ -121,32 +122,35 @@ class Surroundings:
         self._outside.search_path += [folder for folder in after.search_path if folder not in before.search_path]
 
 
-class _LibraryFinder:
-    """Finds top-level modules as Python would, and lets `run_import` stand around their import."""
+class _Finder:
+    """Finds modules as Python would. Users' are compiled afresh, and `import_library` stands around a library's."""
 
-    def __init__(self, run_import: Callable[[Callable[[ModuleType], None], ModuleType], None]) -> None:
-        self._run_import = run_import
+    def __init__(
+        self,
+        is_users: Callable[[str], bool],
+        import_library: Callable[[Callable[[ModuleType], None], ModuleType], None],
+    ) -> None:
+        self._is_users, self._import_library = is_users, import_library
         self.is_resting = False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if path is not None or self.is_resting:
+        if self.is_resting or (path and not self._is_users(f"{next(iter(path))}/__init__.py")):
             return None
         later_finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, None, target) for finder in later_finders)), None)
-        if spec is not None and type(spec.loader) is SourceFileLoader:
-            loader = spec.loader
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later_finders)), None)
+        if spec is None or type(spec.loader) is not SourceFileLoader:
+            return spec
+        loader = spec.loader
+        if self._is_users(loader.path) and _top(name) != "conformance":
+            spec.loader = FreshLoader(name, loader.path)
+        elif path is None:
 
             def execute_once(module: ModuleType) -> None:
                 del vars(loader)["exec_module"]
-                self._run_import(loader.exec_module, module)
+                self._import_library(loader.exec_module, module)
 
             vars(loader)["exec_module"] = execute_once
         return spec
-
-
-def _differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
-    """In the order of `after`, because some settings override earlier ones."""
-    return {name: after.get(name) for name in {**after, **before} if before.get(name) != after.get(name)}
 
 
 def _top(name: str) -> str:

@@ -56,3 +56,10 @@ def test_a_change_to_a_static_library_gives_a_new_build(cli, value):
         cli.write("lib/v.cc", f"int VALUE = {number};")
         subprocess.run("g++ -fPIC -c v.cc && ar rcs libv.a v.o", shell=True, cwd=cli.folder / "lib", check=True)
         assert value("extern int VALUE;\n" + FUNCTION, "-Llib -lv")[0] == number
+
+
+def test_a_header_that_is_only_asked_about_gives_a_new_build(cli, value):
+    source = '#if __has_include("fast.h")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n' + FUNCTION
+    assert value(source, "")[0] == 1
+    cli.write("src/fast.h", "")
+    assert value(source, "")[0] == 2

@@ -132,3 +132,26 @@ def test_ordinary_imports_work_in_an_ops_file(cli, line):
     cli.write("pkg/ops/one/op.py", f"{line}\n" + DECLARATION.format("one").replace("+= 1", "+= STEP"))
     cli.write("k.py", "def one(x): x += 1")
     cli("run", "--ops", "pkg/ops/one", "--impl", "k.py:one", "--level", "quick").expect(0)
+
+
+def test_wrapped_ops_and_ops_from_a_loop_are_found_and_other_files_are_named(cli):
+    cli.write(
+        "ops/op.py",
+        """
+        import numpy as np
+        from conformance import InOut, int32, op
+
+        @op
+        @np.errstate(over="ignore")
+        def wrapped(x: InOut[int32, "N"]) -> None:
+            x += 1
+
+        for step in (1, 2):
+            @op(name=f"add_{step}")
+            def add(x: InOut[int32, "N"]) -> None:
+                x += 1
+        """,
+    )
+    cli.write("ops/too/deep/op.py", DECLARATION.format("deep"))
+    finished = cli("run", "--ops", "ops", "--target", "numpy", "--level", "quick").expect(0, "ops/too/deep/op.py")
+    assert {result["op"] for result in finished.having("pass")} == {"wrapped", "add_1", "add_2"}

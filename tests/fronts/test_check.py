@@ -160,7 +160,7 @@ def returns_more(x, y):
         (returns_another_argument, "These differ: return\n"),
         (returns_more, r"gave return\[1\], unlike its reference"),
         (lambda x, y: y, "nothing was compared"),
-        (lambda x, y: (x + y, x * np.float32("nan")), r"return\[1\] is NaN throughout"),
+        (lambda x, y: (x + y, x * np.float32("nan")), r"return\[1\] is NaN or infinite throughout"),
     ],
 )
 def test_no_difference_and_no_lack_of_evidence_passes(function, words):

@@ -146,6 +146,11 @@ def test_paddles_cpu_and_its_emulated_device_share_the_pytest_process(pytester):
 
 GOOD = f"test_good = conformance.suite({CLEAR!r}, targets=['numpy'], level='quick')"
 WRONG = f"test_wrong = conformance.suite('speculate_update_v3', impls=[{WRONG_PORT!r}], level='quick')"
+FIXTURE = "@pytest.fixture(autouse=True, {})\ndef fixture(request, monkeypatch): {}"
+BY_STEP = f"""
+def kernel(counts, lengths): counts[lengths == 0] = int(__import__("os").environ["STEP"])
+test_steps = conformance.suite({CLEAR!r}, impls=[kernel], level="quick")
+"""
 
 
 @pytest.mark.parametrize(
@@ -157,6 +162,16 @@ WRONG = f"test_wrong = conformance.suite('speculate_update_v3', impls=[{WRONG_PO
         ([GOOD, "test_typo = conformance.suite('claer')"], ["-n", "2"], 2, 2, "could not collect"),
         ([WRONG.replace("test_wrong", "test_good"), GOOD], [], 2, 2, "could not collect"),
         ([GOOD, f"test_absent = conformance.suite({CLEAR!r}, impls=['fastdeploy'])"], [], 2, 2, "nothing ran"),
+        ([FIXTURE.format("", "pytest.exit('enough', 0)"), GOOD], [], 2, 2, "cut short"),
+        (
+            [FIXTURE.format("", "'B=70' in request.node.name and pytest.skip('lost')"), GOOD],
+            [],
+            2,
+            2,
+            "a fixture skipped it",
+        ),
+        ([FIXTURE.format("params='10'", "monkeypatch.setenv('STEP', request.param)"), BY_STEP], [], 1, 1, "FAIL"),
+        ([f"def make(): return conformance.suite({CLEAR!r})", "make()", GOOD], [], 2, 2, "could not collect"),
         ([GOOD, WRONG, "test_wrong = pytest.mark.skip(test_wrong)"], [], 0, 0, "passed"),
     ],
 )
@@ -168,3 +183,17 @@ def test_the_reports_of_a_session_say_what_did_not_run(pytester, lines, options,
     )
     assert words in (pytester.path / "m.md").read_text()
     Workspace(pytester.path)("report", "r.json").expect(reported, words)
+
+
+def test_a_session_that_cannot_start_leaves_no_older_report(pytester, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+    pytester.makefile(".json", r="an older pass")
+    pytester.makeconftest("import no_such_module")
+    assert pytester.runpytest_subprocess("--conformance-json=r.json").ret == 4
+    assert not (pytester.path / "r.json").exists()
+
+
+def test_a_required_target_cannot_be_skipped_by_a_mark(pytester):
+    pytester.makefile(".toml", conformance='required_targets = ["numpy"]')
+    pytester.makepyfile(test_ops=f"import conformance, pytest\npytestmark = pytest.mark.skip\n{GOOD}")
+    assert pytester.runpytest_subprocess().ret == 2

@@ -121,6 +121,8 @@ PEERS = """
     def also_good(x): x += 2 * x
     def nan(x): x[...] = np.nan
     def also_nan(x): x *= np.nan
+    def infinite(x): x[...] = np.inf
+    def also_infinite(x): x.fill(np.inf)
     def idle(x): pass
     def also_idle(x): x += 0
 
@@ -135,8 +137,10 @@ PEERS = """
         (["good", "also_good"], [], 0, "is not compared with itself"),
         (["good"], ["--reference", "numpy"], 2, "compared only with itself"),
         (["good", "absent"], [], 2, "nothing was compared"),
-        (["nan", "also_nan"], [], 2, "x is NaN throughout, on both sides"),
-        (["nan", "also_nan"], ["--case", "N=1"], 2, "x is NaN throughout, on both sides"),
+        (["nan", "also_nan"], [], 2, "x is NaN or infinite throughout, on both sides"),
+        (["nan", "also_nan"], ["--case", "N=1"], 2, "x is NaN or infinite throughout, on both sides"),
+        (["infinite", "also_infinite"], [], 2, "x is NaN or infinite throughout"),
+        (["good"], ["--reference-impl", "peers:good"], 2, "are one function"),
         (["idle", "also_idle"], [], 2, "x is left unwritten, on both sides"),
     ],
 )
@@ -177,3 +181,26 @@ def test_a_reference_is_isolated_and_timed_like_a_kernel(cli, fault, words):
         "N=17"
     ]
     assert finished.results[-1]["status"] == "pass"
+
+
+def test_shards_do_not_hide_that_nothing_was_compared(cli):
+    cli.write("triple/op.py", NO_REFERENCE.replace('"N"]', '"N"], y: InOut[float32, "N"]'))
+    cli.write("k.py", "def one(x, y): x *= 3\ndef two(x, y): x += 2 * x")
+    for shard in (1, 2, 3):
+        options = ("--impl", "k.py:one", "--impl", "k.py:two", "--shard", f"{shard}/3", "--json", f"{shard}.json")
+        cli("run", "--ops", "triple", "--level", "quick", *options)
+    cli("report", "1.json", "2.json", "3.json").expect(2, "y is left unwritten")
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "status", "words"),
+    [
+        ("x = x + 1; y = y + 1", "", 2, "x is left unwritten, on both sides"),
+        ("x += 1; y = y + 1", "", 0, "No case of two changes y"),
+        ("x += 1; y += 1", "unspecified={'y': lambda y: len(y)}", 2, "must be given as booleans"),
+    ],
+)
+def test_a_reference_that_says_nothing_about_an_output_is_no_silent_pass(cli, body, options, status, words):
+    signature = "def two(x: InOut[int32, 'N'], y: InOut[int32, 'N']) -> None"
+    cli.write("op.py", f"from conformance import *\n@op({options})\n{signature}:\n    {body}")
+    cli("run", "--ops", "op.py", "--target", "numpy", "--level", "quick").expect(status, words)

@@ -37,6 +37,16 @@ KERNELS = """
             raise Unavailable("device lost")
         good(x)
 
+    class WithdrawsEarly:
+        made = 0
+
+        def __call__(self, x): good(x)
+
+        def __init__(self):
+            WithdrawsEarly.made += 1
+            if self.made > 1:
+                raise Unavailable("device lost")
+
     def loses_the_device(x):
         if len(x) == 17:
             open("lost", "w")
@@ -75,6 +85,7 @@ def assert_every_report_says(cli, verdict, words):
         (["one", "two", "--impl", "mine"], "op two ran no kernel: no selected implementation"),
         (["one", "--impl", "k.py:good", "--impl", "k.py:absent"], "implementation k.py:absent ran no kernel"),
         (["one", "--impl", "k.py:withdraws"], "has no verdict on 1 case: device lost"),
+        (["one", "--impl", "k.py:WithdrawsEarly"], "has no verdict on 11 cases: device lost"),
         (["one", "--impl", "k.py:loses_the_device", "--target", "acme:0"], "fallen off the bus"),
         (["one", "two", "--impl", "mine", "--impl", "vendr"], "did you mean"),
     ],
@@ -197,3 +208,25 @@ def test_results_and_junit_carry_the_time_of_each_case(cli):
     cli("run", CLEAR, "--impl", kernel, "--case", "B=1", *REPORTS).expect(0)
     (duration,) = {result["duration"] for result in json.loads((cli.folder / "r.json").read_text())["results"]}
     assert duration >= 0.05 and f'time="{duration:.6f}"' in (cli.folder / "j.xml").read_text()
+
+
+def test_a_graph_does_not_swap_the_users_stage_kernel_for_the_ops_own(cli, run):
+    cli.write(
+        "whole.py",
+        """
+        from conformance import Implementation, In, Returned, graph, int32
+        from .ops import one
+
+        @graph(implementations=[Implementation("stages")])
+        def whole(x: In[int32, "N"]) -> Returned[int32, "y", "N"]:
+            return one(x)
+        """,
+    )
+    config = 'implementations = [{op = "one", name = "acme", source = "k.py:absent"}]'
+    run("whole", "--ops", "whole.py").expect(0)
+    run("whole", "--ops", "whole.py", config=config).expect(2, "acme: no vendor library")
+
+
+def test_a_run_says_where_only_the_reference_ran(cli, run):
+    (cli.folder / "ops.py").write_text((cli.folder / "ops.py").read_text().replace('declared(vendor="absent")', "[]"))
+    run("one", "two", "--target", "numpy").expect(0, "Only the reference ran for two")

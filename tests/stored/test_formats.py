@@ -33,12 +33,14 @@ def test_a_recording_of_format_1_is_a_reference(cli):
 
 
 def test_cases_that_a_recording_of_format_1_lacks_are_skipped_and_counted(cli):
-    common = ("run", CLEAR, "--reference", FORMAT_1 / "recording-quick")
+    shutil.unpack_archive(FORMAT_1 / "recording-standard.tar.gz", cli.folder)
+    common = ("run", CLEAR, "--reference", "recording-standard")
     finished = cli(*common, "--impl", cli.kernel("")).expect(0, "lacks these inputs")
     lacking = {result["case"] for result in finished.having("skip")}
-    assert len({result["case"] for result in finished.having("pass")}) == 12
-    assert f"({len(lacking)} cases)" in finished.stdout and len(lacking) > 100
+    assert len({result["case"] for result in finished.having("pass")}) == 120
+    assert f"({len(lacking)} cases)" in finished.stdout and lacking
     cli(*common, "--impl", cli.kernel("accept_num[64:] = 1", "wrong")).expect(1)
+    cli(*common, "--target", "numpy", "--level", "full").expect(2, "level standard")
 
 
 def test_a_project_of_format_1_still_runs_reports_and_replays(cli):

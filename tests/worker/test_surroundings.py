@@ -1,8 +1,11 @@
 """Ops share a worker, and nothing that one does reaches the next."""
 
 import os
+import py_compile
 
 import pytest
+
+from tests.support import CLEAR
 
 OP = """
     from conformance import Implementation, InOut, int32, op
@@ -77,3 +80,18 @@ def test_a_module_that_can_be_imported_only_once_gets_a_new_worker(cli):
         kernel.write_text("import shared\n" + kernel.read_text())
     environment = {**os.environ, "PYTHONPATH": str(cli.folder / "site-packages")}
     cli("run", "--ops", "ops", "--level", "quick", env=environment).expect(0)
+
+
+def test_a_kernel_gets_the_helper_beside_it_and_not_the_working_directorys(cli):
+    write_ops(cli, "numpy", {"first": "assert helper.STEP == 0", "second": "assert helper.STEP == 1"})
+    cli.write("helper.py", "STEP = 7")
+    cli("run", "--ops", "ops", "--level", "quick").expect(0)
+
+
+def test_an_edit_in_the_same_second_is_not_hidden_by_bytecode(cli):
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    for value, status in ((0, 0), (1, 1)):
+        os.utime(cli.write("kernels/k.py", f"def clear(a, b): a[b == 0] = {value}"), (0, 0))
+        if not value:
+            py_compile.compile(cli.folder / "kernels/k.py")
+        cli("run", CLEAR, "--impl", "kernels.k:clear", "--case", "B=17", env=environment).expect(status)

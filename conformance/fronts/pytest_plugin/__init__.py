@@ -1,6 +1,8 @@
 """The pytest plug-in. It is loaded into every pytest run, so it imports nothing until it is needed."""
 
-from collections.abc import Generator
+import os
+from collections.abc import Callable, Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -10,6 +12,7 @@ if TYPE_CHECKING:
     from conformance.fronts.pytest_plugin.controller import Controller
 
 REPORTS = ("json", "junit", "html", "markdown")
+_ONLY_LOOKING = frozenset({"--co", "--collect-only", "--help", "-h", "--fixtures", "--setup-only", "--setup-plan"})
 #: The attribute of a test report that carries our news to the controller, from an xdist worker too.
 _NEWS = "conformance"
 _runner_key = pytest.StashKey["CaseRunner"]()
@@ -28,6 +31,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--conformance-out", metavar="DIR", default=".conformance", help="for bundles")
     for report in REPORTS:
         add(f"--conformance-{report}", metavar="FILE", help=f"write the {report} report, with an entry per output")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    """Before a conftest or an option can end the session, remove any earlier session's reports."""
+    paths = [getattr(early_config.known_args_namespace, f"conformance_{report}", None) for report in REPORTS]
+    if any(paths) and "PYTEST_XDIST_WORKER" not in os.environ and _ONLY_LOOKING.isdisjoint(args):
+        from conformance.stored.files import withdraw
+
+        for path in filter(None, paths):
+            withdraw(early_config.invocation_params.dir / path)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -86,22 +100,22 @@ def pytest_deselected(items: list[pytest.Item]) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if tests := list(filter(None, map(_case_test, session.items))):
+    if tests := {item: test for item in session.items if (test := _case_test(item))}:
         case_runner(session.config).plan(tests)
 
 
 @pytest.fixture
-def conformance_runner(request: pytest.FixtureRequest) -> "CaseRunner":
+def conformance_runner(request: pytest.FixtureRequest) -> Callable[..., None]:
     """Used by the tests that `conformance.suite` makes."""
-    return case_runner(request.config)
+    return partial(case_runner(request.config).run, request.node)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if runner := item.config.stash.get(_runner_key, None):
-        if report.when == "setup" and report.skipped and (test := _case_test(item)):
-            runner.strike(test)
+        if report.when == "setup" and report.skipped and _case_test(item):
+            runner.strike(item)
         # A subtest has a report of its own, so only the other two phases come exactly once.
         if report.when != "call" and (news := runner.take_news()):
             setattr(report, _NEWS, news)
@@ -146,12 +160,11 @@ class _Listener:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._controller is None:
-            return
         # An interruption can fall between a case and the report that would have carried its news.
         if (runner := self._config.stash.get(_runner_key, None)) and (news := runner.take_news()):
-            self._controller.hear(news, test_failed=True)
-        self._lines = self._controller.finish(session, len(self._finished), self._uncollected)
+            self._started_controller().hear(news, test_failed=True)
+        if self._controller is not None:
+            self._lines = self._controller.finish(session, len(self._finished), self._uncollected)
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         for line in self._lines:

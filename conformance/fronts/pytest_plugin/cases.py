@@ -2,7 +2,8 @@
 
 import os
 import pickle
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from conformance.model.result import GUARDS, READONLY, Result
 from conformance.model.text import first_line, for_log
 from conformance.planning.plan import Plan
 from conformance.reports.terminal import failure_text
-from conformance.runner.entry import Entry, outline_of
+from conformance.runner.entry import Entry, Slot, outline_of
 from conformance.runner.exits import no_early_exit
 from conformance.runner.failures.explainer import Explainer
 from conformance.runner.session import Session
@@ -36,7 +37,7 @@ class CaseRunner:
         self._is_remote = hasattr(config, "workerinput")
         worker = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw") if self._is_remote else ""
         self._pool = Pool(config.getoption("--conformance-in-process"), job=int(worker) if worker.isdigit() else 0)
-        self._parts: dict[Plan, _Part] = {}
+        self._tests: dict[pytest.Item, tuple[_Part, CaseTest]] = {}
         self._latest: _Part | None = None
         self._news: list[News] = []
         self._has_deselected = False
@@ -45,22 +46,26 @@ class CaseRunner:
         """A suite that is deselected whole has no part, and a known failure may live in it."""
         self._has_deselected = True
 
-    def plan(self, tests: Sequence[CaseTest]) -> None:
-        by_plan: dict[Plan, list[CaseTest]] = {}
-        for test in tests:
-            by_plan.setdefault(test.plan, []).append(test)
-        self._pool.announce(dict.fromkeys(test.subject for test in tests))
-        for number, (plan, own) in enumerate(by_plan.items()):
+    def plan(self, tests: Mapping[pytest.Item, CaseTest]) -> None:
+        """A fixture with parameters makes several tests of one case, and each round of them is a part."""
+        rounds: Counter[tuple[Plan, Slot]] = Counter()
+        by_part: dict[tuple[Plan, int], dict[pytest.Item, CaseTest]] = {}
+        for item, test in tests.items():
+            rounds[test.plan, test.slot] += 1
+            by_part.setdefault((test.plan, rounds[test.plan, test.slot]), {})[item] = test
+        self._pool.announce(dict.fromkeys(test.subject for test in tests.values()))
+        for number, ((plan, _), own) in enumerate(by_part.items()):
             session = Session(plan.request, self._pool)
-            self._parts[plan] = _Part(number, session, Explainer(session))
-            outline = outline_of(plan, selected={test.slot for test in own})
+            part = _Part(number, session, Explainer(session))
+            self._tests |= {item: (part, test) for item, test in own.items()}
+            outline = outline_of(plan, selected={test.slot for test in own.values()})
             if self._has_deselected:
                 outline = replace(outline, header=replace(outline.header, narrowed=True))
             self._news.append(Planned(number, outline))
 
-    def run(self, test: CaseTest, subtests: pytest.Subtests) -> None:
+    def run(self, item: pytest.Item, subtests: pytest.Subtests) -> None:
         __tracebackhide__ = True
-        part = self._parts[test.plan]
+        part, test = self._tests[item]
         if self._latest is not None and self._latest is not part:
             self._latest.session.forget_trial()
         self._latest = part
@@ -75,8 +80,10 @@ class CaseRunner:
             self._ship(part.explainer.bundles.pop())
         _report(entry, subtests)
 
-    def strike(self, test: CaseTest) -> None:
-        self._news.append(Struck(self._parts[test.plan].number, test.slot))
+    def strike(self, item: pytest.Item) -> None:
+        part, test = self._tests[item]
+        is_marked = any(mark.name in ("skip", "xfail") or _skips(mark) for mark in item.iter_markers())
+        self._news.append(Struck(part.number, test.slot, None if is_marked else "a fixture skipped it"))
 
     def add_check(self, results: Results) -> None:
         finished = Results(results.runs, list(results.results))
@@ -94,6 +101,10 @@ class CaseRunner:
     def _ship(self, bundle: Path) -> None:
         if self._is_remote:
             self._news.append(Bundled(bundle.name, {file.name: file.read_bytes() for file in bundle.iterdir()}))
+
+
+def _skips(mark: pytest.Mark) -> bool:
+    return mark.name == "skipif" and any((*mark.args, mark.kwargs.get("condition")))
 
 
 def _report(entry: Entry, subtests: pytest.Subtests) -> None:

@@ -46,7 +46,7 @@ class Controller:
             case Ran():
                 self._ledger.record(news.entry, news.part)
             case Struck():
-                self._ledger.strike(news.slot, news.part)
+                self._ledger.strike(news.slot, news.unplanned_reason, news.part)
             case Checked():
                 self._ledger.absorb(news.results if test_failed else _as_expected(news.results))
             case Bundled():
@@ -64,7 +64,9 @@ class Controller:
             overview = Overview(results)
             unwritten = [*self._unwritten, *self._files.write(results, overview)]
             # A session with no suite is pytest's own to judge, as `check` fails its test.
-            problems = [*(overview.problems if self._ledger.has_work or uncollected else ()), *unwritten]
+            is_required = any(run.required_targets or run.required_implementations for run in results.runs)
+            is_ours = self._ledger.has_work or is_required or bool(uncollected)
+            problems = [*(overview.problems if is_ours else ()), *unwritten]
             stale = [result.message or "" for result in results.results if result.check == KNOWN]
             lines = [*problems, *overview.not_run, *stale]
             if stopped_by_failure:

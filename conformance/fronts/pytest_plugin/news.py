@@ -21,10 +21,11 @@ class Ran:
 
 @dataclass(frozen=True)
 class Struck:
-    """The user's own mark skipped this test."""
+    """pytest skipped this test before it ran."""
 
     part: int
     slot: Slot
+    unplanned_reason: str | None  # None where the user's own mark said so beforehand
 
 
 @dataclass(frozen=True)

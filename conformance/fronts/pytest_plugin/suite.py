@@ -53,7 +53,7 @@ class Suite:
     def test(self, caller: Mapping[str, Any]) -> Callable[..., None]:
         def test(conformance_test: CaseTest, conformance_runner: Any, subtests: pytest.Subtests) -> None:
             __tracebackhide__ = True
-            conformance_runner.run(conformance_test, subtests)
+            conformance_runner(subtests)
 
         test.__module__ = caller.get("__name__", test.__module__)
         vars(test)["conformance_suite"] = self

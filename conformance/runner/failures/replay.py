@@ -67,6 +67,10 @@ class _Finder:
         written_from = [(bundle / origin.project).resolve()] if origin.project else []
         #: The folders that the project may be in, the likeliest first.
         self._projects = [project_folder(Path.cwd()), Path.cwd(), *written_from, project_folder(bundle)]
+        sources = filter(None, [origin.impl_source, *origin.stage_sources.values()])
+        files = [*filter(None, [origin.op_file]), *(split_source(source)[0] for source in sources)]
+        # A folder that has only some of the files is likely another project.
+        self._projects.sort(key=lambda folder: -sum((folder / file).is_file() for file in files))
 
     def op(self, selection: Selection) -> tuple[Op, Sequence[Path]]:
         """The op, and the paths in which a run would find it."""
