@@ -15,7 +15,7 @@ import psutil
 from conformance.comparison.rules import Expectation, Expectations
 from conformance.inputs.poison import refilled
 from conformance.model.call import Arguments, Outputs
-from conformance.model.errors import BrokenReference
+from conformance.model.errors import BrokenReference, DefinitionError
 from conformance.model.op import Op
 from conformance.oracles.answers import expectations_for, values_for
 from conformance.oracles.choice import questions_about
@@ -96,15 +96,20 @@ class Examiner:
                 arguments = refilled(trial.op, trial.inputs[call.input_set].arguments, call.fill)
                 self.samples.append(Sample(trial, arguments, asked[call.input_set], timeout))
 
-    def catches(self, kernel: Callable[[Sample], Outputs]) -> bool:
-        """A kernel that raises or hangs is caught too, as it would be in a run."""
+    def catches(self, kernel: Callable[[Sample], Outputs], is_mutant: bool = False) -> bool:
+        """A kernel that raises or hangs is caught too, as it would be in a run.
+
+        An error in the playing out of a fault is no such thing: it only shows that the fault does not fit the case.
+        """
         for position, sample in enumerate(self.samples):
             _ = sample.outputs
             try:
                 with _bounded(max(_LEAST_SECONDS, _PATIENCE * sample.seconds)), np.errstate(all="ignore"):
                     outputs = kernel(sample)
-            except (Exception, _Hung):
-                return True
+            except (Exception, _Hung) as error:
+                if is_mutant or isinstance(error, DefinitionError | _Hung):
+                    return True
+                continue
             if not sample.accepts(outputs):
                 # A case that caught one fault is a good bet for the next.
                 self.samples.insert(0, self.samples.pop(position))

@@ -12,6 +12,7 @@ from conformance.audit.examiner import Examiner, Sample
 from conformance.audit.faults import Fault, generic_faults
 from conformance.audit.mutants import Mutant, ReferenceSource
 from conformance.inputs.plan import plan_cases
+from conformance.inputs.probing import kinds_not_promised
 from conformance.inputs.space import Space
 from conformance.model.argument import Argument, Role, Trait
 from conformance.model.call import Outputs
@@ -42,6 +43,7 @@ class Audit:
     caught: int = 0
     findings: list[Finding] = field(default_factory=list)
     equivalent: list[Finding] = field(default_factory=list)
+    not_tried: list[str] = field(default_factory=list)  # the kinds of input that only `--probe` adds
 
 
 def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progress) -> Audit:
@@ -52,7 +54,7 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
         settings = replace(settings, ranks=2)
     cases = stored_cases(files) if files else plan_cases(Space(op, ranks=settings.ranks or 1), settings.level)
     examiner = Examiner([make_trial(op, case, settings) for case in cases], settings.timeout)
-    source, audit = ReferenceSource(body), Audit(len(cases))
+    source, audit = ReferenceSource(body), Audit(len(cases), not_tried=[] if files else kinds_not_promised(op))
 
     def finding(kind: str, message: str, argument: str | None, line: int) -> Finding:
         place = f"{op.file}:{line}: {source.lines[line - 1].strip()}"
@@ -75,7 +77,7 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
         audit.faults += 1
         if reason:
             audit.equivalent.append(replace(missed, message=reason))
-        elif examiner.catches(kernel):
+        elif examiner.catches(kernel, is_mutant=isinstance(fault, Mutant)):
             audit.caught += 1
         else:
             audit.findings.append(missed)

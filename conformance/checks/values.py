@@ -7,8 +7,9 @@ from conformance.comparison.describe import describe
 from conformance.comparison.rules import Expectation, Unknown
 from conformance.comparison.verdict import PASSED, Verdict
 from conformance.inputs.binding import without_column
+from conformance.inputs.poison import poison_value
 from conformance.model.argument import Argument, Role
-from conformance.model.call import Purpose
+from conformance.model.call import Fill, Purpose
 from conformance.model.dtypes import Array, is_float, same_bits
 from conformance.model.result import REPEAT, VALUES
 
@@ -139,11 +140,24 @@ class _ValueCheck:
         before = self._before(call, rank, name)
         return before.shape == verdict.shares.shape and bool((before == verdict.expected)[verdict.shares > 1].all())
 
+    def _keeps_its_poison(self, call: int, rank: int, name: str) -> bool:
+        """The first poison of a float is NaN, which a kernel may write itself. Only the other one can tell."""
+        before = self._before(call, rank, name)
+        if not (is_float(before.dtype) and np.isnan(before).any()):
+            return True
+        for other, seen in enumerate(self._outcome.observations[rank]):
+            if self._trial.calls[other].fill is Fill.OTHER_POISON and name in seen.outputs:
+                poison = poison_value(before.dtype, Fill.OTHER_POISON)
+                if (seen.outputs[name] == poison).any():
+                    return True
+        return False
+
     def _lookalikes(self, call: int, rank: int, output: Argument, actual: Array) -> dict[str, Array]:
         calls, lookalikes = self._trial.calls, {}
-        if output.role is not Role.RETURNED:
-            words = "still poison: the kernel did not write there" if output.role is Role.OUT else "unchanged"
-            lookalikes[words] = self._before(call, rank, output.name)
+        if output.role is Role.IN_OUT:
+            lookalikes["unchanged"] = self._before(call, rank, output.name)
+        elif output.role is Role.OUT and self._keeps_its_poison(call, rank, output.name):
+            lookalikes["still poison: the kernel did not write there"] = self._before(call, rank, output.name)
         first = self._outcome.observations[rank][0].outputs.get(output.name)
         if first is not None and calls[call].input_set != calls[0].input_set and actual.dtype.kind != "b":
             lookalikes["what the first call gave"] = first

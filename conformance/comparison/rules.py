@@ -97,7 +97,9 @@ class Highest:
     padding: int
 
     def judge(self, name: str, actual: Array, unspecified: Array | None) -> Verdict:
-        return topk.compare_top_k(name, actual, self.scores, self.slack, self.padding) if actual.size else PASSED
+        if not actual.size:
+            return PASSED
+        return topk.compare_top_k(name, actual, self.scores, self.slack, self.padding, unspecified)
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,25 @@ def slack_of(scores: Array, term_magnitudes: Array | None) -> Array:
     return np.asarray(np.abs(term_magnitudes).astype(FLOAT64) * (_SUM_SLACK * _FLOAT32_ROUNDING))
 
 
-def compare_top_k(name: str, actual: Array, scores: Array, slack: Array, padding: int) -> Verdict:
-    """`scores` and `slack` have a row for each row of `actual`, and NaN scores where a position may not be chosen."""
+def compare_top_k(
+    name: str, actual: Array, scores: Array, slack: Array, padding: int, unspecified: Array | None = None
+) -> Verdict:
+    """`scores` and `slack` have a row for each row of `actual`, and NaN scores where a position may not be chosen.
+
+    In a row that is wholly unspecified, the positions need only be in range.
+    """
     picks = actual.reshape(len(scores), -1).astype(np.int64)
     shares = np.zeros(picks.shape)
+    is_open = np.zeros(len(picks), bool)
+    if unspecified is not None:
+        is_open[:] = unspecified.reshape(picks.shape).all(axis=1)
     problems = []
     for row in range(len(picks)):
-        if found := _judge_row(picks[row], scores[row], slack[row], padding, shares[row]):
+        if is_open[row]:
+            found = _judge_range(picks[row], scores.shape[1], padding, shares[row])
+        else:
+            found = _judge_row(picks[row], scores[row], slack[row], padding, shares[row])
+        if found:
             column, problem = found
             index = ", ".join(map(str, np.unravel_index(row * picks.shape[1] + column, actual.shape)))
             problems.append(f"{name}[{index}] is {picks[row, column]}, {problem}.")
@@ -32,6 +44,13 @@ def compare_top_k(name: str, actual: Array, scores: Array, slack: Array, padding
         return Verdict(worst)
     problem = f"The selection is wrong in {len(problems):,} of {counted(len(picks), 'row')}.\nFirst: {problems[0]}"
     return Verdict(worst, problem, shares.reshape(actual.shape))
+
+
+def _judge_range(picks: Array, positions: int, padding: int, shares: Array) -> tuple[int, str] | None:
+    """Padding belongs only where the positions have run out."""
+    wrong = ((picks < 0) | (picks >= positions)) & ((picks != padding) | (np.arange(len(picks)) < positions))
+    shares[wrong] = np.inf
+    return (int(wrong.argmax()), f"which is out of range for {counted(positions, 'position')}") if wrong.any() else None
 
 
 def _judge_row(picks: Array, scores: Array, slack: Array, padding: int, shares: Array) -> tuple[int, str] | None:

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from conformance.model.argument import Argument, Role
-from conformance.model.case import COLUMNS, DEFAULTS, EXTREME, FAMILIES, OFFSET, PRODUCTION, STRIDED
+from conformance.model.case import COLUMNS, DEFAULTS, EXTREME, FAMILIES, OFFSET, PROBE_KINDS, PRODUCTION, STRIDED
 from conformance.model.comparisons import Allowance, Exact, Quantized, Tolerance, TopK
 from conformance.model.dtypes import DType, as_dtype
 from conformance.model.errors import DefinitionError, unknown_name
@@ -70,7 +70,7 @@ def validate_implementation(op: Op, implementation: Implementation) -> None:
     _require_known("output", implementation.tolerance, [output.name for output in op.outputs])
     if limits := implementation.limits:
         _require_known("limit", limits.allow, [*op.dtype_params.values(), *op.sizes, *op.derived, *op.choices])
-        _require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, PRODUCTION])
+        _require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, PRODUCTION, *PROBE_KINDS])
 
 
 def _validate_tolerance(output: str, tolerance: object) -> None:

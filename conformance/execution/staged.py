@@ -11,7 +11,7 @@ from conformance.execution.graph_values import Values, input_values, rearranged,
 from conformance.execution.pool import Pool, Seat
 from conformance.inputs.binding import bind_params, bind_sizes
 from conformance.inputs.space import Space
-from conformance.model.call import Arguments, Call, Observation, Outcome, Outputs, Purpose, Setup
+from conformance.model.call import Arguments, Call, Observation, Outcome, Outputs, Purpose
 from conformance.model.errors import Unavailable, Withdrawn
 from conformance.model.graph import Stage, Trace, Value, stages_behind
 from conformance.model.implementation import Implementation
@@ -88,7 +88,7 @@ class StagedExecutor:
             op=op,
             inputs=[InputSet(arguments) for arguments in inputs],
             calls=calls,
-            setup=Setup(environment=graph_trial.setup.environment),
+            setup=replace(graph_trial.setup, layouts={}, omit_defaults=False),
             ranks=graph_trial.ranks if op.has_ranks else 1,
         )
 

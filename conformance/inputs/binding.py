@@ -15,7 +15,9 @@ from conformance.model.expressions import evaluate, names_in
 from conformance.model.op import Op
 
 
-def conform(op: Op, given: Mapping[str, Any], ranks: int) -> tuple[dict[str, Any], dict[str, str]]:
+def conform(
+    op: Op, given: Mapping[str, Any], ranks: int, may_be_empty: bool = False
+) -> tuple[dict[str, Any], dict[str, str]]:
     """The arguments of a valid call, and the layouts that keep `[n, 1]` tensors as they were given."""
     for name in given.keys() - {argument.name for argument in op.arguments}:
         raise unknown_name(f"argument of {op.name}", name, [argument.name for argument in op.arguments])
@@ -35,7 +37,8 @@ def conform(op: Op, given: Mapping[str, Any], ranks: int) -> tuple[dict[str, Any
     params = bind_params(op, arguments)
     for name, size in op.sizes.items():
         known = all(bound in params for bound in (size.min, size.max) if isinstance(bound, str))
-        if name in params and known and not size.allows(params[name], params):
+        is_excused = may_be_empty and params.get(name) == 0
+        if name in params and known and not is_excused and not size.allows(params[name], params):
             raise UsageError(f"size {name} is {params[name]}, and must be {size}")
     return fill_outs(op, arguments, params, ranks), layouts
 
@@ -105,7 +108,7 @@ def _solve(expression: str, name: str, length: int, sizes: Mapping[str, int]) ->
     """Shapes grow with their sizes, so a bisection finds the one unknown."""
     if expression == name:
         return length
-    low, high = 1, max(length, 1) * 4096
+    low, high = min(length, 1), max(length, 1) * 4096
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if evaluate(expression, {**sizes, name: middle}) < length else (low, middle)

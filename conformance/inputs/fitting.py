@@ -5,7 +5,7 @@ from typing import Any
 
 from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
-from conformance.model.case import COLUMNS, DEFAULTS, OFFSET, STRIDED, Case
+from conformance.model.case import BROADCAST, COLUMNS, DEFAULTS, NONFINITE, OFFSET, STRIDED, Case
 
 _SMALL = (2, 3, 5, 4, 6, 7, 9, 1)
 _MEDIUM = (10, 11, 13, 16, 19, 24, 32, 37, 48, 70)
@@ -84,7 +84,9 @@ def _free_params(space: Space, stream: Stream, fixed: Mapping[str, Any], medium:
 
 def everyday_tags(space: Space) -> list[str]:
     """`[n, 1]` is the same memory as `[n]`, so it tests a wrapper and not a kernel, and waits for the full level."""
-    return [tag for tag in space.tags if tag != COLUMNS]
+    # These two tags only promise that the op takes such inputs, unless its own `inputs` function reads them.
+    promises = (BROADCAST, NONFINITE) if space.op.inputs is None else ()
+    return [tag for tag in space.tags if tag != COLUMNS and tag not in promises]
 
 
 def _pick_tags(space: Space, stream: Stream) -> list[str]:

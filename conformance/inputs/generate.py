@@ -9,10 +9,22 @@ import numpy as np
 
 from conformance.inputs.draw import Draw
 from conformance.inputs.poison import poisoned
+from conformance.inputs.probing import kind_of, parts_of, probed_arguments
 from conformance.inputs.stream import Stream
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Setup
-from conformance.model.case import ALL_GIVEN, COLUMNS, DEFAULTS, OFFSET, SMALL_SCALARS, STRIDED, VARIANT, Case
+from conformance.model.case import (
+    ALL_GIVEN,
+    BROADCAST,
+    COLUMNS,
+    DEFAULTS,
+    NONFINITE,
+    OFFSET,
+    SMALL_SCALARS,
+    STRIDED,
+    VARIANT,
+    Case,
+)
 from conformance.model.dtypes import Array, bits, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception, locate_exception, unknown_name
 from conformance.model.expressions import evaluate
@@ -31,7 +43,8 @@ def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) 
             given = dict(op.inputs(draw)) if op.inputs else {}
         for name in given.keys() - {argument.name for argument in op.arguments}:
             raise unknown_name("argument", name, op.named)
-        return {argument.name: _value(op, case, argument, draw, given) for argument in op.arguments}
+        arguments = {argument.name: _value(op, case, argument, draw, given) for argument in op.arguments}
+        return probed_arguments(op, case, arguments, Stream(seed, op.name, case.id, input_set))
     except (Exception, SystemExit) as error:
         reason = error if isinstance(error, DefinitionError) else describe_exception(error)
         raise DefinitionError(
@@ -49,7 +62,7 @@ def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, 
         array = _conform(op, argument, draw, np.asarray(value))
     elif (
         argument.optional
-        and case.params.get(VARIANT) != ALL_GIVEN
+        and not _must_be_given(case, argument)
         and Stream(op.name, case.id, argument.name).number(3) == 0
     ):
         return None
@@ -57,6 +70,11 @@ def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, 
         array = _default_tensor(op, argument, draw)
     array.flags.writeable = False
     return array
+
+
+def _must_be_given(case: Case, argument: Argument) -> bool:
+    word, name = parts_of(case.params)
+    return word == ALL_GIVEN or name == argument.name
 
 
 def _scalar(argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
@@ -113,17 +131,26 @@ def _conform(op: Op, argument: Argument, draw: Draw, array: Array) -> Array:
 
 def setup_for(op: Op, case: Case) -> Setup:
     layouts: dict[str, str] = {}
+    word, named = parts_of(case.params)
     for tensor in op.tensors:
-        if "transposed" in case.params:
+        if word in ("transposed", BROADCAST):
+            if tensor.name == named:
+                layouts[tensor.name] = word
+        elif "transposed" in case.params:
             if tensor.name == case.params["transposed"]:
                 layouts[tensor.name] = "transposed"
-        elif STRIDED in case.tags:
+        elif STRIDED in (word, *case.tags):
             layouts[tensor.name] = Stream(op.name, case.id, tensor.name).pick(_STRIDED_LAYOUTS)
-        elif OFFSET in case.tags:
+        elif OFFSET in (word, *case.tags):
             layouts[tensor.name] = "offset"
         elif COLUMNS in case.tags and tensor.shape and len(tensor.shape) == 1 and tensor.size_names:
             layouts[tensor.name] = "column"
-    return Setup(layouts, {name: case.params[name] for name in op.environment}, DEFAULTS in case.tags)
+    return Setup(
+        layouts=layouts,
+        environment={name: case.params[name] for name in op.environment},
+        omit_defaults=DEFAULTS in case.tags,
+        has_nonfinite=kind_of(case) == NONFINITE,
+    )
 
 
 def bytes_needed(op: Op, case: Case, ranks: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from conformance.inputs.fitting import USUAL_WORK, fitted_case, stretched_case, with_family
 from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
-from conformance.model.case import ALL_GIVEN, DEFAULTS, DOMINANT, LIKE_A_MODEL, SMALL_SCALARS, VARIANT, Case
+from conformance.model.case import ADDED, ALL_GIVEN, DEFAULTS, DOMINANT, SMALL_SCALARS, VARIANT, Case
 
 # Hidden sizes are aligned, and most are no power of two.
 _WIDTHS = (192, 768, 2560, 4096, 5120)
@@ -21,7 +21,7 @@ _MOST_WORK = 1 << 21
 def model_cases(space: Space) -> Iterator[Case]:
     for case in itertools.chain(_widths(space), _pairs(space), _dominant_values(space), _small_scalars(space)):
         if case is not None and case.work <= _MOST_WORK:
-            yield replace(case, tags=case.tags | {LIKE_A_MODEL})
+            yield replace(case, tags=case.tags | {ADDED})
 
 
 def _widths(space: Space) -> Iterator[Case | None]:

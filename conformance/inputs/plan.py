@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from conformance.inputs.fitting import (
@@ -14,10 +16,12 @@ from conformance.inputs.fitting import (
     with_family,
 )
 from conformance.inputs.model_cases import model_cases
+from conformance.inputs.probing import variants_of
 from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
-from conformance.model.case import COLUMNS, OFFSET, PRODUCTION, STRIDED, Case
+from conformance.model.case import ADDED, COLUMNS, OFFSET, PROBE_KINDS, PRODUCTION, STRIDED, VARIANT, Case
 from conformance.model.dtypes import as_dtype, is_float
+from conformance.model.errors import DefinitionError
 
 # Tiles, warps and blocks are powers of two, so faults sit on and around them.
 _BOUNDARIES = (1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 127, 128, 129, 255, 256, 257, 512, 513)
@@ -32,7 +36,7 @@ _FEWEST_CASES = {"quick": 12, "standard": 120, "full": 240}
 _MIXED_CASES = {"quick": 2, "standard": 30, "full": 100}
 
 
-def plan_cases(space: Space, level: str) -> list[Case]:
+def plan_cases(space: Space, level: str, probe: bool = False) -> list[Case]:
     cases: dict[str, Case] = {}
     for case in _quick(space) if level == "quick" else itertools.chain(_quick(space), _standard(space)):
         if case is not None:
@@ -53,6 +57,9 @@ def plan_cases(space: Space, level: str) -> list[Case]:
     # These come last, because the choice of the mixed cases depends on how many others there are.
     for case in model_cases(space) if level != "quick" else ():
         cases.setdefault(case.id, case)
+    for kind in PROBE_KINDS:
+        if (probe or kind in space.op.tags) and kind not in space.without:
+            cases |= {case.id: case for case in _probe_cases(space, kind, level)}
     return list(cases.values())
 
 
@@ -69,6 +76,16 @@ def fuzz_cases(space: Space, seed: int) -> Iterator[Case]:
             return
         if case:
             yield case
+
+
+def _probe_cases(space: Space, kind: str, level: str) -> Iterator[Case]:
+    rounds = (False,) if level == "quick" else (False, True)
+    for variant, medium in itertools.product(variants_of(space.op, kind), rounds):
+        fixed = {**with_family(space, "ordinary"), VARIANT: variant}
+        # A shape may have no value where a size is zero.
+        with suppress(DefinitionError):
+            if case := fitted_case(space, Stream(space.op.name, variant, medium), fixed, USUAL_WORK, medium, tags=()):
+                yield replace(case, tags=case.tags | {ADDED})
 
 
 def _quick(space: Space) -> Iterator[Case | None]:

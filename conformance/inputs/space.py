@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.model.case import EXTREME, FAMILIES, PRODUCTION, STRIDED, VARIANT, Case
+from conformance.inputs.probing import parts_of
+from conformance.model.case import EMPTY, EXTREME, FAMILIES, PRODUCTION, STRIDED, VARIANT, Case
 from conformance.model.errors import UsageError
 from conformance.model.expressions import evaluate
 from conformance.model.implementation import Limits
@@ -22,16 +23,16 @@ class Space:
         self.op = op
         self._rank_words = [f"ranks={ranks}"] if op.has_ranks and ranks > 1 else []
         self._allow = dict(limits.allow) if limits else {}
-        self._without = frozenset(limits.without if limits else ())
+        self.without = frozenset(limits.without if limits else ())
         dtypes = {param: [dtype.name for dtype in options] for options, param in op.dtype_params.items()}
         for param in dtypes.keys() & self._allow.keys():
             self._allow[param] = [_dtype_name(dtype) for dtype in self._allow[param]]
         self.sizes = {name: _narrowed(size, self._allow.get(name)) for name, size in op.sizes.items()}
-        families = [family for family in FAMILIES if self._without.isdisjoint(_family_tags(family))]
+        families = [family for family in FAMILIES if self.without.isdisjoint(_family_tags(family))]
         choices = {**dtypes, **({"values": families} if op.takes_floats else {}), **op.choices}
         #: Every parameter that is not a size, with its plainest value first.
         self.choices = {name: [v for v in values if self._allows(name, v)] for name, values in choices.items()}
-        self.tags = [tag for tag in op.tags if tag not in self._without]
+        self.tags = [tag for tag in op.tags if tag not in self.without]
         for name, values in self.choices.items():
             if not values:
                 raise UsageError(f"the limits leave {op.name} no value of {name}")
@@ -49,6 +50,10 @@ class Space:
             params[name] = size.nearest(wanted[name], params)
             if params[name] is None:
                 return None
+        word, emptied = parts_of(wanted)
+        for name, size in self.sizes.items() if word == EMPTY else ():
+            if name == emptied or (isinstance(size.max, str) and params[size.max] == 0):
+                params[name] = 0
         params |= {name: wanted[name] for name in ("draw", VARIANT) if wanted.get(name)}
         if wanted.get("transposed") and STRIDED in tags:
             params["transposed"] = wanted["transposed"]
@@ -75,7 +80,7 @@ class Space:
         for name, expression in self.op.derived.items():
             params.setdefault(name, evaluate(expression, params))
         all_tags = frozenset(tags) | _family_tags(params.get("values", "ordinary"))
-        if all_tags & self._without or not self.admits(params):
+        if all_tags & self.without or not self.admits(params):
             return None
         words = [*prefix, *self._words(params), *(tag for tag in self.op.tags if tag in tags), *self._rank_words]
         return Case(",".join(words) or "plain", params, all_tags, self.op.work_for(params))

@@ -50,6 +50,8 @@ class Setup:
     layouts: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str | None] = field(default_factory=dict)
     omit_defaults: bool = False
+    forbid_aliases: bool = False  # a returned tensor must not share memory with an argument
+    has_nonfinite: bool = False  # infinity or NaN was put into the inputs
 
 
 @dataclass(frozen=True)

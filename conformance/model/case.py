@@ -11,11 +11,17 @@ FAMILIES = ("ordinary", "same-signed", "rising", "tiny", "huge", "huge-negative"
 # Tags that the framework sets. Ops add their own, such as `dirty-padding`.
 STRIDED = "strided"
 OFFSET = "offset"
+BROADCAST = "broadcast"
+NONFINITE = "nonfinite"
+EMPTY = "empty"
 COLUMNS = "columns"
 DEFAULTS = "defaults"
 EXTREME = "extreme"
 PRODUCTION = "production"
-LIKE_A_MODEL = "like a model"
+ADDED = "(added)"  # beyond the cases that a level chooses among
+
+#: The kinds of input that `--probe` adds.
+PROBE_KINDS = (STRIDED, OFFSET, BROADCAST, EMPTY, NONFINITE)
 
 #: A parameter that changes how inputs are drawn. An op's own `inputs` function need not know of it.
 VARIANT = "(variant)"

@@ -25,6 +25,7 @@ from conformance.model.dtypes import FLOAT64, Array, DType, convert
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
 from conformance.oracles.graph_estimates import graph_estimates
+from conformance.oracles.nonfinite import with_rows_left_open
 from conformance.oracles.op_estimates import op_estimates
 from conformance.oracles.question import Estimate, Estimates, Question
 from conformance.oracles.scores import scores_with_slack
@@ -44,7 +45,13 @@ def values_for(op: Op, questions: Sequence[Question]) -> list[Outputs]:
 
 
 def _estimates(op: Op, question: Question) -> Estimates:
-    return op_estimates(op, question) if op.wiring is None else graph_estimates(op, question)
+    estimates = op_estimates(op, question) if op.wiring is None else graph_estimates(op, question)
+    if not question.has_nonfinite:
+        return estimates
+    return [
+        with_rows_left_open(op, op.arguments_of_rank(question.arguments, rank), of_rank, question.sum_length)
+        for rank, of_rank in enumerate(estimates)
+    ]
 
 
 def _expectations(op: Op, question: Question) -> Expectations:

@@ -82,6 +82,7 @@ def questions_about(trial: Trial, subject: Subject | None = None) -> list[Questi
             environment=trial.setup.environment,
             sum_length=trial.sum_length,
             ranks=trial.ranks,
+            has_nonfinite=trial.setup.has_nonfinite,
             tolerances={} if subject is None else subject.implementation.tolerance,
             allowances={} if subject is None else subject.implementation.allowance,
         )

@@ -32,6 +32,9 @@ class Oracle(Protocol):
     def values(self) -> list[Outputs]:
         """For each set of inputs."""
 
+    def require_answer(self) -> None:
+        """Raise now, before any kernel is called, if the reference does not take these inputs."""
+
 
 class FromInputs:
     """Expected values that depend on the inputs alone: a reference's, another subject's, or stored ones."""
@@ -46,6 +49,9 @@ class FromInputs:
 
     def values(self) -> list[Outputs]:
         return list(self._ask(values_for, self._questions)())
+
+    def require_answer(self) -> None:
+        self._wait()
 
     @cached_property
     def _by_input_set(self) -> list[Expectations]:
@@ -78,6 +84,9 @@ class FromStages:
     def values(self) -> list[Outputs]:
         return list(self.ask(values_for, self.questions)())
 
+    def require_answer(self) -> None:
+        self.values()
+
     def _stacked(self, by_rank: Sequence[Observation]) -> Outputs:
         """A value of the wrong form fails by itself, and nothing is worked out from it."""
         op, stacked = self.trial.op, {}
@@ -105,6 +114,9 @@ class NoValues:
 
     def values(self) -> list[Outputs]:
         return [{} for _ in self.trial.inputs]
+
+    def require_answer(self) -> None:
+        """There is no reference to ask."""
 
 
 def _is_same(one: Question, other: Question) -> bool:

@@ -23,6 +23,7 @@ class Question:
     given: Outputs = field(default_factory=dict)  # from a file or another target, in place of the reference's
     given_is_truth: bool = False  # otherwise it has errors of its own
     observed: Outputs = field(default_factory=dict)  # by name or label, what a graph's implementation gave
+    has_nonfinite: bool = False  # infinity or NaN was put into the inputs
     needs_values: bool = False  # even for an output whose rule does without
     needs_limits: bool = True  # otherwise every calibrated limit is zero
 

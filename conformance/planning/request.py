@@ -44,6 +44,8 @@ class Request:
         words = ["conformance", "run", subject.op.name]
         for flag, value in (*self._subject_options(subject), self._case_option(case), *self._setting_options()):
             words += [flag, str(value)]
+        if self.settings.probe:
+            words.append("--probe")
         return shlex.join(words)
 
     def _subject_options(self, subject: Subject) -> list[tuple[str, object]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
-from conformance.model.case import EXTREME, LIKE_A_MODEL, PRODUCTION, Case
+from conformance.model.case import ADDED, EXTREME, PRODUCTION, Case
 from conformance.model.dtypes import is_float
 from conformance.model.implementation import REFERENCE, Limits
 from conformance.model.op import Op
@@ -87,7 +87,7 @@ class Schedule:
             return []
         if subject.op.is_inferred:
             return [Case(name) for name in subject.op.examples]
-        return plan_cases(space_of(subject, self._settings), self._settings.level)
+        return plan_cases(space_of(subject, self._settings), self._settings.level, self._settings.probe)
 
 
 def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> Iterator[Task]:
@@ -117,7 +117,7 @@ def _space_key(subject: Subject) -> tuple[Op, int]:
 
 def _thinned(cases: list[Case], level: str) -> list[Case]:
     always = [case for case in cases if case.path or PRODUCTION in case.tags]
-    others = [case for case in cases if not case.path and case.tags.isdisjoint({PRODUCTION, LIKE_A_MODEL})]
+    others = [case for case in cases if not case.path and case.tags.isdisjoint({PRODUCTION, ADDED})]
     if len(others) > _COMPILED_CASES[level]:
         # The first case has every size at its least, and compilers treat a size of 1 as a constant.
         others = others[1:]

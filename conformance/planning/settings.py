@@ -26,6 +26,7 @@ class Settings:
     ranks: int | None = None
     skipped_checks: frozenset[str] = frozenset()
     in_process: bool = False
+    probe: bool = False
     jobs: int = 1
     fail_fast: bool = False
     explain: bool = True  # shrink and bundle the failures

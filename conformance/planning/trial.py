@@ -1,7 +1,7 @@
 """A case made concrete: its sets of inputs, and the sequence of calls that tries them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -93,7 +93,7 @@ def make_trial(op: Op, case: Case, settings: Settings) -> Trial:
         case=case,
         inputs=inputs,
         calls=plan_calls(op, sets, _REPEATS if case.work <= _LARGE_WORK else 0, settings.skipped_checks),
-        setup=setup_for(op, case),
+        setup=replace(setup_for(op, case), forbid_aliases=settings.probe),
         sum_length=max([_longest_axis(inputs[0].arguments), *sizes]),
         ranks=ranks,
     )
@@ -182,7 +182,8 @@ def _from_bundle(op: Op, case: Case, path: Path, settings: Settings) -> Trial:
 
 def _conformed(op: Op, given: Arguments, ranks: int, path: Path) -> tuple[Arguments, dict[str, str]]:
     try:
-        return conform(op, given, ranks)
+        # The bundle of a probe case may have a size of zero.
+        return conform(op, given, ranks, may_be_empty=is_bundle(path))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 

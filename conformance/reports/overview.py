@@ -108,6 +108,10 @@ class Overview:
             ops = f" for {listed(without)}" if with_a_kernel else ""
             self.notices.append(f"Only the reference ran{ops}, so this says nothing about any other implementation.")
         self.notices += self.not_run
+        if self._executed and (kinds := list(dict.fromkeys(kind for run in self.runs for kind in run.not_tried))):
+            self.notices.append(
+                f"Not tried, where the op does not promise them: {listed(kinds)} inputs. --probe adds them."
+            )
         if only_regressions:
             self.notices.append("Only changes since the baseline count towards the verdict.")
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from conformance.backends.lookup import resolve_target
 from conformance.checks.finding import Doubt
+from conformance.inputs.probing import kinds_not_promised
+from conformance.model.case import PROBE_KINDS
 from conformance.model.result import Result, SubjectKey
 from conformance.model.target import Device
 from conformance.model.text import short_hash
@@ -87,6 +89,11 @@ def _is_compared_with(subject: Subject, reference: Subject) -> bool:
     return isinstance(source, OtherSubject) and reference.runs_the_same_code_as(source.subject)
 
 
+def _not_promised(plan: Plan) -> list[str]:
+    ops = {subject.op for subject in plan.subjects if not subject.op.is_inferred}
+    return [kind for kind in PROBE_KINDS if any(kind in kinds_not_promised(op) for op in ops)]
+
+
 def _header(plan: Plan, is_narrowed: bool) -> Run:
     selection, scope, settings = plan.request.selection, plan.request.scope, plan.request.settings
     keys = sorted(subject.key for subject in plan.subjects)
@@ -106,4 +113,5 @@ def _header(plan: Plan, is_narrowed: bool) -> Run:
         required_targets=[str(resolve_target(target)) for target in selection.config.required_targets],
         required_implementations=selection.config.required_implementations,
         known_failures=settings.known_failures,
+        not_tried=[] if settings.probe or scope.is_narrowed else _not_promised(plan),
     )

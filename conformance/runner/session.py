@@ -10,6 +10,7 @@ from conformance.checks.table import run_checks
 from conformance.execution.direct import Step
 from conformance.execution.executors import Executors, cannot_be_the_reference
 from conformance.execution.pool import Pool
+from conformance.inputs.probing import kind_of, may_be_refused
 from conformance.model.case import Case
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError, Withdrawn
 from conformance.model.result import (
@@ -23,6 +24,7 @@ from conformance.model.result import (
     WEAK_EVIDENCE,
     Result,
 )
+from conformance.model.text import first_line
 from conformance.oracles.choice import Oracles
 from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
@@ -84,7 +86,7 @@ class Session:
             return Entry(slot, only(AVAILABLE, "skip", reason), why_no_verdict=reason, was_given_up=True)
         started = time.monotonic()
         try:
-            trial = self.trial(subject, case)
+            trial = self._probe_trial(subject, case) if may_be_refused(subject.op, case) else self.trial(subject, case)
             judgement = self.judge(subject, trial)
         except Withdrawn as error:
             return Entry(slot, only(AVAILABLE, "skip", error), why_no_verdict=str(error))
@@ -129,6 +131,17 @@ class Session:
             self._latest = make_trial(subject.op, case, self.settings)
         return self._latest
 
+    def _probe_trial(self, subject: Subject, case: Case) -> Trial:
+        """The op does not promise such a case, so its own code may not take it either."""
+        try:
+            trial = self.trial(subject, case)
+            self.oracles.consult(subject, trial).require_answer()
+        except UsageError:
+            raise Unavailable(
+                f"{kind_of(case)} inputs were dropped, as the op's reference or `inputs` raises"
+            ) from None
+        return trial
+
     def forget_trial(self) -> None:
         self._latest = None
         self.oracles.forget()
@@ -150,6 +163,8 @@ class Session:
                     for later in step.if_failed()
                 ]
                 break
+        if may_be_refused(trial.op, trial.case):
+            findings = [_as_refusal(trial, finding) if finding.check == EXCEPTION else finding for finding in findings]
         return Judgement(findings, oracle.name)
 
     def _load_reference(self, reference: Subject, subject: Subject, identity: str | None) -> None:
@@ -209,6 +224,12 @@ def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:
     input_set = step.trial.calls[min(finding.call, len(step.trial.calls) - 1)].input_set
     call = next((number for number, planned in enumerate(trial.calls) if planned.input_set == input_set), 0)
     return finding._replace(rank=finding.rank + step.rank, call=call, stage=step.stage or finding.stage)
+
+
+def _as_refusal(trial: Trial, raised: Finding) -> Finding:
+    """Only the error's type is kept. Its words often hold the case's sizes, and refusals are counted together."""
+    error = first_line(raised.message).partition(" raised ")[2].partition(":")[0]
+    return Finding(AVAILABLE, "skip", message=f"it refuses {kind_of(trial.case)} inputs with {error}")
 
 
 def _costs_a_worker(subject: Subject, result: Result) -> bool:

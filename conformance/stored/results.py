@@ -48,6 +48,7 @@ class Run:
     known_failures: Sequence[KnownFailure] = ()
     unavailable: Sequence[SubjectKey] = ()  # subjects that cannot run on the job's machine
     gaps: Sequence[Gap] = ()
+    not_tried: Sequence[str] = ()  # the kinds of input that `--probe` would add
     doubts: Sequence[str] = ()  # of a shard: each is a gap if every shard has it
     environment: Mapping[str, Any] = field(default_factory=dict)
 

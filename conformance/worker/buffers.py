@@ -30,6 +30,7 @@ class Buffers:
 
     def __init__(self, backend: Backend, request: LoadKernel, setup: Setup) -> None:
         self._backend, self._layouts = backend, setup.layouts
+        self._forbid_aliases = setup.forbid_aliases
         self._reader = ReturnReader(backend, request)
         self._tensors = [argument for argument in request.arguments if argument.is_tensor]
         self._placed: dict[str, _Placed] = {}
@@ -78,10 +79,23 @@ class Buffers:
         if old := self._placed.pop(name, None):
             self._retired.append((old.buffer, old.tensor))
 
+    def _holder_of(self, address: int) -> str | None:
+        """The argument whose memory holds an address. Some backends give handles, which can only be equal."""
+        for name, placed in self._placed.items():
+            size, layout = placed.contents.itemsize, placed.layout
+            are_addresses = self._backend.address(placed.buffer) + layout.offset * size == placed.address
+            reach = layout.span * size if are_addresses else 1
+            if placed.address and layout.span and placed.address <= address < placed.address + reach:
+                return name
+        return None
+
     def observe(self, value: Any) -> Observation:
         self._backend.synchronize()
         returned = self._reader.read(value, {name: placed.tensor for name, placed in self._placed.items()})
         outputs, problems = returned.outputs, returned.problems
+        for name, address in returned.addresses.items() if self._forbid_aliases else ():
+            if argument_name := self._holder_of(address):
+                problems.setdefault(name, f"{name} shares its memory with the argument {argument_name}.")
         overwritten, overruns, escaped = {}, {}, False
         for argument in self._tensors:
             name = argument.name

@@ -19,6 +19,7 @@ class Returned:
     outputs: dict[str, Array] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
+    addresses: dict[str, int] = field(default_factory=dict)
 
 
 class ReturnReader:
@@ -55,20 +56,20 @@ class ReturnReader:
         if len(values) != len(declared):
             problem = f"The kernel returned {counted(len(values), 'value')}, expected {', '.join(names)}."
             return Returned(problems=dict.fromkeys(names, problem))
-        owners: dict[int, str] = {}
         for output, value in zip(declared, values, strict=True):
-            if unreadable := self._read_one(output, value, found.outputs, owners):
+            if unreadable := self._read_one(output, value, found):
                 found.problems[output.name] = unreadable
         return found
 
-    def _read_one(self, output: Argument, value: Any, outputs: dict[str, Array], owners: dict[int, str]) -> str | None:
-        name = output.name
+    def _read_one(self, output: Argument, value: Any, found: Returned) -> str | None:
+        name, outputs = output.name, found.outputs
         try:
             outputs[name] = self._backend.read(value)
         except TypeError as error:
             return f"The returned {name} cannot be read: {error}."
         if outputs[name].ndim and outputs[name].size:
-            owner = owners.setdefault(self._backend.address(value), name)
+            address = found.addresses[name] = self._backend.address(value)
+            owner = next(other for other, its_address in found.addresses.items() if its_address == address)
             if owner != name:
                 return f"{name} shares its memory with {owner}, and must be a tensor of its own."
         return self.misplacement(name, value, Trait.HOST in output.traits)

@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import print_line, progress_bar
 from conformance.model.errors import UsageError
-from conformance.model.text import counted
+from conformance.model.text import counted, listed
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -45,6 +45,9 @@ def audit(
         write_file(json_file, json.dumps({"format": FORMAT, "op": ops[0].name, **asdict(outcome)}, indent=1) + "\n")
     for finding in outcome.findings:
         print_line(f"{finding.kind.upper()}  {finding.message}\n")
+    if outcome.not_tried:
+        kinds = listed(outcome.not_tried)
+        print_line(f"NOTE  No case has {kinds} inputs, so no fault there is caught. `run --probe` adds them.\n")
     marked = f", {len(outcome.equivalent)} marked equivalent" if outcome.equivalent else ""
     tried = f"{counted(outcome.cases, 'case')} caught {outcome.caught} of {counted(outcome.faults, 'fault')}{marked}"
     print_line(f"{ops[0].name}: {tried}; {counted(len(outcome.findings), 'finding')}.")

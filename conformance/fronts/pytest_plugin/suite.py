@@ -103,5 +103,6 @@ def settings_under(pytest_config: pytest.Config, config: Config, level: str | No
         ranks=option("ranks"),
         timeout=option("timeout"),
         in_process=option("in-process"),
+        probe=option("probe"),
         out=Path(option("out")),
     )

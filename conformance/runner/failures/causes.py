@@ -1,13 +1,15 @@
 """Grouping failures, so that one bug is one message."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from conformance.checks.finding import Finding
 from conformance.model.case import Case
+from conformance.model.op import Op
 from conformance.model.result import CRASH, EXCEPTION, REPEAT, VALUES, Result
 from conformance.model.text import first_line
+from conformance.runner.failures.separation import are_told_apart
 
 
 @dataclass(frozen=True)
@@ -18,25 +20,42 @@ class Failure:
 
 
 def symptom(failure: Result | Finding) -> tuple[str | None, str, str]:
-    """What stays the same about a failure as its case changes: the stage, the check, and the signal or error type."""
-    heading = first_line(failure.message).partition(":")[0] if failure.check in (CRASH, EXCEPTION) else ""
-    return failure.stage, VALUES if failure.check == REPEAT else failure.check, re.sub(r"\d+", "#", heading)
+    """What stays the same about a failure as its case changes: the stage, the check, and the kind of trouble.
 
-
-def group_by_cause(failures: Sequence[Failure]) -> list[list[Failure]]:
-    """Group one subject's failures. Each group starts with the failure that should stand for it.
-
-    Outputs go together when most of the cases in which one fails are cases in which the other fails too.
+    The kind is the signal, the type of the error, or the problem with an output's form.
     """
+    heading = first_line(failure.message)
+    if failure.check in (CRASH, EXCEPTION):
+        kind = heading.partition(":")[0]
+    else:
+        kind = heading.partition(" is ")[0] if heading.startswith(("The shape", "The dtype")) else ""
+    return failure.stage, VALUES if failure.check == REPEAT else failure.check, re.sub(r"\d+", "#", kind)
+
+
+def group_by_cause(op: Op, failures: Sequence[Failure]) -> list[list[Failure]]:
+    """Group one subject's failures. Each group starts with the failure that should stand for it."""
     by_output: dict[tuple[object, str | None], list[Failure]] = {}
     for failure in failures:
         by_output.setdefault((symptom(failure.result), failure.result.output), []).append(failure)
-    groups: list[tuple[object, set[str], list[Failure]]] = []
+    groups: list[_Group] = []
     for (kind, _), members in sorted(by_output.items(), key=lambda item: -len(item[1])):
-        cases = {failure.case.id for failure in members}
-        same = (group for other, seen, group in groups if other == kind and 2 * len(cases & seen) > len(cases))
-        if (group := next(same, None)) is not None:
-            group += members
+        cases = {failure.case.id: failure.case for failure in members}
+        if group := next((each for each in groups if each.kind == kind and _go_together(op, each.cases, cases)), None):
+            group.failures += members
         else:
-            groups.append((kind, cases, sorted(members, key=lambda failure: failure.case.work)))
-    return [group for _, _, group in groups]
+            groups.append(_Group(kind, cases, sorted(members, key=lambda failure: failure.case.work)))
+    return [group.failures for group in groups]
+
+
+@dataclass
+class _Group:
+    kind: object
+    cases: dict[str, Case]  # of its first output
+    failures: list[Failure]
+
+
+def _go_together(op: Op, more: Mapping[str, Case], fewer: Mapping[str, Case]) -> bool:
+    """Most cases in which one output fails also fail the other, and no parameter tells the rest apart."""
+    if 2 * len(more.keys() & fewer.keys()) <= len(fewer):
+        return False
+    return not are_told_apart(op, list(fewer.values()), [case for name, case in more.items() if name not in fewer])

@@ -17,6 +17,7 @@ from conformance.planning.subject import Subject
 from conformance.runner.entry import Entry, Slot
 from conformance.runner.failures.bundling import bundle_of
 from conformance.runner.failures.causes import Failure, group_by_cause, symptom
+from conformance.runner.failures.remedies import remedies, worst_case
 from conformance.runner.failures.reproduction import Reproducer, Reproduction
 from conformance.runner.failures.separation import separate
 from conformance.runner.session import Session
@@ -50,7 +51,9 @@ class Explainer:
         self, all_cases_ran: bool, progress: Callable[[str, int, int | None], None] = lambda *_: None
     ) -> Iterator[Entry]:
         """The entries that have failed since the last time, now with their causes and bundles."""
-        causes = [(subject, group) for subject, found in self._failures.items() for group in group_by_cause(found)]
+        causes = [
+            (subject, group) for subject, found in self._failures.items() for group in group_by_cause(subject.op, found)
+        ]
         entries, self._entries, self._failures = self._entries, {}, {}
         for number, (subject, group) in enumerate(causes):
             progress(f"shrinking a failure of {subject.op.name}", number, len(causes))
@@ -86,7 +89,9 @@ class Explainer:
             lines += [_other_outputs(group), separate(subject.op, list(failing.values()), passing, case)]
         if case.id != lead.case:
             lines.append(f"Shrunk to {case.id}, from {lead.case}.")
-        message, bundle = "\n".join(filter(None, [*lines, _inputs(reproduction)])), None
+        lines += [worst_case(group, finding), _inputs(reproduction)]
+        lines += remedies(self._session, subject, group, finding, all_cases_ran)
+        message, bundle = "\n".join(filter(None, lines)), None
         try:
             contents = bundle_of(self._session, subject, reproduction, message)
             self.bundles.append(write_bundle(contents, self._session.request.folder / self._session.settings.out))

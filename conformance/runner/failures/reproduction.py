@@ -56,7 +56,10 @@ class Reproducer:
             # A replay starts in a new worker, so only a new worker shows which earlier calls the failure needs.
             self._session.executors.of(self._subject).restart()
             if finding := self._same_failure(replace(trial, calls=with_repeats(trial.calls, trial.inputs))):
-                return Reproduction(trial, finding, note if finding.call else None)
+                # With its later calls, the whole case can tell more about a failure of its first.
+                whole = self._findings.get(case.id)
+                is_same_call = whole is not None and whole.call == finding.call == 0 and trial.case is case
+                return Reproduction(trial, whole if whole and is_same_call else finding, note if finding.call else None)
         return Reproduction(self._trial(case), self._findings.get(case.id, recorded), _NOT_AGAIN)
 
     def _trial(self, case: Case) -> Trial:
@@ -67,9 +70,11 @@ class Reproducer:
             finding = self._same_failure(self._trial(case))
         except UsageError:
             return False
-        if finding is not None:
-            self._findings[case.id] = finding
-        return finding is not None
+        # Wrong numbers and NaN are two faults, more often than not, and shrinking must not slide between them.
+        if finding is None or _is_about_nan(finding.message) != _is_about_nan(self._failure.result.message):
+            return False
+        self._findings[case.id] = finding
+        return True
 
     def _same_failure(self, trial: Trial) -> Finding | None:
         try:
@@ -96,6 +101,10 @@ class Reproducer:
             first_and_last = [earlier[0], earlier[-1]] if len(earlier) > 1 else earlier
             before = [self._trial(case) for case in first_and_last]
             yield _joined([*((other, other.calls[:1]) for other in before), (trial, trial.calls)]), _NEEDS_CASES
+
+
+def _is_about_nan(message: str | None) -> bool:
+    return any(line.endswith((" NaN.", " infinite.")) for line in (message or "").splitlines())
 
 
 def _joined(parts: Sequence[tuple[Trial, Sequence[Call]]]) -> Trial:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from conformance.model.case import Case
+from conformance.model.case import VARIANT, Case
 from conformance.model.op import Op
 from conformance.model.text import counted
 
@@ -28,7 +28,27 @@ def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: C
     plain = f"Fails in {len(failing):,} of {counted(len(failing) + len(passing), 'case')}."
     if len(failing) < _FEWEST_CASES:
         return plain
-    known = [*failing, shrunk]
+    chosen, unexplained = _best_conditions(op, failing, passing, known=[*failing, shrunk])
+    if not chosen:
+        return plain
+    words, others = " and ".join(condition.words for condition in chosen), len(passing) - len(unexplained)
+    if not unexplained:
+        return f"Fails when {words} ({counted(len(failing), 'case')}), passes otherwise ({counted(others, 'case')})."
+    share = f"{len(failing):,} of {len(failing) + len(unexplained):,} such cases"
+    return f"Fails only when {words} ({share}), passes otherwise ({counted(others, 'case')})."
+
+
+def are_told_apart(op: Op, some: Sequence[Case], others: Sequence[Case]) -> bool:
+    """Whether the parameters of a case show, without exception, which of the two kinds it is."""
+    if op.is_inferred or len(some) < _FEWEST_CASES or not others or any(case.path for case in (*some, *others)):
+        return False
+    return not _best_conditions(op, some, others, known=some)[1]
+
+
+def _best_conditions(
+    op: Op, failing: Sequence[Case], passing: Sequence[Case], known: Sequence[Case]
+) -> tuple[list[_Condition], list[Case]]:
+    """Up to two conditions that hold for all `known` cases, and the passing cases for which they hold too."""
     necessary = [condition for condition in _conditions(op, known) if all(map(condition.holds, known))]
     chosen: list[_Condition] = []
     unexplained = list(passing)
@@ -41,13 +61,7 @@ def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: C
             break
         chosen.append(best)
         unexplained = remaining
-    if not chosen:
-        return plain
-    words, others = " and ".join(condition.words for condition in chosen), len(passing) - len(unexplained)
-    if not unexplained:
-        return f"Fails when {words} ({counted(len(failing), 'case')}), passes otherwise ({counted(others, 'case')})."
-    share = f"{len(failing):,} of {len(failing) + len(unexplained):,} such cases"
-    return f"Fails only when {words} ({share}), passes otherwise ({counted(others, 'case')})."
+    return chosen, unexplained
 
 
 def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
@@ -56,6 +70,11 @@ def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
     for name in (*op.dtype_params.values(), *op.choices, "values"):
         values = list(dict.fromkeys(case.params.get(name) for case in failing))
         yield _one_of(name, values)
+    variants = list(dict.fromkeys(case.params.get(VARIANT) for case in failing))
+    if None not in variants:
+        yield _Condition(
+            f"the case is {' or '.join(map(str, variants))}", lambda case: case.params.get(VARIANT) in variants
+        )
     for tag in op.tags:
         yield _tagged(tag, True)
         yield _tagged(tag, False)

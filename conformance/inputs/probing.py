@@ -1,0 +1,102 @@
+"""Inputs that a declaration does not promise to take: other layouts, empty tensors, and values that are not finite.
+
+Each such case has a variant such as `strided`, `empty=B` or `nan=logits`.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from conformance.inputs.stream import Stream
+from conformance.model.argument import Argument, Role
+from conformance.model.case import BROADCAST, EMPTY, NONFINITE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case
+from conformance.model.dtypes import Array, is_float
+from conformance.model.errors import DefinitionError
+from conformance.model.op import Op
+
+_VALUES = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
+_MASKED_ROWS = "-inf-rows"
+_KIND_OF_WORD = {"transposed": STRIDED, _MASKED_ROWS: NONFINITE, **dict.fromkeys(_VALUES, NONFINITE)}
+_MOST_TENSORS = 4
+
+
+def variants_of(op: Op, kind: str) -> Iterator[str]:
+    if kind in (STRIDED, OFFSET):
+        # An op with this tag has such cases already.
+        yield from [] if kind in op.tags else [kind]
+    if kind == STRIDED and kind not in op.tags:
+        yield from (f"transposed={tensor.name}" for tensor in _with_rows(op.tensors))
+    elif kind == BROADCAST:
+        yield from (f"{kind}={tensor.name}" for tensor in _with_rows(op.tensors) if tensor.role is Role.IN)
+    elif kind == EMPTY:
+        used = {name for tensor in op.tensors for name in tensor.size_names}
+        yield from (
+            f"{kind}={name}" for name, size in op.sizes.items() if size.min == 1 and not size.only and name in used
+        )
+    elif kind == NONFINITE:
+        floats = [tensor for tensor in op.tensors if tensor.role is not Role.OUT and any(map(is_float, tensor.dtypes))]
+        yield from (f"{word}={tensor.name}" for tensor in floats[:_MOST_TENSORS] for word in _VALUES)
+        yield from (f"{_MASKED_ROWS}={name}" for name in {tensor.shape: tensor.name for tensor in floats}.values())
+
+
+def kinds_not_promised(op: Op) -> list[str]:
+    return [kind for kind in PROBE_KINDS if kind not in op.tags and any(variants_of(op, kind))]
+
+
+def kind_of(case: Case) -> str | None:
+    word, _ = parts_of(case.params)
+    kind = _KIND_OF_WORD.get(word, word)
+    return kind if kind in PROBE_KINDS else None
+
+
+def parts_of(params: Mapping[str, Any]) -> tuple[str, str]:
+    """The word of a variant, and the tensor or size that it names."""
+    word, _, name = params.get(VARIANT, "").partition("=")
+    return word, name
+
+
+def may_be_refused(op: Op, case: Case) -> bool:
+    kind = kind_of(case)
+    return kind is not None and kind not in op.tags
+
+
+def probed_arguments(op: Op, case: Case, arguments: dict[str, Any], stream: Stream) -> dict[str, Any]:
+    word, name = parts_of(case.params)
+    if word == BROADCAST:
+        return _with_equal_rows(op, op.named[name], arguments)
+    if kind_of(case) != NONFINITE:
+        return arguments
+    # Two states of an attention are masked together, so every tensor of the shape is.
+    together = [each.name for each in op.tensors if each.shape == op.named[name].shape and each.role is not Role.OUT]
+    names = [each for each in together if word == _MASKED_ROWS or each == name]
+    floats = [each for each in names if arguments[each] is not None and is_float(arguments[each].dtype)]
+    return arguments | {each: _with_nonfinite(arguments[each], word, stream) for each in floats}
+
+
+def _with_rows(tensors: tuple[Argument, ...]) -> list[Argument]:
+    return [tensor for tensor in tensors if len(tensor.shape or ()) > 1 and not tensor.per_rank][:_MOST_TENSORS]
+
+
+def _with_nonfinite(array: Array, word: str, stream: Stream) -> Array:
+    """Every other row is left finite, so that a kernel which spoils its neighbours shows."""
+    changed = array.copy()
+    rows = changed.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)[::2]
+    if word == _MASKED_ROWS:
+        rows[...] = -np.inf
+    elif rows.size:
+        rows[np.arange(len(rows)), stream.words(len(rows), np.uint32) % rows.shape[1]] = _VALUES[word]
+    changed.flags.writeable = False
+    return changed
+
+
+def _with_equal_rows(op: Op, broadcast: Argument, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Where an `inputs` function may have tied tensors together, all with that first axis repeat their first row."""
+    assert broadcast.shape is not None
+    tensors = [each for each in op.tensors if each.shape and each.shape[0] == broadcast.shape[0] and not each.per_rank]
+    if op.inputs is None:
+        tensors = [broadcast]
+    elif any(output not in tensors and output.shape and output.shape[0] != broadcast.shape[0] for output in op.outputs):
+        raise DefinitionError(f"equal rows of {broadcast.name} may break the contract, as rows do not stay apart")
+    present = [tensor.name for tensor in tensors if arguments[tensor.name] is not None]
+    return arguments | {name: np.broadcast_to(arguments[name][:1], arguments[name].shape).copy() for name in present}
