@@ -18,7 +18,7 @@ _TERMS_PER_UNIT = 4
 # A half-precision sum soon stops growing, and then loses every further term whole.
 _TERMS_PER_NARROW_UNIT = 2
 _FLOAT32_RANGE = 1e38
-_FEWEST_RUNS, _MOST_RUNS, _SAMPLES_PER_ROW = 3, 12, 24
+_FEWEST_RUNS, _USUAL_MOST_RUNS, _SPARE_RUNS, _SAMPLES_PER_ROW = 3, 12, 5, 24
 # A step is a deviation of this many half-ulps, and this many times what the slope explains.
 _STEP_HALF_ULPS, _STEEPER = 64, 16
 _FAINT_BITS = 43
@@ -33,9 +33,15 @@ def coarsest(dtypes: Iterable[DType]) -> DType:
 
 
 def nudged_runs(shapes: Iterable[tuple[int, ...]]) -> int:
+    return max((_runs_for(shape) for shape in shapes), default=_FEWEST_RUNS)
+
+
+def _runs_for(shape: tuple[int, ...]) -> int:
     """Short rows pool few samples of the noise, so they get more runs."""
-    shortest = min((max(shape[-1], 1) if shape else 1 for shape in shapes), default=_SAMPLES_PER_ROW)
-    return min(max(math.ceil(_SAMPLES_PER_ROW / shortest), _FEWEST_RUNS), _MOST_RUNS)
+    length = max(shape[-1], 1) if shape else 1
+    # Two nudges cancel in half of the runs. Among many rows, some would see them cancel every time.
+    most = max(_USUAL_MOST_RUNS, math.prod(shape[:-1]).bit_length() + _SPARE_RUNS)
+    return min(max(math.ceil(_SAMPLES_PER_ROW / length), _FEWEST_RUNS), most)
 
 
 def sum_allowance(dtype: DType, sum_length: int, narrow_accumulator: bool = False) -> float:

@@ -19,7 +19,9 @@ def test_the_coarsest_float_has_the_fewest_mantissa_bits():
     assert calibration.coarsest([]) == FLOAT32
 
 
-@pytest.mark.parametrize(("shapes", "runs"), [([(4, 100)], 3), ([(100, 4)], 6), ([(9,), (9, 1)], 12), ([()], 12)])
+@pytest.mark.parametrize(
+    ("shapes", "runs"), [([(4, 100)], 3), ([(100, 4)], 6), ([(9,), (9, 1)], 12), ([()], 12), ([(70_000, 1)], 22)]
+)
 def test_short_rows_get_more_runs(shapes, runs):
     assert calibration.nudged_runs(shapes) == runs
 
@@ -53,7 +55,7 @@ def test_the_limit_is_four_units_in_a_half_type():
     noise.add(np.array([[1.01, 1, 1, 1]]))
     rounding = 2.0**-11 + 2.0**-24
     # The quiet elements get the root mean square of their row, which is 0.005.
-    assert noise.limit(FLOAT16, 4)[0].tolist() == pytest.approx([4 * (0.01 + rounding), *[4 * (0.005 + rounding)] * 3])
+    assert noise.limit(FLOAT16)[0].tolist() == pytest.approx([4 * (0.01 + rounding), *[4 * (0.005 + rounding)] * 3])
 
 
 @pytest.mark.parametrize(("dtype", "terms", "allowance"), [(FLOAT32, 256, 1), (FLOAT32, 1024, 4), (FLOAT16, 9999, 1)])

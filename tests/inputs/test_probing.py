@@ -1,0 +1,123 @@
+"""`--probe`: inputs that a declaration does not promise."""
+
+import numpy as np
+import pytest
+
+from conformance import In, Returned, Size, TopK, float32, int64, op
+from tests.support import failures, messages, run
+
+SIZES = {"B": Size(stretch=8), "N": Size(stretch=40)}
+
+
+def negate(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
+    return -x
+
+
+NEGATE = op(sizes=SIZES)(negate)
+
+
+def reads_as_dense(x):
+    return -np.lib.stride_tricks.as_strided(x, strides=(x.shape[1] * 4, 4)) if x.strides[0] > 0 else -x
+
+
+def reads_a_broadcast_row_once(x):
+    y = -np.ascontiguousarray(x)
+    y[1:] *= x.strides[0] != 0
+    return y
+
+
+def fills_an_empty_batch(x):
+    return -x if len(x) else np.zeros((1, x.shape[1]), x.dtype)
+
+
+def spreads_nan_to_other_rows(x):
+    return -x + 0 * x.sum()
+
+
+def refuses_nan(x):
+    if np.isnan(x).any():
+        raise ValueError("no NaN, please")
+    return -x
+
+
+def test_a_correct_kernel_passes_every_probe():
+    results = run(NEGATE, lambda x: -x, probe=True)
+    assert not failures(results)
+    for word in ("strided", "offset", "transposed=x", "broadcast=x", "empty=B", "nan=x", "-inf=x"):
+        assert any(word in result.case and result.status == "pass" for result in results if result.case)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "kernel", [reads_as_dense, reads_a_broadcast_row_once, fills_an_empty_batch, spreads_nan_to_other_rows]
+)
+def test_a_fault_shows_only_under_probe(kernel):
+    assert not failures(run(NEGATE, kernel))
+    assert failures(run(NEGATE, kernel, probe=True))
+
+
+def test_a_kernel_may_refuse_what_the_op_does_not_promise():
+    results = run(NEGATE, refuses_nan, probe=True)
+    assert not failures(results)
+    assert {result.message for result in results if result.status == "skip"} == {
+        "it refuses nonfinite inputs with ValueError"
+    }
+
+
+def test_a_tag_promises_such_inputs_in_every_run():
+    promised = op(sizes=SIZES, tags=["nonfinite"])(negate)
+    assert "no NaN, please" in messages(run(promised, refuses_nan))
+
+
+def test_a_case_that_the_reference_refuses_is_dropped_and_counted():
+    @op(sizes=SIZES)
+    def largest(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B"]:
+        return x.max(axis=-1)
+
+    results = run(largest, lambda x: x.max(axis=-1), probe=True)
+    assert not failures(results)
+    assert any("empty inputs were dropped" in result.message for result in results if result.status == "skip")
+
+
+def test_a_returned_tensor_may_not_be_an_argument():
+    @op(sizes=SIZES)
+    def clone(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
+        return x.copy()
+
+    assert not failures(run(clone, lambda x: x))
+    assert "shares its memory" in messages(run(clone, lambda x: x, probe=True))
+    assert not failures(run(clone, lambda x: x.copy(), probe=True))
+
+
+@pytest.mark.parametrize("compare", [{}, {"expert": TopK(lambda x: x)}])
+def test_the_index_of_a_row_with_nan_must_still_be_in_range(compare):
+    @op(sizes=SIZES, compare=compare)
+    def route(x: In[float32, "B", "N"]) -> Returned[int64, "expert", "B", 1]:
+        return x.argmax(axis=-1, keepdims=True)
+
+    def if_nan(index):
+        return lambda x: np.where(np.isnan(x).any(axis=-1, keepdims=True), index, x.argmax(axis=-1, keepdims=True))
+
+    assert not failures(run(route, if_nan(0), probe=True))
+    assert failures(run(route, if_nan(1 << 20), probe=True))
+
+
+def test_a_run_without_probe_says_what_it_did_not_try_and_a_bundle_replays(cli):
+    cli.write(
+        "clone.py",
+        """
+        from conformance import In, Returned, float32, op
+
+        @op
+        def clone(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
+            return x.copy()
+
+        def itself(x):
+            return x
+        """,
+    )
+    words = ("run", "--ops", "clone.py", "--impl", "clone.py:itself", "--level", "quick")
+    cli(*words).expect(0, "Not tried", "--probe")
+    probed = cli(*words, "--probe").expect(1, "shares its memory")
+    assert "Not tried" not in probed.stdout
+    cli("replay", probed.having("fail")[0]["bundle"]).expect(1, "shares its memory")
