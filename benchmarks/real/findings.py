@@ -19,4 +19,13 @@ class Finding:
         return is_about and bool(re.search(self.cases, result.case) and re.search(self.message, result.message))
 
 
-FINDINGS = []
+BUG, POLICY = "real bug", "policy"
+FINDINGS = [
+    Finding(BUG, ("log_softmax", "cross_entropy"), "paddle", "", "results are clipped at 64", r" is -?6[4-9]"),
+    Finding(BUG, ("causal_attention",), "paddle", "huge", "the mask is -1e4, so a future token leaks in", "differ"),
+    Finding(BUG, ("group_norm",), "paddle", "float32", "the variance cancels where the mean is large", "differ"),
+    Finding(BUG, ("group_norm",), "onnxruntime", "float32", "the variance cancels where the mean is large", "differ"),
+    Finding(BUG, ("logsumexp",), "onnxruntime", "float16.*huge", "the exponential overflows", " is -?inf"),
+    Finding(POLICY, ("causal_attention",), "onnxruntime", "float16.*huge", "scores are kept in float16", "differ"),
+    Finding(POLICY, ("group_norm",), "torch", "B=1,G=1,C=1,L=1", "it refuses a single value", "more than 1 value"),
+]

@@ -9,12 +9,12 @@ import numpy as np
 import onnxruntime
 from onnx import helper
 
-OPSET = helper.make_opsetid("", 23)  # the first with Attention, RMSNormalization and RotaryEmbedding
+OPSET = 23  # the first with Attention, RMSNormalization and RotaryEmbedding
 LAST_AXIS = np.array([-1], np.int64)
 
 
 @lru_cache(maxsize=256)  # bounded, because each epsilon is an attribute and so a model of its own
-def session(operator, signature, outputs, **attributes):
+def session(operator, signature, outputs, opset=OPSET, **attributes):
     """`signature` holds each input's dtype and rank. Every axis is dynamic, so a session serves all shapes."""
     inputs = [
         helper.make_tensor_value_info(f"in{i}", helper.np_dtype_to_tensor_dtype(dtype), [None] * rank)
@@ -22,7 +22,8 @@ def session(operator, signature, outputs, **attributes):
     ]
     results = [helper.make_empty_tensor_value_info(f"out{i}") for i in range(outputs)]
     node = helper.make_node(operator, [x.name for x in inputs], [y.name for y in results], **attributes)
-    model = helper.make_model_gen_version(helper.make_graph([node], operator, inputs, results), opset_imports=[OPSET])
+    graph = helper.make_graph([node], operator, inputs, results)
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
@@ -64,7 +65,8 @@ def group_norm(x, weight, bias, groups, eps):
 
 
 def logsumexp(x):
-    return run("ReduceLogSumExp", x, LAST_AXIS, keepdims=0)
+    # Opset 18 defines this node. A model of a later opset takes another path in float16.
+    return run("ReduceLogSumExp", x, LAST_AXIS, keepdims=0, opset=18)
 
 
 def silu_mul(gate, up):
