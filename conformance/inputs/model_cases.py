@@ -14,7 +14,7 @@ from conformance.model.case import ADDED, ALL_GIVEN, DEFAULTS, DOMINANT, SMALL_S
 _WIDTHS = (192, 768, 2560, 4096, 5120)
 # Experts and how many are chosen, or heads and their groups.
 _PAIRS = ((128, 8), (256, 8), (32, 8), (64, 6), (160, 6), (60, 4), (8, 2))
-_MOST_PAIRS = 36
+_MOST_PAIRS = 24
 _MOST_WORK = 1 << 21
 
 

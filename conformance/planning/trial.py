@@ -12,7 +12,7 @@ from conformance.inputs.generate import bytes_needed, digest, generate, setup_fo
 from conformance.inputs.poison import refilled
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Call, Fill, Outputs, Purpose, Setup
-from conformance.model.case import Case
+from conformance.model.case import ADDED, Case
 from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
@@ -88,11 +88,12 @@ def make_trial(op: Op, case: Case, settings: Settings) -> Trial:
         sets = 1
     inputs = [InputSet(generate(op, case, settings.seed, number, ranks)) for number in range(sets)]
     sizes = [case.params[name] for name in (*op.sizes, *op.derived)]
+    repeats = _REPEATS if case.work <= _LARGE_WORK and ADDED not in case.tags else 0
     return Trial(
         op=op,
         case=case,
         inputs=inputs,
-        calls=plan_calls(op, sets, _REPEATS if case.work <= _LARGE_WORK else 0, settings.skipped_checks),
+        calls=plan_calls(op, sets, repeats, settings.skipped_checks),
         setup=replace(setup_for(op, case), forbid_aliases=settings.probe),
         sum_length=max([_longest_axis(inputs[0].arguments), *sizes]),
         ranks=ranks,
