@@ -84,3 +84,33 @@ def test_known_failures_are_excused_and_stale_ones_reported(cli):
     for shard in (1, 2):
         cli(*common, "--shard", f"{shard}/2", "--json", f"{shard}.json").expect(0)
     cli("report", "1.json", "2.json").expect(1, "now passes")
+
+
+def test_the_config_can_allow_a_floor_and_the_report_shows_it(cli):
+    cli.write(
+        "halve.py",
+        """
+        from conformance import In, Returned, float32, op
+
+        @op
+        def halve(x: In[float32, "N"]) -> Returned[float32, "y", "N"]:
+            return x / 2
+
+        def coarse(x):
+            return (x / 2).round(3)
+        """,
+    )
+    config = """
+        ops = ["halve.py"]
+        level = "quick"
+        targets = ["numpy"]
+        [[implementations]]
+        op = "halve"
+        name = "coarse"
+        source = "halve.py:coarse"
+        targets = ["numpy"]
+        """
+    cli.write("conformance.toml", config)
+    cli("run").expect(1)
+    cli.write("conformance.toml", config + "allowance.y.floor = 1e-3")
+    cli("run").expect(0, "allows for a floor of 0.001")
