@@ -29,8 +29,7 @@ class Oracles:
         """Raises `Unavailable` where a recording lacks the trial's inputs."""
         if trial is not self._trial:
             self._trial, self._oracles = trial, {}
-        implementation = subject.implementation
-        key = (subject.expected_from, *implementation.tolerance.items(), *implementation.allowance.items())
+        key = (subject.expected_from, *subject.implementation.tolerance.items(), *subject.allowances.items())
         if key not in self._oracles:
             self._oracles[key] = self._oracle(subject, trial)
         return self._oracles[key]
@@ -84,7 +83,7 @@ def questions_about(trial: Trial, subject: Subject | None = None) -> list[Questi
             ranks=trial.ranks,
             has_nonfinite=trial.setup.has_nonfinite,
             tolerances={} if subject is None else subject.implementation.tolerance,
-            allowances={} if subject is None else subject.implementation.allowance,
+            allowances={} if subject is None else subject.allowances,
         )
         for inputs in trial.inputs
     ]

@@ -85,8 +85,17 @@ class Subject:
     def source_text(self) -> str | None:
         return source_text(self.implementation.source)
 
+    @cached_property
+    def allowances(self) -> dict[str, Allowance]:
+        """By output. Against another subject, a difference may come from either side."""
+        allowances = dict(self.implementation.allowance)
+        if isinstance(self.expected_from, OtherSubject):
+            for output, allowance in self.expected_from.subject.allowances.items():
+                allowances[output] = allowances.get(output, Allowance()) | allowance
+        return allowances
+
     def allowance_for(self, output: str) -> Allowance:
-        return self.op.allowance.get(output, Allowance()) | self.implementation.allowance.get(output, Allowance())
+        return self.op.allowance.get(output, Allowance()) | self.allowances.get(output, Allowance())
 
     def runs_the_same_code_as(self, other: Subject) -> bool:
         if (self.op, self.target, self.mode) != (other.op, other.target, other.mode):

@@ -114,3 +114,5 @@ def test_the_config_can_allow_a_floor_and_the_report_shows_it(cli):
     cli("run").expect(1)
     cli.write("conformance.toml", config + "allowance.y.floor = 1e-3")
     cli("run").expect(0, "allows for a floor of 0.001")
+    exact = cli.write("exact.py", "def halve(x):\n    return x / 2\n")
+    cli("run", "--impl", f"{exact}:halve", "--reference", "numpy", "--reference-impl", "coarse").expect(0, "a floor of")

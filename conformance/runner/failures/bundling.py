@@ -74,7 +74,7 @@ def _origin(request: Request, subject: Subject, reproduction: Reproduction, mess
         is_ops_own=is_ops_own,
         compile_options=_as_json(implementation.compile_options),
         tolerance=implementation.tolerance,
-        allowance=implementation.allowance,
+        allowance=subject.allowances,
         signature=stored_signature(op) if op.is_inferred else (),
     )
 
