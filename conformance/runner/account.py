@@ -178,6 +178,8 @@ class Account:
 def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) -> dict[str, Doubt]:
     """Agreeing on NaN, or on leaving a tensor alone, can be right in one case. In every case, it shows nothing."""
     doubts = {output: doubt for output, doubt in record.doubts.items() if doubt is not None}
+    if subject.is_lone_rank:
+        doubts = {output: doubt for output, doubt in doubts.items() if doubt is not Doubt.UNCHANGED}
     all_in_doubt = len(doubts) == len(record.doubts)
     if not has_many_cases:
         return doubts if subject.is_against_peer and all_in_doubt and Doubt.NOT_FINITE in doubts.values() else {}

@@ -42,6 +42,7 @@ class SubjectOutline:
     op_has_reference: bool
     is_against_peer: bool  # its expected values come from another kernel
     is_reference_of: Sequence[SubjectKey]
+    is_lone_rank: bool  # a collective on one rank rightly changes nothing
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
             limits=None if subject.key in deselected else limits.get(subject.key),
             op_has_reference=subject.op.has_reference,
             is_against_peer=isinstance(subject.expected_from, OtherSubject | Recorded),
+            is_lone_rank=subject.op.has_ranks and plan.request.settings.ranks_for(subject.op) == 1,
             is_reference_of=[other.key for other in by_op[subject.op.name] if _is_compared_with(other, subject)],
         )
         for subject in plan.subjects
