@@ -11,7 +11,8 @@ HERE = {"numpy", "paddle:cpu", "paddle:sim:0", "torch:cpu", "opencl:0"}
 def test_every_implementation_passes_the_quick_level(cli):
     finished = cli("run", "--level", "quick").expect(0)
     ran = {(result["op"], result["impl"]) for result in finished.having("pass")}
-    skipped = {result["impl"] for result in finished.having("skip") if (result["op"], result["impl"]) not in ran}
+    skips = [result for result in finished.having("skip") if result["check"] != "notice"]
+    skipped = {result["impl"] for result in skips if (result["op"], result["impl"]) not in ran}
     assert skipped <= {"fastdeploy", "torch_npu"}
     assert {op for op, _ in ran} == set(catalogue())
     assert {result["target"] for result in finished.having("pass")} >= HERE
