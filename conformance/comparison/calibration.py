@@ -11,6 +11,9 @@ from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float
 #: Gives that many random bytes.
 RandomBytes = Callable[[int], Array]
 
+#: What lies this far below the largest value is lost in any float32 sum with it, twice over.
+NEGLIGIBLE = 2.0**-46
+
 # The limit, in units, by the size in bytes of the coarsest float in the call.
 _UNITS = {1: 2.0, 2: 4.0, 4: 64.0, 8: 64.0}
 # A float32 sum of n terms, taken in order, can drift by about n / 4 units.

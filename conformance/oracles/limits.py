@@ -11,8 +11,6 @@ from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
 from conformance.oracles.noise import measure_noise
 from conformance.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored
 
-# What lies this far below the largest output is lost in any float32 sum with it, twice over.
-_NEGLIGIBLE = 2.0**-46
 # In half-ulps, by the size in bytes of the working precision: the absolute error of a function such as `1 + tanh(x)`.
 _ABSOLUTE_ERROR = {1: 0.0, 2: 1.0, 4: 8.0, 8: 8.0}
 # The rounding of float32, times what dividing by the root of a small epsilon makes of it.
@@ -66,7 +64,7 @@ def _floors(probed: Probed, wanted: Mapping[str, Wanted]) -> dict[str, Array]:
         truth = probed.truth[name]
         floor = np.full(truth.shape, calibration.flushed_below(each.dtype))
         if each.precision != FLOAT64:
-            floor += _NEGLIGIBLE * min(_largest(truth), ceiling)
+            floor += calibration.NEGLIGIBLE * min(_largest(truth), ceiling)
         if name in opposite:
             scale = np.minimum(np.nan_to_num(np.abs(opposite[name].astype(FLOAT64)), nan=0.0), ceiling)
             floor += _ABSOLUTE_ERROR[each.precision.itemsize] * calibration.half_ulp(scale, each.precision)

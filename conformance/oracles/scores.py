@@ -11,9 +11,6 @@ from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, convert, is
 from conformance.oracles.noise import Perturb, measure_noise, unperturbed
 from conformance.worker.reference import call_by_name
 
-# A score this far below the best of its row counts for nothing in float32.
-_NEGLIGIBLE = 2.0**-46
-
 
 def scores_of(comparison: TopK, arguments: Arguments) -> Array:
     return _call(comparison, arguments, unperturbed)[0]
@@ -37,7 +34,7 @@ def _error_of_computing(run: Callable[[Perturb], Outputs], scores: Array, dtypes
     precision = calibration.coarsest(dtype for dtype in dtypes if dtype.itemsize > 1)
     noise = measure_noise(run, {"scores": scores}, {"scores": precision}, calibration.coarsest(dtypes))["scores"]
     best = np.nan_to_num(np.abs(scores), nan=0.0, posinf=0.0).max(axis=-1, keepdims=True, initial=0.0)
-    return np.asarray(noise.own_limit(precision) + calibration.flushed_below(FLOAT32) + _NEGLIGIBLE * best)
+    return np.asarray(noise.own_limit(precision) + calibration.flushed_below(FLOAT32) + calibration.NEGLIGIBLE * best)
 
 
 def _are_inputs(scores: Array, arguments: Arguments) -> bool:
