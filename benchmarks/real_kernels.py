@@ -10,11 +10,13 @@ from pathlib import Path
 
 from conformance.declaration.discovery import ops_in
 from conformance.declaration.sources import import_file
+from conformance.execution.pool import Pool
 from conformance.planning.plan import make_plan
 from conformance.planning.request import Request
 from conformance.planning.selection import Selection
 from conformance.planning.settings import Settings
-from conformance.runner.run import results_of
+from conformance.runner.ledger import Ledger
+from conformance.runner.run import run_plan
 
 REAL = Path(__file__).parent / "real"
 FINDINGS = import_file(REAL / "findings.py").FINDINGS
@@ -22,18 +24,21 @@ REFERENCES = {"numpy": {}, "torch": {"reference": "torch:cpu", "reference_impl":
 FALSE_ALARM = "false alarm"
 
 
-def results(op, reference, seeds):
+def results(op, reference, seeds, pool):
     # Against torch, its own kernel is the reference and not a subject.
     impls = [each.name for each in op.implementations if each.name != reference]
     for seed in seeds:
-        selection = Selection([op], impls, **REFERENCES[reference])
-        yield from results_of(make_plan(Request(selection, settings=Settings(seed=seed, explain=False)))).results
+        selection, ledger = Selection([op], impls, **REFERENCES[reference]), Ledger()
+        run_plan(make_plan(Request(selection, settings=Settings(seed=seed, explain=False))), ledger, pool)
+        yield from ledger.close().results
 
 
 def classify(op, reference, seeds):
     """By implementation, its failures under the finding that explains them."""
     failures = {}
-    for result in results(op, reference, seeds):
+    with Pool() as pool:
+        every = list(results(op, reference, seeds, pool))
+    for result in every:
         by_finding = failures.setdefault(result.impl, {}) if result.impl else {}
         if result.is_failure:
             finding = next((each for each in FINDINGS if each.explains(result, reference)), None)
@@ -46,6 +51,7 @@ def main():
     parser.add_argument("--op", action="append", help="default: all")
     parser.add_argument("--against", choices=REFERENCES, action="append", help="default: both")
     parser.add_argument("--seed", type=int, action="append", help="default: 0 to 4")
+    parser.add_argument("--cases", action="store_true", help="list every failing case")
     options = parser.parse_args()
     ops = [op for op in ops_in([REAL / "common_ops.py"]).values() if op.name in (options.op or [op.name])]
     counts, found = {}, set()
@@ -57,8 +63,9 @@ def main():
                 found.update(by_finding)
                 for finding, failures in by_finding.items():
                     verdict = f"{finding.kind}: {finding.reason}" if finding else FALSE_ALARM.upper()
-                    cases = sorted({failure.case for failure in failures}, key=str)
+                    cases = sorted({str(failure.case) for failure in failures})
                     print(f"{op.name} · {impl} against {reference}: {verdict} ({len(cases)} cases)", flush=True)
+                    print(f"    {' '.join(cases) if options.cases else cases[0]}", flush=True)
                     for failure in failures[:6] if finding is None else ():
                         print(f"    {failure.case}: {' '.join(failure.message.splitlines()[:3])}", flush=True)
     print("\n| Against | Pairs of op and kernel | With a false alarm | With a real bug | With a matter of policy |")

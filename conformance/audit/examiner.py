@@ -13,12 +13,14 @@ import numpy as np
 import psutil
 
 from conformance.comparison.rules import Expectation, Expectations
+from conformance.comparison.verdict import Verdict
 from conformance.inputs.poison import refilled
 from conformance.model.call import Arguments, Outputs
 from conformance.model.errors import BrokenReference, DefinitionError
 from conformance.model.op import Op
 from conformance.oracles.answers import expectations_for, values_for
 from conformance.oracles.choice import questions_about
+from conformance.oracles.closer_look import are_near_misses
 from conformance.oracles.kinds import with_comparisons
 from conformance.oracles.question import Question
 from conformance.planning.trial import Trial
@@ -44,6 +46,19 @@ class Asked:
     @cached_property
     def expectations(self) -> Expectations:
         return with_comparisons(self.op, [self.question], expectations_for(self.op, [self.question]))[0]
+
+    @cached_property
+    def closer(self) -> "Asked":
+        return Asked(self.op, replace(self.question, looks_closer=True))
+
+    def failures(self, outputs: Outputs) -> list[Verdict]:
+        verdicts = (
+            expectation.judge(name, array[rank, ...] if self.op.has_ranks else array)
+            for rank, expectations in enumerate(self.expectations)
+            for name, array in outputs.items()
+            if isinstance(expectation := expectations[name], Expectation)
+        )
+        return [verdict for verdict in verdicts if not verdict.passed]
 
 
 @dataclass(eq=False)
@@ -76,15 +91,12 @@ class Sample:
             return reference_outputs(op, arguments)
 
     def accepts(self, outputs: Outputs) -> bool:
-        has_ranks = self.trial.op.has_ranks
-        if has_ranks and any(len(array) != self.trial.ranks for array in outputs.values()):
+        if self.trial.op.has_ranks and any(len(array) != self.trial.ranks for array in outputs.values()):
             return False
-        return all(
-            expectation.judge(name, array[rank, ...] if has_ranks else array).passed
-            for rank, expectations in enumerate(self.asked.expectations)
-            for name, array in outputs.items()
-            if isinstance(expectation := expectations[name], Expectation)
-        )
+        failures = self.asked.failures(outputs)
+        if are_near_misses(verdict.share for verdict in failures):
+            failures = self.asked.closer.failures(outputs)
+        return not failures
 
 
 class Examiner:

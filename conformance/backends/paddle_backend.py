@@ -23,6 +23,7 @@ SIM = "sim"
 # Paddle takes and gives these as integers of the same width.
 _CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}
 _COLLECTIVES = {"cpu": "gloo", "gpu": "nccl", "xpu": "bkcl"}
+_MOST_SPARE_BYTES = 1 << 28
 _FIRST_PORT = 29_500  # any port is free in the ranks' own network
 
 
@@ -30,6 +31,9 @@ def paddle_to_numpy(tensor: Any) -> Array:
     name = str(tensor.dtype).removeprefix("paddle.")
     if not tensor.size:
         return np.empty(tensor.shape, name)
+    # `numpy` copies all the memory that a tensor is a part of.
+    if tensor._holder_size() > tensor.size * tensor.element_size() + _MOST_SPARE_BYTES:
+        tensor = tensor.detach().clone()
     array = np.asarray(tensor.numpy())
     return array.view(name) if name in _CARRIERS else array
 

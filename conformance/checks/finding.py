@@ -10,7 +10,7 @@ from conformance.comparison.elementwise import compare_exactly, compare_form
 from conformance.comparison.rules import Expectations
 from conformance.comparison.verdict import Verdict
 from conformance.model.argument import Argument
-from conformance.model.call import Outcome
+from conformance.model.call import Outcome, Purpose
 from conformance.model.dtypes import Array
 from conformance.planning.trial import Trial
 
@@ -50,6 +50,9 @@ class Finding(NamedTuple):
 
 
 def which_call(trial: Trial, call: int) -> str:
+    if (tiling := trial.setup.tiling) and trial.calls[call].purpose is Purpose.GIANT:
+        length = f"{tiling.size}={tiling.rows * tiling.repeats:,}"
+        return f"\nThis was the giant call, which repeats these {tiling.rows:,} rows up to {length}."
     return f"\nThis was call {call + 1} on these shapes, with {trial.calls[call].purpose.value}." if call else ""
 
 

@@ -18,6 +18,7 @@ CHECKS: dict[str, Callable[[Evidence], Iterable[Finding]]] = {
 
 def run_checks(evidence: Evidence, skipped: Collection[str]) -> list[Finding]:
     findings = [finding for name, check in CHECKS.items() if name not in skipped for finding in check(evidence)]
+    findings = [_with_note(evidence, finding) if finding.status == "fail" else finding for finding in findings]
     if (breakdown := evidence.outcome.breakdown) is None:
         return findings
     call = evidence.outcome.finished_calls
@@ -25,3 +26,8 @@ def run_checks(evidence: Evidence, skipped: Collection[str]) -> list[Finding]:
     broken = Finding(breakdown.check, "fail", rank=breakdown.rank, message=message, call=call)
     # An unfinished sequence passes nothing.
     return [broken, *(finding for finding in findings if finding.status == "fail")]
+
+
+def _with_note(evidence: Evidence, failure: Finding) -> Finding:
+    note = evidence.outcome.observations[failure.rank][failure.call].notes.get(failure.output or "")
+    return failure._replace(message=f"{failure.message}\n{note}") if note else failure

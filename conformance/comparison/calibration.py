@@ -24,7 +24,7 @@ _FLOAT32_RANGE = 1e38
 _FEWEST_RUNS, _USUAL_MOST_RUNS, _SPARE_RUNS, _SAMPLES_PER_ROW = 3, 12, 5, 24
 # A step is a deviation of this many half-ulps, and this many times what the slope explains.
 _STEP_HALF_ULPS, _STEEPER = 64, 16
-_FAINT_BITS = 43
+_FAINT_BITS, _BITS_THAT_FLOAT32_RESOLVES = 43, 17
 # By a random byte, a nudge in 256ths of an ulp. Sizes vary a little, or two equal inputs would often move as one.
 _MOVES = np.array([sign * (96 + step // 2) for sign in (1, -1) for step in range(128)], np.int16)
 _CHUNK = 1 << 16
@@ -78,24 +78,29 @@ class Noise:
         self._steps: Array | float = 0.0
 
     def add(self, run: Array) -> None:
-        np.maximum(self._smooth, self._deviation(run), out=self._smooth)
+        np.maximum(self._smooth, deviation(run, self._truth), out=self._smooth)
 
     def may_hold_steps(self) -> bool:
         """Whether some deviation is so large that a threshold or a floor may have caused it."""
         return self._precision != FLOAT64 and bool((self._smooth > self._step_size).any())
 
-    def add_apart(self, run: Array, faint_run: Array, faintness: float) -> None:
-        """Like `add`, but keeping steps out of the noise. `faint_run` had the same nudges, times `faintness`.
+    def add_apart(self, run: Array, slope_at: Callable[[float], Array], nudged_in: DType) -> None:
+        """Like `add`, but keeping steps out of the noise.
 
+        `slope_at` repeats the run with its nudges scaled by a factor, and gives the deviation divided by that factor.
         Rounding noise shrinks with its cause. A deviation that does not shrink comes from an input exactly on a step,
         where the reference's side is the right one. One that vanishes comes from an input beside a step, where a kernel
         that rounds may land on either side.
         """
-        deviation, faint = self._deviation(run), self._deviation(faint_run)
-        is_large, slope = deviation > self._step_size, faint / faintness
-        on_step, beside_step = is_large & (faint > deviation / 2), is_large & (deviation > _STEEPER * slope)
-        np.maximum(self._smooth, np.where(on_step, 0.0, np.where(beside_step, slope, deviation)), out=self._smooth)
-        self._steps = np.maximum(self._steps, np.where(beside_step, deviation, 0.0))
+        moved, faintness = deviation(run, self._truth), faintness_for(nudged_in)
+        is_large, slope = moved > self._step_size, slope_at(faintness)
+        on_step, beside_step = is_large & (slope * faintness > moved / 2), is_large & (moved > _STEEPER * slope)
+        if beside_step.any():
+            # It also vanishes where the reference casts its inputs to float32, which resolves only a coarser move.
+            coarse_slope = slope_at(faintness_for(nudged_in, _BITS_THAT_FLOAT32_RESOLVES))
+            beside_step &= (moved > _STEEPER * coarse_slope) | (coarse_slope > _STEEPER * moved)
+        np.maximum(self._smooth, np.where(on_step, 0.0, np.where(beside_step, slope, moved)), out=self._smooth)
+        self._steps = np.maximum(self._steps, np.where(beside_step, moved, 0.0))
 
     def limit(self, dtype: DType, widening: Array | float = 1.0) -> Array:
         """How far from the truth an output of `dtype` may be. `widening` is for elements that are long sums."""
@@ -110,13 +115,6 @@ class Noise:
             unit = noise + self._half_ulps + float_format(dtype).smallest_subnormal
             return np.asarray(unit * (_UNITS[self._precision.itemsize] * widening) + self._steps)
 
-    def _deviation(self, run: Array) -> Array:
-        if run.shape != self._truth.shape:
-            return np.zeros(self._truth.shape)
-        with np.errstate(all="ignore"):
-            deviation = np.abs(run - self._truth)
-        return np.where(np.isfinite(deviation), deviation, 0.0)
-
     @cached_property
     def _half_ulps(self) -> Array:
         return half_ulp(self._truth, self._precision)
@@ -125,6 +123,15 @@ class Noise:
     def _step_size(self) -> Array:
         with np.errstate(all="ignore"):
             return _STEP_HALF_ULPS * _with_row_floor(self._half_ulps)
+
+
+def deviation(run: Array, truth: Array) -> Array:
+    """Zero where either is not finite, and for a run of another shape."""
+    if run.shape != truth.shape:
+        return np.zeros(truth.shape)
+    with np.errstate(all="ignore"):
+        distance = np.abs(run - truth)
+    return np.where(np.isfinite(distance), distance, 0.0)
 
 
 def rounding_limit(values: Array, dtype: DType) -> Array:
@@ -140,9 +147,9 @@ def _with_row_floor(values: Array) -> Array:
     return np.asarray(np.maximum(values, root_mean_square))
 
 
-def faintness_for(precision: DType) -> float:
+def faintness_for(precision: DType, bits: int = _FAINT_BITS) -> float:
     """What makes a nudge so faint that only an input exactly on a step crosses it, while float64 still resolves it."""
-    return 2.0 ** (float_format(precision).mantissa_bits - _FAINT_BITS)
+    return 2.0 ** (float_format(precision).mantissa_bits - bits)
 
 
 def half_ulp(values: Array, dtype: DType) -> Array:

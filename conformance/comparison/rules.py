@@ -61,9 +61,15 @@ class Within:
     value: Array
     limit: Array
     narrowest: DType | None = None  # a float that the value passes through, and may overflow
+    alternative: Array | None = None  # an element may be near this instead
 
     def judge(self, name: str, actual: Array, unspecified: Array | None) -> Verdict:
-        return elementwise.compare_within(actual, self.value, self.limit, unspecified, self.narrowest)
+        verdict = elementwise.compare_within(actual, self.value, self.limit, unspecified, self.narrowest)
+        if verdict.passed or self.alternative is None:
+            return verdict
+        is_excused = elementwise.error_shares(actual, self.alternative, self.limit) <= 1
+        is_excused = is_excused if unspecified is None else is_excused | unspecified
+        return elementwise.compare_within(actual, self.value, self.limit, is_excused, self.narrowest)
 
 
 @dataclass(frozen=True)

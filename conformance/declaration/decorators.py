@@ -17,6 +17,7 @@ from conformance.model.dtypes import Array
 from conformance.model.errors import DefinitionError, UsageError, unknown_name
 from conformance.model.implementation import Implementation
 from conformance.model.sizes import Size
+from conformance.model.target import Target
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -32,6 +33,7 @@ class Options(TypedDict, total=False):
     """The keywords of `@op` and `@graph`. `docs/ops.md` explains each."""
 
     name: str
+    reference_target: str
     sizes: Mapping[str, Size | str]
     choices: Mapping[str, Sequence[Any]]
     environment: Mapping[str, Sequence[str | None]]
@@ -87,6 +89,14 @@ def _declare(function: Function, options: Mapping[str, Any]) -> DeclaredOp:
     return declared
 
 
+def reference_target(text: str) -> Target | None:
+    """None for NumPy, whose arrays a reference gets as they are."""
+    target = Target.parse(text)
+    if target.backend == "numpy":
+        return None
+    return target if target.device or target.index is not None else replace(target, device="cpu")
+
+
 def _build(name: str, function: Function, options: Mapping[str, Any]) -> DeclaredOp:
     for keyword in options.keys() - Options.__annotations__.keys():
         raise unknown_name("keyword", keyword, Options.__annotations__)
@@ -107,6 +117,7 @@ def _build(name: str, function: Function, options: Mapping[str, Any]) -> Declare
         returns,
         summary=(inspect.getdoc(function) or "").partition("\n")[0],
         file=file,
+        reference_target=reference_target(options.get("reference_target", "numpy")),
         sizes=sizes,
         derived=derived,
         choices={**scalar_choices, **options.get("choices", {}), **environment},

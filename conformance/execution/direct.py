@@ -7,11 +7,13 @@ from functools import partial
 import numpy as np
 
 from conformance.execution.pool import Pool, Seat
-from conformance.model.call import Outcome, Outputs
+from conformance.model.call import Outcome, Outputs, Purpose
 from conformance.model.errors import Unavailable, Withdrawn
 from conformance.planning.subject import Subject
 from conformance.planning.trial import Trial
 from conformance.worker.messages import CallKernel, PlannedCall
+
+_GIANT_PATIENCE = 10
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,11 @@ class DirectExecutor:
         requests = {
             first_rank + rank: CallKernel(key, _planned(trial, rank), trial.setup) for rank in range(trial.ranks)
         }
-        outcome = group.call(requests, self._timeout)
+        is_giant = trial.setup.tiling is not None
+        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout)
+        if is_giant:
+            # A framework keeps the memory that it has once been given.
+            self.restart()
         breakdown = outcome.breakdown and replace(outcome.breakdown, rank=outcome.breakdown.rank - first_rank)
         return Outcome({worker - first_rank: seen for worker, seen in outcome.observations.items()}, breakdown)
 
@@ -70,7 +76,10 @@ def _planned(trial: Trial, rank: int) -> list[PlannedCall]:
     """Calls with equal inputs share their arrays, which then cross to the worker once."""
     distinct = {(call.input_set, call.fill): call for call in trial.calls}
     arguments = {kind: trial.arguments_for(call, rank) for kind, call in distinct.items()}
-    return [PlannedCall(arguments[call.input_set, call.fill], call.new_buffers) for call in trial.calls]
+    return [
+        PlannedCall(arguments[call.input_set, call.fill], call.new_buffers, call.purpose is Purpose.GIANT)
+        for call in trial.calls
+    ]
 
 
 def first_outputs(trial: Trial, outcome: Outcome, input_set: int) -> Outputs:

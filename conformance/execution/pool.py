@@ -30,7 +30,7 @@ class Seat:
     slot: int = 0
 
 
-_REFERENCES = Seat(NUMPY, slot=-1)
+_REFERENCE_SLOT = -1
 
 
 class Pool:
@@ -56,9 +56,9 @@ class Pool:
         """Under `--in-process` all targets share this process, so their backends hear of them in advance."""
         if not self._in_process:
             return
-        targets = set()
+        targets: set[Target] = set()
         for subject in subjects:
-            targets.add(subject.target)
+            targets |= {subject.target, subject.op.reference_target or NUMPY}
             if isinstance(subject.expected_from, OtherSubject):
                 targets.add(subject.expected_from.subject.target)
         for target in targets:
@@ -86,7 +86,7 @@ class Pool:
             lost = DeviceLost(f"{seat.target} worked earlier in this run, and now does not: {error}")
             self._refusals[kind] = lost if kind in self._opened else error
             raise self._refusals[kind] from None
-        if seat is not _REFERENCES:
+        if seat.slot != _REFERENCE_SLOT:
             self._opened.add(kind)
             self.devices[str(seat.target)] = device
         return self._groups[seat]
@@ -108,15 +108,25 @@ class Pool:
         except UsageError as error:
             raise UsageError(f"the implementation {implementation.name} cannot be loaded: {error}") from None
 
-    def evaluate(self, op: Op, function: Callable[[Op, Any], Any], argument: Any, timeout: float) -> Callable[[], Any]:
-        """Start `function(op, argument)` in the worker for references, and return a function that waits for it."""
+    def evaluate(
+        self, op: Op, function: Callable[[Op, Any], Any], argument: Any, timeout: float, kernel: Subject | None = None
+    ) -> Callable[[], Any]:
+        """Start `function(op, argument)` in a worker for references, and return a function that waits for it.
+
+        A `kernel` takes the place of the op's reference, and the work is then done in its worker.
+        """
         if op not in self._loads:
             self._loads[op] = LoadOp(str(len(self._loads)), self._op_parcel(op))
         if op in self._unsendable:
             return lambda: function(op, argument)
-        request = Evaluate(self._loads[op].key, function, argument)
+        seat, kernel_key = Seat(op.reference_target or NUMPY, slot=_REFERENCE_SLOT), None
         try:
-            wait = self._load(self._loads[op], _REFERENCES).evaluate(request, timeout)
+            if kernel is not None:
+                seat = self.seat_for(kernel, None)
+                self._load(self._loads[op], seat)
+                _, kernel_key = self.load(kernel, seat)
+            request = Evaluate(self._loads[op].key, function, argument, kernel_key)
+            wait = self._load(self._loads[op], seat).evaluate(request, timeout)
         except (UsageError, Unavailable) as error:
             raise UsageError(f"the reference of {op.name} cannot be loaded: {error}") from None
 

@@ -48,6 +48,10 @@ class Stream:
     def bytes(self, count: int) -> Array:
         return self.words(count, np.uint8)
 
+    def signed_fractions(self, shape: tuple[int, ...]) -> Array:
+        """Uniform between -1 and 1."""
+        return np.asarray(self.words(math.prod(shape), np.int32).reshape(shape) / 2.0**31)
+
     def permutation(self, count: int) -> Array:
         return np.argsort(self.words(count), kind="stable")
 

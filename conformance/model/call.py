@@ -19,6 +19,7 @@ class Purpose(str, Enum):
     NEW_BUFFERS = "new data in new buffers"
     OTHER_POISON = "other starting values in the outputs"
     REPEAT = "a repeat of an earlier call"
+    GIANT = "the same rows, repeated"
 
 
 class Fill(Enum):
@@ -44,6 +45,17 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Tiling:
+    """How a giant call is made from a small one: by repeating its rows along one size."""
+
+    size: str
+    rows: int  # of the small call
+    repeats: int
+    axes: Mapping[str, int]  # by tensor that has the size, its place in the shape
+    scalars: Mapping[str, int]  # the giant values of the scalars that follow from the size
+
+
+@dataclass(frozen=True)
 class Setup:
     """What stays the same through a sequence of calls."""
 
@@ -52,6 +64,7 @@ class Setup:
     omit_defaults: bool = False
     forbid_aliases: bool = False  # a returned tensor must not share memory with an argument
     has_nonfinite: bool = False  # infinity or NaN was put into the inputs
+    tiling: Tiling | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +77,7 @@ class Observation:
     problems: dict[str, str] = field(default_factory=dict)  # by output, why it cannot be compared
     aliases: dict[str, str] = field(default_factory=dict)  # by returned tensor, the argument that it is
     inner: dict[str, Array] = field(default_factory=dict)  # by label, values between the stages of a graph
+    notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
     escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged
 
 

@@ -18,6 +18,7 @@ COLUMNS = "columns"
 DEFAULTS = "defaults"
 EXTREME = "extreme"
 PRODUCTION = "production"
+GIANT = "giant"  # also the id of that one case
 ADDED = "(added)"  # beyond the cases that a level chooses among
 
 #: The kinds of input that `--probe` adds.

@@ -47,6 +47,11 @@ def assemble(name: str, values: Mapping[str, Any]) -> Any:
     return _rebuilt(name, value, leaves) if leaves else value
 
 
+def assembled(values: Mapping[str, Any]) -> dict[str, Any]:
+    """All the arguments as a kernel takes them."""
+    return {name: assemble(name, values) for name in values if not is_leaf_name(name)}
+
+
 def is_leaf_name(name: str) -> bool:
     return name.endswith("]")
 

@@ -10,10 +10,11 @@ from typing import Any
 from conformance.model.argument import Argument
 from conformance.model.call import Arguments
 from conformance.model.comparisons import Allowance, Comparison, Quantized, is_quantized
-from conformance.model.dtypes import Array, DType, as_dtype, is_float
+from conformance.model.dtypes import FLOAT64, Array, DType, as_dtype, is_float
 from conformance.model.expressions import evaluate
 from conformance.model.implementation import Implementation
 from conformance.model.sizes import Size
+from conformance.model.target import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,8 @@ class Op:
     arguments: tuple[Argument, ...]
     returns: tuple[Argument, ...] = ()
     reference: Callable[..., Any] | None = None
+    reference_target: Target | None = None  # whose tensors the reference takes, where those are not NumPy's
+    widest_float: DType | None = FLOAT64  # that the reference takes there; None leaves each tensor in its own dtype
     wiring: Callable[..., Any] | None = None  # a graph has this in place of a reference
     summary: str = ""
     file: Path | None = None

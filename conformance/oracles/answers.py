@@ -19,12 +19,15 @@ from conformance.comparison.rules import (
     Within,
 )
 from conformance.comparison.stated import stated_limit
+from conformance.comparison.storage import restored
 from conformance.model.call import Outputs
 from conformance.model.comparisons import Tolerance, TopK
 from conformance.model.dtypes import FLOAT64, Array, DType, convert
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
 from conformance.oracles.graph_estimates import graph_estimates
+from conformance.oracles.inferred import as_declared
+from conformance.oracles.kernel_estimates import kernel_estimates
 from conformance.oracles.nonfinite import with_rows_left_open
 from conformance.oracles.op_estimates import op_estimates
 from conformance.oracles.question import Estimate, Estimates, Question
@@ -45,7 +48,11 @@ def values_for(op: Op, questions: Sequence[Question]) -> list[Outputs]:
 
 
 def _estimates(op: Op, question: Question) -> Estimates:
-    estimates = op_estimates(op, question) if op.wiring is None else graph_estimates(op, question)
+    op = as_declared(op, question) if op.is_inferred else op
+    if op.wiring is not None:
+        estimates = graph_estimates(op, question)
+    else:
+        estimates = kernel_estimates(op, question) if question.reference_is_kernel else op_estimates(op, question)
     if not question.has_nonfinite:
         return estimates
     return [
@@ -63,7 +70,13 @@ def _expectations(op: Op, question: Question) -> Expectations:
     }
     with variables(question.environment):
         estimates = _estimates(op, question)
-        return [unknown | {name: _expectation(each) for name, each in of_rank.items()} for of_rank in estimates]
+        found = [unknown | {name: _expectation(each) for name, each in of_rank.items()} for of_rank in estimates]
+    for name, given in question.given.items():
+        # An implementation's own tolerance and allowance count in a replay too.
+        has_own_limit = name in question.tolerances or name in question.allowances
+        if not has_own_limit and (stored := restored(name, given, question.rules)):
+            found[0][name] = stored
+    return found
 
 
 def _values(op: Op, question: Question) -> Outputs:
@@ -107,7 +120,7 @@ def _rule(estimate: Estimate) -> Rule:
         return SameBits(_rounded_value(estimate))
     if estimate.rounded_to is not None:
         return Rounded(estimate.value, estimate.limit, estimate.rounded_to)
-    return Within(estimate.value, estimate.limit, estimate.narrowest)
+    return Within(estimate.value, estimate.limit, estimate.narrowest, estimate.alternative)
 
 
 def _zeros_would_pass(rule: Within, dtype: DType) -> bool:

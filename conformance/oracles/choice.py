@@ -7,7 +7,8 @@ from typing import Any
 
 from conformance.execution.executors import Executors
 from conformance.model.call import Outputs
-from conformance.model.errors import Unavailable
+from conformance.model.case import EXTREME
+from conformance.model.errors import BrokenReference, Unavailable
 from conformance.model.op import Op
 from conformance.oracles.kinds import FromInputs, FromStages, NoValues, Oracle
 from conformance.oracles.question import Question
@@ -24,6 +25,7 @@ class Oracles:
         self._executors, self._settings = executors, settings
         self._trial: Trial | None = None
         self._oracles: dict[object, Oracle] = {}
+        self._spared: set[Subject] = set()
 
     def consult(self, subject: Subject, trial: Trial) -> Oracle:
         """Raises `Unavailable` where a recording lacks the trial's inputs."""
@@ -43,12 +45,18 @@ class Oracles:
         questions = questions_about(trial, subject)
         if stored := stored_outputs(trial, self._settings.memory_limit):
             is_truth = stored.name == STORED_OUTPUTS
-            return FromInputs(stored.name, trial, _given(questions, stored.outputs, is_truth), ask)
+            questions = _given(questions, stored.outputs, is_truth)
+            if stored.rules:
+                questions = [replace(each, rules=rules) for each, rules in zip(questions, stored.rules, strict=True)]
+            return FromInputs(stored.name, trial, questions, ask)
         match source:
             case NotCompared():
                 return NoValues(source.name, trial, source.reason)
             case OtherSubject():
                 given = self._executors.outputs(source.subject, trial)
+                if kernel := subject.calibrating_kernel:
+                    questions = [replace(question, reference_is_kernel=True) for question in questions]
+                    ask = partial(self._ask_beside, kernel)
                 return FromInputs(source.name, trial, _given(questions, given), ask)
             case Recorded():
                 return FromInputs(source.name, trial, _given(questions, self._recorded(source, trial)), ask)
@@ -72,6 +80,23 @@ class Oracles:
         # The op has no code of its own to isolate.
         return partial(function, op, questions)
 
+    def _ask_beside(
+        self, kernel: Subject, function: Callable[[Op, Any], Any], questions: Sequence[Question]
+    ) -> Callable[[], Any]:
+        """Calibration gives the kernel values that it was not written for. After one crash or hang, it is spared."""
+        if kernel in self._spared:
+            return self._ask(kernel.op, function, questions)
+        wait = self._executors.pool.evaluate(kernel.op, function, questions, self._settings.timeout, kernel)
+
+        def answer() -> Any:
+            try:
+                return wait()
+            except BrokenReference:
+                self._spared.add(kernel)
+                return self._ask(kernel.op, function, questions)()
+
+        return answer
+
 
 def questions_about(trial: Trial, subject: Subject | None = None) -> list[Question]:
     """One for each set of inputs."""
@@ -82,6 +107,7 @@ def questions_about(trial: Trial, subject: Subject | None = None) -> list[Questi
             sum_length=trial.sum_length,
             ranks=trial.ranks,
             has_nonfinite=trial.setup.has_nonfinite,
+            is_extreme=EXTREME in trial.case.tags,
             tolerances={} if subject is None else subject.implementation.tolerance,
             allowances={} if subject is None else subject.allowances,
         )

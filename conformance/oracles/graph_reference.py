@@ -27,7 +27,7 @@ class GraphReference:
 
     def __init__(self, stages: Sequence[Stage], known: Values, sizes: Mapping[str, int], question: Question) -> None:
         self._stages, self._known, self._sizes = stages, known, sizes
-        self._sum_length, self._needs_limits = question.sum_length, question.needs_limits
+        self._question = question
         self._last = stages[-1]
         self._quantized = [value for stage in stages[:-1] for value in stage.outputs if _is_quantized(value)]
         self.values = self._evaluate(unperturbed, {})
@@ -38,7 +38,7 @@ class GraphReference:
         def run(perturb: Perturb) -> Outputs:
             return {"result": measured(self._evaluate(perturb, {}))}
 
-        if not self._needs_limits:
+        if not self._question.needs_limits:
             return np.zeros(measured(self.values).shape)
         received = [precision_of(source) for stage in self._stages if stage.op for source in _floats(stage)]
         coarsest = calibration.coarsest(received) if received else None
@@ -49,7 +49,7 @@ class GraphReference:
             further_runs=[{"result": measured(self._evaluate(unperturbed, shifts))} for shifts in self._shifts()],
         )
         wanted = {"result": Wanted(precision, precision, allowance)}
-        return calibrated_limits(probed, wanted, coarsest, self._sum_length)["result"] + allowance.floor
+        return calibrated_limits(probed, wanted, coarsest, self._question)["result"] + allowance.floor
 
     def span(self, value: Value, precision: DType) -> Span | None:
         """For an integer result, the values that rounding in these stages can give it."""
@@ -57,10 +57,10 @@ class GraphReference:
         def run(perturb: Perturb) -> Outputs:
             return {"result": self._evaluate(perturb, {})[value]}
 
-        if not (self._needs_limits and (inputs := self._float_inputs())):
+        if not (self._question.needs_limits and (inputs := self._float_inputs())):
             return None
         probed = Probed(run, {"result": self.values[value]}, inputs)
-        return unstable_spans(probed, {"result": value.dtype}, precision, self._sum_length).get("result")
+        return unstable_spans(probed, {"result": value.dtype}, precision, self._question.sum_length).get("result")
 
     def _float_inputs(self) -> dict[str, Array]:
         """What the stages read that no stage among them has computed, by the names that `_run_stage` gives it."""
@@ -120,7 +120,9 @@ class GraphReference:
         stage = value.stage
         assert stage is not None and stage.op is not None
         ranks = len(self.values[value])
-        questions = [Question(call, sum_length=self._sum_length, ranks=ranks) for call in self.declared_calls(stage)]
+        questions = [
+            Question(call, sum_length=self._question.sum_length, ranks=ranks) for call in self.declared_calls(stage)
+        ]
         estimates = [of_rank[value.name] for question in questions for of_rank in op_estimates(stage.op, question)]
         return np.stack([np.asarray(estimate.limit) for estimate in estimates])
 

@@ -35,6 +35,10 @@ class Oracle(Protocol):
     def require_answer(self) -> None:
         """Raise now, before any kernel is called, if the reference does not take these inputs."""
 
+    @property
+    def closer(self) -> "Oracle":
+        """The same oracle, with limits that rest on more runs of the reference."""
+
 
 class FromInputs:
     """Expected values that depend on the inputs alone: a reference's, another subject's, or stored ones."""
@@ -45,16 +49,22 @@ class FromInputs:
         self._wait = ask(expectations_for, questions)
 
     def expectations(self, outcome: Outcome) -> list[Expectations]:
-        return [self._by_input_set[call.input_set] for call in self._trial.calls[: outcome.finished_calls]]
+        return [self.by_input_set[call.input_set] for call in self._trial.calls[: outcome.finished_calls]]
 
     def values(self) -> list[Outputs]:
+        if all(question.reference_is_kernel for question in self._questions):
+            return [question.given for question in self._questions]
         return list(self._ask(values_for, self._questions)())
 
     def require_answer(self) -> None:
         self._wait()
 
     @cached_property
-    def _by_input_set(self) -> list[Expectations]:
+    def closer(self) -> "FromInputs":
+        return FromInputs(self.name, self._trial, _looking_closer(self._questions), self._ask)
+
+    @cached_property
+    def by_input_set(self) -> list[Expectations]:
         return with_comparisons(self._trial.op, self._questions, self._wait())
 
 
@@ -87,6 +97,10 @@ class FromStages:
     def require_answer(self) -> None:
         self.values()
 
+    @property
+    def closer(self) -> Oracle:
+        return replace(self, questions=_looking_closer(self.questions))
+
     def _stacked(self, by_rank: Sequence[Observation]) -> Outputs:
         """A value of the wrong form fails by itself, and nothing is worked out from it."""
         op, stacked = self.trial.op, {}
@@ -117,6 +131,14 @@ class NoValues:
 
     def require_answer(self) -> None:
         """There is no reference to ask."""
+
+    @property
+    def closer(self) -> Oracle:
+        return self
+
+
+def _looking_closer(questions: Sequence[Question]) -> list[Question]:
+    return [replace(question, looks_closer=True) for question in questions]
 
 
 def _is_same(one: Question, other: Question) -> bool:

@@ -8,8 +8,10 @@ import numpy as np
 from conformance.comparison import calibration
 from conformance.model.comparisons import Allowance
 from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
+from conformance.oracles.closer_look import closer_limits
 from conformance.oracles.noise import measure_noise
 from conformance.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored
+from conformance.oracles.question import Question
 
 # In half-ulps, by the size in bytes of the working precision: the absolute error of a function such as `1 + tanh(x)`.
 _ABSOLUTE_ERROR = {1: 0.0, 2: 1.0, 4: 8.0, 8: 8.0}
@@ -27,17 +29,18 @@ class Wanted:
 
 
 def calibrated_limits(
-    probed: Probed, wanted: Mapping[str, Wanted], coarsest_input: DType | None, sum_length: int
+    probed: Probed, wanted: Mapping[str, Wanted], coarsest_input: DType | None, question: Question
 ) -> dict[str, Array]:
     precisions = {name: each.precision for name, each in wanted.items()}
     noise = measure_noise(probed.run, probed.truth, precisions, coarsest_input)
     for outputs in probed.further_runs:
         for name in noise:
             noise[name].add(outputs[name])
-    widening, floors = _widening_for_sums(probed, wanted, sum_length), _floors(probed, wanted)
-    return {
+    widening, floors = _widening_for_sums(probed, wanted, question.sum_length), _floors(probed, wanted)
+    limits = {
         name: np.asarray(noise[name].limit(each.dtype, widening[name]) + floors[name]) for name, each in wanted.items()
     }
+    return closer_limits(probed, precisions, limits) if question.looks_closer else limits
 
 
 def _widening_for_sums(probed: Probed, wanted: Mapping[str, Wanted], sum_length: int) -> dict[str, Array | float]:

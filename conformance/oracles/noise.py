@@ -1,6 +1,7 @@
 """Measuring how far rounding can move a reference's outputs, by running it on nudged inputs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
 
 import numpy as np
 
@@ -38,12 +39,9 @@ def measure_noise(
         _add(noise, run(nudged))
     if any(each.may_hold_steps() for each in noise.values()):
         _require_repeatable(run(unperturbed), truth, noise)
-        faintness = calibration.faintness_for(coarsest_input)
-        noise, nudged, faint = silence(), _Nudger(count, is_narrow), _Nudger(count, is_narrow, faintness)
+        noise, nudged = silence(), _Nudger(count, is_narrow)
         for _ in range(count):
-            outputs, faint_outputs = run(nudged), run(faint)
-            for name in noise:
-                noise[name].add_apart(outputs[name], faint_outputs[name], faintness)
+            _add_apart(noise, run, _Repeatable(nudged), truth, coarsest_input)
     if not is_narrow:
         _add(noise, run(lambda _, array, precision: convert(array, precision)))
     return noise
@@ -54,11 +52,39 @@ def _add(noise: Mapping[str, Noise], outputs: Outputs) -> None:
         noise[name].add(outputs[name])
 
 
-class _Nudger:
-    """Serves `count` runs. Every nudger makes the same moves, at its own strength."""
+def _add_apart(noise: Mapping[str, Noise], run: Run, nudged: "_Repeatable", truth: Outputs, nudged_in: DType) -> None:
+    outputs, scaled_run = run(nudged), cache(lambda factor: run(partial(nudged.scaled, factor)))
 
-    def __init__(self, count: int, is_narrow: bool, faintness: float | None = None) -> None:
-        self._count, self._is_narrow, self._faintness = count, is_narrow, faintness
+    def slope_at(name: str, factor: float) -> Array:
+        return calibration.deviation(scaled_run(factor)[name], truth[name]) / factor
+
+    for name in noise:
+        noise[name].add_apart(outputs[name], partial(slope_at, name), nudged_in)
+
+
+class _Repeatable:
+    """Keeps the moves of one run, so that they can be made again at another strength."""
+
+    def __init__(self, perturb: Perturb) -> None:
+        self._perturb = perturb
+        self._moves: dict[str, Array] = {}
+
+    def __call__(self, name: str, array: Array, precision: DType) -> Array:
+        moved, exact = self._perturb(name, array, precision), widen(array, FLOAT64)
+        with np.errstate(invalid="ignore"):
+            self._moves[name] = np.where(np.isfinite(exact), moved - exact, 0.0)
+        return moved
+
+    def scaled(self, factor: float, name: str, array: Array, precision: DType) -> Array:
+        exact, moves = widen(array, FLOAT64), self._moves[name]
+        return np.where(moves == 0, exact, exact + moves * factor) if moves.shape == exact.shape else exact
+
+
+class _Nudger:
+    """Serves `count` runs. Every nudger makes the same moves."""
+
+    def __init__(self, count: int, is_narrow: bool) -> None:
+        self._count, self._is_narrow = count, is_narrow
         self._stream = Stream("nudge")
         self._of_inputs: dict[str, tuple[Array, Iterator[Array]]] = {}
 
@@ -67,12 +93,7 @@ class _Nudger:
             self._of_inputs[name] = array, self._nudges(array, precision, self._count)
         first_array, nudges = self._of_inputs[name]
         # An input is the same in every run. A value between the stages of a graph is new each time.
-        moved = next(nudges if array is first_array else self._nudges(array, precision, 1))
-        if self._faintness is None:
-            return moved
-        exact = widen(array, FLOAT64)
-        with np.errstate(invalid="ignore"):
-            return np.where(np.isfinite(exact), exact + (moved - exact) * self._faintness, exact)
+        return next(nudges if array is first_array else self._nudges(array, precision, 1))
 
     def _nudges(self, array: Array, precision: DType, runs: int) -> Iterator[Array]:
         dtype = FLOAT32 if self._is_narrow and array.itemsize < 4 else FLOAT64

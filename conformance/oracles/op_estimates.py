@@ -64,7 +64,7 @@ def _estimate(op: Op, question: Question, runs: ReferenceRuns, output: Argument,
 
     name, arguments = output.name, op.arguments_of_rank(question.arguments, rank)
     comparison = question.tolerances.get(name) or op.compare.get(name)
-    dtype = question.given[name].dtype if op.is_inferred else runs.dtype(name)
+    dtype = runs.dtype(name)
     rounded_to = dtype if is_quantized(comparison, arguments) else None
     is_stated = comparison is not None and not isinstance(comparison, Quantized)
     needs_limit = not is_stated and (rounded_to is not None or is_float(dtype))
@@ -74,7 +74,7 @@ def _estimate(op: Op, question: Question, runs: ReferenceRuns, output: Argument,
     if needs_limit and op.reference is not None:
         value, limit = of_rank(runs.truth[name]), of_rank(runs.limits[name])
     elif needs_limit and given is not None:
-        precision = dtype if op.is_inferred else runs.precision(dtype)
+        precision = runs.precision(dtype)
         limit = _default_limit(given, precision, question.sum_length, question.allowance_for(op, name))
     elif given is None and (question.needs_values or not isinstance(comparison, TopK) or name not in arguments):
         value = of_rank((runs.native if isinstance(op.compare.get(name), Exact) else runs.truth)[name])

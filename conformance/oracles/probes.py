@@ -46,7 +46,11 @@ class Probed:
             outputs = self.run(perturb)
         except DefinitionError:
             return {}
-        return {name: array for name, array in outputs.items() if array.shape == self.truth[name].shape}
+        return {
+            name: array
+            for name, array in outputs.items()
+            if name in self.truth and array.shape == self.truth[name].shape
+        }
 
 
 def mirrored(probed: Probed) -> Outputs:

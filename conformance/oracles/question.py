@@ -22,10 +22,14 @@ class Question:
     allowances: Mapping[str, Allowance] = field(default_factory=dict)  # an implementation's, which add to the op's
     given: Outputs = field(default_factory=dict)  # from a file or another target, in place of the reference's
     given_is_truth: bool = False  # otherwise it has errors of its own
+    reference_is_kernel: bool = False  # the one that gave them, as the op has no reference of its own
+    rules: Outputs = field(default_factory=dict)  # a bundle's, for the given outputs
     observed: Outputs = field(default_factory=dict)  # by name or label, what a graph's implementation gave
     has_nonfinite: bool = False  # infinity or NaN was put into the inputs
     needs_values: bool = False  # even for an output whose rule does without
     needs_limits: bool = True  # otherwise every calibrated limit is zero
+    is_extreme: bool = False  # its values are so large that only a calibrated limit is fair
+    looks_closer: bool = False  # the limits get the further runs of `closer_look.py`
 
     def allowance_for(self, op: Op, output: str) -> Allowance:
         return op.allowance.get(output, Allowance()) | self.allowances.get(output, Allowance())
@@ -52,6 +56,7 @@ class Estimate:
     dtype: DType
     value: Array | None  # it may be more precise than `dtype`
     limit: Array | None = None  # None where the value is exact, or where the comparison needs no limit
+    alternative: Array | None = None  # another value that the limit may be measured from
     span: Span | None = None  # for integers that come from rounded floats
     rounded_to: DType | None = None  # the integers that a float value is rounded to
     narrowest: DType | None = None  # the coarsest float that it passes through

@@ -29,6 +29,7 @@ class ReferenceRuns:
 
     def __init__(self, op: Op, question: Question) -> None:
         self._op, self._question, self._arguments = op, question, question.arguments
+        self._outputs = {output.name for output in op.outputs}
 
     def dtype(self, name: str) -> DType:
         return self._op.output_dtype(self._op.named[name], self._arguments)
@@ -50,6 +51,7 @@ class ReferenceRuns:
             return np.full(array.shape, _UNWRITTEN) if name in outs else calibration.widen(array, FLOAT64)
 
         truth = run_reference(self._op, self._arguments, widened)
+        truth = {name: array for name, array in truth.items() if name in self._outputs}
         # A reference that breaks its own declaration would get a correct kernel blamed.
         _require_written(self._op, truth, outs)
         require_declared_shapes(self._op, self._arguments, truth, f"the reference of {self._op.name} returns")
@@ -70,9 +72,7 @@ class ReferenceRuns:
                 wanted[name] = Wanted(self.precision(dtype), self.precision(dtype), allowance)
         copies = copied_elements(self._probed, floats)
         computed = {name: each for name, each in wanted.items() if name not in copies or not copies[name].all()}
-        limits = (
-            calibrated_limits(self._probed, computed, self._coarsest, self._question.sum_length) if computed else {}
-        )
+        limits = calibrated_limits(self._probed, computed, self._coarsest, self._question) if computed else {}
         limits |= {name: np.where(is_copy, 0.0, limits.get(name, 0.0)) for name, is_copy in copies.items()}
         return {name: np.asarray(limit + wanted[name].allowance.floor) for name, limit in limits.items()}
 
@@ -86,8 +86,11 @@ class ReferenceRuns:
         return unstable_spans(self._probed, dtypes, self._coarsest, self._question.sum_length)
 
     def _computes_with_floats(self) -> bool:
-        """NumPy reports arithmetic on a signalling NaN. It does not report a comparison, or a copy."""
-        if len(self._float_inputs) > 1:
+        """NumPy reports arithmetic on a signalling NaN. It does not report a comparison, or a copy.
+
+        A framework reports nothing.
+        """
+        if len(self._float_inputs) > 1 or self._op.reference_target is not None:
             return True
         reported: list[str] = []
         try:

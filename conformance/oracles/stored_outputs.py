@@ -1,8 +1,10 @@
 """The expected outputs that an input file or a bundle holds beside its inputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from conformance.model.call import Outputs
+from conformance.model.op import Op
 from conformance.planning.subject import OWN_REFERENCE
 from conformance.planning.trial import Trial, outputs_in_file
 from conformance.stored.bundle import is_bundle, read_bundle
@@ -14,6 +16,7 @@ STORED_OUTPUTS = "stored outputs"
 class StoredOutputs:
     name: str  # where they came from
     outputs: list[Outputs]  # for each set of inputs
+    rules: Sequence[Outputs] = ()  # likewise, where a bundle holds them
 
 
 def stored_outputs(trial: Trial, most_bytes: int) -> StoredOutputs | None:
@@ -28,4 +31,11 @@ def stored_outputs(trial: Trial, most_bytes: int) -> StoredOutputs | None:
     bundle = read_bundle(path, most_bytes)
     if (bundle.expected_from == OWN_REFERENCE.name and trial.op.has_reference) or not any(bundle.expected):
         return None
-    return StoredOutputs(bundle.expected_from, [bundle.expected[inputs.number] for inputs in trial.inputs])
+    numbers = [inputs.number for inputs in trial.inputs]
+    rules = [bundle.rules[number] for number in numbers] if bundle.rules and uses_stored_rules(trial.op) else []
+    return StoredOutputs(bundle.expected_from, [bundle.expected[number] for number in numbers], rules)
+
+
+def uses_stored_rules(op: Op) -> bool:
+    """Whether its limits come from code that a replay does not have."""
+    return op.is_inferred or not (op.has_reference or op.has_ranks)

@@ -64,18 +64,14 @@ def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType,
 def _mover(pair: int, strength: float) -> Callable[[str, Array], Array]:
     def move(name: str, array: Array) -> Array:
         stream = Stream("unstable", pair, name)
-        moves = _between_minus_and_plus_one(stream, array.shape)
+        moves = stream.signed_fractions(array.shape)
         # Rounding a long sum is like moving all its terms together, so whole slices move too.
         for axis, length in enumerate(array.shape):
             shape = [length if other == axis else 1 for other in range(array.ndim)]
-            moves = moves + _between_minus_and_plus_one(stream, tuple(shape))
+            moves = moves + stream.signed_fractions(tuple(shape))
         return np.asarray(array * (1 + strength * moves))
 
     return move
-
-
-def _between_minus_and_plus_one(stream: Stream, shape: tuple[int, ...]) -> Array:
-    return np.asarray(stream.words(int(np.prod(shape)), np.int32).reshape(shape) / 2.0**31)
 
 
 def _as_any_position(span: Span, longest_axis: int) -> Span:

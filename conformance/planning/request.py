@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance.declaration.discovery import own_file
 from conformance.declaration.sources import split_source
-from conformance.model.case import Case
+from conformance.model.case import GIANT, Case
 from conformance.planning.implementations import is_stage_override
 from conformance.planning.selection import Selection
 from conformance.planning.settings import Scope, Settings
@@ -46,6 +46,8 @@ class Request:
             words += [flag, str(value)]
         if self.settings.probe:
             words.append("--probe")
+        if GIANT in case.tags:
+            words.append("--giant")
         return shlex.join(words)
 
     def _subject_options(self, subject: Subject) -> list[tuple[str, object]]:

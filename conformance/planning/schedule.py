@@ -6,16 +6,17 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from conformance.inputs.giant import GIANT_CASE
 from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
-from conformance.model.case import ADDED, EXTREME, PRODUCTION, Case
+from conformance.model.case import ADDED, EXTREME, GIANT, PRODUCTION, Case
 from conformance.model.dtypes import is_float
 from conformance.model.implementation import REFERENCE, Limits
 from conformance.model.op import Op
 from conformance.model.result import LIMITS, Result
 from conformance.model.text import counted
 from conformance.planning.settings import Scope, Settings
-from conformance.planning.subject import Subject
+from conformance.planning.subject import NotCompared, Subject
 
 # Each case costs seconds to compile.
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
@@ -28,11 +29,14 @@ class Task:
 
 
 def space_of(subject: Subject, settings: Settings) -> Space:
-    limits = subject.implementation.limits
-    if _lacks_calibration(subject.op):
-        limits = limits or Limits("")
-        limits = replace(limits, without=[*limits.without, EXTREME])
-    return Space(subject.op, limits, settings.ranks or 1)
+    if _lacks_calibration(subject.op) and not subject.calibrating_kernel:
+        return _without_extremes(subject, settings)
+    return Space(subject.op, subject.implementation.limits, settings.ranks or 1)
+
+
+def _without_extremes(subject: Subject, settings: Settings) -> Space:
+    limits = subject.implementation.limits or Limits("")
+    return Space(subject.op, replace(limits, without=[*limits.without, EXTREME]), settings.ranks or 1)
 
 
 def _lacks_calibration(op: Op) -> bool:
@@ -45,7 +49,7 @@ class Schedule:
 
     def __init__(self, scope: Scope, settings: Settings, stored: dict[Op, list[Case]]) -> None:
         self._scope, self._settings, self._stored = scope, settings, stored
-        self._plans: dict[tuple[Op, int], list[Case]] = {}
+        self._plans: dict[tuple[Op, int, bool], list[Case]] = {}
 
     def cases(self, subject: Subject) -> list[Case]:
         """Of all shards together."""
@@ -63,12 +67,13 @@ class Schedule:
     def left_out(self, subject: Subject) -> Result | None:
         """A skip that says which parts of its op's space the subject does not get."""
         notes, is_generated = [], not self._scope.inputs
+        is_compared = not isinstance(subject.expected_from, NotCompared)
         if subject.implementation.source is None and not subject.is_staged and subject.key.impl != REFERENCE:
             notes.append("it has no source, so the op's own reference runs in its place")
         if is_generated and subject.implementation.limits:
             notes.append(str(subject.implementation.limits))
-        if is_generated and _lacks_calibration(subject.op):
-            notes.append(f"no {EXTREME} cases: they need the tolerance that a NumPy reference calibrates")
+        if is_generated and _lacks_calibration(subject.op) and not subject.calibrating_kernel and is_compared:
+            notes.append(f"no {EXTREME} cases: they need the limit that a reference or a CPU kernel calibrates")
         if (count := len(self.cases(subject))) < len(self._planned(subject)):
             notes.append(f"compiled mode runs {count} of {counted(len(self._planned(subject)), 'case')}")
         if subject.op.has_ranks and not self._settings.ranks:
@@ -87,12 +92,18 @@ class Schedule:
             return []
         if subject.op.is_inferred:
             return [Case(name) for name in subject.op.examples]
-        return plan_cases(space_of(subject, self._settings), self._settings.level, self._settings.probe)
+        settings = self._settings
+        cases = plan_cases(space_of(subject, settings), settings.level, settings.probe)
+        if _lacks_calibration(subject.op) and subject.calibrating_kernel:
+            # The rest are the cases that it would get against a device or a recording.
+            extreme = [case for case in cases if EXTREME in case.tags]
+            cases = [*plan_cases(_without_extremes(subject, settings), settings.level, settings.probe), *extreme]
+        return [*cases, GIANT_CASE] if self._settings.giant else cases
 
 
 def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> Iterator[Task]:
     """Takes turns between the subjects' spaces until the time is up. Each space gets at least one turn."""
-    sharing: dict[tuple[Op, int], list[Subject]] = {}
+    sharing: dict[tuple[Op, int, bool], list[Subject]] = {}
     for subject in subjects:
         sharing.setdefault(_space_key(subject), []).append(subject)
     searches = [
@@ -110,13 +121,13 @@ def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) ->
         deadline = min(deadline, time.monotonic() + (scope.fuzz_seconds or 0))
 
 
-def _space_key(subject: Subject) -> tuple[Op, int]:
+def _space_key(subject: Subject) -> tuple[Op, int, bool]:
     """Equal for subjects with the same cases. Limits hold lists, so they cannot be hashed."""
-    return subject.op, id(subject.implementation.limits)
+    return subject.op, id(subject.implementation.limits), subject.calibrating_kernel is None
 
 
 def _thinned(cases: list[Case], level: str) -> list[Case]:
-    always = [case for case in cases if case.path or PRODUCTION in case.tags]
+    always = [case for case in cases if case.path or not case.tags.isdisjoint({PRODUCTION, GIANT})]
     others = [case for case in cases if not case.path and case.tags.isdisjoint({PRODUCTION, ADDED})]
     if len(others) > _COMPILED_CASES[level]:
         # The first case has every size at its least, and compilers treat a size of 1 as a constant.

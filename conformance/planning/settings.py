@@ -27,6 +27,7 @@ class Settings:
     skipped_checks: frozenset[str] = frozenset()
     in_process: bool = False
     probe: bool = False
+    giant: bool = False
     jobs: int = 1
     fail_fast: bool = False
     explain: bool = True  # shrink and bundle the failures

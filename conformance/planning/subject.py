@@ -77,6 +77,14 @@ class Subject:
     def is_staged(self) -> bool:
         return self.op.wiring is not None and self.implementation.source is None
 
+    @property
+    def calibrating_kernel(self) -> Subject | None:
+        """Where the op has no reference, the CPU kernel that it is compared with can be run in float64 in its place."""
+        source = self.expected_from
+        if self.op.has_reference or self.op.has_ranks or not isinstance(source, OtherSubject):
+            return None
+        return source.subject if source.subject.target.is_host and source.subject.mode == "eager" else None
+
     @cached_property
     def key(self) -> SubjectKey:
         return SubjectKey(self.op.name, self.implementation.name, str(self.target), self.mode)

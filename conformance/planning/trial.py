@@ -9,6 +9,7 @@ import numpy as np
 
 from conformance.inputs.binding import bind_sizes, conform, conform_outputs
 from conformance.inputs.generate import bytes_needed, digest, generate, setup_for
+from conformance.inputs.giant import tiled_bytes
 from conformance.inputs.poison import refilled
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Call, Fill, Outputs, Purpose, Setup
@@ -80,9 +81,7 @@ def make_trial(op: Op, case: Case, settings: Settings) -> Trial:
     if op.is_inferred:
         return _from_examples(op, case, settings)
     ranks = settings.ranks_for(op)
-    if (needed := bytes_needed(op, case, ranks) * _COPIES_IN_MEMORY) > settings.memory_limit:
-        limit = in_mebibytes(settings.memory_limit)
-        raise UsageError(f"case {case.id} would need about {in_mebibytes(needed)}, past the memory limit of {limit}")
+    _require_memory(case, bytes_needed(op, case, ranks) * _COPIES_IN_MEMORY, settings)
     sets = 3 if case.work <= _SMALL_WORK else 2
     if REUSE in settings.skipped_checks:
         sets = 1
@@ -123,6 +122,8 @@ def one_call_each(trial: Trial) -> list[Call]:
 
 def with_repeats(calls: Sequence[Call], inputs: Sequence[InputSet]) -> list[Call]:
     last = calls[-1]
+    if last.purpose is Purpose.GIANT:
+        return list(calls)
     elements = sum(array.size for array in _arrays(inputs[last.input_set].arguments))
     repeats = min(1 + _REPLAY_ELEMENTS // (1 + elements), _MOST_REPLAY_REPEATS)
     return [*calls, *[Call(last.input_set, Purpose.REPEAT, last.fill)] * repeats]
@@ -137,6 +138,12 @@ def outputs_in_file(trial: Trial, most_bytes: int) -> Outputs:
         return conform_outputs(trial.op, outputs, inputs.arguments, trial.ranks)
     except UsageError as error:
         raise UsageError(f"{inputs.path}: {error}") from None
+
+
+def _require_memory(case: Case, needed: int, settings: Settings) -> None:
+    if needed > settings.memory_limit:
+        limit = in_mebibytes(settings.memory_limit)
+        raise UsageError(f"case {case.id} would need about {in_mebibytes(needed)}, past the memory limit of {limit}")
 
 
 def _from_examples(op: Op, case: Case, settings: Settings) -> Trial:
@@ -170,6 +177,8 @@ def _from_bundle(op: Op, case: Case, path: Path, settings: Settings) -> Trial:
         raise UsageError(f"{path} is a bundle of {bundle.origin.op}, not of {op.name}")
     sets = [each if op.is_inferred else _conformed(op, each, ranks, path)[0] for each in bundle.inputs]
     inputs = [InputSet(arguments, path, number) for number, arguments in enumerate(sets)]
+    if bundle.setup.tiling:
+        _require_memory(case, tiled_bytes(op, sets[0], bundle.setup.tiling), settings)
     return Trial(
         op=op,
         case=case,

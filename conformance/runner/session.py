@@ -11,7 +11,8 @@ from conformance.execution.direct import Step
 from conformance.execution.executors import Executors, cannot_be_the_reference
 from conformance.execution.pool import Pool
 from conformance.inputs.probing import kind_of, may_be_refused
-from conformance.model.case import Case
+from conformance.model.call import Outcome
+from conformance.model.case import GIANT, Case
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError, Withdrawn
 from conformance.model.result import (
     AVAILABLE,
@@ -26,10 +27,13 @@ from conformance.model.result import (
 )
 from conformance.model.text import first_line
 from conformance.oracles.choice import Oracles
+from conformance.oracles.closer_look import are_near_misses
+from conformance.oracles.kinds import Oracle
 from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
 from conformance.planning.trial import Trial, make_trial
 from conformance.runner.entry import Entry, Slot
+from conformance.runner.giant import giant_trial, require_enough_memory
 from conformance.runner.known import KnownFailures
 
 _HOPELESS_SECONDS = 300.0
@@ -126,6 +130,8 @@ class Session:
 
     def trial(self, subject: Subject, case: Case) -> Trial:
         """The latest trial is kept, so subjects that take a case in turn share its inputs and expected values."""
+        if GIANT in case.tags:
+            return giant_trial(subject, case, self.oracles, self.settings)
         if self._latest is None or self._latest.op is not subject.op or self._latest.case != case:
             self.forget_trial()
             self._latest = make_trial(subject.op, case, self.settings)
@@ -152,9 +158,10 @@ class Session:
         for step in self.executors.of(subject).steps(trial):
             oracle = self.oracles.consult(step.subject, step.trial)
             outcome = step.run()
-            skipped = {*self.settings.skipped_checks, *step.blind_checks}
-            expectations = oracle.expectations(outcome) if outcome.finished_calls and VALUES not in skipped else []
-            found = run_checks(Evidence(step.trial, outcome, expectations), skipped)
+            require_enough_memory(step.trial, outcome)
+            found = self._check(step, outcome, oracle)
+            if are_near_misses(each.share for each in found if each.status == "fail"):
+                found = self._check(step, outcome, oracle.closer)
             findings += [_as_part_of(trial, step, finding) for finding in found]
             is_wrong = any(each.status == "fail" and each.check in (VALUES, *BREAKDOWNS) for each in found)
             if is_wrong or any(seen.problems for of_rank in outcome.observations.values() for seen in of_rank):
@@ -166,6 +173,11 @@ class Session:
         if may_be_refused(trial.op, trial.case):
             findings = [_as_refusal(trial, finding) if finding.check == EXCEPTION else finding for finding in findings]
         return Judgement(findings, oracle.name)
+
+    def _check(self, step: Step, outcome: Outcome, oracle: Oracle) -> list[Finding]:
+        skipped = {*self.settings.skipped_checks, *step.blind_checks}
+        expectations = oracle.expectations(outcome) if outcome.finished_calls and VALUES not in skipped else []
+        return run_checks(Evidence(step.trial, outcome, expectations), skipped)
 
     def _load_reference(self, reference: Subject, subject: Subject, identity: str | None) -> None:
         try:

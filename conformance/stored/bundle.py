@@ -62,12 +62,13 @@ class Bundle:
     setup: Setup
     sum_length: int
     environment: Mapping[str, Any]
+    rules: Sequence[Mapping[str, Any]] = ()  # for each set of inputs, where no replay could calibrate them again
 
 
 @dataclass(frozen=True)
 class _StoredCall:
     data: int
-    purpose: Literal["FIRST", "SAME_BUFFERS", "NEW_BUFFERS", "OTHER_POISON", "REPEAT"]
+    purpose: Literal["FIRST", "SAME_BUFFERS", "NEW_BUFFERS", "OTHER_POISON", "REPEAT", "GIANT"]
     poison: Literal[-1, 0, 1] | None
 
 
@@ -95,6 +96,7 @@ def write_bundle(bundle: Bundle, out: Path) -> Path:
     for number, (arguments, expected) in enumerate(zip(bundle.inputs, bundle.expected, strict=True)):
         files[_name("inputs", number)] = to_safetensors("in", _arrays(arguments) if is_inferred else arguments)
         files[_name("expected", number)] = to_safetensors("out", expected)
+    files |= {_name("rules", number): to_safetensors("out", rules) for number, rules in enumerate(bundle.rules)}
     calls = [{"data": call.input_set, "purpose": call.purpose.name, "poison": call.fill.value} for call in bundle.calls]
     manifest = _Manifest(
         format=FORMAT,
@@ -134,6 +136,7 @@ def read_bundle(folder: Path, most_bytes: int) -> Bundle:
             inputs = [{**arrays, **decode_values(rest)} for arrays, rest in zip(inputs, manifest.values, strict=True)]
         except UsageError as error:
             raise UsageError(f"{folder} cannot be replayed: {error}") from None
+    rule_files = [_name("rules", number) for number in range(manifest.data)]
     return Bundle(
         origin=manifest.origin,
         inputs=inputs,
@@ -144,6 +147,7 @@ def read_bundle(folder: Path, most_bytes: int) -> Bundle:
         setup=manifest.setup,
         sum_length=manifest.longest,
         environment=manifest.environment,
+        rules=[checked(name)[1] for name in rule_files if name in manifest.sha256],
     )
 
 

@@ -11,7 +11,7 @@ from conformance.model.call import Arguments, Observation, Setup
 from conformance.model.dtypes import Array, same_bits
 from conformance.model.errors import Unavailable
 from conformance.worker.layout import Layout, layout_for
-from conformance.worker.messages import LoadKernel
+from conformance.worker.messages import Signature
 from conformance.worker.returned import ReturnReader
 
 
@@ -28,11 +28,11 @@ class _Placed:
 class Buffers:
     """The buffers of one sequence of calls."""
 
-    def __init__(self, backend: Backend, request: LoadKernel, setup: Setup) -> None:
+    def __init__(self, backend: Backend, signature: Signature, setup: Setup) -> None:
         self._backend, self._layouts = backend, setup.layouts
         self._forbid_aliases = setup.forbid_aliases
-        self._reader = ReturnReader(backend, request)
-        self._tensors = [argument for argument in request.arguments if argument.is_tensor]
+        self._reader = ReturnReader(backend, signature, self._read_returned)
+        self._tensors = [argument for argument in signature.arguments if argument.is_tensor]
         self._placed: dict[str, _Placed] = {}
         # Replaced buffers stay alive, so that new ones cannot land on the addresses that a kernel remembers.
         self._retired: list[tuple[Any, Any]] = []
@@ -74,6 +74,9 @@ class Buffers:
             shape=array.shape,
         )
         return tensor
+
+    def _read_returned(self, name: str, tensor: Any) -> Array:
+        return self._backend.read(tensor)
 
     def _retire(self, name: str) -> None:
         if old := self._placed.pop(name, None):

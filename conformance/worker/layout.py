@@ -42,9 +42,13 @@ class Layout:
             buffer[: self.offset] = np.resize(pattern, self.offset)
             buffer[self.offset + self.span :] = np.resize(pattern, self.length - self.offset - self.span)
         else:
-            buffer = np.resize(pattern, self.length)
+            buffer = self.guards(array.dtype, name, variant)
         self.tensor_in(buffer)[...] = array.reshape(self.shape)
         return buffer
+
+    def guards(self, dtype: DType, name: str, variant: int) -> Array:
+        """A buffer of guard values alone."""
+        return np.resize(_guard_pattern(dtype, name, variant), self.length)
 
     def describe_damage(self, name: str, before: Array, after: Array) -> tuple[str, bool]:
         """Where two buffers with the same tensor differ, and whether that reaches an end of the buffer."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from conformance.model.argument import Argument
 from conformance.model.call import Arguments, Observation, Setup
@@ -20,6 +20,17 @@ class Open:
     rank: int = 0
     ranks: int = 1
     meeting_place: Path | None = None
+
+
+class Signature(Protocol):
+    """What a call needs to know of an op."""
+
+    @property
+    def arguments(self) -> Sequence[Argument]: ...
+    @property
+    def returns(self) -> Sequence[Argument]: ...
+    @property
+    def is_inferred(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,7 @@ class LoadOp:
 class PlannedCall:
     arguments: Arguments
     new_buffers: bool
+    is_giant: bool = False  # it repeats the rows of the call before it
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,7 @@ class Evaluate:
     key: str
     function: Callable[[Op, Any], Any]
     argument: Any
+    kernel: str | None = None  # the key of a loaded kernel, which then serves as the op's reference
     variables: Mapping[str, str | None] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""Running an op's NumPy reference."""
+"""Running an op's reference."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -13,7 +13,9 @@ from conformance.model.call import Arguments
 from conformance.model.comparisons import Exact
 from conformance.model.dtypes import FLOAT32, Array, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception, locate_exception
+from conformance.model.leaves import assembled
 from conformance.model.op import Op
+from conformance.worker.foreign import call_on_target, in_one_float
 
 #: Given a float tensor's name and values, the array that the reference should get.
 Prepare = Callable[[str, Array], Array]
@@ -23,30 +25,38 @@ def run_reference(
     op: Op, arguments: Arguments, prepare: Prepare | None = None, on_invalid: Callable[[str], None] | None = None
 ) -> dict[str, Array]:
     """The outputs, as precise as the reference left them. The caller's arrays are not changed."""
-    assert op.reference is not None
     values = dict(arguments)
     for tensor in op.tensors:
-        if (array := arguments[tensor.name]) is None:
-            continue
-        prepared = prepare(tensor.name, array) if prepare and is_float(array.dtype) else array
-        if tensor.is_output:
-            prepared = prepared.copy() if prepared is array else prepared
-        elif prepared.flags.writeable:
-            prepared = prepared.view()
-            prepared.flags.writeable = False
-        values[tensor.name] = prepared
+        if isinstance(array := arguments.get(tensor.name), np.ndarray) and prepare and is_float(array.dtype):
+            values[tensor.name] = prepare(tensor.name, array)
     clock.start()
     handling: Any = {} if on_invalid is None else {"invalid": "call", "call": lambda kind, _: on_invalid(kind)}
     try:
         with np.errstate(all="ignore", **handling):
-            returned = op.reference(**values)
+            if op.reference_target is None:
+                return _call_with_arrays(op, values, arguments)
+            return call_on_target(op, in_one_float(op, values, arguments) if prepare else values)
+    except DefinitionError as error:
+        raise DefinitionError(f"the reference of {op.name} is at fault: {error}") from None
     except (Exception, SystemExit) as error:
         problem = describe_exception(error) + locate_exception(error, op.file)
-        if isinstance(error, IndexError) and op.inputs is None:
+        if isinstance(error, IndexError) and op.inputs is None and not op.is_inferred:
             problem += "; if the inputs have constraints, give the op an `inputs` function"
         raise DefinitionError(f"the reference of {op.name} raised {problem}") from error
-    mutated = {tensor.name: values[tensor.name] for tensor in op.tensors if tensor.is_output}
-    return {name: array for name, array in mutated.items() if array is not None} | _name_returned(op, returned)
+
+
+def _call_with_arrays(op: Op, values: dict[str, Any], original: Arguments) -> dict[str, Array]:
+    assert op.reference is not None
+    present = [tensor for tensor in op.tensors if isinstance(values.get(tensor.name), np.ndarray)]
+    for tensor in present:
+        array = values[tensor.name]
+        if tensor.is_output:
+            values[tensor.name] = array.copy() if array is original[tensor.name] else array
+        elif array.flags.writeable:
+            values[tensor.name] = array.view()
+            values[tensor.name].flags.writeable = False
+    returned = op.reference(**assembled(values))
+    return {tensor.name: values[tensor.name] for tensor in present if tensor.is_output} | _name_returned(op, returned)
 
 
 def _name_returned(op: Op, returned: Any) -> dict[str, Array]:
@@ -54,9 +64,7 @@ def _name_returned(op: Op, returned: Any) -> dict[str, Array]:
     if returned is None:
         values = ()
     if len(values) != len(op.returns):
-        raise DefinitionError(
-            f"the reference of {op.name} returned {len(values)} values and declares {len(op.returns)}"
-        )
+        raise DefinitionError(f"it returned {len(values)} values and declares {len(op.returns)}")
     return {output.name: np.asarray(value) for output, value in zip(op.returns, values, strict=True)}
 
 

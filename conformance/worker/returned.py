@@ -1,6 +1,6 @@
 """Reading what a kernel returned."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from conformance.model.argument import Argument, Trait
 from conformance.model.dtypes import Array
 from conformance.model.leaves import flatten
 from conformance.model.text import counted
-from conformance.worker.messages import LoadKernel
+from conformance.worker.messages import Signature
 
 
 @dataclass
@@ -23,13 +23,14 @@ class Returned:
 
 
 class ReturnReader:
-    def __init__(self, backend: Backend, request: LoadKernel) -> None:
-        self._backend, self._request = backend, request
+    def __init__(self, backend: Backend, signature: Signature, read: Callable[[str, Any], Array]) -> None:
+        """`read` is given the name of a returned tensor, and the tensor."""
+        self._backend, self._signature, self._read = backend, signature, read
         self._places: dict[bool, str] = {}
 
     def read(self, value: Any, tensors: Mapping[str, Any]) -> Returned:
         """`tensors` are the arguments of the call."""
-        return self._read_whatever_came(value, tensors) if self._request.is_inferred else self._read_declared(value)
+        return self._read_whatever_came(value, tensors) if self._signature.is_inferred else self._read_declared(value)
 
     def misplacement(self, name: str, tensor: Any, on_host: bool) -> str | None:
         """A result on another device often means that the kernel fell back to the CPU."""
@@ -42,11 +43,11 @@ class ReturnReader:
         problem = f"{name} is on {place}, and must be on {self._places[on_host]}."
         if on_host:
             return problem
-        remedy = "name it in `host`" if self._request.is_inferred else "declare it Host"
+        remedy = "name it in `host`" if self._signature.is_inferred else "declare it Host"
         return f"{problem} If it belongs on the host, {remedy}."
 
     def _read_declared(self, returned: Any) -> Returned:
-        declared, found = self._request.returns, Returned()
+        declared, found = self._signature.returns, Returned()
         names = [output.name for output in declared]
         if not declared:
             return found
@@ -64,7 +65,7 @@ class ReturnReader:
     def _read_one(self, output: Argument, value: Any, found: Returned) -> str | None:
         name, outputs = output.name, found.outputs
         try:
-            outputs[name] = self._backend.read(value)
+            outputs[name] = self._read(name, value)
         except TypeError as error:
             return f"The returned {name} cannot be read: {error}."
         if outputs[name].ndim and outputs[name].size:
@@ -84,7 +85,7 @@ class ReturnReader:
             if isinstance(value, int | float | np.ndarray | np.generic):
                 found.outputs[name] = np.array(value, order="C")
             else:
-                found.outputs[name] = self._backend.read(value)
+                found.outputs[name] = self._read(name, value)
                 own_tensors[name] = value
             if type(value) in kinds and (argument := arguments.get(self._identity(value))):
                 found.aliases[name] = argument
@@ -94,9 +95,9 @@ class ReturnReader:
 
     def _misplaced_as_a_whole(self, tensors: Mapping[str, Any]) -> dict[str, str]:
         """With no declaration, any one result may belong on the host. All of them together may not."""
-        signature = (*self._request.arguments, *self._request.returns)
-        on_host = {each.name for each in signature if Trait.HOST in each.traits}
-        if any(each.is_output and each.name not in on_host for each in self._request.arguments):
+        every = (*self._signature.arguments, *self._signature.returns)
+        on_host = {each.name for each in every if Trait.HOST in each.traits}
+        if any(each.is_output and each.name not in on_host for each in self._signature.arguments):
             return {}
         problems = {name: self.misplacement(name, tensors[name], False) for name in tensors if name not in on_host}
         misplaced = {name: problem for name, problem in problems.items() if problem}

@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,14 @@ import numpy as np
 from conformance.backends import clock
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Backend, Collective
+from conformance.model.call import Observation
 from conformance.model.errors import DidNotCompile, Unavailable, UsageError, describe_exception
 from conformance.model.op import Op
 from conformance.model.target import Device
 from conformance.worker.buffers import Buffers
 from conformance.worker.channel import Channel
 from conformance.worker.environment import variables
+from conformance.worker.giant_buffers import GiantBuffers
 from conformance.worker.kernel import Kernel
 from conformance.worker.messages import (
     CallKernel,
@@ -79,7 +82,7 @@ class Server:
             # The ranks join once, for all ops.
             self.surroundings.leave()
             self._backend.join(self._opened.rank, self._opened.ranks, self._opened.meeting_place)
-        self.surroundings.enter(request.key)
+        self.surroundings.enter(getattr(request, "kernel", None) or request.key)
         match request:
             case LoadKernel():
                 self._kernels[request.key] = Kernel(request, self._backend, self._opened.target)
@@ -88,10 +91,19 @@ class Server:
                 self._ops[request.key] = request.source.unwrap()
             case Evaluate():
                 with variables(request.variables):
-                    return Done(request.function(self._ops[request.key], request.argument))
+                    return Done(request.function(self._op_for(request), request.argument))
             case CallKernel():
                 return self._call(request)
         return Done()
+
+    def _op_for(self, request: Evaluate) -> Op:
+        op = self._ops[request.key]
+        if request.kernel is None:
+            return op
+        kernel = self._kernels[request.kernel]
+        return replace(
+            op, reference=lambda **values: kernel.start_sequence(False)(values), reference_target=self._opened.target
+        )
 
     def _open(self, request: Open) -> Device:
         self._opened = request
@@ -106,7 +118,10 @@ class Server:
                 function = kernel.start_sequence(request.setup.omit_defaults)
             except Unavailable as error:
                 return Skipped(str(error), is_withdrawn=True)
+            observation = Observation({})
             for call in request.calls:
+                if call.is_giant:
+                    buffers = GiantBuffers(self._backend, kernel.request, request.setup, observation.outputs)
                 try:
                     values = buffers.place(call.arguments, call.new_buffers)
                 except Unavailable as error:

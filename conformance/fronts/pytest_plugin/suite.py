@@ -104,5 +104,6 @@ def settings_under(pytest_config: pytest.Config, config: Config, level: str | No
         timeout=option("timeout"),
         in_process=option("in-process"),
         probe=option("probe"),
+        giant=option("giant"),
         out=Path(option("out")),
     )

@@ -7,11 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from conformance.comparison.storage import stored_rules
 from conformance.declaration.discovery import CATALOGUE, own_file
 from conformance.declaration.sources import source_text, split_source
 from conformance.model.call import Outputs
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.implementation import Implementation
+from conformance.oracles.kinds import FromInputs
+from conformance.oracles.stored_outputs import uses_stored_rules
 from conformance.planning.request import Request
 from conformance.planning.subject import Subject
 from conformance.runner.failures.reproduction import Reproduction
@@ -25,9 +28,12 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
     trial, finding, target = reproduction.trial, reproduction.finding, str(subject.target)
     order = list(dict.fromkeys([reproduction.call.input_set, *range(len(trial.inputs))]))
     expected: list[Outputs]
+    rules = []
     try:
         oracle = session.oracles.consult(subject, trial)
         expected_from, expected = oracle.name, oracle.values()
+        if uses_stored_rules(subject.op) and isinstance(oracle, FromInputs):
+            rules = [stored_rules(oracle.closer.by_input_set[number][0]) for number in order]
     except (UsageError, Unavailable, DeviceLost):
         # A crash is worth keeping even where the reference breaks down too.
         expected_from, expected = subject.expected_from.name, [{} for _ in trial.inputs]
@@ -42,6 +48,7 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
         setup=trial.setup,
         sum_length=trial.sum_length,
         environment=describe_environment({target: devices[target]} if target in devices else {}),
+        rules=rules,
     )
 
 

@@ -7,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.checks.finding import Finding
-from conformance.model.case import EXTREME
+from conformance.model.case import EXTREME, GIANT
 from conformance.model.comparisons import Allowance
 from conformance.model.dtypes import FLOAT64, float_format, is_float
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.result import VALUES
 from conformance.planning.subject import Subject
-from conformance.planning.trial import make_trial
 from conformance.runner.failures.causes import Failure
 from conformance.runner.session import Session
 
@@ -64,11 +63,13 @@ def _excuses(session: Session, subject: Subject, group: Sequence[Failure], outpu
     own = subject.implementation.allowance
     allowed = {**own, output: own.get(output, Allowance()) | allowance}
     lenient = replace(subject, implementation=replace(subject.implementation, allowance=allowed))
-    failures = [failure for failure in group if failure.result.output == output]
+    failures = [failure for failure in group if failure.result.output == output and GIANT not in failure.case.tags]
+    if not failures:
+        return False
     tried = (failures[0], max(failures, key=_share), max(failures, key=lambda failure: failure.case.work))
     try:
         for case in {failure.case.id: failure.case for failure in tried}.values():
-            findings = session.judge(lenient, make_trial(subject.op, case, session.settings)).findings
+            findings = session.judge(lenient, session.trial(subject, case)).findings
             if any(each.status == "fail" and each.output in (output, None) for each in findings):
                 return False
     except (Unavailable, UsageError, DeviceLost):

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from conformance.checks.finding import Finding
 from conformance.model.call import Call, Purpose
-from conformance.model.case import Case
+from conformance.model.case import GIANT, Case
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.result import TIMEOUT
 from conformance.planning.schedule import space_of
 from conformance.planning.subject import Subject
-from conformance.planning.trial import Trial, make_trial, with_repeats
+from conformance.planning.trial import Trial, with_repeats
 from conformance.runner.failures.causes import Failure, symptom
 from conformance.runner.failures.shrink import Shrinker
 from conformance.runner.session import Session
@@ -45,7 +45,7 @@ class Reproducer:
         recorded = Finding(result.check, "fail", result.output, message=result.message)
         # Each try of a hang costs a whole timeout.
         cost = settings.timeout if result.check == TIMEOUT else 0.0
-        if cost > seconds / 2:
+        if cost > seconds / 2 or GIANT in case.tags:
             return Reproduction(self._trial(case), recorded)
         if case.path is None and not self._subject.op.is_inferred:
             deadline = time.monotonic() + seconds - cost
@@ -63,7 +63,7 @@ class Reproducer:
         return Reproduction(self._trial(case), self._findings.get(case.id, recorded), _NOT_AGAIN)
 
     def _trial(self, case: Case) -> Trial:
-        return make_trial(self._subject.op, case, self._session.settings)
+        return self._session.trial(self._subject, case)
 
     def _fails(self, case: Case) -> bool:
         try:

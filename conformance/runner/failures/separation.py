@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from conformance.model.case import VARIANT, Case
+from conformance.model.case import GIANT, VARIANT, Case
 from conformance.model.op import Op
 from conformance.model.text import counted
 
@@ -20,9 +20,9 @@ class _Condition:
 
 def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: Case) -> str | None:
     """A sentence that is true of these very cases and of the shrunk one, or None where nothing stands out."""
-    if op.is_inferred or any(case.path for case in failing):
+    if op.is_inferred or any(case.path for case in failing) or GIANT in shrunk.tags:
         return None
-    passing = [case for case in passing if case.path is None]
+    failing, passing = _with_params(failing), _with_params(passing)
     if not passing:
         return f"Fails in all {len(failing)} cases." if len(failing) > 1 else None
     plain = f"Fails in {len(failing):,} of {counted(len(failing) + len(passing), 'case')}."
@@ -40,9 +40,16 @@ def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: C
 
 def are_told_apart(op: Op, some: Sequence[Case], others: Sequence[Case]) -> bool:
     """Whether the parameters of a case show, without exception, which of the two kinds it is."""
-    if op.is_inferred or len(some) < _FEWEST_CASES or not others or any(case.path for case in (*some, *others)):
+    if op.is_inferred or any(case.path for case in (*some, *others)):
+        return False
+    some, others = _with_params(some), _with_params(others)
+    if len(some) < _FEWEST_CASES or not others:
         return False
     return not _best_conditions(op, some, others, known=some)[1]
+
+
+def _with_params(cases: Sequence[Case]) -> list[Case]:
+    return [case for case in cases if case.path is None and GIANT not in case.tags]
 
 
 def _best_conditions(

@@ -1,0 +1,46 @@
+"""Running a reference that takes a framework's tensors, as if it took NumPy's."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from conformance.backends.lookup import backend_class
+from conformance.backends.protocol import Backend
+from conformance.model.call import Arguments, Setup
+from conformance.model.dtypes import FLOAT32, FLOAT64, Array, convert, is_float
+from conformance.model.errors import DefinitionError
+from conformance.model.leaves import assembled
+from conformance.model.op import Op
+from conformance.model.target import Target
+from conformance.worker.buffers import Buffers
+
+
+@cache
+def backend_for(target: Target) -> Backend:
+    return backend_class(target.backend)(target)
+
+
+def call_on_target(op: Op, values: Arguments) -> dict[str, Array]:
+    """The outputs of the op's reference. It gets guard zones, as it may be a native kernel."""
+    assert op.reference is not None and op.reference_target is not None
+    buffers = Buffers(backend_for(op.reference_target), op, Setup())
+    observation = buffers.observe(op.reference(**assembled(buffers.place(values, new_buffers=True))))
+    for name in observation.problems.keys() - observation.outputs.keys():
+        raise DefinitionError(observation.problems[name])
+    for name in observation.overruns:
+        raise DefinitionError(f"it writes outside {name}")
+    if op.is_inferred:
+        return observation.outputs | observation.overwritten
+    for name in observation.overwritten:
+        raise DefinitionError(f"it changes {name}, which is declared In")
+    return observation.outputs
+
+
+def in_one_float(op: Op, widened: Arguments, original: Arguments) -> dict[str, Any]:
+    """Frameworks refuse to mix float32 with float64, where NumPy promotes."""
+    floats = [name for name, value in widened.items() if isinstance(value, np.ndarray) and is_float(value.dtype)]
+    if op.widest_float is None:
+        return {**widened, **{name: convert(widened[name], original[name].dtype) for name in floats}}
+    common = op.widest_float if any(widened[name].dtype == FLOAT64 for name in floats) else FLOAT32
+    return {**widened, **{name: convert(widened[name], common) for name in floats}}
