@@ -14,7 +14,7 @@ from conformance.planning.settings import Settings
 from conformance.runner.run import results_of
 
 KERNELS = Path(__file__).parent / "kernels"
-SETS = ("blind_third",)
+SETS = ("blind_third", "blind_fourth")
 MEMORY_LIMIT = 13 << 30
 
 

@@ -6,14 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from conformance.inputs.binding import bind_sizes
 from conformance.inputs.poison import poisoned
 from conformance.inputs.space import Space
-from conformance.model.argument import Role
-from conformance.model.call import Arguments, Outputs
+from conformance.model.argument import Argument, Role
+from conformance.model.call import Arguments, Fill, Outputs
 from conformance.model.dtypes import DType, as_dtype, convert, is_float
 from conformance.model.op import Op
 
 _LAUNCH_LIMITS = (64, 256, 1024)
+_MODEL_WIDTH, _SMALL = 768, 1e-4
 _NARROWINGS = (("int64", "int32"), ("int32", "int16"), ("float32", "bfloat16"))
 
 
@@ -40,6 +42,11 @@ def generic_faults(op: Op) -> Iterator[Fault]:
         for limit in (limit for limit in _LAUNCH_LIMITS if _can_exceed(op, axis, limit)):
             stop = partial(_stop_at, op, names, limit)
             yield Fault(f"first-{limit}-{axis}", f"handles only the first {limit} along {axis}", None, None, stop)
+    for size in (size for size in op.sizes if _can_be(op, size, _MODEL_WIDTH)):
+        description = f"goes wrong where {size} is a large multiple of 64 and no power of two"
+        yield Fault(f"wide-{size}", description, None, None, partial(_wrong_at_model_widths, op, size))
+    for scalar in (each.name for each in op.arguments if _may_be_small(each)):
+        yield Fault(f"small-{scalar}", f"takes a small {scalar} for zero", scalar, partial(_flush_scalar, scalar))
     read = [tensor for tensor in op.tensors if tensor.role is not Role.OUT]
     for wide, narrow in (map(as_dtype, pair) for pair in _NARROWINGS):
         # A graph's first stages may round its inputs anyway.
@@ -47,6 +54,31 @@ def generic_faults(op: Op) -> Iterator[Fault]:
             yield Fault(
                 f"through-{narrow}", f"passes {wide} values through {narrow}", None, partial(_narrow, wide, narrow)
             )
+
+
+def _can_be(op: Op, size: str, length: int) -> bool:
+    space = Space(op)
+    plainest = {name: values[0] for name, values in space.choices.items()}
+    case = space.case({**plainest, **dict.fromkeys(space.sizes, 1), size: length}, pinned=[size])
+    is_an_axis = any(size in (tensor.shape or ()) for tensor in op.tensors)
+    return is_an_axis and case is not None and case.params[size] == length
+
+
+def _wrong_at_model_widths(op: Op, size: str, arguments: Arguments, outputs: Outputs) -> Outputs:
+    length = bind_sizes(op, arguments).get(size, 0)
+    if length % 64 or length.bit_count() <= 1:
+        return outputs
+    return {name: poisoned(array.shape, array.dtype, Fill.OTHER_POISON) for name, array in outputs.items()}
+
+
+def _may_be_small(scalar: Argument) -> bool:
+    """Only an epsilon matters when it is small, and its default or its range tells it from a scale."""
+    values = (scalar.default, *(scalar.range or ()))
+    return scalar.scalar_type is float and any(value and 0 < value < _SMALL for value in values)
+
+
+def _flush_scalar(name: str, arguments: Arguments) -> Arguments:
+    return {**arguments, name: 0.0} if 0 < arguments[name] < _SMALL else arguments
 
 
 def _can_exceed(op: Op, axis: str, limit: int) -> bool:

@@ -23,7 +23,7 @@ SIM = "sim"
 # Paddle takes and gives these as integers of the same width.
 _CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}
 _COLLECTIVES = {"cpu": "gloo", "gpu": "nccl", "xpu": "bkcl"}
-_MOST_SPARE_BYTES = 1 << 28
+_MOST_SPARE_BYTES = 1 << 20
 _FIRST_PORT = 29_500  # any port is free in the ranks' own network
 
 

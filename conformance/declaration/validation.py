@@ -9,7 +9,7 @@ from conformance.model.argument import Argument, Role
 from conformance.model.case import COLUMNS, DEFAULTS, EXTREME, FAMILIES, OFFSET, PROBE_KINDS, PRODUCTION, STRIDED
 from conformance.model.comparisons import Allowance, Exact, Quantized, Tolerance, TopK
 from conformance.model.dtypes import DType, as_dtype
-from conformance.model.errors import DefinitionError, unknown_name
+from conformance.model.errors import DefinitionError, UsageError, unknown_name
 from conformance.model.expressions import names_in
 from conformance.model.implementation import MODES, Implementation
 from conformance.model.op import Op
@@ -171,12 +171,19 @@ def _validate_sizes(op: Op) -> None:
         numbers = [bound for bound in (size.min, size.max) if not isinstance(bound, str | None)]
         if not all(isinstance(each, Integral) and each >= 0 for each in (*numbers, *size.only, size.multiple_of - 1)):
             raise DefinitionError(f"size {name} needs whole numbers that are not negative, and has {size!r}")
+        for bound in (bound for bound in (size.min, size.max) if isinstance(bound, str)):
+            if bound in op.derived or not bound.isidentifier():
+                remedy = "choose a smaller number, or meet the bound in an `inputs` function"
+                raise DefinitionError(f"a bound of {name} must be a number or a plain size, not {bound!r}; {remedy}")
         _require_known("earlier size", [bound for bound in (size.min, size.max) if isinstance(bound, str)], earlier)
         if isinstance(size.min, int) and not isinstance(size.max, str) and size.nearest(size.min, {}) is None:
             raise DefinitionError(f"size {name} allows no value")
         earlier.append(name)
     for name, expression in op.derived.items():
-        _require_known("size", names_in(expression), [*earlier, *op.choices])
+        try:
+            _require_known("size", names_in(expression), [*earlier, *op.choices])
+        except UsageError as error:
+            raise DefinitionError(f"{error} (a size that is in no shape must be listed in `sizes`)") from None
         earlier.append(name)
     _require_known("size", names_in(op.work or "0"), [*earlier, *op.choices])
     for output in op.returns:

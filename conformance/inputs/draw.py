@@ -10,7 +10,7 @@ import numpy as np
 from conformance.inputs import floats, integers, paging
 from conformance.inputs.stream import Stream, normal_table, uniform_table
 from conformance.inputs.thresholds import thresholds_of
-from conformance.model.case import DOMINANT, VARIANT, Case
+from conformance.model.case import DOMINANT, VARIANT, ZERO_ROWS, Case
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
@@ -179,6 +179,6 @@ class Draw:
                 shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
                 dtype = self._op.dtype_for(argument, self.params)
             stream = Stream(*self._key, name)
-            family = DOMINANT if self.params.get(VARIANT) == DOMINANT else self.family
+            family = self.params[VARIANT] if self.params.get(VARIANT) in (DOMINANT, ZERO_ROWS) else self.family
             self._sources[name] = Source(stream, shape, dtype, family, thresholds_of(self._op), self.call)
         return self._sources[name]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from conformance.inputs.stream import Stream, normal_table, uniform_table
-from conformance.model.case import DOMINANT
+from conformance.model.case import DOMINANT, ZERO_ROWS
 from conformance.model.dtypes import FLOAT16, FLOAT32, Array, DType, convert, float_format
 
 
@@ -15,6 +15,8 @@ def family_values(stream: Stream, family: str, shape: tuple[int, ...], dtype: DT
         return _rising(stream, shape, dtype, axis)
     if family == DOMINANT:
         return _dominant(stream, shape, dtype)
+    if family == ZERO_ROWS:
+        return _with_zero_rows(stream, shape, dtype)
     tiny, huge = _extreme_scales(dtype)
     step = 2.0 ** -float_format(dtype).mantissa_bits
     normal: dict[str, Callable[[Array], Array]] = {
@@ -47,6 +49,14 @@ def _rising(stream: Stream, shape: tuple[int, ...], dtype: DType, axis: int) -> 
         ramp = (np.arange(shape[axis]) * 4 / max(shape[axis] - 1, 1) - 2).astype(FLOAT32)
         np.moveaxis(noise, axis, -1)[...] += ramp
     return convert(noise, dtype)
+
+
+def _with_zero_rows(stream: Stream, shape: tuple[int, ...], dtype: DType) -> Array:
+    values = stream.sample(normal_table(), lambda values: values, shape, dtype)
+    if values.ndim > 1 and values.size:
+        rows = values.reshape(-1, shape[-1])
+        rows[stream.number(2) :: 2] = 0
+    return values
 
 
 def _dominant(stream: Stream, shape: tuple[int, ...], dtype: DType) -> Array:

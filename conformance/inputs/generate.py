@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.inputs.draw import Draw
 from conformance.inputs.poison import poisoned
-from conformance.inputs.probing import kind_of, parts_of, probed_arguments
+from conformance.inputs.probing import LONE_LAYOUTS, kind_of, parts_of, probed_arguments
 from conformance.inputs.stream import Stream
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Setup
@@ -23,6 +23,7 @@ from conformance.model.case import (
     SMALL_SCALARS,
     STRIDED,
     VARIANT,
+    ZERO_ROWS,
     Case,
 )
 from conformance.model.dtypes import Array, bits, convert, is_float
@@ -133,7 +134,7 @@ def setup_for(op: Op, case: Case) -> Setup:
     layouts: dict[str, str] = {}
     word, named = parts_of(case.params)
     for tensor in op.tensors:
-        if word in ("transposed", BROADCAST):
+        if word in (*LONE_LAYOUTS, BROADCAST):
             if tensor.name == named:
                 layouts[tensor.name] = word
         elif "transposed" in case.params:
@@ -149,7 +150,7 @@ def setup_for(op: Op, case: Case) -> Setup:
         layouts=layouts,
         environment={name: case.params[name] for name in op.environment},
         omit_defaults=DEFAULTS in case.tags,
-        has_nonfinite=kind_of(case) == NONFINITE,
+        has_nonfinite=kind_of(case) == NONFINITE or word == ZERO_ROWS,
     )
 
 

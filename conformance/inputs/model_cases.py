@@ -8,7 +8,7 @@ from typing import Any
 from conformance.inputs.fitting import USUAL_WORK, fitted_case, stretched_case, with_family
 from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
-from conformance.model.case import ADDED, ALL_GIVEN, DEFAULTS, DOMINANT, SMALL_SCALARS, VARIANT, Case
+from conformance.model.case import ADDED, ALL_GIVEN, DEFAULTS, DOMINANT, SMALL_SCALARS, VARIANT, ZERO_ROWS, Case
 
 # Hidden sizes are aligned, and most are no power of two.
 _WIDTHS = (192, 768, 2560, 4096, 5120)
@@ -19,7 +19,9 @@ _MOST_WORK = 1 << 21
 
 
 def model_cases(space: Space) -> Iterator[Case]:
-    for case in itertools.chain(_widths(space), _pairs(space), _dominant_values(space), _small_scalars(space)):
+    for case in itertools.chain(
+        _widths(space), _pairs(space), _dominant_values(space), _small_scalars(space), _zero_rows(space)
+    ):
         if case is not None and case.work <= _MOST_WORK:
             yield replace(case, tags=case.tags | {ADDED})
 
@@ -43,6 +45,12 @@ def _dominant_values(space: Space) -> Iterator[Case | None]:
         for dtype, medium in itertools.product(_dtypes(space), (False, True)):
             fixed = {**dtype, **with_family(space, "ordinary"), VARIANT: DOMINANT}
             yield fitted_case(space, Stream(space.op.name, fixed, medium), fixed, USUAL_WORK, medium, tags=())
+
+
+def _zero_rows(space: Space) -> Iterator[Case | None]:
+    for dtype in _dtypes(space) if "values" in space.choices else ():
+        fixed = {**dtype, **with_family(space, "ordinary"), VARIANT: ZERO_ROWS}
+        yield fitted_case(space, Stream(space.op.name, fixed), fixed, USUAL_WORK, tags=())
 
 
 def _small_scalars(space: Space) -> Iterator[Case | None]:

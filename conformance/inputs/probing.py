@@ -15,18 +15,23 @@ from conformance.model.dtypes import Array, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
 
+#: Layouts that one tensor gets alone, because a kernel may take the strides of one tensor for all.
+LONE_LAYOUTS = ("transposed", "sliced", "padded")
 _VALUES = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 _MASKED_ROWS = "-inf-rows"
-_KIND_OF_WORD = {"transposed": STRIDED, _MASKED_ROWS: NONFINITE, **dict.fromkeys(_VALUES, NONFINITE)}
-_MOST_TENSORS = 4
+_KIND_OF_WORD = {**dict.fromkeys(LONE_LAYOUTS, STRIDED), _MASKED_ROWS: NONFINITE, **dict.fromkeys(_VALUES, NONFINITE)}
+_MOST_TENSORS = 6
 
 
 def variants_of(op: Op, kind: str) -> Iterator[str]:
     if kind in (STRIDED, OFFSET):
         # An op with this tag has such cases already.
         yield from [] if kind in op.tags else [kind]
-    if kind == STRIDED and kind not in op.tags:
-        yield from (f"transposed={tensor.name}" for tensor in _with_rows(op.tensors))
+    if kind == STRIDED:
+        tensors = _with_rows(op.tensors)
+        yield from (f"transposed={tensor.name}" for tensor in tensors if kind not in op.tags)
+        yield from (f"sliced={tensor.name}" for tensor in tensors)
+        yield from (f"padded={tensor.name}" for tensor in tensors)
     elif kind == BROADCAST:
         yield from (f"{kind}={tensor.name}" for tensor in _with_rows(op.tensors) if tensor.role is Role.IN)
     elif kind == EMPTY:

@@ -63,7 +63,7 @@ class Setup:
     environment: Mapping[str, str | None] = field(default_factory=dict)
     omit_defaults: bool = False
     forbid_aliases: bool = False  # a returned tensor must not share memory with an argument
-    has_nonfinite: bool = False  # infinity or NaN was put into the inputs
+    has_nonfinite: bool = False  # infinity or NaN was put into the inputs, or may follow from them
     tiling: Tiling | None = None
 
 

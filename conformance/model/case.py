@@ -27,6 +27,7 @@ PROBE_KINDS = (STRIDED, OFFSET, BROADCAST, EMPTY, NONFINITE)
 #: A parameter that changes how inputs are drawn. An op's own `inputs` function need not know of it.
 VARIANT = "(variant)"
 DOMINANT = "dominant"  # one value in each row stands moderately above the rest
+ZERO_ROWS = "zero-rows"  # some rows are all zeros, as those of padding tokens are
 ALL_GIVEN = "all-given"  # no optional tensor is None
 SMALL_SCALARS = "small-scalars"
 

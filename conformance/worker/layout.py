@@ -73,7 +73,7 @@ class Layout:
 
 @lru_cache(maxsize=1024)
 def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | None) -> Layout:
-    """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `broadcast` or None."""
+    """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `broadcast` or None."""
     row_bytes = math.prod(shape[1:]) * itemsize
     guard = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES) // itemsize
     shape = (*shape, 1) if kind == "column" else shape
@@ -86,6 +86,9 @@ def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | None) -> Layou
 def _strides(shape: tuple[int, ...], kind: str | None) -> tuple[int, ...] | None:
     if kind == "broadcast":
         return (0, *(math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))))
+    if kind == "sliced":
+        # As one of three projections that were made together.
+        return (3 * math.prod(shape[1:]), *(math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))))
     if kind not in ("transposed", "padded", "spaced"):
         return None
     if kind == "transposed" and len(shape) > 1:

@@ -1,8 +1,14 @@
 import json
 
+import numpy as np
 import pytest
 
-from tests.support import VECTORS
+from conformance.audit.examiner import Examiner
+from conformance.inputs.plan import plan_cases
+from conformance.inputs.space import Space
+from conformance.planning.settings import Settings
+from conformance.planning.trial import make_trial
+from tests.support import VECTORS, tally
 
 OP = """
     import numpy as np
@@ -51,3 +57,25 @@ def test_weak_cases_are_reported_unless_marked(cli, mark, cap_is_reported):
     assert ("irrelevant", "ignored") in {(each["kind"], each["argument"]) for each in findings}
     assert any("through int16" in each["message"] for each in findings)
     assert any("the cap `20`" in each["message"] and each["line"] == 18 for each in findings) == cap_is_reported
+
+
+def test_round_shapes_and_a_large_epsilon_are_found_wanting(cli):
+    source = """
+        import numpy as np
+        from conformance import In, Returned, float32, op
+
+        @op
+        def norm(x: In[float32, "N"], eps: float = 1e-6) -> Returned[float32, "y", "N"]:
+            return x / np.sqrt((x * x).mean() + eps)
+    """
+    cli.write("op.py", source)
+    np.savez(cli.folder / "call.npz", x=np.linspace(-1, 1, 2048, dtype=np.float32), eps=0.5)
+    found = str(audit(cli, "norm", "--ops", "op.py", "--inputs", "call.npz", status=1))
+    assert "(wide-N)" in found and "(small-eps)" in found
+    assert audit(cli, "norm", "--ops", "op.py", status=0) == []
+
+
+def test_an_error_in_playing_out_a_fault_is_no_catch():
+    examiner = Examiner([make_trial(tally, plan_cases(Space(tally), "quick")[0], Settings())], timeout=10)
+    assert not examiner.catches(lambda sample: sample.outputs["no such output"])
+    assert examiner.catches(lambda sample: {"kept": sample.outputs["kept"] + 1})

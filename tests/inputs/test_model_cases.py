@@ -82,3 +82,18 @@ def test_one_value_sometimes_dominates_moderately():
 
     assert not failures(run(doubt, rounded_to(np.float32), level="standard", case="*dominant*"))
     assert failures(run(doubt, rounded_to(np.float16), level="standard", case="*dominant*"))
+
+
+@op(sizes={"N": Size(64, 64)})
+def by_largest(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
+    return x / np.maximum(np.abs(x).max(axis=1, keepdims=True), 1e-20)
+
+
+@op(sizes={"N": Size(64, 64)})
+def with_no_floor(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
+    return x / np.abs(x).max(axis=1, keepdims=True)
+
+
+def test_a_row_of_zeros_is_tried_and_is_free_where_the_reference_gives_nan():
+    assert failures(run(by_largest, with_no_floor.reference, level="standard", case="*zero-rows"))
+    assert not failures(run(with_no_floor, by_largest.reference, level="standard", case="*zero-rows"))

@@ -121,3 +121,19 @@ def test_a_run_without_probe_says_what_it_did_not_try_and_a_bundle_replays(cli):
     probed = cli(*words, "--probe").expect(1, "shares its memory")
     assert "Not tried" not in probed.stdout
     cli("replay", probed.having("fail")[0]["bundle"]).expect(1, "shares its memory")
+
+
+@op
+def add_caches(a: In[float32, "B", "H", "D"], b: In[float32, "B", "H", "D"]) -> Returned[float32, "c", "B", "H", "D"]:
+    return a + b
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_kernel_that_takes_one_tensors_gaps_for_anothers_fails(axis):
+    def kernel(a, b):
+        if a.flags.c_contiguous and b.strides[axis + 1 :] == a.strides[axis + 1 :]:
+            b = np.lib.stride_tricks.as_strided(b, strides=a.strides)
+        return a + b
+
+    assert failures(run(add_caches, kernel, probe=True))
+    assert not failures(run(add_caches, lambda a, b: a + b, probe=True))

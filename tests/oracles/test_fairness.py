@@ -128,3 +128,33 @@ def argmax(x: In[float16, "B", "N"]) -> Returned[int64, "index", "B"]:
 def test_an_exact_tie_among_the_inputs_must_give_the_references_index():
     assert not failures(run(argmax, lambda x: x.argmax(axis=-1), level="standard"))
     assert failures(run(argmax, lambda x: x.shape[1] - 1 - x[:, ::-1].argmax(axis=-1), level="standard"))
+
+
+@op(sizes={"S": Size(2, 2), "D": Size(4207, 4207)})
+def weights_of_keys(q: In[float16, "S", "D"], k: In[float16, "S", "D"]) -> Returned[float16, "p", "S", "S"]:
+    return softmax_of(q @ k.T / 64)
+
+
+def test_a_long_dot_product_may_be_rounded_before_it_is_used():
+    def rounding_to(bits):
+        def kernel(q, k):
+            mantissas, exponents = np.frexp(q.astype(np.float32) @ k.astype(np.float32).T / 64)
+            return softmax_of(np.ldexp(np.rint(mantissas * 2**bits) / 2**bits, exponents)).astype(np.float16)
+
+        return kernel
+
+    assert not failures(run(weights_of_keys, rounding_to(11), case="*same-signed*"))
+    assert failures(run(weights_of_keys, rounding_to(6), case="*same-signed*"))
+
+
+@op(sizes=SIZES)
+def softmax_in_float32(x: In[float16, "B", "N"]) -> Returned[float16, "y", "B", "N"]:
+    return softmax_of(x.astype(np.float32) * np.float32(0.3))
+
+
+def test_a_reference_that_casts_to_float32_is_calibrated_like_any_other():
+    def kernel(x):
+        return softmax_of((x * np.float16(0.3)).astype(np.float32)).astype(np.float16)
+
+    assert not failures(run(softmax_in_float32, kernel, level="standard", case="*huge*"))
+    assert failures(run(softmax_in_float32, lambda x: kernel(x * np.float16(1.05))))
