@@ -1,43 +1,59 @@
-"""Score `--probe --giant` on kernels for ops outside the catalogue, which are declared as a user would declare them."""
+"""Score model-written torch kernels for ops that are declared as a user would declare them.
+
+The blind sets run with `--probe --giant` and seed 0. The patterns run without, and the correct ones on 5 seeds.
+"""
 
 import argparse
+import re
 import sys
 from pathlib import Path
 
-from conformance import Implementation
+from conformance import Implementation, find_op
 from conformance.declaration.discovery import ops_in
 from conformance.declaration.sources import import_file
 from conformance.planning.plan import make_plan
 from conformance.planning.request import Request
 from conformance.planning.selection import Selection
-from conformance.planning.settings import Settings
+from conformance.planning.settings import Scope, Settings
 from conformance.runner.run import results_of
 
 KERNELS = Path(__file__).parent / "kernels"
-SETS = ("blind_third", "blind_fourth")
+PATTERNS = "patterns"
+SETS = ("blind_third", "blind_fourth", PATTERNS)
 MEMORY_LIMIT = 13 << 30
 
 
-def results(op, file, kernels, options, fail_fast):
+def results(op, file, kernels, seed, is_faulty, options):
     impls = [Implementation(each.__name__, f"{file}:{each.__name__}", ["torch:cpu"]) for each in kernels]
+    is_blind = file.parent.name != PATTERNS
     settings = Settings(
-        seed=options.seed,
-        probe=True,
-        giant=not options.no_giant,
+        seed=seed,
+        probe=is_blind,
+        giant=is_blind and options.giant != "no",
         memory_limit=MEMORY_LIMIT,
-        fail_fast=fail_fast,
+        fail_fast=is_faulty,
         explain=False,
     )
-    return results_of(make_plan(Request(Selection([op], impls), settings=settings))).results
+    scope = Scope("giant" if options.giant == "only" else None)
+    return results_of(make_plan(Request(Selection([op], impls), scope, settings))).results
+
+
+def ops_of(folder):
+    if folder.name == PATTERNS:
+        return [find_op(file.stem) for file in sorted(folder.glob("[!_]*.py"))]
+    return ops_in([folder / "declared.py"]).values()
 
 
 def verdicts(folder, group, options):
     """Each kernel's name and its results. Correct kernels run together. A faulty one runs alone, until it fails."""
-    for op in ops_in([folder / "declared.py"]).values():
+    is_faulty = group == "FAULTY"
+    seeds = range(1 if is_faulty or folder.name != PATTERNS else 5)
+    for op in ops_of(folder):
         file = folder / f"{op.name}.py"
-        kernels = [each for each in getattr(import_file(file), group) if options.match in f"{op.name}:{each.__name__}"]
-        for together in [[each] for each in kernels] if group == "FAULTY" else filter(None, [kernels]):
-            found = results(op, file, together, options, fail_fast=group == "FAULTY")
+        kernels = getattr(import_file(file), group)
+        kernels = [each for each in kernels if re.search(options.match, f"{op.name}:{each.__name__}")]
+        for together in [[each] for each in kernels] if is_faulty else filter(None, [kernels]):
+            found = [each for seed in seeds for each in results(op, file, together, seed, is_faulty, options)]
             for kernel in together:
                 yield f"{op.name}:{kernel.__name__}", [each for each in found if each.impl == kernel.__name__]
 
@@ -46,9 +62,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--set", choices=SETS, action="append", help="default: all")
     parser.add_argument("--group", choices=("FAULTY", "CORRECT"), action="append", help="default: both")
-    parser.add_argument("--match", default="", help="only kernels whose op:name contains this")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--no-giant", action="store_true", help="leave out the giant case, which is slow")
+    parser.add_argument("--match", default="", help="only kernels whose op:name matches this pattern")
+    parser.add_argument(
+        "--giant", choices=("too", "no", "only"), default="too", help="that case takes most of the time"
+    )
     options = parser.parse_args()
     rows, is_met = [], True
     for name in options.set or SETS:

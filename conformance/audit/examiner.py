@@ -17,6 +17,7 @@ from conformance.comparison.verdict import Verdict
 from conformance.inputs.poison import refilled
 from conformance.model.call import Arguments, Outputs
 from conformance.model.errors import BrokenReference, DefinitionError
+from conformance.model.leaves import with_lists
 from conformance.model.op import Op
 from conformance.oracles.answers import expectations_for, values_for
 from conformance.oracles.choice import questions_about
@@ -52,12 +53,21 @@ class Asked:
         return Asked(self.op, replace(self.question, looks_closer=True))
 
     def failures(self, outputs: Outputs) -> list[Verdict]:
-        verdicts = (
-            expectation.judge(name, array[rank, ...] if self.op.has_ranks else array)
-            for rank, expectations in enumerate(self.expectations)
-            for name, array in outputs.items()
-            if isinstance(expectation := expectations[name], Expectation)
-        )
+        """The outputs that follow others are judged only if the rest hold."""
+        failures = self._failures(self.expectations, outputs)
+        if failures or not self.op.followers:
+            return failures
+        observed = {name: array[None] for name, array in outputs.items()}
+        about_followers = replace(self.question, about_followers=True, observed=observed)
+        return self._failures(expectations_for(self.op, [about_followers])[0], outputs)
+
+    def _failures(self, expectations: Expectations, outputs: Outputs) -> list[Verdict]:
+        verdicts = []
+        for rank, by_name in enumerate(expectations):
+            of_rank = {name: array[rank, ...] for name, array in outputs.items()} if self.op.has_ranks else outputs
+            for name, array in of_rank.items():
+                if isinstance(expectation := by_name.get(name), Expectation):
+                    verdicts.append(expectation.seeing(with_lists(self.op.outputs, of_rank)).judge(name, array))
         return [verdict for verdict in verdicts if not verdict.passed]
 
 
@@ -103,7 +113,7 @@ class Examiner:
     def __init__(self, trials: Sequence[Trial], timeout: float) -> None:
         self.samples = []
         for trial in sorted(trials, key=lambda trial: trial.case.work):
-            asked = [Asked(trial.op, question) for question in questions_about(trial)]
+            asked = [Asked(trial.op.forward, question) for question in questions_about(trial)]
             for call in {(call.input_set, call.fill): call for call in trial.calls}.values():
                 arguments = refilled(trial.op, trial.inputs[call.input_set].arguments, call.fill)
                 self.samples.append(Sample(trial, arguments, asked[call.input_set], timeout))

@@ -29,7 +29,7 @@ class Fault:
 
 
 def generic_faults(op: Op) -> Iterator[Fault]:
-    for output in op.outputs:
+    for output in (output for output in op.outputs if not output.position):
         name = output.name
         yield Fault(f"{name}-unwritten", f"never writes {name}", name, None, partial(_stop_at, op, [name], 0))
         yield Fault(f"{name}-zeros", f"fills {name} with zeros", name, None, partial(_scale, name, 0.0))

@@ -48,7 +48,10 @@ class ReferenceSource:
 
     def line_of(self, argument: str | None) -> int:
         reference = self._definitions[0]
-        return next((node.lineno for node in reference.args.args if node.arg == argument), reference.lineno)
+        return next(
+            (node.lineno for node in reference.args.args if node.arg == (argument or "").partition("[")[0]),
+            reference.lineno,
+        )
 
     def mutants(self) -> Iterator[Mutant]:
         for definition in self._definitions:

@@ -54,6 +54,8 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
         settings = replace(settings, ranks=2)
     cases = stored_cases(files) if files else plan_cases(Space(op, ranks=settings.ranks or 1), settings.level)
     examiner = Examiner([make_trial(op, case, settings) for case in cases], settings.timeout)
+    # The reference has no backward pass of its own to mutate.
+    op = op.forward
     source, audit = ReferenceSource(body), Audit(len(cases), not_tried=[] if files else kinds_not_promised(op))
 
     def finding(kind: str, message: str, argument: str | None, line: int) -> Finding:
@@ -99,6 +101,8 @@ def _idle_outputs(op: Op, samples: Sequence[Sample]) -> Iterator[tuple[str, str,
         pairs = [
             (each.asked.question.arguments.get(name), each.outputs[name]) for each in samples if name in each.outputs
         ]
+        if op.named[name].position is not None and not pairs:
+            continue
         if all(before is not None and same_bits(before, after) for before, after in pairs):
             yield "unexercised", f"{name} is never exercised: the reference leaves it as the cases supplied it.", name
         elif len({each.asked for each in samples}) > 1 and _is_constant([after for _, after in pairs]):
@@ -112,8 +116,9 @@ def _is_constant(arrays: Sequence[np.ndarray[Any, Any]]) -> bool:
 
 def _idle_inputs(op: Op, examiner: Examiner) -> Iterator[tuple[str, str, str]]:
     for argument in op.arguments:
-        has_values = argument.role is Role.IN or (argument.scalar_type is not None and not argument.equals)
-        if has_values and Trait.UNUSED not in argument.traits:
+        has_values = argument.role is Role.IN or (argument.scalar_type in (bool, int, float) and not argument.equals)
+        is_seed = any(each.seed == argument.name for each in op.sampled.values())
+        if (has_values or argument.choices) and not is_seed and Trait.UNUSED not in argument.traits:
             kernels = (partial(_with_other_values, argument, variant) for variant in range(3))
             if not any(map(examiner.catches, kernels)):
                 hint = "if the op ignores its values, mark it Unused"

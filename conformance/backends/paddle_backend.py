@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -144,6 +144,18 @@ class PaddleBackend:
         self._set_default_place(self._place)
         if self._kind != "cpu":
             self._paddle.device.synchronize(self._name)
+
+    def tracked(self, tensor: Any) -> Any:
+        tracked = tensor.detach()
+        tracked.stop_gradient = False
+        return tracked
+
+    def gradients(self, outputs: Sequence[Any], upstream: Sequence[Any], inputs: Sequence[Any]) -> list[Any] | None:
+        if not (recorded := [number for number, output in enumerate(outputs) if not output.stop_gradient]):
+            return None
+        seeds = [upstream[number].astype(outputs[number].dtype) for number in recorded]
+        found = self._paddle.grad([outputs[number] for number in recorded], list(inputs), seeds, allow_unused=True)
+        return [self._paddle.zeros_like(x) if each is None else each for x, each in zip(inputs, found, strict=True)]
 
     def build(self, source: Path, name: str) -> Callable[..., Any]:
         return paddle_build.custom_op(source, name)

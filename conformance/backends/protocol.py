@@ -1,6 +1,6 @@
 """What a backend must do. Guard zones, strides and poisoning are built once, on top of this."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -44,6 +44,17 @@ class Compiler(Protocol):
 
     def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
         """Called once for each sequence of calls."""
+
+
+@runtime_checkable
+class Differentiator(Protocol):
+    """A backend with autograd."""
+
+    def tracked(self, tensor: Any) -> Any:
+        """A tensor on the same memory, whose uses autograd records."""
+
+    def gradients(self, outputs: Sequence[Any], upstream: Sequence[Any], inputs: Sequence[Any]) -> list[Any] | None:
+        """One for each tracked input, with zeros for an unused one. None where autograd recorded no output."""
 
 
 @runtime_checkable

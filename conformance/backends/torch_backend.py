@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
@@ -98,6 +98,16 @@ class TorchBackend:
     def synchronize(self) -> None:
         if self._module is not None:
             self._module.synchronize()
+
+    def tracked(self, tensor: Any) -> Any:
+        return tensor.detach().requires_grad_()
+
+    def gradients(self, outputs: Sequence[Any], upstream: Sequence[Any], inputs: Sequence[Any]) -> list[Any] | None:
+        if not (recorded := [number for number, output in enumerate(outputs) if output.requires_grad]):
+            return None
+        seeds = [upstream[number].to(outputs[number].dtype) for number in recorded]
+        found = self._torch.autograd.grad([outputs[number] for number in recorded], inputs, seeds, allow_unused=True)
+        return [self._torch.zeros_like(x) if each is None else each for x, each in zip(inputs, found, strict=True)]
 
     def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
         dynamo = import_module("torch._dynamo")

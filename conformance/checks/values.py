@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from conformance.checks.draws import problem_across_calls
 from conformance.checks.finding import Doubt, Evidence, Finding, which_call
 from conformance.comparison.describe import describe
+from conformance.comparison.elementwise import compare_form
 from conformance.comparison.rules import Expectation, Unknown
 from conformance.comparison.verdict import PASSED, Verdict
 from conformance.inputs.binding import without_column
@@ -11,6 +13,8 @@ from conformance.inputs.poison import poison_value
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Fill, Purpose
 from conformance.model.dtypes import Array, is_float, same_bits
+from conformance.model.errors import DefinitionError
+from conformance.model.leaves import with_lists
 from conformance.model.result import REPEAT, VALUES
 
 
@@ -21,6 +25,7 @@ def check_values(evidence: Evidence) -> list[Finding]:
 class _ValueCheck:
     def __init__(self, evidence: Evidence) -> None:
         self._trial, self._outcome, self._expectations = evidence.trial, evidence.outcome, evidence.expectations
+        self._evidence = evidence
         self._found: dict[tuple[str, int, str], Finding] = {}  # by check, rank and output
         self._accepted: dict[tuple[int, int, str], Array] = {}  # by set of inputs, rank and output
 
@@ -29,6 +34,10 @@ class _ValueCheck:
             for output in self._outputs(call):
                 for rank in self._outcome.observations:
                     self._judge(call, rank, output)
+        for name in self._trial.op.sampled:
+            has_passed = all(each.status == "pass" for each in self._found.values() if each.output == name)
+            if has_passed and (problem := problem_across_calls(self._evidence, name)):
+                self._found[VALUES, 0, name] = Finding(VALUES, "fail", name, message=problem)
         return list(self._found.values())
 
     def _outputs(self, call: int) -> list[Argument]:
@@ -36,6 +45,7 @@ class _ValueCheck:
         op = self._trial.op
         undeclared = [name for name in self._outcome.observations[0][call].outputs if name not in op.named]
         declared = self._trial.present(op.outputs, self._trial.calls[call].input_set)
+        declared.sort(key=lambda output: output.name in op.followers)
         return [*declared, *(Argument(name, Role.RETURNED) for name in undeclared)]
 
     def _judge(self, call: int, rank: int, output: Argument) -> None:
@@ -59,13 +69,18 @@ class _ValueCheck:
         # A returned argument is compared once, as the argument.
         if output.alias_of is not None and observation.aliases.get(name) == output.alias_of:
             return None
-        if expectation is None and actual is None:
+        is_absent = output.gradient_of and self._trial.inputs[0].arguments[output.gradient_of] is None
+        if is_absent or (expectation is None and actual is None):
             return None
-        if isinstance(expectation, Expectation) and (failed := self._failed_among(expectation)):
+        if name in observation.skips:
+            return Finding(check, "skip", name, rank, observation.skips[name])
+        if expectation is not None and (failed := self._failed_among(expectation)):
             return Finding(check, "skip", name, rank, f"downstream of {failed}")
         if name in observation.problems:
             return self._failure(check, call, rank, output, None, Verdict(problem=observation.problems[name]))
         if isinstance(expectation, Unknown):
+            if expectation.after:
+                raise DefinitionError(expectation.reason)
             return Finding(check, "skip", name, rank, expectation.reason)
         if expectation is None or actual is None:
             problem = f"The kernel {'gave no' if actual is None else 'gave'} {name}, unlike its reference."
@@ -74,14 +89,34 @@ class _ValueCheck:
         actual = without_column(self._trial.op, output, actual)
         key = (self._trial.calls[call].input_set, rank, name)
         is_accepted = key in self._accepted and same_bits(actual, self._accepted[key])
+        if expectation.needs_other_outputs:
+            if malformed := self._malformed(call, rank, but=name):
+                return Finding(check, "skip", name, rank, f"downstream of {malformed}")
+            expectation, is_accepted = (
+                expectation.seeing(with_lists(self._trial.op.outputs, observation.outputs)),
+                False,
+            )
         verdict = PASSED if is_accepted else expectation.judge(name, actual)
+        sampled = self._trial.op.sampled.get(name)
+        if verdict.passed and sampled and sampled.seed and key in self._accepted and not is_accepted:
+            verdict = Verdict(problem=f"The same {sampled.seed} gave other draws than before.")
         if not verdict.passed:
             return self._failure(check, call, rank, output, actual, verdict)
         self._accepted[key] = actual
         doubt = None if is_proven or check == REPEAT else self._doubt(call, rank, output, actual, expectation)
         return Finding(check, "pass", name, rank, share=verdict.share, doubt=doubt)
 
-    def _failed_among(self, expectation: Expectation) -> str | None:
+    def _malformed(self, call: int, rank: int, but: str) -> str | None:
+        """An output that is missing, or has the wrong shape or dtype."""
+        outputs = self._outcome.observations[rank][call].outputs
+        for name, expected in self._expectations[call][rank].items():
+            if not isinstance(expected, Expectation) or name == but or name not in self._trial.op.forward.named:
+                continue
+            if name not in outputs or not compare_form(outputs[name], expected.shape, expected.dtype).passed:
+                return name
+        return None
+
+    def _failed_among(self, expectation: Expectation | Unknown) -> str | None:
         if not expectation.after:
             return None
         failed = {finding.output for finding in self._found.values() if finding.status == "fail"}
@@ -118,6 +153,8 @@ class _ValueCheck:
             message += which_call(self._trial, call)
         expectation = self._expectations[call][rank].get(name)
         stages = expectation.stages if isinstance(expectation, Expectation) else ()
+        if output.packing and verdict.shares is not None:
+            message += f"\nIndices count {output.packing.name} elements, before they are packed."
         if stages:
             message += f"\nThe fault lies in the stage {' or '.join(stages)}."
         return Finding(

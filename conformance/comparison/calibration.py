@@ -134,6 +134,12 @@ def deviation(run: Array, truth: Array) -> Array:
     return np.where(np.isfinite(distance), distance, 0.0)
 
 
+def projected_rounding(values: Array, dtype: DType) -> float:
+    """How far the rounding of each element may move their sum with random signs. That sum is normally distributed."""
+    rounding = half_ulp(values, dtype) + float_format(dtype).smallest_subnormal
+    return 2 * _UNITS[dtype.itemsize] * float(np.linalg.norm(rounding))
+
+
 def rounding_limit(values: Array, dtype: DType) -> Array:
     """The limit for values that are only rounded to `dtype`."""
     return Noise(values, dtype).limit(dtype)

@@ -6,12 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from conformance.comparison.rules import Between, Expectation, Highest, Rounded, SameBits, Unknown, Within
+from conformance.comparison.rules import (
+    Between,
+    Drawn,
+    Expectation,
+    Highest,
+    Rounded,
+    SameBits,
+    Unknown,
+    Unordered,
+    Within,
+)
 from conformance.model.dtypes import Array, as_dtype
 from conformance.model.errors import UsageError
 
 #: Bundles store these names, and those of the rules' fields.
-_RULES: dict[str, Any] = {rule.__name__: rule for rule in (SameBits, Within, Rounded, Between, Highest)}
+_RULES: dict[str, Any] = {
+    rule.__name__: rule for rule in (SameBits, Within, Rounded, Between, Highest, Unordered, Drawn)
+}
 
 
 def stored_rules(expectations: Mapping[str, Expectation | Unknown]) -> dict[str, Any]:
@@ -19,7 +31,12 @@ def stored_rules(expectations: Mapping[str, Expectation | Unknown]) -> dict[str,
     stored: dict[str, Any] = {}
     for name, expectation in expectations.items():
         if isinstance(expectation, Expectation) and (kind := type(expectation.rule).__name__) in _RULES:
-            values = {"rule": kind, "unspecified": expectation.unspecified, **vars(expectation.rule)}
+            rule: Any = expectation.rule
+            values = {
+                "rule": kind,
+                "unspecified": expectation.unspecified,
+                **{field.name: getattr(rule, field.name) for field in fields(rule)},
+            }
             stored |= {
                 f"{name}/{field}": value.name if isinstance(value, np.dtype) else value
                 for field, value in values.items()

@@ -7,14 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, overload
 
+from conformance.declaration.expansion import USUAL_LENGTH, with_gradients, with_leaves
 from conformance.declaration.signature import read_signature
 from conformance.declaration.sources import anchored
 from conformance.declaration.tracing import DeclaredOp
 from conformance.declaration.validation import validate
+from conformance.model.argument import Argument
 from conformance.model.case import DEFAULTS
 from conformance.model.comparisons import Allowance, Comparison
 from conformance.model.dtypes import Array
 from conformance.model.errors import DefinitionError, UsageError, unknown_name
+from conformance.model.expressions import names_in
 from conformance.model.implementation import Implementation
 from conformance.model.sizes import Size
 from conformance.model.target import Target
@@ -42,6 +45,7 @@ class Options(TypedDict, total=False):
     cases: Sequence[Mapping[str, Any]]
     production: Sequence[Mapping[str, Any]]
     work: str
+    gradients: Sequence[str]
     compare: Mapping[str, Comparison]
     allowance: Mapping[str, Allowance]
     unspecified: Mapping[str, Callable[..., Array]]
@@ -53,7 +57,7 @@ def op(function: Function, /) -> DeclaredOp: ...
 @overload
 def op(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]: ...
 def op(function: Function | None = None, /, **options: Any) -> DeclaredOp | Callable[[Function], DeclaredOp]:
-    """Declare an op. The signature is the contract, and the body, where there is one, is the NumPy reference."""
+    """Declare an op. The signature is the contract, and the body, where there is one, is the reference."""
 
     def declare(function: Function) -> DeclaredOp:
         has_body = any(
@@ -66,6 +70,8 @@ def op(function: Function | None = None, /, **options: Any) -> DeclaredOp | Call
 
 def graph(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]:
     """Declare a graph. The body calls ops, `astype` and `reshape` on its arguments, and each call is a stage."""
+    if unfit := options.keys() & {"gradients", "reference_target"}:
+        raise DefinitionError(f"a graph takes no {min(unfit)}; give it to the op of a stage")
     return lambda function: _announced(replace(_declare(function, options), wiring=function))
 
 
@@ -104,14 +110,12 @@ def _build(name: str, function: Function, options: Mapping[str, Any]) -> Declare
         raise DefinitionError("tags must be a list")
     arguments, returns = read_signature(function)
     file = Path(inspect.unwrap(function).__code__.co_filename).resolve()
-    declared = options.get("sizes", {})
-    derived = {size: value for size, value in declared.items() if isinstance(value, str)}
-    sizes = {size: value for size, value in declared.items() if size not in derived}
-    sizes |= {size: Size() for argument in arguments for size in argument.size_names if size not in declared}
+    sizes, derived, measured = _sizes(options.get("sizes", {}), arguments)
+    arguments, returns = with_leaves(arguments, sizes), with_leaves(returns, sizes)
     environment = options.get("environment", {})
     scalar_choices = {argument.name: argument.choices for argument in arguments if argument.choices}
     has_defaults = any(argument.default is not None and not argument.choices for argument in arguments)
-    return DeclaredOp(
+    declared = DeclaredOp(
         name,
         arguments,
         returns,
@@ -120,9 +124,31 @@ def _build(name: str, function: Function, options: Mapping[str, Any]) -> Declare
         reference_target=reference_target(options.get("reference_target", "numpy")),
         sizes=sizes,
         derived=derived,
+        measured=measured,
         choices={**scalar_choices, **options.get("choices", {}), **environment},
         environment=tuple(environment),
         tags=(*options.get("tags", ()), *([DEFAULTS] if has_defaults else [])),
         implementations=tuple(anchored(each, file.parent) for each in options.get("implementations", ())),
         **{key: options[key] for key in _PASSED_ON if key in options},
     )
+    declared = with_gradients(declared, options.get("gradients", ()))
+    by_leaf = {key: declared.by_leaf(getattr(declared, key)) for key in ("compare", "allowance", "unspecified")}
+    return replace(declared, **by_leaf)  # type: ignore[arg-type]
+
+
+def _sizes(
+    declared: Mapping[str, Any], arguments: Sequence[Argument]
+) -> tuple[dict[str, Size], dict[str, str], dict[str, str]]:
+    """The sizes that a case chooses, those that follow from them, and those that follow from the data."""
+    data = {each.name for each in arguments if not each.choices and each.name not in declared}
+    data -= {name for each in arguments for name in each.size_names}
+    derived: dict[str, str] = {}
+    measured: dict[str, str] = {}
+    for size, expression in declared.items():
+        if isinstance(expression, str):
+            follows_from_data = any(name in data or name in measured for name in names_in(expression))
+            (measured if follows_from_data else derived)[size] = expression
+    sizes = {size: value for size, value in declared.items() if not isinstance(value, str)}
+    lengths = {each.length for each in arguments if each.is_tensor}
+    undeclared = [size for each in arguments for size in each.size_names if size not in declared]
+    return sizes | {size: USUAL_LENGTH if size in lengths else Size() for size in undeclared}, derived, measured

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
-from conformance.declaration.annotations import Annotation
+from conformance.declaration.annotations import Annotation, list_of_numbers
 from conformance.model.argument import Argument, Role
 from conformance.model.errors import DefinitionError
 
@@ -21,15 +21,17 @@ def _argument(parameter: inspect.Parameter) -> Argument:
     annotation, name = parameter.annotation, parameter.name
     if isinstance(annotation, Annotation) and annotation.argument.role is not Role.RETURNED:
         argument = replace(annotation.argument, name=name)
-    elif annotation in (int, float, bool, None):
+    elif annotation in (int, float, bool, str, None):
         argument = Argument(name, Role.SCALAR, scalar_type=annotation)
+    elif typing.get_origin(annotation) is list:
+        argument = replace(list_of_numbers(annotation, None), name=name)
     elif typing.get_origin(annotation) is Literal:
         choices = typing.get_args(annotation)
         argument = Argument(name, Role.SCALAR, scalar_type=type(choices[0]), choices=choices)
     else:
         raise DefinitionError(
-            f"argument {name} needs an annotation of these: In, InOut, Out, Scalar, int, float, bool, Literal or None. "
-            "Declare a list of numbers as a Host tensor, and convert it in a wrapper"
+            f"argument {name} needs an annotation of these: In, InOut, Out, Scalar, int, float, bool, str, "
+            "list[int], Literal or None"
         )
     if argument.scalar_type is bool and not argument.choices:
         argument = replace(argument, choices=(False, True))

@@ -21,6 +21,8 @@ class DeclaredOp(Op):
             raise DefinitionError(f"{self.name} takes {', '.join(names)}")
         if self.reference is None:
             raise DefinitionError(f"{self.name} has no reference of its own, so it cannot be a stage")
+        if self.followers or self.sampled or self.gradients or any(each.length for each in self.tensors + self.returns):
+            raise DefinitionError(f"{self.name} cannot be a stage: it has a list, gradients, Follows or Sampled")
         arguments = {argument.name: given.get(argument.name, argument.default) for argument in self.arguments}
         for tensor in self.tensors:
             value = arguments[tensor.name]

@@ -1,17 +1,21 @@
 """Holding given arrays against an op's declaration, for inputs that we did not generate."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from conformance.inputs.poison import poisoned
-from conformance.model.argument import Argument, Role
+from conformance.inputs.floats import family_values
+from conformance.inputs.poison import poisoned_as
+from conformance.inputs.stream import Stream
+from conformance.model.argument import Argument, Role, unpacked
 from conformance.model.call import Arguments, Outputs
 from conformance.model.case import COLUMNS
 from conformance.model.dtypes import Array
-from conformance.model.errors import UsageError, unknown_name
+from conformance.model.errors import DefinitionError, UsageError, require_known
 from conformance.model.expressions import evaluate, names_in
+from conformance.model.leaves import Leaf
 from conformance.model.op import Op
 
 
@@ -19,14 +23,16 @@ def conform(
     op: Op, given: Mapping[str, Any], ranks: int, may_be_empty: bool = False
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The arguments of a valid call, and the layouts that keep `[n, 1]` tensors as they were given."""
-    for name in given.keys() - {argument.name for argument in op.arguments}:
-        raise unknown_name(f"argument of {op.name}", name, [argument.name for argument in op.arguments])
+    require_known(f"argument of {op.name}", given, [argument.name for argument in op.arguments])
+    given = _with_lists(op, unpacked(op.arguments, given))
     arguments: dict[str, Any] = {}
     layouts = {}
     for argument in op.arguments:
         value = given.get(argument.name)
         if value is None:
             arguments[argument.name] = _missing(argument)
+        elif argument.leaves:
+            arguments[argument.name] = value
         elif argument.is_tensor:
             array = _typed(argument, np.asarray(value), ranks)
             arguments[argument.name] = without_column(op, argument, array)
@@ -44,17 +50,40 @@ def conform(
 
 
 def fill_outs(op: Op, arguments: Arguments, params: Mapping[str, Any], ranks: int) -> dict[str, Any]:
-    """Supply the out tensors that the caller left out."""
+    """Supply the out tensors and the upstream gradients that the caller left out."""
     filled = dict(arguments)
     for tensor in op.tensors:
-        if tensor.role is Role.OUT and filled[tensor.name] is None and not tensor.optional:
+        is_supplied = tensor.role is Role.OUT or tensor.gradient_of is not None
+        if is_supplied and filled[tensor.name] is None and not tensor.optional and tensor.position is None:
             shape = tensor.shape_for(params)
             if shape is None:
                 raise UsageError(f"{tensor.name} is missing, and the other arguments do not give its shape")
             if tensor.per_rank:
                 shape = (ranks, *shape)
-            filled[tensor.name] = poisoned(shape, op.output_dtype(tensor, filled))
+            dtype = op.output_dtype(tensor, filled)
+            if tensor.gradient_of:
+                filled[tensor.name] = family_values(Stream(op.name, tensor.name), "ordinary", shape, dtype, -1)
+            else:
+                filled[tensor.name] = poisoned_as(tensor, shape, dtype)
     return filled
+
+
+def require_whole_elements(tensor: Argument, array: Array) -> None:
+    packing = tensor.packing
+    if packing and array.shape[packing.axis] % packing.per_element:
+        remedy = f"give its size multiple_of={packing.per_element}"
+        raise DefinitionError(f"{tensor.name} has shape {list(array.shape)}, which cannot be packed; {remedy}")
+
+
+def _with_lists(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A file holds the leaves of a list, as `caches[0]` and so on, and not the list."""
+    result = dict(given)
+    for whole in (each for each in op.arguments if each.leaves):
+        present = [name for name in whole.leaves if given.get(name) is not None]
+        if np.size(given.get(whole.name, ())) or present != list(whole.leaves[: len(present)]):
+            raise UsageError(f"{whole.name} is a list: give its tensors as {whole.name}[0] and so on, with no gap")
+        result[whole.name] = None if whole.optional and not present else [Leaf(name) for name in present]
+    return result
 
 
 def without_column(op: Op, argument: Argument, array: Array) -> Array:
@@ -76,6 +105,9 @@ def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
         value = arguments[argument.name]
         if argument.equals:
             facts.append((argument.equals, value, f"{argument.name} is {value}"))
+        elif argument.scalar_type is list:
+            if argument.length and value is not None:
+                facts.append((argument.length, len(value), f"{argument.name} has {len(value)} items"))
         elif value is not None and argument.shape is not None:
             shape = value.shape[1:] if argument.per_rank else value.shape
             origin = f"{argument.name} has shape {list(shape)}"
@@ -96,6 +128,11 @@ def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
             elif len(unknown) <= 1 and (unknown or evaluate(expression, sizes) != length):
                 others = "; ".join(dict.fromkeys(origins[name] for name in names_in(expression) if name in origins))
                 raise UsageError(f"{origin}, which does not fit {expression}" + (f" ({others})" if others else ""))
+    for name, expression in op.measured.items():
+        with suppress(NameError):
+            length = evaluate(expression, {**sizes, **arguments})
+            if sizes.setdefault(name, length) != length:
+                raise UsageError(f"{origins[name]}, which does not fit {name} = {expression} = {length}")
     return sizes
 
 
@@ -117,7 +154,8 @@ def _solve(expression: str, name: str, length: int, sizes: Mapping[str, int]) ->
 
 def _missing(argument: Argument) -> Any:
     always_none = not argument.is_tensor and argument.scalar_type is None
-    if argument.optional or always_none or argument.role is Role.OUT or argument.default is not None:
+    is_supplied = argument.role is Role.OUT or argument.gradient_of is not None or argument.position is not None
+    if argument.optional or always_none or is_supplied or argument.default is not None:
         return argument.default
     raise UsageError(f"argument {argument.name} is missing")
 
@@ -140,6 +178,10 @@ def _scalar(argument: Argument, value: Any) -> Any:
     if argument.scalar_type is None:
         raise UsageError(f"{argument.name} must be None, so leave it out")
     array = np.asarray(value)
+    if argument.scalar_type is list:
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            raise UsageError(f"{argument.name} must be a list of integers, not {array.dtype} {list(array.shape)}")
+        return array.tolist()
     kinds = {bool: "biu", int: "iu", float: "iuf", str: "U"}[argument.scalar_type]
     if array.size != 1 or array.dtype.kind not in kinds:
         found = f"{array.dtype} of shape {list(array.shape)}"
@@ -165,8 +207,8 @@ def _dtypes(op: Op, arguments: Arguments) -> dict[str, str]:
 
 def conform_outputs(op: Op, given: Outputs, arguments: Arguments, ranks: int) -> dict[str, Array]:
     """The expected outputs of a call whose arguments conform."""
-    for name in given.keys() - {output.name for output in op.outputs}:
-        raise unknown_name(f"output of {op.name}", name, [output.name for output in op.outputs])
+    require_known(f"output of {op.name}", given, [output.name for output in op.outputs])
+    given = unpacked(op.outputs, given)
     return {name: _conform_output(op, op.named[name], array, arguments, ranks) for name, array in given.items()}
 
 

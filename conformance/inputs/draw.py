@@ -30,11 +30,12 @@ class Source:
     _family: str
     _thresholds: tuple[int, ...] = ()
     _call: int = 1
+    _ends: tuple[int, int] | None = None  # of a dtype that is narrower than its carrier
 
     def shaped(self, *shape: int, dtype: Any = None) -> "Source":
         """The same source, for values of another shape or dtype."""
-        new_dtype = self._dtype if dtype is None else np.dtype(dtype)
-        return replace(self, shape=tuple(map(int, shape)), _dtype=new_dtype)
+        reshaped = replace(self, shape=tuple(map(int, shape)))
+        return reshaped if dtype is None else replace(reshaped, _dtype=np.dtype(dtype), _ends=None)
 
     def pick(self, options: Sequence[Any]) -> Any:
         """One of the options, whatever the shape."""
@@ -54,8 +55,8 @@ class Source:
         """Integers from `low` to `high` inclusive (the dtype's range by default), often on a boundary."""
         dtype = self._integer_dtype()
         limits = np.iinfo(dtype)
-        low = limits.min if low is None else low
-        high = min(limits.max, 2**63 - 1) if high is None else high
+        lowest, highest = self._ends or (limits.min, min(limits.max, 2**63 - 1))
+        low, high = lowest if low is None else low, highest if high is None else high
         if getattr(low, "ndim", 0) or getattr(high, "ndim", 0):
             lows, highs = self._bounds(low, high)
             return integers.integers_between(self._stream, lows, highs, self.shape).astype(dtype)
@@ -154,7 +155,7 @@ class Draw:
     def __init__(self, op: Op, case: Case, seed: int, input_set: int, ranks: int) -> None:
         self._op, self._case = op, case
         self._key = (seed, op.name, case.id, input_set)
-        self._sources: dict[str, Source] = {}
+        self._streams: dict[str, Stream] = {}
         #: The case's sizes and choices by name, with its `dtype`.
         self.params: Mapping[str, Any] = case.params
         #: The value family of the case's floats.
@@ -171,14 +172,16 @@ class Draw:
         return tag in self._case.tags
 
     def __getitem__(self, name: str) -> Source:
-        if name not in self._sources:
-            shape: Shape = ()
-            dtype = None
-            argument = self._op.named.get(name)
-            if argument is not None and argument.is_tensor:
-                shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
-                dtype = self._op.dtype_for(argument, self.params)
-            stream = Stream(*self._key, name)
-            family = self.params[VARIANT] if self.params.get(VARIANT) in (DOMINANT, ZERO_ROWS) else self.family
-            self._sources[name] = Source(stream, shape, dtype, family, thresholds_of(self._op), self.call)
-        return self._sources[name]
+        if name not in self._streams:
+            self._streams[name] = Stream(*self._key, name)
+        variant = self.params.get(VARIANT)
+        family = variant if variant in (DOMINANT, ZERO_ROWS) else self.family
+        source = Source(self._streams[name], (), None, family, thresholds_of(self._op), self.call)
+        argument = self._op.named.get(name)
+        if argument is not None and argument.leaves:
+            argument = self._op.named[argument.leaves[0]]
+        if argument is None or not argument.is_tensor:
+            return source
+        shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
+        ends = argument.packing.ends if argument.packing else None
+        return replace(source, shape=shape, _dtype=self._op.dtype_for(argument, self.params), _ends=ends)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from conformance.inputs.binding import require_whole_elements
 from conformance.inputs.draw import Draw
-from conformance.inputs.poison import poisoned
+from conformance.inputs.poison import poisoned_as
 from conformance.inputs.probing import LONE_LAYOUTS, kind_of, parts_of, probed_arguments
 from conformance.inputs.stream import Stream
 from conformance.model.argument import Argument, Role
@@ -29,7 +30,9 @@ from conformance.model.case import (
 from conformance.model.dtypes import Array, bits, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception, locate_exception, unknown_name
 from conformance.model.expressions import evaluate
+from conformance.model.leaves import Leaf
 from conformance.model.op import Op
+from conformance.model.packing import Packing
 
 _SCALAR_FLOATS = (1.0, 0.5, 2.0, 0.125, 0.3125, 1.75, 3.0)
 _SMALL_FLOATS = (1e-6, 1e-5)
@@ -44,7 +47,7 @@ def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) 
             given = dict(op.inputs(draw)) if op.inputs else {}
         for name in given.keys() - {argument.name for argument in op.arguments}:
             raise unknown_name("argument", name, op.named)
-        arguments = {argument.name: _value(op, case, argument, draw, given) for argument in op.arguments}
+        arguments = _arguments(op, case, draw, _with_leaves(op, case, given))
         return probed_arguments(op, case, arguments, Stream(seed, op.name, case.id, input_set))
     except (Exception, SystemExit) as error:
         reason = error if isinstance(error, DefinitionError) else describe_exception(error)
@@ -53,7 +56,50 @@ def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) 
         ) from error
 
 
+def _arguments(op: Op, case: Case, draw: Draw, given: dict[str, Any]) -> dict[str, Any]:
+    """An argument whose size follows from the data waits for the arguments that decide it."""
+    made: dict[str, Any] = {}
+    for size in (*op.measured, None):
+        unknown = op.measured.keys() - draw.params.keys()
+        for argument in op.arguments:
+            if argument.name not in made and (not unknown or unknown.isdisjoint(argument.size_names)):
+                made[argument.name] = _value(op, case, argument, draw, given)
+        if size is not None:
+            draw.params = {**draw.params, size: _measured(size, op.measured[size], {**draw.params, **made})}
+    return {argument.name: made[argument.name] for argument in op.arguments}
+
+
+def _measured(size: str, expression: str, known: dict[str, Any]) -> int:
+    try:
+        length = evaluate(expression, known)
+    except NameError:
+        raise DefinitionError(f"{size} follows from an argument whose own shape needs {size} or a later size") from None
+    if length < 0:
+        raise DefinitionError(f"{size} is {length}, as {expression} is; a size cannot be negative")
+    return length
+
+
+def _with_leaves(op: Op, case: Case, given: dict[str, Any]) -> dict[str, Any]:
+    for whole in (each for each in op.arguments if each.leaves):
+        if whole.optional and whole.name not in given and _is_left_out(op, case, whole):
+            given[whole.name] = None
+        if whole.name not in given:
+            continue
+        tensors, length = given[whole.name], case.params[whole.length or ""]
+        if tensors is None and whole.optional:
+            given |= dict.fromkeys(whole.leaves)
+        elif isinstance(tensors, list | tuple) and len(tensors) == length:
+            given |= zip(whole.leaves, tensors, strict=False)
+        else:
+            raise DefinitionError(f"{whole.name} must be a list of {length} tensors, as {whole.length} is {length}")
+    return given
+
+
 def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
+    if argument.is_past_the_end(draw.params) or (argument.length and given.get(argument.name, argument) is None):
+        return None
+    if argument.leaves:
+        return [Leaf(name) for name in argument.leaves[: draw.params[argument.length or ""]]]
     if not argument.is_tensor:
         return _scalar(argument, draw, given)
     if argument.name in given:
@@ -61,21 +107,25 @@ def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, 
         if value is None and argument.optional:
             return None
         array = _conform(op, argument, draw, np.asarray(value))
-    elif (
-        argument.optional
-        and not _must_be_given(case, argument)
-        and Stream(op.name, case.id, argument.name).number(3) == 0
-    ):
+    elif argument.optional and _is_left_out(op, case, argument):
         return None
     else:
         array = _default_tensor(op, argument, draw)
+    if argument.packing:
+        _require_packable(argument, argument.packing, array)
     array.flags.writeable = False
     return array
 
 
-def _must_be_given(case: Case, argument: Argument) -> bool:
+def _is_left_out(op: Op, case: Case, argument: Argument) -> bool:
     word, name = parts_of(case.params)
-    return word == ALL_GIVEN or name == argument.name
+    return word != ALL_GIVEN and name != argument.name and Stream(op.name, case.id, argument.name).number(3) == 0
+
+
+def _require_packable(argument: Argument, packing: Packing, array: Array) -> None:
+    require_whole_elements(argument, array)
+    if not np.array_equal(packing.wrapped(array), array):
+        raise DefinitionError(f"{argument.name} has values that do not fit {packing.name}")
 
 
 def _scalar(argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
@@ -84,12 +134,18 @@ def _scalar(argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
         return None
     if argument.default is not None and not argument.choices and draw.has(DEFAULTS):
         return argument.default
+    if kind is list:
+        return _numbers(argument, draw, given)
     if name in given:
         return kind(given[name])
     if name in draw.params:
         return draw.params[name]
     if argument.equals:
         return evaluate(argument.equals, draw.params)
+    if kind is str:
+        if argument.default is None:
+            raise DefinitionError(f"{name} is a str with no default, so the inputs function must supply it")
+        return argument.default
     is_small = draw.params.get(VARIANT) == SMALL_SCALARS
     if kind is int:
         low, high = argument.range or (0, 100)
@@ -98,6 +154,16 @@ def _scalar(argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
         options = _floats_between(*argument.range)
         return min(options, key=abs) if is_small else draw[name].pick(options)
     return draw[name].pick(_SMALL_FLOATS if is_small else _SCALAR_FLOATS)
+
+
+def _numbers(argument: Argument, draw: Draw, given: dict[str, Any]) -> list[int]:
+    name, length = argument.name, None if argument.length is None else evaluate(argument.length, draw.params)
+    if name not in given:
+        count = draw[name].pick((1, 2, 3, 5)) if length is None else length
+        return list(draw[name].shaped(count).integers(0, 100).tolist())
+    if length not in (None, len(given[name])):
+        raise DefinitionError(f"{name} has {len(given[name])} numbers, and is declared to have {length}")
+    return [int(number) for number in given[name]]
 
 
 def _floats_between(low: float, high: float) -> list[float]:
@@ -112,9 +178,10 @@ def _default_tensor(op: Op, argument: Argument, draw: Draw) -> Array:
         raise DefinitionError(f"{argument.name} may have any shape, so the inputs function must supply it")
     source, dtype = draw[argument.name], op.dtype_for(argument, draw.params)
     if argument.role is Role.OUT:
-        return poisoned(source.shape, dtype)
+        return poisoned_as(argument, source.shape, dtype)
     if is_float(dtype):
-        return source.floats()
+        # Upstream gradients do not grow with the inputs, and huge ones would only overflow.
+        return source.floats("ordinary" if argument.gradient_of else None)
     return source.flags() if dtype.kind == "b" else source.integers()
 
 
@@ -157,9 +224,10 @@ def setup_for(op: Op, case: Case) -> Setup:
 def bytes_needed(op: Op, case: Case, ranks: int) -> int:
     """The size of one set of inputs and outputs, known before any is allocated."""
     total = 0
-    for tensor in op.tensors + op.returns:
+    sizes = op.with_guessed_sizes(case.params)
+    for tensor in (each for each in op.tensors + op.returns if not each.is_past_the_end(sizes)):
         # Where a tensor may have any shape, the case's work is the best guess at its size.
-        elements = op.work_for(case.params) if tensor.shape is None else math.prod(tensor.shape_for(case.params) or ())
+        elements = op.work_for(case.params) if tensor.shape is None else math.prod(tensor.shape_for(sizes) or ())
         copies = ranks if tensor.per_rank else 1
         total += elements * copies * op.dtype_for(tensor, case.params).itemsize
     return total

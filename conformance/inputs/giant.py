@@ -57,7 +57,9 @@ def tiling_for(space: Space, size: str, case: Case, arguments: Arguments) -> Til
     params = {**case.params, size: rows * repeats}
     if not (space.admits(params) and all(each.allows(params[name], params) for name, each in op.sizes.items())):
         return None
-    scalars = {each.name: evaluate(each.equals, params) for each in op.arguments if each.equals}
+    scalars = {
+        each.name: evaluate(each.equals, params) for each in op.arguments if each.equals and size in each.size_names
+    }
     return Tiling(size, rows, repeats, axes, scalars)
 
 
@@ -100,7 +102,8 @@ def _axes_of(op: Op, size: str) -> dict[str, int]:
         uses = [name for name in each.size_names if name in dependants]
         if each.equals and set(uses) <= {size}:
             continue
-        if uses == [size] and size in (each.shape or ()):
+        is_packed_along = each.packing is not None and each.shape is not None and each.shape[each.packing.axis] == size
+        if uses == [size] and size in (each.shape or ()) and not is_packed_along:
             axes[each.name] = (each.shape or ()).index(size)
         elif uses or each.is_output or (each.is_tensor and each.shape is None):
             return {}
@@ -110,4 +113,5 @@ def _axes_of(op: Op, size: str) -> dict[str, int]:
 def _shapes(op: Op, arguments: Arguments) -> dict[str, tuple[int, ...]]:
     sizes = bind_sizes(op, arguments)
     given = {each.name: arguments[each.name].shape for each in op.tensors if arguments[each.name] is not None}
-    return given | {each.name: shape for each in op.returns if (shape := each.shape_for(sizes)) is not None}
+    returns = [each for each in op.returns if not each.is_past_the_end(sizes)]
+    return given | {each.name: shape for each in returns if (shape := each.shape_for(sizes)) is not None}

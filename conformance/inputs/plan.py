@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from conformance.inputs.draws import draw_cases
 from conformance.inputs.fitting import (
     MOST_WORK,
     RARE_TAGS,
@@ -57,6 +58,7 @@ def plan_cases(space: Space, level: str, probe: bool = False) -> list[Case]:
     # These come last, because the choice of the mixed cases depends on how many others there are.
     for case in model_cases(space) if level != "quick" else ():
         cases.setdefault(case.id, case)
+    cases |= {case.id: replace(case, tags=case.tags | {ADDED}) for case in draw_cases(space, level)}
     for kind in PROBE_KINDS:
         if (probe or kind in space.op.tags) and kind not in space.without:
             cases |= {case.id: case for case in _probe_cases(space, kind, level)}

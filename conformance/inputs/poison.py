@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.model.argument import Role
+from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Fill
 from conformance.model.dtypes import Array, DType, float_format, is_float
 from conformance.model.op import Op
@@ -28,9 +28,17 @@ def poisoned(shape: tuple[int, ...], dtype: DType, fill: Fill = Fill.POISON) -> 
     return np.full(shape, poison_value(dtype, fill), dtype)
 
 
+def poisoned_as(tensor: Argument, shape: tuple[int, ...], dtype: DType, fill: Fill = Fill.POISON) -> Array:
+    array = poisoned(shape, dtype, fill)
+    return tensor.packing.wrapped(array) if tensor.packing else array
+
+
 def refilled(op: Op, arguments: Arguments, fill: Fill) -> Arguments:
     """The arguments, with their out tensors filled anew."""
     outs = [tensor.name for tensor in op.tensors if tensor.role is Role.OUT and arguments[tensor.name] is not None]
     if fill is Fill.AS_GIVEN or not outs:
         return arguments
-    return {**arguments, **{name: poisoned(arguments[name].shape, arguments[name].dtype, fill) for name in outs}}
+    return {
+        **arguments,
+        **{name: poisoned_as(op.named[name], arguments[name].shape, arguments[name].dtype, fill) for name in outs},
+    }

@@ -41,6 +41,7 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
         )
     elif kind == NONFINITE:
         floats = [tensor for tensor in op.tensors if tensor.role is not Role.OUT and any(map(is_float, tensor.dtypes))]
+        floats = list(filter(_stands_for_others, floats))
         yield from (f"{word}={tensor.name}" for tensor in floats[:_MOST_TENSORS] for word in _VALUES)
         yield from (f"{_MASKED_ROWS}={name}" for name in {tensor.shape: tensor.name for tensor in floats}.values())
 
@@ -80,7 +81,13 @@ def probed_arguments(op: Op, case: Case, arguments: dict[str, Any], stream: Stre
 
 
 def _with_rows(tensors: tuple[Argument, ...]) -> list[Argument]:
-    return [tensor for tensor in tensors if len(tensor.shape or ()) > 1 and not tensor.per_rank][:_MOST_TENSORS]
+    with_rows = [tensor for tensor in tensors if len(tensor.shape or ()) > 1 and not tensor.per_rank]
+    return list(filter(_stands_for_others, with_rows))[:_MOST_TENSORS]
+
+
+def _stands_for_others(tensor: Argument) -> bool:
+    """Two leaves are enough for a list."""
+    return (tensor.position or 0) < 2
 
 
 def _with_nonfinite(array: Array, word: str, stream: Stream) -> Array:

@@ -1,13 +1,15 @@
 """One argument or returned tensor of an op."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
 from conformance.model.dtypes import DType
+from conformance.model.errors import UsageError
 from conformance.model.expressions import evaluate, names_in
+from conformance.model.packing import Packing
 
 
 class Role(Enum):
@@ -34,6 +36,12 @@ class Argument:
     traits: frozenset[Trait] = frozenset()
     optional: bool = False
     alias_of: str | None = None  # the argument that a returned tensor is
+    packing: Packing | None = None  # for four-bit integers, whose `dtypes` is then int8
+    gradient_of: str | None = None  # an input, where this is returned; an output, where this is its upstream gradient
+    # A list is a scalar that holds numbers, or the names of its leaves. Each leaf is an argument of its own.
+    length: str | None = None  # of the list that this is, or is a leaf of
+    leaves: tuple[str, ...] = ()
+    position: int | None = None  # of a leaf in its list
     # Scalars only.
     scalar_type: type | None = None  # None is an argument that is always None
     choices: tuple[Any, ...] = ()
@@ -55,8 +63,17 @@ class Argument:
 
     @cached_property
     def size_names(self) -> tuple[str, ...]:
-        expressions = (self.equals,) if self.equals else self.shape or ()
+        expressions = filter(None, (self.length, self.equals, *(self.shape or ())))
         return tuple(name for expression in expressions for name in names_in(expression))
+
+    @cached_property
+    def whole_name(self) -> str:
+        """The name of the list, for a leaf of one."""
+        return self.name if self.position is None else self.name.partition("[")[0]
+
+    def is_past_the_end(self, sizes: Mapping[str, Any]) -> bool:
+        """A list has a leaf for each place that it can have, and a call leaves the last ones out."""
+        return self.position is not None and self.position >= sizes.get(self.length or "", self.position + 1)
 
     def shape_for(self, sizes: Mapping[str, Any]) -> tuple[int, ...] | None:
         """The concrete shape, or None where the sizes do not settle it."""
@@ -66,3 +83,23 @@ class Argument:
             return tuple([evaluate(axis, sizes) for axis in self.shape])
         except NameError:
             return None
+
+
+def without_gradients(arguments: Iterable[Argument]) -> tuple[Argument, ...]:
+    return tuple(each for each in arguments if each.gradient_of is None)
+
+
+def packed(arguments: Iterable[Argument], values: Mapping[str, Any]) -> dict[str, Any]:
+    packings = {each.name: each.packing for each in arguments if each.packing and values.get(each.name) is not None}
+    return {**values, **{name: packing.packed(values[name]) for name, packing in packings.items()}}
+
+
+def unpacked(arguments: Iterable[Argument], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Raises `UsageError` for an array that is not in the dtype that it is packed into."""
+    result = dict(values)
+    for each in arguments:
+        if each.packing and (array := values.get(each.name)) is not None:
+            if problem := each.packing.why_not_stored(array):
+                raise UsageError(f"{each.name} cannot be unpacked: {problem}")
+            result[each.name] = each.packing.unpacked(array)
+    return result

@@ -19,6 +19,7 @@ class Purpose(str, Enum):
     NEW_BUFFERS = "new data in new buffers"
     OTHER_POISON = "other starting values in the outputs"
     REPEAT = "a repeat of an earlier call"
+    OTHER_SEED = "the same tensors and another seed"
     GIANT = "the same rows, repeated"
 
 
@@ -77,6 +78,7 @@ class Observation:
     problems: dict[str, str] = field(default_factory=dict)  # by output, why it cannot be compared
     aliases: dict[str, str] = field(default_factory=dict)  # by returned tensor, the argument that it is
     inner: dict[str, Array] = field(default_factory=dict)  # by label, values between the stages of a graph
+    skips: dict[str, str] = field(default_factory=dict)  # by output, why this target cannot give it
     notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
     escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged
 

@@ -1,6 +1,6 @@
 """How an op asks for one output to be compared, where the default does not fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -68,9 +68,45 @@ class Quantized:
     when: str | None = None
 
 
-#: Takes `actual`, `expected` and any of the op's arguments by name. Returns None or what is wrong.
+@dataclass(frozen=True)
+class Follows:
+    """The output depends on a free choice in the outputs `leaders`, such as the indices of a top-k.
+
+    `value` takes the kernel's own leaders, and any of the op's arguments, by name. It returns what the output should
+    then be, and is calibrated like a reference. A name in its place means that argument's elements at the leader's
+    positions, along the last axis.
+    """
+
+    leaders: str | Sequence[str]
+    value: Callable[..., Array] | str
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.leaders,) if isinstance(self.leaders, str) else tuple(self.leaders)
+
+
+@dataclass(frozen=True)
+class AnyOrder:
+    """The slices along `axis` may come in any order. The axes before it are kept apart."""
+
+    axis: int = -1
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Each element is a position that is drawn at random, independently of the others.
+
+    `weights` takes any of the op's arguments by name. It returns the output's shape with one more axis, along which
+    each position has a weight in proportion to its chance. `seed` names the integer argument that decides the draws.
+    """
+
+    weights: Callable[..., Array]
+    seed: str | None = None
+
+
+#: Takes `actual`, `expected`, `after` and any of the op's arguments by name. Returns None or what is wrong.
 CustomComparison: TypeAlias = Callable[..., str | None]
-Comparison: TypeAlias = Exact | Tolerance | TopK | Quantized | CustomComparison
+Comparison: TypeAlias = Exact | Tolerance | TopK | Quantized | Follows | AnyOrder | Sampled | CustomComparison
 
 
 def is_quantized(comparison: Comparison | None, arguments: Mapping[str, Any]) -> bool:

@@ -46,6 +46,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(options.values()) or '(none)'}")
 
 
+def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise unknown_name(kind, name, known)
+
+
 def one_of(kind: str, name: str, known: Sequence[str]) -> str:
     """The known name that the user typed, in any letter case."""
     if name.strip().lower() not in known:

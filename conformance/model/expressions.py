@@ -3,8 +3,10 @@
 import ast
 import operator
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
+
+import numpy as np
 
 from conformance.model.errors import DefinitionError, describe_exception
 
@@ -27,7 +29,18 @@ def _power(base: Any, exponent: Any) -> Any:
     return base**exponent
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "ceil_div": ceil_div}
+def _extreme(choose: Callable[..., Any], *values: Any) -> Any:
+    """Of several numbers, or of the elements of one tensor. An empty tensor gives 0."""
+    is_tensor = len(values) == 1 and isinstance(values[0], np.ndarray)
+    return choose(values[0].reshape(-1).tolist(), default=0) if is_tensor else choose(*values)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "min": partial(_extreme, min),
+    "max": partial(_extreme, max),
+    "sum": np.sum,
+    "ceil_div": ceil_div,
+}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -60,10 +73,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 def evaluate(expression: str, sizes: _Names) -> int:
     """Raises `NameError` where `sizes` lacks a name, and `DefinitionError` where the expression has no value."""
-    if expression in sizes:
-        return int(sizes[expression])
     try:
-        return int(_compiled(expression)(sizes))
+        value = sizes[expression] if expression in sizes else _compiled(expression)(sizes)
+        return int(value.item() if isinstance(value, np.ndarray) else value)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         values = ", ".join(f"{name}={sizes[name]}" for name in names_in(expression) if name in sizes)
         raise DefinitionError(f"{expression!r} has no value at {values}: {describe_exception(error)}") from None
@@ -73,13 +85,16 @@ def evaluate(expression: str, sizes: _Names) -> int:
 def names_in(expression: str) -> tuple[str, ...]:
     """In the order in which Python would first read them. Case ids list sizes in this order."""
     _compiled(expression)
-    return tuple(dict.fromkeys(name for name in _names(_parsed(expression)) if name not in _FUNCTIONS))
+    return tuple(dict.fromkeys(_names(_parsed(expression))))
 
 
 def _names(node: ast.AST) -> list[str]:
     if isinstance(node, ast.Name):
         return [node.id]
-    return [name for child in ast.iter_child_nodes(node) for name in _names(child)]
+    children = (
+        node.args if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ast.iter_child_nodes(node)
+    )
+    return [name for child in children for name in _names(child)]
 
 
 def _parsed(expression: str) -> ast.expr:
@@ -117,6 +132,10 @@ def _compile(node: ast.expr) -> _Compiled:
             return _applied(lambda *entries: dict(entries), pairs)
         case ast.Subscript():
             return _applied(operator.getitem, [node.value, node.slice])
+        case ast.Slice():
+            return _applied(slice, [part or ast.Constant(None) for part in (node.lower, node.upper, node.step)])
+        case ast.Compare(ops=[only], comparators=[other]):
+            return _applied(_OPERATORS[type(only)], [node.left, other])
         case ast.Compare():
             tests = [_OPERATORS[type(test)] for test in node.ops]
             return _applied(lambda *values: _chain_holds(tests, values), [node.left, *node.comparators])
@@ -127,7 +146,7 @@ def _compile(node: ast.expr) -> _Compiled:
             rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
             is_or = isinstance(node.op, ast.Or)
             return _compile(ast.IfExp(first, first, rest) if is_or else ast.IfExp(first, rest, first))
-    allowed = "arithmetic, comparisons, if and else, min, max and ceil_div"
+    allowed = "arithmetic, comparisons, if and else, min, max, sum and ceil_div"
     raise DefinitionError(f"{ast.unparse(node)!r} cannot be part of a size; use {allowed}")
 
 

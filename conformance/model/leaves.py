@@ -1,10 +1,12 @@
 """Arrays inside lists, tuples and dicts. Each is a leaf of its own, with a name such as `caches[0]`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from conformance.model.argument import Argument
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,17 @@ def assembled(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: assemble(name, values) for name in values if not is_leaf_name(name)}
 
 
+def with_lists(outputs: Sequence[Argument], leaves: Mapping[str, Any]) -> dict[str, Any]:
+    """By whole name, those of the outputs that are there."""
+    wholes: dict[str, Any] = {}
+    for each in outputs:
+        if each.position is not None:
+            wholes.setdefault(each.whole_name, []).extend([leaves[each.name]] if each.name in leaves else [])
+        elif each.name in leaves:
+            wholes[each.name] = leaves[each.name]
+    return wholes
+
+
 def is_leaf_name(name: str) -> bool:
     return name.endswith("]")
 
@@ -66,3 +79,25 @@ def _rebuilt(name: str, value: Any, replacements: Mapping[str, Any]) -> Any:
         return parts
     is_named_tuple = hasattr(value, "_fields")
     return type(value)(*parts) if is_named_tuple else tuple(parts)
+
+
+def as_returned(returns: Sequence[Argument], returned: Any) -> tuple[Any, ...]:
+    """What a call returned, with one value for each declared tensor or list."""
+    names = list(dict.fromkeys(each.whole_name for each in returns))
+    if isinstance(returned, Mapping) and set(returned) == set(names):
+        return tuple(returned[name] for name in names)
+    if not isinstance(returned, tuple | list):
+        return () if returned is None else (returned,)
+    is_the_one_list = len(names) == 1 and returns[0].position is not None
+    return (returned,) if is_the_one_list else tuple(returned)
+
+
+def named_returns(returns: Sequence[Argument], values: Sequence[Any]) -> dict[str, Any] | None:
+    """The values that a call returned, by leaf. None where they are too many or too few."""
+    wholes = {each.whole_name: each.position is not None for each in returns}
+    if len(values) != len(wholes):
+        return None
+    named: dict[str, Any] = {}
+    for (name, is_list), value in zip(wholes.items(), values, strict=True):
+        named |= flatten(name, value) if is_list else {name: value}
+    return named

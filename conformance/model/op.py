@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from conformance.model.argument import Argument
+from conformance.model.argument import Argument, packed, without_gradients
 from conformance.model.call import Arguments
-from conformance.model.comparisons import Allowance, Comparison, Quantized, is_quantized
+from conformance.model.comparisons import Allowance, Comparison, Follows, Quantized, Sampled, is_quantized
 from conformance.model.dtypes import FLOAT64, Array, DType, as_dtype, is_float
-from conformance.model.expressions import evaluate
+from conformance.model.expressions import evaluate, names_in
 from conformance.model.implementation import Implementation
 from conformance.model.sizes import Size
 from conformance.model.target import Target
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +26,14 @@ class Op:
     returns: tuple[Argument, ...] = ()
     reference: Callable[..., Any] | None = None
     reference_target: Target | None = None  # whose tensors the reference takes, where those are not NumPy's
+    reference_is_kernel: bool = False  # then it takes packed tensors as they are stored
     widest_float: DType | None = FLOAT64  # that the reference takes there; None leaves each tensor in its own dtype
     wiring: Callable[..., Any] | None = None  # a graph has this in place of a reference
     summary: str = ""
     file: Path | None = None
     sizes: Mapping[str, Size] = field(default_factory=dict)
     derived: Mapping[str, str] = field(default_factory=dict)
+    measured: Mapping[str, str] = field(default_factory=dict)  # sizes that follow from the arguments' values
     choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     tags: Sequence[str] = ()
     environment: Sequence[str] = ()  # the choices that are environment variables
@@ -56,6 +60,26 @@ class Op:
     @cached_property
     def outputs(self) -> tuple[Argument, ...]:
         return tuple(argument for argument in self.named.values() if argument.is_output)
+
+    @cached_property
+    def gradients(self) -> tuple[Argument, ...]:
+        return tuple(output for output in self.returns if output.gradient_of)
+
+    @cached_property
+    def forward(self) -> "Op":
+        """The op as its reference and its kernels know it, with no gradients."""
+        if not self.gradients:
+            return self
+        arguments, returns = without_gradients(self.arguments), without_gradients(self.returns)
+        return replace(self, arguments=arguments, returns=returns)
+
+    @cached_property
+    def followers(self) -> dict[str, Follows]:
+        return {name: each for name, each in self.compare.items() if isinstance(each, Follows)}
+
+    @cached_property
+    def sampled(self) -> dict[str, Sampled]:
+        return {name: each for name, each in self.compare.items() if isinstance(each, Sampled)}
 
     @cached_property
     def has_ranks(self) -> bool:
@@ -94,8 +118,36 @@ class Op:
 
     def work_for(self, params: Mapping[str, Any]) -> int:
         """The declared estimate of a call's work, or else the number of elements in its tensors."""
-        elements = sum(math.prod(tensor.shape_for(params) or (1,)) for tensor in self.named.values())
+        params = self.with_guessed_sizes(params)
+        present = (each for each in self.named.values() if not each.is_past_the_end(params))
+        elements = sum(math.prod(each.shape_for(params) or (1,)) for each in present)
         return max(elements, evaluate(self.work, params)) if self.work else elements
+
+    def with_guessed_sizes(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Before any data is drawn, a size that follows from it is taken to be a sum of lengths.
+
+        There are as many lengths as its tensors have elements, and the sizes that are in no shape bound them.
+        """
+        if not self.measured:
+            return params
+        in_shapes = {name for each in self.named.values() for name in each.size_names}
+        longest = max((params[name] for name in self.sizes if name not in in_shapes), default=1)
+        guessed = dict(params)
+        for size, expression in self.measured.items():
+            sources = [self.named[name] for name in names_in(expression) if name in self.named]
+            counts = [longest * math.prod(source.shape_for(guessed) or ()) for source in sources]
+            guessed[size] = max(counts) if counts else evaluate(expression, guessed)
+        return guessed
+
+    def by_leaf(self, by_output: Mapping[str, T]) -> dict[str, T]:
+        """What is said of a list is said of each of its leaves."""
+        lists = {each.whole_name for each in self.outputs if each.position is not None} & by_output.keys()
+        of_leaves = {each.name: by_output[each.whole_name] for each in self.outputs if each.whole_name in lists}
+        return of_leaves | {name: value for name, value in by_output.items() if name not in lists}
+
+    def packed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """As kernels and files hold them."""
+        return packed(self.named.values(), values)
 
     def arguments_of_rank(self, arguments: Arguments, rank: int) -> Arguments:
         if not self.has_ranks:

@@ -1,7 +1,8 @@
 """Answering questions: an estimate for each output, and the rule that fits it. This runs an op's own code."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,16 +16,21 @@ from conformance.comparison.rules import (
     Rule,
     SameBits,
     Unknown,
+    Unordered,
     UsersOwn,
     Within,
 )
 from conformance.comparison.stated import stated_limit
 from conformance.comparison.storage import restored
 from conformance.model.call import Outputs
-from conformance.model.comparisons import Tolerance, TopK
+from conformance.model.comparisons import AnyOrder, Sampled, Tolerance, TopK
 from conformance.model.dtypes import FLOAT64, Array, DType, convert
 from conformance.model.errors import DefinitionError
+from conformance.model.leaves import with_lists
 from conformance.model.op import Op
+from conformance.oracles.chances import drawn_rule
+from conformance.oracles.followers import follower_estimate
+from conformance.oracles.gradients import gradient_estimates
 from conformance.oracles.graph_estimates import graph_estimates
 from conformance.oracles.inferred import as_declared
 from conformance.oracles.kernel_estimates import kernel_estimates
@@ -48,11 +54,21 @@ def values_for(op: Op, questions: Sequence[Question]) -> list[Outputs]:
 
 
 def _estimates(op: Op, question: Question) -> Estimates:
-    op = as_declared(op, question) if op.is_inferred else op
     if op.wiring is not None:
         estimates = graph_estimates(op, question)
+    elif question.reference_is_kernel:
+        estimates = kernel_estimates(op, question, _with_gradients)
     else:
-        estimates = kernel_estimates(op, question) if question.reference_is_kernel else op_estimates(op, question)
+        estimates = _with_gradients(op, question)
+    return _with_open_rows(op, question, estimates)
+
+
+def _with_gradients(op: Op, question: Question) -> Estimates:
+    estimates = op_estimates(op.forward, question)
+    return [estimates[0] | gradient_estimates(op, question)] if op.gradients else estimates
+
+
+def _with_open_rows(op: Op, question: Question, estimates: Estimates) -> Estimates:
     if not question.has_nonfinite:
         return estimates
     return [
@@ -62,15 +78,15 @@ def _estimates(op: Op, question: Question) -> Estimates:
 
 
 def _expectations(op: Op, question: Question) -> Expectations:
-    # An inferred op has just the outputs that its reference gave on these inputs.
-    names = [] if op.is_inferred else [output.name for output in op.outputs]
-    unknown: dict[str, Expectation | Unknown] = {
-        name: Unknown(f"nothing gives the expected {name}: the op has no reference, and the inputs have no out.{name}")
-        for name in names
-    }
     with variables(question.environment):
-        estimates = _estimates(op, question)
-        found = [unknown | {name: _expectation(each) for name, each in of_rank.items()} for of_rank in estimates]
+        op = as_declared(op, question) if op.is_inferred else op
+        if question.about_followers:
+            return [{name: _of_follower(op, name, question) for name in op.followers if name in op.named}]
+        found = [
+            _unknown(op)
+            | {name: _expectation(op, each, of_rank) for name, each in of_rank.items() if name not in op.followers}
+            for of_rank in _estimates(op, question)
+        ]
     for name, given in question.given.items():
         # An implementation's own tolerance and allowance count in a replay too.
         has_own_limit = name in question.tolerances or name in question.allowances
@@ -79,17 +95,39 @@ def _expectations(op: Op, question: Question) -> Expectations:
     return found
 
 
+def _unknown(op: Op) -> dict[str, Expectation | Unknown]:
+    """A list has just the leaves that its reference gave."""
+    unknown: dict[str, Expectation | Unknown] = {}
+    for name in (output.name for output in op.outputs if output.position is None):
+        reason = f"the op has no reference, and the inputs have no out.{name}"
+        if op.named[name].gradient_of and op.reference is not None:
+            reason = "an output is not finite, so differences say nothing"
+        unknown[name] = Unknown(f"nothing gives the expected {name}: {reason}")
+    return unknown
+
+
+def _of_follower(op: Op, name: str, question: Question) -> Expectation | Unknown:
+    try:
+        estimates = [{name: follower_estimate(op, name, question)}]
+    except DefinitionError as error:
+        return Unknown(f"the expected {name} cannot be worked out: {error}", after=op.followers[name].names)
+    return _expectation(op, _with_open_rows(op, question, estimates)[0][name], {})
+
+
 def _values(op: Op, question: Question) -> Outputs:
     with variables(question.environment):
-        estimates = _estimates(op, question)
+        estimates = _estimates(as_declared(op, question) if op.is_inferred else op, question)
     by_rank = [{name: _rounded_value(estimate) for name, estimate in of_rank.items()} for of_rank in estimates]
     if not op.has_ranks:
         return by_rank[0]
     return {name: np.stack([values[name] for values in by_rank]) for name in by_rank[0]}
 
 
-def _expectation(estimate: Estimate) -> Expectation:
-    rule = _rule(estimate)
+def _expectation(op: Op, estimate: Estimate, siblings: Mapping[str, Estimate]) -> Expectation:
+    rule = estimate.rule or _rule(estimate)
+    if isinstance(rule, UsersOwn) and _asks_for_every_output(estimate):
+        values = {name: _rounded_value(each) for name, each in siblings.items() if each.value is not None}
+        rule = replace(rule, after_reference=with_lists(op.outputs, values))
     return Expectation(
         shape=estimate.shape,
         dtype=estimate.dtype,
@@ -101,11 +139,21 @@ def _expectation(estimate: Estimate) -> Expectation:
     )
 
 
+def _asks_for_every_output(estimate: Estimate) -> bool:
+    assert callable(estimate.comparison)
+    return "after" in inspect.signature(estimate.comparison).parameters and "after" not in estimate.owner.arguments
+
+
 def _rule(estimate: Estimate) -> Rule:
     comparison, owner = estimate.comparison, estimate.owner
     if isinstance(comparison, TopK):
         return _highest(estimate, comparison)
+    if isinstance(comparison, Sampled):
+        return drawn_rule(estimate, comparison)
     assert estimate.value is not None
+    if isinstance(comparison, AnyOrder):
+        value = _rounded_value(estimate) if estimate.limit is None else estimate.value
+        return Unordered(value, comparison.axis, estimate.limit)
     if callable(comparison):
         value = convert(estimate.value, owner.dtype)
         value = value.reshape(owner.shape) if value.size == math.prod(owner.shape) else value

@@ -10,7 +10,7 @@ from conformance.model.call import Outputs
 from conformance.model.case import EXTREME
 from conformance.model.errors import BrokenReference, Unavailable
 from conformance.model.op import Op
-from conformance.oracles.kinds import FromInputs, FromStages, NoValues, Oracle
+from conformance.oracles.kinds import FromInputs, FromOutcome, NoValues, Oracle, WithFollowers
 from conformance.oracles.question import Question
 from conformance.oracles.stored_outputs import STORED_OUTPUTS, stored_outputs
 from conformance.planning.settings import Settings
@@ -31,14 +31,20 @@ class Oracles:
         """Raises `Unavailable` where a recording lacks the trial's inputs."""
         if trial is not self._trial:
             self._trial, self._oracles = trial, {}
-        key = (subject.expected_from, *subject.implementation.tolerance.items(), *subject.allowances.items())
+        key = (subject.expected_from, *subject.tolerances.items(), *subject.allowances.items())
         if key not in self._oracles:
-            self._oracles[key] = self._oracle(subject, trial)
+            self._oracles[key] = self._with_followers(self._oracle(subject, trial), subject, trial)
         return self._oracles[key]
 
     def forget(self) -> None:
         """Free the latest trial's arrays before the next trial's are made."""
         self._trial, self._oracles = None, {}
+
+    def _with_followers(self, oracle: Oracle, subject: Subject, trial: Trial) -> Oracle:
+        if not trial.op.followers or isinstance(oracle, NoValues):
+            return oracle
+        questions = [replace(question, about_followers=True) for question in questions_about(trial, subject)]
+        return WithFollowers(oracle, FromOutcome(oracle.name, trial, questions, partial(self._ask, trial.op)))
 
     def _oracle(self, subject: Subject, trial: Trial) -> Oracle:
         source, ask = subject.expected_from, partial(self._ask, trial.op)
@@ -60,7 +66,7 @@ class Oracles:
                 return FromInputs(source.name, trial, _given(questions, given), ask)
             case Recorded():
                 return FromInputs(source.name, trial, _given(questions, self._recorded(source, trial)), ask)
-        kind = FromInputs if trial.op.wiring is None else FromStages
+        kind = FromInputs if trial.op.wiring is None else FromOutcome
         return kind(source.name, trial, questions, ask)
 
     def _recorded(self, source: Recorded, trial: Trial) -> list[Outputs]:
@@ -108,7 +114,7 @@ def questions_about(trial: Trial, subject: Subject | None = None) -> list[Questi
             ranks=trial.ranks,
             has_nonfinite=trial.setup.has_nonfinite,
             is_extreme=EXTREME in trial.case.tags,
-            tolerances={} if subject is None else subject.implementation.tolerance,
+            tolerances={} if subject is None else subject.tolerances,
             allowances={} if subject is None else subject.allowances,
         )
         for inputs in trial.inputs

@@ -1,5 +1,6 @@
 """Estimating the outputs of an op that has only a kernel, by running that kernel on the CPU in float64."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,21 +9,21 @@ from conformance.comparison.stated import stated_limit
 from conformance.model.dtypes import FLOAT32, FLOAT64, Array, float_format, is_float
 from conformance.model.errors import DefinitionError, Unavailable
 from conformance.model.op import Op
-from conformance.oracles.op_estimates import centred_on, op_estimates
+from conformance.oracles.op_estimates import centred_on
 from conformance.oracles.question import Estimate, Estimates, Question
 
 # In a wider dtype, at least half of what a kernel writes must be within this share of what it usually writes.
 _CLOSE = 0.1
 
 
-def kernel_estimates(op: Op, question: Question) -> Estimates:
+def kernel_estimates(op: Op, question: Question, estimates: Callable[[Op, Question], Estimates]) -> Estimates:
     """The op's reference is the kernel, where it has one, and the question gives that kernel's usual outputs."""
-    (stated,) = op_estimates(replace(op, reference=None, reference_target=None), question)
+    (stated,) = estimates(replace(op, reference=None, reference_target=None), question)
     if not op.takes_floats or not question.needs_limits:
         return [stated]
     for widest in (FLOAT64, FLOAT32, None) if op.reference else ():
         try:
-            (widened,) = op_estimates(replace(op, widest_float=widest), replace(question, given={}))
+            (widened,) = estimates(replace(op, widest_float=widest), replace(question, given={}))
         except (DefinitionError, KeyError):
             continue
         if all(name in widened and _agree(widened[name], usual, question) for name, usual in stated.items()):

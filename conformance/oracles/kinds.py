@@ -69,8 +69,8 @@ class FromInputs:
 
 
 @dataclass(frozen=True)
-class FromStages:
-    """A graph's expected values, each worked out from what the call itself gave before it."""
+class FromOutcome:
+    """Expected values that are worked out from what the call itself gave: a graph's, and those that follow others."""
 
     name: str
     trial: Trial
@@ -82,7 +82,7 @@ class FromStages:
         questions: list[Question] = []
         numbers = []
         for position, call in enumerate(self.trial.calls[: outcome.finished_calls]):
-            observed = self._stacked([seen[position] for seen in outcome.observations.values()])
+            observed = self._stacked([seen[position] for seen in outcome.observations.values()], call.input_set)
             question = replace(self.questions[call.input_set], observed=observed)
             number = next((n for n, earlier in enumerate(questions) if _is_same(earlier, question)), len(questions))
             if number == len(questions):
@@ -101,7 +101,7 @@ class FromStages:
     def closer(self) -> Oracle:
         return replace(self, questions=_looking_closer(self.questions))
 
-    def _stacked(self, by_rank: Sequence[Observation]) -> Outputs:
+    def _stacked(self, by_rank: Sequence[Observation], input_set: int) -> Outputs:
         """A value of the wrong form fails by itself, and nothing is worked out from it."""
         op, stacked = self.trial.op, {}
         for name in (*by_rank[0].outputs, *by_rank[0].inner):
@@ -109,9 +109,35 @@ class FromStages:
             usable = [array for array in arrays if array is not None]
             if len(usable) < len(arrays) or len({(array.shape, array.dtype) for array in usable}) > 1:
                 continue
-            if name not in op.named or self.trial.has_declared_form(op.named[name], usable[0]):
+            if name not in op.named or self.trial.has_declared_form(op.named[name], usable[0], input_set):
                 stacked[name] = np.stack(usable)
         return stacked
+
+
+@dataclass(frozen=True)
+class WithFollowers:
+    """Most outputs depend on the inputs alone, and only the followers wait for the call."""
+
+    others: Oracle
+    followers: Oracle
+
+    @property
+    def name(self) -> str:
+        return self.others.name
+
+    def expectations(self, outcome: Outcome) -> list[Expectations]:
+        pairs = zip(self.others.expectations(outcome), self.followers.expectations(outcome), strict=True)
+        return [[{**others, **followers}] for (others,), (followers,) in pairs]
+
+    def values(self) -> list[Outputs]:
+        return self.others.values()
+
+    def require_answer(self) -> None:
+        self.others.require_answer()
+
+    @cached_property
+    def closer(self) -> Oracle:
+        return WithFollowers(self.others.closer, self.followers.closer)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from conformance.comparison.stated import stated_limit
 from conformance.inputs.binding import without_column
 from conformance.model.argument import Argument
 from conformance.model.call import Arguments
-from conformance.model.comparisons import Allowance, Exact, Quantized, TopK, is_quantized
+from conformance.model.comparisons import Allowance, AnyOrder, Exact, Quantized, TopK, is_quantized
 from conformance.model.dtypes import FLOAT64, Array, DType, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
@@ -24,7 +24,10 @@ def op_estimates(op: Op, question: Question) -> Estimates:
     runs = ReferenceRuns(op, question)
     require_declared_shapes(op, question.arguments, question.given, "the expected outputs have")
     outputs = [output for output in op.outputs if question.arguments.get(output.name, output) is not None]
-    known = [output for output in outputs if op.reference is not None or output.name in question.given]
+    if op.reference is None:
+        known = [output for output in outputs if output.name in question.given]
+    else:
+        known = [output for output in outputs if output.position is None or output.name in runs.truth]
     ranks = question.ranks if op.has_ranks else 1
     return [{output.name: _estimate(op, question, runs, output, rank) for output in known} for rank in range(ranks)]
 
@@ -66,17 +69,19 @@ def _estimate(op: Op, question: Question, runs: ReferenceRuns, output: Argument,
     comparison = question.tolerances.get(name) or op.compare.get(name)
     dtype = runs.dtype(name)
     rounded_to = dtype if is_quantized(comparison, arguments) else None
-    is_stated = comparison is not None and not isinstance(comparison, Quantized)
+    is_stated = comparison is not None and not isinstance(comparison, Quantized | AnyOrder)
     needs_limit = not is_stated and (rounded_to is not None or is_float(dtype))
     given = without_column(op, output, of_rank(question.given[name])) if name in question.given else None
 
+    # Such an output needs no run of the reference, unless another output's comparison may ask for it.
+    is_ranked_in_place = isinstance(comparison, TopK) and name in arguments and len(op.compare) == 1
     value, limit, span = given, None, None
     if needs_limit and op.reference is not None:
         value, limit = of_rank(runs.truth[name]), of_rank(runs.limits[name])
     elif needs_limit and given is not None:
         precision = runs.precision(dtype)
         limit = _default_limit(given, precision, question.sum_length, question.allowance_for(op, name))
-    elif given is None and (question.needs_values or not isinstance(comparison, TopK) or name not in arguments):
+    elif given is None and (question.needs_values or not is_ranked_in_place):
         value = of_rank((runs.native if isinstance(op.compare.get(name), Exact) else runs.truth)[name])
     if comparison is None and not needs_limit and op.reference is not None and op.takes_floats and name in runs.spans:
         span = Span(of_rank(runs.spans[name].low), of_rank(runs.spans[name].high))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from conformance.comparison.rules import Rule
 from conformance.model.call import Arguments, Outputs
 from conformance.model.comparisons import Allowance, Comparison, Tolerance
 from conformance.model.dtypes import Array, DType
@@ -24,7 +25,10 @@ class Question:
     given_is_truth: bool = False  # otherwise it has errors of its own
     reference_is_kernel: bool = False  # the one that gave them, as the op has no reference of its own
     rules: Outputs = field(default_factory=dict)  # a bundle's, for the given outputs
-    observed: Outputs = field(default_factory=dict)  # by name or label, what a graph's implementation gave
+    observed: Outputs = field(
+        default_factory=dict
+    )  # by name or label, what the implementation gave, for outputs that depend on that
+    about_followers: bool = False  # only the outputs that follow others are asked for
     has_nonfinite: bool = False  # infinity or NaN was put into the inputs
     needs_values: bool = False  # even for an output whose rule does without
     needs_limits: bool = True  # otherwise every calibrated limit is zero
@@ -58,6 +62,7 @@ class Estimate:
     limit: Array | None = None  # None where the value is exact, or where the comparison needs no limit
     alternative: Array | None = None  # another value that the limit may be measured from
     span: Span | None = None  # for integers that come from rounded floats
+    rule: Rule | None = None  # where the estimate is of a kind that only this rule can use
     rounded_to: DType | None = None  # the integers that a float value is rounded to
     narrowest: DType | None = None  # the coarsest float that it passes through
     drift: Array | None = None  # what earlier stages add to the error that a comparison states

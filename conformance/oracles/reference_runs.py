@@ -65,6 +65,8 @@ class ReferenceRuns:
         wanted, floats = {}, {}
         for name in self.truth:
             dtype, allowance = self.dtype(name), self._question.allowance_for(self._op, name)
+            if name in self._op.followers:
+                continue
             if is_float(dtype):
                 floats[name] = dtype
                 wanted[name] = Wanted(dtype, self.precision(dtype), allowance)

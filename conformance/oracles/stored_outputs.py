@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from conformance.model.argument import unpacked
 from conformance.model.call import Outputs
 from conformance.model.op import Op
 from conformance.planning.subject import OWN_REFERENCE
@@ -33,7 +34,9 @@ def stored_outputs(trial: Trial, most_bytes: int) -> StoredOutputs | None:
         return None
     numbers = [inputs.number for inputs in trial.inputs]
     rules = [bundle.rules[number] for number in numbers] if bundle.rules and uses_stored_rules(trial.op) else []
-    return StoredOutputs(bundle.expected_from, [bundle.expected[number] for number in numbers], rules)
+    return StoredOutputs(
+        bundle.expected_from, [unpacked(trial.op.outputs, bundle.expected[number]) for number in numbers], rules
+    )
 
 
 def uses_stored_rules(op: Op) -> bool:

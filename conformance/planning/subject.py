@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from conformance.declaration.sources import source_text
-from conformance.model.comparisons import Allowance
+from conformance.model.comparisons import Allowance, Tolerance
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
 from conformance.model.result import Result, SubjectKey
@@ -96,11 +96,15 @@ class Subject:
     @cached_property
     def allowances(self) -> dict[str, Allowance]:
         """By output. Against another subject, a difference may come from either side."""
-        allowances = dict(self.implementation.allowance)
+        allowances = self.op.by_leaf(self.implementation.allowance)
         if isinstance(self.expected_from, OtherSubject):
             for output, allowance in self.expected_from.subject.allowances.items():
                 allowances[output] = allowances.get(output, Allowance()) | allowance
         return allowances
+
+    @cached_property
+    def tolerances(self) -> dict[str, Tolerance]:
+        return self.op.by_leaf(self.implementation.tolerance)
 
     def allowance_for(self, output: str) -> Allowance:
         return self.op.allowance.get(output, Allowance()) | self.allowances.get(output, Allowance())

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from conformance.inputs.binding import bind_sizes, conform, conform_outputs
+from conformance.inputs.draws import reseeded
 from conformance.inputs.generate import bytes_needed, digest, generate, setup_for
 from conformance.inputs.giant import tiled_bytes
 from conformance.inputs.poison import refilled
@@ -68,8 +69,10 @@ class Trial:
     def arguments_for(self, call: Call, rank: int) -> Arguments:
         return refilled(self.op, self.op.arguments_of_rank(self.inputs[call.input_set].arguments, rank), call.fill)
 
-    def has_declared_form(self, output: Argument, array: Array) -> bool:
-        arguments = self.inputs[0].arguments
+    def has_declared_form(self, output: Argument, array: Array, input_set: int) -> bool:
+        if self.op.is_inferred:
+            return True
+        arguments = self.inputs[input_set].arguments
         shape = output.shape_for(bind_sizes(self.op, arguments))
         return array.dtype == self.op.output_dtype(output, arguments) and shape in (None, array.shape)
 
@@ -88,15 +91,23 @@ def make_trial(op: Op, case: Case, settings: Settings) -> Trial:
     inputs = [InputSet(generate(op, case, settings.seed, number, ranks)) for number in range(sets)]
     sizes = [case.params[name] for name in (*op.sizes, *op.derived)]
     repeats = _REPEATS if case.work <= _LARGE_WORK and ADDED not in case.tags else 0
-    return Trial(
+    sizes += [_longest_axis(each.arguments) for each in (inputs if op.measured else inputs[:1])]
+    trial = Trial(
         op=op,
         case=case,
         inputs=inputs,
         calls=plan_calls(op, sets, repeats, settings.skipped_checks),
         setup=replace(setup_for(op, case), forbid_aliases=settings.probe),
-        sum_length=max([_longest_axis(inputs[0].arguments), *sizes]),
+        sum_length=max(sizes),
         ranks=ranks,
     )
+    return _with_other_seeds(trial)
+
+
+def _with_other_seeds(trial: Trial) -> Trial:
+    others = [InputSet(each) for each in reseeded(trial.op, trial.case, trial.inputs[0].arguments)]
+    calls = [Call(len(trial.inputs) + number, Purpose.OTHER_SEED, trial.calls[0].fill) for number in range(len(others))]
+    return replace(trial, inputs=[*trial.inputs, *others], calls=[*trial.calls, *calls]) if others else trial
 
 
 def plan_calls(op: Op, sets: int, repeats: int, skipped_checks: Collection[str] = ()) -> list[Call]:

@@ -24,6 +24,8 @@ def giant_trial(subject: Subject, case: Case, oracles: Oracles, settings: Settin
     op, space = subject.op, space_of(subject, settings)
     if op.has_ranks or subject.is_staged:
         raise Unavailable("no giant case: an op with ranks has none, and nor has a graph that runs stage by stage")
+    if op.sampled:
+        raise Unavailable("no giant case: a random op does not repeat its rows")
     if isinstance(subject.expected_from, NotCompared):
         raise Unavailable(f"no giant case: {subject.expected_from.reason}")
     needed = []

@@ -217,7 +217,7 @@ class Session:
         if finding.doubt is Doubt.WEAK:
             lines.append(f"{WEAK_EVIDENCE}: {name} {Doubt.WEAK.value}.")
         if finding.check == VALUES and finding.stage is None:
-            if tolerance := subject.implementation.tolerance.get(name):
+            if tolerance := subject.tolerances.get(name):
                 lines.append(f"Judged by the implementation's own tolerance: {tolerance}.")
             elif words := str(subject.allowance_for(name)):
                 lines.append(f"The limit of {name} allows for {words}.")

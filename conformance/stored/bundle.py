@@ -68,7 +68,7 @@ class Bundle:
 @dataclass(frozen=True)
 class _StoredCall:
     data: int
-    purpose: Literal["FIRST", "SAME_BUFFERS", "NEW_BUFFERS", "OTHER_POISON", "REPEAT", "GIANT"]
+    purpose: Literal["FIRST", "SAME_BUFFERS", "NEW_BUFFERS", "OTHER_POISON", "REPEAT", "OTHER_SEED", "GIANT"]
     poison: Literal[-1, 0, 1] | None
 
 

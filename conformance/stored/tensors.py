@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
+from conformance.model.leaves import Leaf
 from conformance.stored.files import in_mebibytes, read_bytes
 
 SUFFIXES = (".npz", ".safetensors")
@@ -55,6 +56,10 @@ def to_safetensors(prefix: str, values: Mapping[str, Any]) -> bytes:
     for name, value in values.items():
         if isinstance(value, str):
             arrays[f"{prefix}.{name}{_TEXT}"] = np.frombuffer(value.encode(), np.uint8)
+        elif isinstance(value, list):
+            # A list of tensors is stored as its leaves alone.
+            if not any(isinstance(item, Leaf) for item in value):
+                arrays[f"{prefix}.{name}"] = np.array(value, np.int64)
         elif value is not None:
             arrays[f"{prefix}.{name}"] = np.asarray(value, order="C")
     return bytes(safetensors.numpy.save(arrays))

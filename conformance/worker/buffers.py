@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from conformance.backends.protocol import Backend
-from conformance.model.argument import Argument, Trait
+from conformance.model.argument import Argument, Trait, packed
 from conformance.model.call import Arguments, Observation, Setup
 from conformance.model.dtypes import Array, same_bits
 from conformance.model.errors import Unavailable
@@ -40,9 +40,9 @@ class Buffers:
 
     def place(self, arguments: Arguments, new_buffers: bool) -> dict[str, Any]:
         """The values to call the kernel with."""
-        values = dict(arguments)
+        values = packed(self._tensors, arguments)
         for argument in self._tensors:
-            array = arguments.get(argument.name)
+            array = values.get(argument.name)
             if not isinstance(array, np.ndarray):
                 self._retire(argument.name)
             else:
@@ -99,7 +99,8 @@ class Buffers:
         for name, address in returned.addresses.items() if self._forbid_aliases else ():
             if argument_name := self._holder_of(address):
                 problems.setdefault(name, f"{name} shares its memory with the argument {argument_name}.")
-        overwritten, overruns, escaped = {}, {}, False
+        overwritten: dict[str, Array] = {}
+        overruns, escaped = {}, False
         for argument in self._tensors:
             name = argument.name
             if (placed := self._placed.get(name)) is None:
@@ -113,10 +114,8 @@ class Buffers:
             inside, before = placed.layout.tensor_in(after), placed.layout.tensor_in(placed.contents)
             final = self._backend.read(placed.tensor) if moved else inside.copy()
             final = final.reshape(placed.shape) if final.shape == placed.layout.shape else final
-            if argument.is_output:
-                outputs[name] = final
-            elif not same_bits(final, before.reshape(placed.shape)):
-                overwritten[name] = final
+            if argument.is_output or not same_bits(final, before.reshape(placed.shape)):
+                (outputs if argument.is_output else overwritten)[name] = as_elements(argument, final)
             if not untouched:
                 # With the tensor itself made equal, any difference that is left lies in the guard zones.
                 before[...] = inside
@@ -132,6 +131,13 @@ class Buffers:
             overwritten=overwritten,
             overruns=overruns,
             problems=problems,
+            skips=returned.skips,
             aliases=returned.aliases,
             escaped=escaped,
         )
+
+
+def as_elements(tensor: Argument, stored: Array) -> Array:
+    """A tensor that the kernel gave another dtype stays as it is, and fails by that."""
+    packing = tensor.packing
+    return packing.unpacked(stored) if packing and not packing.why_not_stored(stored) else stored

@@ -1,5 +1,6 @@
 """Running a reference that takes a framework's tensors, as if it took NumPy's."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -24,7 +25,7 @@ def backend_for(target: Target) -> Backend:
 def call_on_target(op: Op, values: Arguments) -> dict[str, Array]:
     """The outputs of the op's reference. It gets guard zones, as it may be a native kernel."""
     assert op.reference is not None and op.reference_target is not None
-    buffers = Buffers(backend_for(op.reference_target), op, Setup())
+    buffers = Buffers(backend_for(op.reference_target), op if op.reference_is_kernel else _unpacked(op), Setup())
     observation = buffers.observe(op.reference(**assembled(buffers.place(values, new_buffers=True))))
     for name in observation.problems.keys() - observation.outputs.keys():
         raise DefinitionError(observation.problems[name])
@@ -35,6 +36,13 @@ def call_on_target(op: Op, values: Arguments) -> dict[str, Array]:
     for name in observation.overwritten:
         raise DefinitionError(f"it changes {name}, which is declared In")
     return observation.outputs
+
+
+def _unpacked(op: Op) -> Op:
+    if not any(each.packing for each in op.named.values()):
+        return op
+    arguments, returns = (tuple(replace(each, packing=None) for each in part) for part in (op.arguments, op.returns))
+    return replace(op, arguments=arguments, returns=returns)
 
 
 def in_one_float(op: Op, widened: Arguments, original: Arguments) -> dict[str, Any]:

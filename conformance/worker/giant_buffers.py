@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from conformance.backends.protocol import Backend
-from conformance.model.argument import Trait
+from conformance.model.argument import Trait, packed
 from conformance.model.call import Arguments, Observation, Outputs, Setup
 from conformance.model.dtypes import Array, same_bits
-from conformance.worker.buffers import Buffers
+from conformance.worker.buffers import Buffers, as_elements
 from conformance.worker.giant import GiantArgument, ReadPiece, Repeats, reader_of
 from conformance.worker.messages import Signature
 
@@ -18,15 +18,17 @@ class GiantBuffers(Buffers):
     def __init__(self, backend: Backend, signature: Signature, setup: Setup, small_outputs: Outputs) -> None:
         super().__init__(backend, signature, setup)
         assert setup.tiling is not None
-        self._tiling, self._small = setup.tiling, dict(small_outputs)
+        self._tiling = setup.tiling
+        self._small = packed((*signature.arguments, *signature.returns), small_outputs)
         self._giants: dict[str, GiantArgument] = {}
         self._notes: dict[str, str] = {}
 
     def place(self, arguments: Arguments, new_buffers: bool) -> dict[str, Any]:
+        stored = packed(self._tensors, arguments)
         for tensor in (tensor for tensor in self._tensors if tensor.name in self._tiling.axes):
             name, on_host = tensor.name, Trait.HOST in tensor.traits
-            self._giants[name] = GiantArgument(self._backend, name, arguments[name], self._tiling, on_host)
-            self._small.setdefault(name, arguments[name])
+            self._giants[name] = GiantArgument(self._backend, name, stored[name], self._tiling, on_host)
+            self._small.setdefault(name, stored[name])
         others = {name: value for name, value in arguments.items() if name not in self._giants}
         tensors = {name: giant.tensor for name, giant in self._giants.items()}
         return {**super().place(others, new_buffers), **tensors, **self._tiling.scalars}
@@ -37,9 +39,9 @@ class GiantBuffers(Buffers):
             name, giant = tensor.name, self._giants[tensor.name]
             folded = self._fold(name, giant.read)
             if tensor.is_output:
-                observation.outputs[name] = folded
+                observation.outputs[name] = as_elements(tensor, folded)
             elif not same_bits(folded, self._small[name]):
-                observation.overwritten[name] = folded
+                observation.overwritten[name] = as_elements(tensor, folded)
             if overrun := giant.overrun():
                 observation.overruns[name] = overrun
         return replace(observation, notes=self._notes)

@@ -7,11 +7,13 @@ from typing import Any
 
 from conformance.backends.protocol import Backend, Compiler, SourceBuilder
 from conformance.declaration.sources import import_source, split_source
+from conformance.model.argument import without_gradients
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.implementation import Loader, LoadRequest
 from conformance.model.leaves import assemble, is_leaf_name
 from conformance.model.op import Op
 from conformance.model.target import Target
+from conformance.worker.autograd import with_gradients
 from conformance.worker.messages import LoadKernel
 from conformance.worker.parcel import Parcel
 from conformance.worker.reference import ReferenceKernel
@@ -22,7 +24,9 @@ _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONL
 class Kernel:
     def __init__(self, request: LoadKernel, backend: Backend, target: Target) -> None:
         self.request, self._backend = request, backend
-        self._names = [argument.name for argument in request.arguments if not is_leaf_name(argument.name)]
+        self._names = [
+            argument.name for argument in without_gradients(request.arguments) if not is_leaf_name(argument.name)
+        ]
         if request.mode == "compiled" and not isinstance(backend, Compiler):
             raise Unavailable(f"the {target.backend} backend has no compiled mode")
         self._compile_options = request.compile_options.unwrap()
@@ -62,6 +66,9 @@ class Kernel:
 
     def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         """A class is instantiated here, so an instance can keep state for one sequence of calls."""
+        return with_gradients(self.start_forward_calls(omit_defaults), self._backend, self.request)
+
+    def start_forward_calls(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         function: Any = self._callable() if inspect.isclass(self._callable) else self._callable
         if self.request.mode == "compiled":
             assert isinstance(self._backend, Compiler)

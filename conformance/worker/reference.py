@@ -8,12 +8,13 @@ import numpy as np
 
 from conformance.backends import clock
 from conformance.comparison.calibration import widen
-from conformance.model.argument import Role
+from conformance.inputs.binding import require_whole_elements
+from conformance.model.argument import Role, unpacked
 from conformance.model.call import Arguments
 from conformance.model.comparisons import Exact
 from conformance.model.dtypes import FLOAT32, Array, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception, locate_exception
-from conformance.model.leaves import assembled
+from conformance.model.leaves import as_returned, assembled, flatten, named_returns, split, with_lists
 from conformance.model.op import Op
 from conformance.worker.foreign import call_on_target, in_one_float
 
@@ -25,7 +26,8 @@ def run_reference(
     op: Op, arguments: Arguments, prepare: Prepare | None = None, on_invalid: Callable[[str], None] | None = None
 ) -> dict[str, Array]:
     """The outputs, as precise as the reference left them. The caller's arrays are not changed."""
-    values = dict(arguments)
+    op = op.forward
+    values = {each.name: arguments.get(each.name) for each in op.arguments}
     for tensor in op.tensors:
         if isinstance(array := arguments.get(tensor.name), np.ndarray) and prepare and is_float(array.dtype):
             values[tensor.name] = prepare(tensor.name, array)
@@ -34,8 +36,10 @@ def run_reference(
     try:
         with np.errstate(all="ignore", **handling):
             if op.reference_target is None:
-                return _call_with_arrays(op, values, arguments)
-            return call_on_target(op, in_one_float(op, values, arguments) if prepare else values)
+                outputs = _call_with_arrays(op, values, arguments)
+            else:
+                outputs = call_on_target(op, in_one_float(op, values, arguments) if prepare else values)
+            return {name: _saturated(op, name, array) for name, array in outputs.items()}
     except DefinitionError as error:
         raise DefinitionError(f"the reference of {op.name} is at fault: {error}") from None
     except (Exception, SystemExit) as error:
@@ -59,13 +63,30 @@ def _call_with_arrays(op: Op, values: dict[str, Any], original: Arguments) -> di
     return {tensor.name: values[tensor.name] for tensor in present if tensor.is_output} | _name_returned(op, returned)
 
 
+def _saturated(op: Op, name: str, array: Array) -> Array:
+    """Unrounded values saturate at the ends of four bits, as they would at those of a whole dtype."""
+    if name not in op.named or (packing := op.named[name].packing) is None:
+        return array
+    require_whole_elements(op.named[name], array)
+    saturated = np.asarray(np.clip(array, *packing.ends))
+    if not is_float(array.dtype) and not np.array_equal(saturated, array):
+        raise DefinitionError(f"{name} has values that do not fit {packing.name}")
+    return saturated
+
+
 def _name_returned(op: Op, returned: Any) -> dict[str, Array]:
-    values = returned if isinstance(returned, tuple) else (returned,)
-    if returned is None:
-        values = ()
-    if len(values) != len(op.returns):
-        raise DefinitionError(f"it returned {len(values)} values and declares {len(op.returns)}")
-    return {output.name: np.asarray(value) for output, value in zip(op.returns, values, strict=True)}
+    if op.is_inferred:
+        return {name: np.asarray(value) for name, value in flatten("return", returned).items() if value is not None}
+    # A reference may give a tensor as a plain list of numbers.
+    is_one_tensor = isinstance(returned, list) and len(op.returns) == 1 and op.returns[0].position is None
+    values = (returned,) if is_one_tensor else as_returned(op.returns, returned)
+    if (named := named_returns(op.returns, values)) is None:
+        raise DefinitionError(
+            f"it returned {len(values)} values and declares {len({each.whole_name for each in op.returns})}"
+        )
+    for name in named.keys() - op.named.keys():
+        raise DefinitionError(f"it returned {name}, which its declaration has no place for")
+    return {name: np.asarray(value) for name, value in named.items()}
 
 
 def reference_outputs(op: Op, arguments: Arguments) -> dict[str, Array]:
@@ -81,16 +102,21 @@ class ReferenceKernel:
     """The reference as an implementation on the `numpy` target, on one rank."""
 
     def __init__(self, op: Op) -> None:
-        self._op = op
+        self._op = op.forward
 
-    def __call__(self, **values: Any) -> list[Array]:
+    def __call__(self, **given: Any) -> Any:
         op = self._op
-        arguments = {name: self._as_declared(name, value) for name, value in values.items()}
-        outputs = reference_outputs(op, arguments)
+        values: dict[str, Any] = dict.fromkeys((each.name for each in op.arguments), None) | split(given)
+        arguments = {name: self._as_declared(name, value) for name, value in unpacked(op.arguments, values).items()}
+        outputs = op.packed(reference_outputs(op, arguments))
         for tensor in op.tensors:
             if tensor.role is not Role.IN and tensor.name in outputs:
                 values[tensor.name][...] = outputs[tensor.name].reshape(values[tensor.name].shape)
-        return [np.array(outputs[output.name][0] if op.has_ranks else outputs[output.name]) for output in op.returns]
+        names = [output.name for output in op.returns]
+        returned = {
+            name: np.array(outputs[name][0] if op.has_ranks else outputs[name]) for name in names if name in outputs
+        }
+        return with_lists(op.returns, returned)
 
     def _as_declared(self, name: str, value: Any) -> Any:
         argument = self._op.named[name]
@@ -102,6 +128,7 @@ class ReferenceKernel:
 
 def named_by(function: Callable[..., Any], available: Mapping[str, Any]) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
+    available = assembled(available)
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return {name: value for name, value in available.items() if takes_all or name in parameters}
 

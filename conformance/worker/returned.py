@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from conformance.backends.protocol import Backend, Locator
-from conformance.model.argument import Argument, Trait
+from conformance.model.argument import Argument, Role, Trait, unpacked
 from conformance.model.dtypes import Array
-from conformance.model.leaves import flatten
+from conformance.model.errors import UsageError
+from conformance.model.leaves import as_returned, flatten, named_returns
 from conformance.model.text import counted
+from conformance.worker.autograd import NoGradient
 from conformance.worker.messages import Signature
 
 
@@ -18,6 +20,7 @@ from conformance.worker.messages import Signature
 class Returned:
     outputs: dict[str, Array] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
+    skips: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     addresses: dict[str, int] = field(default_factory=dict)
 
@@ -47,28 +50,33 @@ class ReturnReader:
         return f"{problem} If it belongs on the host, {remedy}."
 
     def _read_declared(self, returned: Any) -> Returned:
-        declared, found = self._signature.returns, Returned()
-        names = [output.name for output in declared]
+        declared, found = {each.name: each for each in self._signature.returns}, Returned()
         if not declared:
             return found
-        if isinstance(returned, Mapping) and set(returned) == set(names):
-            returned = [returned[name] for name in names]
-        values = as_sequence(returned)
-        if len(values) != len(declared):
-            problem = f"The kernel returned {counted(len(values), 'value')}, expected {', '.join(names)}."
-            return Returned(problems=dict.fromkeys(names, problem))
-        for output, value in zip(declared, values, strict=True):
-            if unreadable := self._read_one(output, value, found):
-                found.problems[output.name] = unreadable
+        values = as_returned(self._signature.returns, returned)
+        if (named := named_returns(self._signature.returns, values)) is None:
+            wholes = dict.fromkeys(each.whole_name for each in declared.values() if not each.gradient_of)
+            count = len(values) - sum(each.gradient_of is not None for each in declared.values())
+            problem = f"The kernel returned {counted(count, 'value')}, expected {', '.join(wholes)}."
+            return Returned(problems={name: problem for name, each in declared.items() if not each.position})
+        for name, value in named.items():
+            output = declared.get(name, Argument(name, Role.RETURNED))
+            if isinstance(value, NoGradient):
+                (found.problems if value.is_fault else found.skips)[name] = f"There is no {name}: {value.reason}."
+            elif (value is not None or not output.gradient_of) and (unreadable := self._read_one(output, value, found)):
+                found.problems[name] = unreadable
         return found
 
     def _read_one(self, output: Argument, value: Any, found: Returned) -> str | None:
         name, outputs = output.name, found.outputs
         try:
-            outputs[name] = self._read(name, value)
+            outputs |= unpacked([output], {name: self._read(name, value)})
         except TypeError as error:
             return f"The returned {name} cannot be read: {error}."
-        if outputs[name].ndim and outputs[name].size:
+        except UsageError as error:
+            return f"The returned {error}."
+        # Autograd may hand one tensor on as the gradient of several inputs.
+        if outputs[name].ndim and outputs[name].size and not output.gradient_of:
             address = found.addresses[name] = self._backend.address(value)
             owner = next(other for other, its_address in found.addresses.items() if its_address == address)
             if owner != name:
@@ -105,9 +113,3 @@ class ReturnReader:
 
     def _identity(self, tensor: Any) -> tuple[object, ...]:
         return type(tensor), self._backend.address(tensor), tuple(tensor.shape)
-
-
-def as_sequence(returned: Any) -> tuple[Any, ...]:
-    if returned is None:
-        return ()
-    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)

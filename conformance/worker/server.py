@@ -101,9 +101,11 @@ class Server:
         if request.kernel is None:
             return op
         kernel = self._kernels[request.kernel]
-        return replace(
-            op, reference=lambda **values: kernel.start_sequence(False)(values), reference_target=self._opened.target
-        )
+
+        def reference(**values: Any) -> Any:
+            return kernel.start_forward_calls(omit_defaults=False)(values)
+
+        return replace(op, reference=reference, reference_target=self._opened.target, reference_is_kernel=True)
 
     def _open(self, request: Open) -> Device:
         self._opened = request

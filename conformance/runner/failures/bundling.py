@@ -13,7 +13,7 @@ from conformance.declaration.sources import source_text, split_source
 from conformance.model.call import Outputs
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.implementation import Implementation
-from conformance.oracles.kinds import FromInputs
+from conformance.oracles.kinds import FromInputs, WithFollowers
 from conformance.oracles.stored_outputs import uses_stored_rules
 from conformance.planning.request import Request
 from conformance.planning.subject import Subject
@@ -32,6 +32,7 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
     try:
         oracle = session.oracles.consult(subject, trial)
         expected_from, expected = oracle.name, oracle.values()
+        oracle = oracle.others if isinstance(oracle, WithFollowers) else oracle
         if uses_stored_rules(subject.op) and isinstance(oracle, FromInputs):
             rules = [stored_rules(oracle.closer.by_input_set[number][0]) for number in order]
     except (UsageError, Unavailable, DeviceLost):
@@ -40,8 +41,8 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
     devices = session.executors.pool.devices
     return Bundle(
         origin=_origin(session.request, subject, reproduction, message),
-        inputs=[trial.inputs[number].arguments for number in order],
-        expected=[expected[number] for number in order],
+        inputs=[trial.op.packed(trial.inputs[number].arguments) for number in order],
+        expected=[trial.op.packed(expected[number]) for number in order],
         expected_from=expected_from,
         actual={} if finding.actual is None or finding.output is None else {finding.output: finding.actual},
         calls=[replace(call, input_set=order.index(call.input_set)) for call in trial.calls],

@@ -11,6 +11,7 @@ from conformance.comparison.picture import picture_of
 from conformance.model.argument import Role
 from conformance.model.case import Case
 from conformance.model.errors import UsageError
+from conformance.model.leaves import is_leaf_name
 from conformance.model.result import Result
 from conformance.model.text import counted, short_hash
 from conformance.planning.subject import Subject
@@ -120,6 +121,7 @@ def _inputs(reproduction: Reproduction) -> str | None:
     trial = reproduction.trial
     arguments = trial.inputs[reproduction.call.input_set].arguments
     names = [each.name for each in trial.op.arguments if each.role is not Role.OUT and each.name in arguments]
+    names = [name for name in names if arguments[name] is not None or not is_leaf_name(name)]
     shown = {
         name: np.asarray(arguments[name]) for name in names if not isinstance(arguments[name], list | tuple | dict)
     }

@@ -1,0 +1,11 @@
+import torch
+from torch import Tensor
+
+
+def top_p_sampling(probs: Tensor, top_p: Tensor, seed: int) -> Tensor:
+    ranked, tokens = probs.sort(dim=1, descending=True)
+    sums = ranked.double().cumsum(dim=1)
+    last = (sums < top_p[:, None]).sum(dim=1, keepdim=True).clamp(max=probs.shape[1] - 1)
+    generator = torch.Generator(probs.device).manual_seed(seed)
+    shares = torch.rand(last.shape, generator=generator, dtype=sums.dtype, device=probs.device)
+    return tokens.gather(1, torch.searchsorted(sums, shares * sums.gather(1, last), right=True)).squeeze(1)
