@@ -33,6 +33,7 @@ def results(op, file, kernels, seed, is_faulty, options):
         memory_limit=MEMORY_LIMIT,
         fail_fast=is_faulty,
         explain=False,
+        in_process=options.in_process,
     )
     scope = Scope("giant" if options.giant == "only" else None)
     return results_of(make_plan(Request(Selection([op], impls), scope, settings))).results
@@ -66,6 +67,7 @@ def main():
     parser.add_argument(
         "--giant", choices=("too", "no", "only"), default="too", help="that case takes most of the time"
     )
+    parser.add_argument("--in-process", action="store_true", help="faster, as torch is imported once")
     options = parser.parse_args()
     rows, is_met = [], True
     for name in options.set or SETS:

@@ -10,8 +10,8 @@ from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
 from conformance.model.case import ADDED, ALL_GIVEN, DEFAULTS, DOMINANT, SMALL_SCALARS, VARIANT, ZERO_ROWS, Case
 
-# Hidden sizes are aligned, and most are no power of two.
-_WIDTHS = (192, 768, 2560, 4096, 5120)
+# Hidden sizes are aligned, and most are no power of two. The last is an odd number of blocks of 256.
+_WIDTHS = (192, 768, 2560, 4096, 5120, 11008)
 # Experts and how many are chosen, or heads and their groups.
 _PAIRS = ((128, 8), (256, 8), (32, 8), (64, 6), (160, 6), (60, 4), (8, 2))
 _MOST_PAIRS = 24

@@ -17,7 +17,7 @@ from conformance.inputs.fitting import (
     with_family,
 )
 from conformance.inputs.model_cases import model_cases
-from conformance.inputs.probing import variants_of
+from conformance.inputs.probing import MASKED_START, parts_of, variants_of
 from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
 from conformance.model.case import ADDED, COLUMNS, OFFSET, PROBE_KINDS, PRODUCTION, STRIDED, VARIANT, Case
@@ -83,7 +83,13 @@ def fuzz_cases(space: Space, seed: int) -> Iterator[Case]:
 def _probe_cases(space: Space, kind: str, level: str) -> Iterator[Case]:
     rounds = (False,) if level == "quick" else (False, True)
     for variant, medium in itertools.product(variants_of(space.op, kind), rounds):
-        fixed = {**with_family(space, "ordinary"), VARIANT: variant}
+        fixed: dict[str, Any] = {**with_family(space, "ordinary"), VARIANT: variant}
+        word, name = parts_of(fixed)
+        if word == MASKED_START and medium:
+            last_axis = [size for size in space.op.named[name].size_names[-1:] if size in space.sizes]
+            for case in (each for size in last_axis for each in _longest(space, size, _VERY_LONG, fixed)):
+                yield replace(case, tags=case.tags | {ADDED})
+            continue
         # A shape may have no value where a size is zero.
         with suppress(DefinitionError):
             if case := fitted_case(space, Stream(space.op.name, variant, medium), fixed, USUAL_WORK, medium, tags=()):

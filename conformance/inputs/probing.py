@@ -19,7 +19,12 @@ from conformance.model.op import Op
 LONE_LAYOUTS = ("transposed", "sliced", "padded")
 _VALUES = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 _MASKED_ROWS = "-inf-rows"
-_KIND_OF_WORD = {**dict.fromkeys(LONE_LAYOUTS, STRIDED), _MASKED_ROWS: NONFINITE, **dict.fromkeys(_VALUES, NONFINITE)}
+#: A running maximum is still minus infinity after the first block of such a row, however long that block is.
+MASKED_START = "-inf-start"
+_KIND_OF_WORD = {
+    **dict.fromkeys(LONE_LAYOUTS, STRIDED),
+    **dict.fromkeys([*_VALUES, _MASKED_ROWS, MASKED_START], NONFINITE),
+}
 _MOST_TENSORS = 6
 
 
@@ -43,6 +48,7 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
         floats = [tensor for tensor in op.tensors if tensor.role is not Role.OUT and any(map(is_float, tensor.dtypes))]
         floats = list(filter(_stands_for_others, floats))
         yield from (f"{word}={tensor.name}" for tensor in floats[:_MOST_TENSORS] for word in _VALUES)
+        yield from (f"{MASKED_START}={tensor.name}" for tensor in _with_rows(tuple(floats)))
         yield from (f"{_MASKED_ROWS}={name}" for name in {tensor.shape: tensor.name for tensor in floats}.values())
 
 
@@ -96,6 +102,8 @@ def _with_nonfinite(array: Array, word: str, stream: Stream) -> Array:
     rows = changed.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)[::2]
     if word == _MASKED_ROWS:
         rows[...] = -np.inf
+    elif word == MASKED_START:
+        rows[:, : rows.shape[1] * 3 // 4] = -np.inf
     elif rows.size:
         rows[np.arange(len(rows)), stream.words(len(rows), np.uint32) % rows.shape[1]] = _VALUES[word]
     changed.flags.writeable = False

@@ -137,3 +137,19 @@ def test_a_kernel_that_takes_one_tensors_gaps_for_anothers_fails(axis):
 
     assert failures(run(add_caches, kernel, probe=True))
     assert not failures(run(add_caches, lambda a, b: a + b, probe=True))
+
+
+@op
+def row_sum_of_exponentials(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B"]:
+    return np.exp(x - x.max(axis=1, keepdims=True)).sum(axis=1)
+
+
+def test_a_first_block_that_is_wholly_masked_is_tried():
+    def unguarded(x):
+        first_block = x[:, :16384].max(axis=1)
+        with np.errstate(invalid="ignore"):
+            return row_sum_of_exponentials.reference(x) + (first_block - first_block)
+
+    options = {"level": "standard", "probe": True, "case": "*-inf-start*"}
+    assert failures(run(row_sum_of_exponentials, unguarded, **options))
+    assert not failures(run(row_sum_of_exponentials, row_sum_of_exponentials.reference, **options))
