@@ -55,7 +55,8 @@ def _with_zero_rows(stream: Stream, shape: tuple[int, ...], dtype: DType) -> Arr
     values = stream.sample(normal_table(), lambda values: values, shape, dtype)
     if values.ndim > 1 and values.size:
         rows = values.reshape(-1, shape[-1])
-        rows[stream.number(2) :: 2] = 0
+        # Each zero keeps the sign of the value that it replaces.
+        rows[stream.number(2) :: 2] *= 0
     return values
 
 

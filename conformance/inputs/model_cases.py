@@ -14,16 +14,24 @@ from conformance.model.case import ADDED, ALL_GIVEN, DEFAULTS, DOMINANT, SMALL_S
 _WIDTHS = (192, 768, 2560, 4096, 5120, 11008)
 # Experts and how many are chosen, or heads and their groups.
 _PAIRS = ((128, 8), (256, 8), (32, 8), (64, 6), (160, 6), (60, 4), (8, 2))
+_LONG = 35_007
 _MOST_PAIRS = 24
 _MOST_WORK = 1 << 21
 
 
 def model_cases(space: Space) -> Iterator[Case]:
-    for case in itertools.chain(
-        _widths(space), _pairs(space), _dominant_values(space), _small_scalars(space), _zero_rows(space)
-    ):
+    kinds = (_widths, _pairs, _dominant_values, _small_scalars, _zero_rows, _two_extremes)
+    for case in (case for kind in kinds for case in kind(space)):
         if case is not None and case.work <= _MOST_WORK:
             yield replace(case, tags=case.tags | {ADDED})
+
+
+def _two_extremes(space: Space) -> Iterator[Case | None]:
+    """A long axis beside axes of 1 takes a path of its own, and huge values overflow sooner in a wide row."""
+    for name in space.sizes:
+        yield _exactly(space, {**dict.fromkeys(space.sizes, 1), name: _LONG})
+        if huge := with_family(space, "huge"):
+            yield _exactly(space, {name: _WIDTHS[1]}, {**_dtypes(space)[0], **huge})
 
 
 def _widths(space: Space) -> Iterator[Case | None]:

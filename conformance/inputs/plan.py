@@ -87,8 +87,8 @@ def _probe_cases(space: Space, kind: str, level: str) -> Iterator[Case]:
         word, name = parts_of(fixed)
         if word == MASKED_START and medium:
             last_axis = [size for size in space.op.named[name].size_names[-1:] if size in space.sizes]
-            for case in (each for size in last_axis for each in _longest(space, size, _VERY_LONG, fixed)):
-                yield replace(case, tags=case.tags | {ADDED})
+            for long in (each for size in last_axis for each in _longest(space, size, _VERY_LONG, fixed)):
+                yield replace(long, tags=long.tags | {ADDED})
             continue
         # A shape may have no value where a size is zero.
         with suppress(DefinitionError):

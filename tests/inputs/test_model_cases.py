@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from conformance import In, Returned, Scalar, Size, float16, float32, op
+from conformance.inputs.plan import plan_cases
+from conformance.inputs.space import Space
 from tests.support import failures, run
 
 
@@ -97,3 +99,14 @@ def with_no_floor(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
 def test_a_row_of_zeros_is_tried_and_is_free_where_the_reference_gives_nan():
     assert failures(run(by_largest, with_no_floor.reference, level="standard", case="*zero-rows"))
     assert not failures(run(with_no_floor, by_largest.reference, level="standard", case="*zero-rows"))
+
+
+def test_many_rows_of_one_element_and_wide_rows_of_huge_values_are_tried():
+    cases = [case.params for case in plan_cases(Space(softmax_like), "standard")]
+    assert any(each["B"] > 32768 and each["N"] == 1 for each in cases)
+    assert any((each["N"], each["values"], each["dtype"]) == (768, "huge", "float16") for each in cases)
+
+
+@op
+def softmax_like(x: In[float16 | float32, "B", "N"]) -> Returned[float32, "y", "B"]:
+    return x.max(axis=1)

@@ -37,12 +37,16 @@ def by_races(weights, seed):
     return (weights / np.random.default_rng(seed).exponential(size=weights.shape)).argmax(axis=1)
 
 
+def in_pairs(weights, seed):
+    return pick(weights, np.random.default_rng(seed).random(len(weights)).repeat(2)[: len(weights)])
+
+
 FAULTS = {
     "cannot occur": lambda weights, seed: correct(weights + 1e-3, seed),
-    "not drawn independently": lambda weights, seed: pick(weights, np.random.default_rng(seed).random(len(weights)).repeat(2)[: len(weights)]),
+    "not drawn independently": in_pairs,
     "do not give independent draws": lambda weights, seed: correct(weights, seed // 4),
     "gave other draws": lambda weights, seed: correct(weights, None),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("rows", [Size(), Size(1, 1024)], ids=["many rows", "many seeds"])
