@@ -64,6 +64,9 @@ class Workspace:
         done = subprocess.run([*COMMAND, *map(str, words)], cwd=self.folder, env=env, capture_output=True, text=True)
         return Finished(done.returncode, done.stdout, done.stderr, self.folder)
 
+    def python(self, *words):
+        return subprocess.run([sys.executable, *words], cwd=self.folder, capture_output=True, text=True)
+
     def write(self, name, text):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -145,6 +145,15 @@ class PaddleBackend:
         if self._kind != "cpu":
             self._paddle.device.synchronize(self._name)
 
+    def mutated_arguments(self, kernel: Callable[..., Any]) -> list[int]:
+        eager, name = self._paddle.base.core.eager, getattr(kernel, "__name__", "")
+        if "_run_custom_op" not in getattr(getattr(kernel, "__code__", None), "co_names", ()):
+            return []
+        try:
+            return sorted(eager._get_custom_operator_inplace_map(name).values())
+        except Exception:  # a wrapper of another name, or a build without this function
+            return []
+
     def tracked(self, tensor: Any) -> Any:
         tracked = tensor.detach()
         tracked.stop_gradient = False

@@ -58,6 +58,14 @@ class Differentiator(Protocol):
 
 
 @runtime_checkable
+class SignatureReader(Protocol):
+    """A backend whose custom ops say which arguments they change."""
+
+    def mutated_arguments(self, kernel: Callable[..., Any]) -> list[int]:
+        """Their places in the call. A function that is no custom op has none."""
+
+
+@runtime_checkable
 class Locator(Protocol):
     """A backend whose tensors can be on more than one device."""
 

@@ -99,6 +99,11 @@ class TorchBackend:
         if self._module is not None:
             self._module.synchronize()
 
+    def mutated_arguments(self, kernel: Callable[..., Any]) -> list[int]:
+        overload = getattr(kernel, "_opoverload", None) or getattr(kernel, "default", kernel)
+        arguments = getattr(getattr(overload, "_schema", None), "arguments", ())
+        return [place for place, each in enumerate(arguments) if each.alias_info and each.alias_info.is_write]
+
     def tracked(self, tensor: Any) -> Any:
         return tensor.detach().requires_grad_()
 

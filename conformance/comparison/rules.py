@@ -152,6 +152,7 @@ class Drawn:
 
     chances: Array
     is_allowed: Array
+    is_free: Array  # the elements that are unspecified
     rounding: float
 
     @cached_property
@@ -159,10 +160,10 @@ class Drawn:
         return Distribution(self.chances, float(self.rounding))
 
     def sample(self, actual: Array) -> Sample:
-        return Sample(self.distribution, actual.reshape(-1).astype(np.intp))
+        return Sample(self.distribution, np.where(self.is_free, 0, actual.reshape(-1)).astype(np.intp))
 
     def judge(self, name: str, actual: Array, unspecified: Array | None) -> Verdict:
-        picks, positions = actual.reshape(-1).astype(np.int64), self.chances.shape[1]
+        picks, positions = self.sample(actual).picks, self.chances.shape[1]
         wrong = (picks < 0) | (picks >= positions)
         wrong[~wrong] = ~self.is_allowed[np.flatnonzero(~wrong), picks[~wrong]]
         if wrong.any():

@@ -48,6 +48,22 @@ def compare_stated(actual: Array, expected: Array, tolerance: Tolerance | None) 
     return compare_within(actual, expected, stated_limit(expected, expected.dtype, tolerance))
 
 
+def compare_across_dtypes(actual: Array, expected: Array, tolerance: Tolerance | None) -> Verdict:
+    """`expected` may be a wider float, or another integer. The limit is that of the dtype of `actual`."""
+    if actual.shape != expected.shape or actual.dtype == expected.dtype:
+        return compare_stated(actual, expected, tolerance)
+    if is_float(actual.dtype) and is_float(expected.dtype) and expected.itemsize > actual.itemsize:
+        return compare_within(actual, expected, stated_limit(expected, actual.dtype, tolerance))
+    if actual.dtype.kind not in "iu" or expected.dtype.kind not in "iu":
+        return Verdict(problem=f"The dtype is {actual.dtype}; {expected.dtype} is no wider float, nor another integer.")
+    ends = np.iinfo(actual.dtype)
+    if expected.size and (int(expected.min()) < ends.min or int(expected.max()) > ends.max):
+        return Verdict(
+            problem=f"The expected values, from {expected.min()} to {expected.max()}, do not fit {actual.dtype}."
+        )
+    return compare_stated(actual, expected.astype(actual.dtype), tolerance)
+
+
 def _typical_magnitude(expected: Array) -> float:
     # An odd step does not land on one column of a tensor whose rows are a power of two long.
     step = expected.size // _SAMPLE // 2 * 2 + 1

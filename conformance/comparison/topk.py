@@ -74,8 +74,8 @@ def _judge_row(picks: Array, scores: Array, slack: Array, padding: int, shares: 
     if not count or not allowed.any():
         return None
     left_out = np.flatnonzero(allowed)
-    rival = left_out[np.argmax(scores[left_out] - slack[left_out])]
     with np.errstate(all="ignore"):
+        rival = left_out[np.argmax(scores[left_out] - slack[left_out])]
         lead = scores[rival] - scores[chosen]
         shares[:count] = np.where(lead > 0, lead / (slack[rival] + slack[chosen]), 0.0)
     worst = int(shares.argmax())

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from conformance.execution.pool import Pool, Seat
-from conformance.model.call import Outcome, Outputs, Purpose
+from conformance.model.call import Call, Observation, Outcome, Outputs, Purpose
 from conformance.model.errors import Unavailable, Withdrawn
 from conformance.planning.subject import Subject
 from conformance.planning.trial import Trial
@@ -45,7 +45,7 @@ class DirectExecutor:
 
     def load(self) -> str | None:
         group, key = self._pool.load(self._subject, self._seat)
-        identity: str | None = group.loaded[key]
+        identity: str | None = group.loaded[key].identity
         return identity
 
     def restart(self) -> None:
@@ -69,7 +69,18 @@ class DirectExecutor:
             # A framework keeps the memory that it has once been given.
             self.restart()
         breakdown = outcome.breakdown and replace(outcome.breakdown, rank=outcome.breakdown.rank - first_rank)
-        return Outcome({worker - first_rank: seen for worker, seen in outcome.observations.items()}, breakdown)
+        observations = {worker - first_rank: seen for worker, seen in outcome.observations.items()}
+        if trial.op.is_inferred:
+            observations = {0: [_in_roles_of(trial, *each) for each in zip(trial.calls, observations[0], strict=False)]}
+        return Outcome(observations, breakdown)
+
+
+def _in_roles_of(trial: Trial, call: Call, seen: Observation) -> Observation:
+    """The worker knows the outputs that the examples showed. This trial's inputs may show more."""
+    outputs, overwritten, before = dict(seen.outputs), dict(seen.overwritten), trial.arguments_for(call, 0)
+    for name in (each.name for each in trial.present(trial.op.tensors, call.input_set) if each.is_output):
+        outputs.setdefault(name, overwritten.pop(name, before[name]))
+    return replace(seen, outputs=outputs, overwritten=overwritten)
 
 
 def _planned(trial: Trial, rank: int) -> list[PlannedCall]:

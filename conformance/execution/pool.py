@@ -119,10 +119,9 @@ class Pool:
             self._loads[op] = LoadOp(str(len(self._loads)), self._op_parcel(op))
         if op in self._unsendable:
             return lambda: function(op, argument)
-        seat, kernel_key = Seat(op.reference_target or NUMPY, slot=_REFERENCE_SLOT), None
+        seat, kernel_key = self._reference_seat(op, kernel), None
         try:
             if kernel is not None:
-                seat = self.seat_for(kernel, None)
                 self._load(self._loads[op], seat)
                 _, kernel_key = self.load(kernel, seat)
             request = Evaluate(self._loads[op].key, function, argument, kernel_key)
@@ -141,6 +140,12 @@ class Pool:
     def restart(self, seat: Seat) -> None:
         if seat in self._groups:
             self._groups[seat].stop()
+
+    def restart_reference(self, op: Op, kernel: Subject | None) -> None:
+        self.restart(self._reference_seat(op, kernel))
+
+    def _reference_seat(self, op: Op, kernel: Subject | None) -> Seat:
+        return self.seat_for(kernel, None) if kernel else Seat(op.reference_target or NUMPY, slot=_REFERENCE_SLOT)
 
     def close(self) -> None:
         for group in self._groups.values():

@@ -1,17 +1,16 @@
 """`conformance.check`: its request, and its results as subtests or as one error."""
 
 import sys
-from collections.abc import Callable, Sequence
+import warnings
 from typing import Any
 
-from conformance.declaration.inference import Inputs
 from conformance.model.errors import UsageError
 from conformance.model.result import GUARDS, READONLY, Result
 from conformance.model.text import for_log
 from conformance.planning.settings import Settings
 from conformance.reports.overview import Overview
 from conformance.reports.terminal import failure_text
-from conformance.runner.examples import check_examples
+from conformance.runner.examples import Check, check_examples
 from conformance.runner.exits import no_early_exit
 from conformance.stored.config import Config
 from conformance.stored.results import Gap, Results, Run
@@ -20,21 +19,23 @@ from conformance.worker.environment import is_worker
 _THE_CALL = "the call"
 
 
-def run_check(
-    fn: Callable[..., Any] | str, inputs: Inputs, targets: Sequence[str], host: Sequence[str], subtests: Any
-) -> None:
+def run_check(check: Check, subtests: Any) -> None:
     __tracebackhide__ = True
     if is_worker():  # it is importing the script that started it
         return
     session = _pytest_session()
     try:
         with no_early_exit():
-            results = check_examples(fn, inputs, targets, host, _settings(session))
+            checked = check_examples(check, _settings(session))
     except UsageError as error:
         _tell(session, Results([Run(complete=False, gaps=[Gap(f"check: {error}")])], []))
         raise
-    _tell(session, results)
-    _raise_or_report(results, subtests)
+    _tell(session, checked.results)
+    if checked.summary:
+        print(for_log(checked.summary))
+    for text in checked.warnings:
+        warnings.warn(for_log(text), stacklevel=3)
+    _raise_or_report(checked.results, subtests)
 
 
 def _pytest_session() -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from conformance.model.comparisons import Tolerance
+from conformance.model.comparisons import Comparison, Tolerance
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
 
@@ -37,34 +37,58 @@ def suite(
 
 def check(
     fn: Callable[..., Any] | str,
-    inputs: Mapping[str, Any] | Callable[[int], Mapping[str, Any]],
+    inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Callable[[int], Mapping[str, Any]],
     *,
     targets: Sequence[str],
     host: Sequence[str] = (),
     subtests: Any = None,
+    reference: Callable[..., Any] | None = None,
+    reference_target: str = "numpy",
+    vary: bool = False,
+    keep: Sequence[Any] = (),
+    compare: Mapping[str, Comparison] | None = None,
 ) -> None:
-    """Run `fn` on each target, and compare what it mutates and returns with the first target's.
+    """Run `fn` on each target, and compare what it mutates and returns with `reference`, or with the first target.
 
-    `inputs` maps argument names to NumPy arrays and scalars, or is a function from a seed to such a map. `host` names
-    the tensors that stay in host memory. `subtests` is pytest's fixture or a `unittest.TestCase`; without it, one
-    `AssertionError` names every output that differs.
+    `inputs` maps argument names to tensors and scalars. It may be a list of such maps, or a function from a seed to
+    one. `host` names the tensors that stay in host memory. `subtests` is pytest's fixture or a `unittest.TestCase`;
+    without it, one `AssertionError` names every output that differs.
+
+    `reference` has the arguments of `fn`, takes the tensors of `reference_target`, and gets its floats widened.
+    `vary` adds cases with other sizes and values, apart from the arguments and axes (`x.shape[0]`) in `keep`.
+    `compare` is as in `op`.
     """
     __tracebackhide__ = True
     from conformance.fronts.checking import run_check
+    from conformance.runner.examples import Check
 
-    run_check(fn, inputs, _as_list(targets), _as_list(host), subtests)
+    request = Check(
+        fn=fn,
+        inputs=inputs,
+        targets=_as_list(targets),
+        host=_as_list(host),
+        reference=reference,
+        reference_target=reference_target,
+        vary=vary,
+        keep=_as_list(keep),
+        compare=compare or {},
+    )
+    run_check(request, subtests)
 
 
-def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
+def assert_close(
+    actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None, check_dtype: bool = True
+) -> None:
     """Compare two NumPy, Paddle or torch tensors of one shape and dtype.
 
     Integers must be equal. Floats get a default for their dtype, scaled to the size of the values in `expected`.
-    Where one of `rtol` and `atol` is given, the other is zero.
+    Where one of `rtol` and `atol` is given, the other is zero. With `check_dtype=False`, `expected` may be a wider
+    float, or another integer dtype.
     """
     __tracebackhide__ = True
     from conformance.backends.host_arrays import to_numpy
     from conformance.comparison.describe import describe
-    from conformance.comparison.stated import compare_stated
+    from conformance.comparison.stated import compare_across_dtypes, compare_stated
     from conformance.model.dtypes import is_supported
 
     if not all(value is None or value >= 0 for value in (rtol, atol)):
@@ -74,7 +98,8 @@ def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol:
         if not is_supported(array.dtype):
             raise TypeError(f"{name} must be a tensor of booleans, integers or floats, and its dtype is {array.dtype}")
     tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
-    if not (verdict := compare_stated(actual, expected, tolerance)).passed:
+    compare = compare_stated if check_dtype else compare_across_dtypes
+    if not (verdict := compare(actual, expected, tolerance)).passed:
         raise AssertionError(describe("actual", actual, verdict))
 
 

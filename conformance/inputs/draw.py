@@ -180,7 +180,7 @@ class Draw:
         argument = self._op.named.get(name)
         if argument is not None and argument.leaves:
             argument = self._op.named[argument.leaves[0]]
-        if argument is None or not argument.is_tensor:
+        if argument is None or not argument.is_tensor or self._op.is_inferred:
             return source
         shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
         ends = argument.packing.ends if argument.packing else None

@@ -35,7 +35,7 @@ def poisoned_as(tensor: Argument, shape: tuple[int, ...], dtype: DType, fill: Fi
 
 def refilled(op: Op, arguments: Arguments, fill: Fill) -> Arguments:
     """The arguments, with their out tensors filled anew."""
-    outs = [tensor.name for tensor in op.tensors if tensor.role is Role.OUT and arguments[tensor.name] is not None]
+    outs = [tensor.name for tensor in op.tensors if tensor.role is Role.OUT and arguments.get(tensor.name) is not None]
     if fill is Fill.AS_GIVEN or not outs:
         return arguments
     return {

@@ -18,6 +18,7 @@ COLUMNS = "columns"
 DEFAULTS = "defaults"
 EXTREME = "extreme"
 PRODUCTION = "production"
+GIVEN = "(given)"  # an example call, exactly as it was given
 GIANT = "giant"  # also the id of that one case
 ADDED = "(added)"  # beyond the cases that a level chooses among
 

@@ -33,6 +33,10 @@ class Withdrawn(Unavailable):
     """A kernel that was loaded said, during a call, that it cannot run. Its case is left without a verdict."""
 
 
+class Vetoed(Unavailable):
+    """A varied input may be outside the op's contract, so no kernel gets it. The message says why."""
+
+
 class DeviceLost(Exception):
     """A target that worked earlier in the run has stopped working."""
 

@@ -33,7 +33,7 @@ def split(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in arguments.items():
         arrays = {path: leaf for path, leaf in flatten(name, value).items() if isinstance(leaf, np.ndarray)}
         if arrays and name not in arrays:
-            result[name] = _rebuilt(name, value, {path: Leaf(path) for path in arrays})
+            result[name] = rebuilt(name, value, {path: Leaf(path) for path in arrays})
             result.update(arrays)
         else:
             result[name] = value
@@ -46,7 +46,7 @@ def assemble(name: str, values: Mapping[str, Any]) -> Any:
     if not isinstance(value, tuple | list | dict):
         return value
     leaves = {path: values[leaf.name] for path, leaf in flatten(name, value).items() if isinstance(leaf, Leaf)}
-    return _rebuilt(name, value, leaves) if leaves else value
+    return rebuilt(name, value, leaves) if leaves else value
 
 
 def assembled(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,16 +65,20 @@ def with_lists(outputs: Sequence[Argument], leaves: Mapping[str, Any]) -> dict[s
     return wholes
 
 
+def covers(name: str, leaf: str) -> bool:
+    return leaf == name or leaf.startswith(f"{name}[")
+
+
 def is_leaf_name(name: str) -> bool:
     return name.endswith("]")
 
 
-def _rebuilt(name: str, value: Any, replacements: Mapping[str, Any]) -> Any:
+def rebuilt(name: str, value: Any, replacements: Mapping[str, Any]) -> Any:
     if isinstance(value, Mapping):
-        return {key: _rebuilt(f"{name}[{key}]", part, replacements) for key, part in value.items()}
+        return {key: rebuilt(f"{name}[{key}]", part, replacements) for key, part in value.items()}
     if not isinstance(value, tuple | list):
         return replacements.get(name, value)
-    parts = [_rebuilt(f"{name}[{index}]", part, replacements) for index, part in enumerate(value)]
+    parts = [rebuilt(f"{name}[{index}]", part, replacements) for index, part in enumerate(value)]
     if isinstance(value, list):
         return parts
     is_named_tuple = hasattr(value, "_fields")

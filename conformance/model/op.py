@@ -13,10 +13,21 @@ from conformance.model.comparisons import Allowance, Comparison, Follows, Quanti
 from conformance.model.dtypes import FLOAT64, Array, DType, as_dtype, is_float
 from conformance.model.expressions import evaluate, names_in
 from conformance.model.implementation import Implementation
+from conformance.model.pattern import Pattern
 from conformance.model.sizes import Size
 from conformance.model.target import Target
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What the example calls of an inferred op showed of it."""
+
+    returned_dtypes: Mapping[str, Mapping[str, DType]] = field(default_factory=dict)  # by example
+    overwritten: tuple[str, ...] = ()  # tensors whose old values did not matter
+    not_finite: frozenset[str] = frozenset()  # outputs that held infinity or NaN
+    seconds: float = 0.0  # that the reference took for one
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +59,8 @@ class Op:
     # An op that was inferred from example calls states no dtypes or shapes, and its cases are those calls, by id.
     is_inferred: bool = False
     examples: Mapping[str, Arguments] = field(default_factory=dict)
+    shown: Shown = field(default_factory=Shown)
+    pattern: Pattern | None = None  # with one, it also has sizes, and cases that vary the examples
 
     @cached_property
     def named(self) -> dict[str, Argument]:

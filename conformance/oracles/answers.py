@@ -65,7 +65,7 @@ def _estimates(op: Op, question: Question) -> Estimates:
 
 def _with_gradients(op: Op, question: Question) -> Estimates:
     estimates = op_estimates(op.forward, question)
-    return [estimates[0] | gradient_estimates(op, question)] if op.gradients else estimates
+    return [estimates[0] | gradient_estimates(op, question, estimates[0])] if op.gradients else estimates
 
 
 def _with_open_rows(op: Op, question: Question, estimates: Estimates) -> Estimates:
@@ -92,6 +92,8 @@ def _expectations(op: Op, question: Question) -> Expectations:
         has_own_limit = name in question.tolerances or name in question.allowances
         if not has_own_limit and (stored := restored(name, given, question.rules)):
             found[0][name] = stored
+        elif op.is_inferred and question.rules and f"{name}/rule" not in question.rules:
+            found[0][name] = Unknown(f"{name} is compared by a function, which a bundle cannot hold")
     return found
 
 

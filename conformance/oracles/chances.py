@@ -35,12 +35,14 @@ def drawn_rule(estimate: Estimate, comparison: Sampled) -> Drawn:
     if alike := [wide[name].reshape(weights.shape) for name in floats if floats[name].size == weights.size]:
         is_open = _with_ties(is_open, alike)
     is_undefined = ~np.isfinite(weights).all(axis=1) | ~(weights > 0).any(axis=1)
+    # Where infinity or NaN has spoilt the weights, the draw must still be in range.
+    is_free = np.zeros(len(weights), bool)
     if estimate.unspecified is not None:
-        is_undefined |= estimate.unspecified.reshape(-1)
-    is_open[is_undefined] = True
+        is_free = estimate.unspecified.reshape(-1) & np.isfinite(weights).all(axis=1)
+    is_open[is_undefined | is_free] = True
     sure = np.where(is_open, 0.0, weights)
     totals = sure.sum(axis=1, keepdims=True)
-    return Drawn(sure / np.where(totals > 0, totals, 1), is_open | (weights > 0), rounding)
+    return Drawn(sure / np.where(totals > 0, totals, 1), is_open | (weights > 0), is_free, rounding)
 
 
 def _weights(comparison: Sampled, arguments: Arguments, shape: tuple[int, ...]) -> Array:

@@ -5,9 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from conformance.execution.executors import Executors
 from conformance.model.call import Outputs
 from conformance.model.case import EXTREME
+from conformance.model.dtypes import DType
 from conformance.model.errors import BrokenReference, Unavailable
 from conformance.model.op import Op
 from conformance.oracles.kinds import FromInputs, FromOutcome, NoValues, Oracle, WithFollowers
@@ -15,7 +18,7 @@ from conformance.oracles.question import Question
 from conformance.oracles.stored_outputs import STORED_OUTPUTS, stored_outputs
 from conformance.planning.settings import Settings
 from conformance.planning.subject import NotCompared, OtherSubject, Recorded, Subject
-from conformance.planning.trial import Trial
+from conformance.planning.trial import InputSet, Trial
 
 
 class Oracles:
@@ -44,10 +47,10 @@ class Oracles:
         if not trial.op.followers or isinstance(oracle, NoValues):
             return oracle
         questions = [replace(question, about_followers=True) for question in questions_about(trial, subject)]
-        return WithFollowers(oracle, FromOutcome(oracle.name, trial, questions, partial(self._ask, trial.op)))
+        return WithFollowers(oracle, FromOutcome(oracle.name, trial, questions, partial(self._ask, subject.op)))
 
     def _oracle(self, subject: Subject, trial: Trial) -> Oracle:
-        source, ask = subject.expected_from, partial(self._ask, trial.op)
+        source, ask = subject.expected_from, partial(self._ask, subject.op)
         questions = questions_about(trial, subject)
         if stored := stored_outputs(trial, self._settings.memory_limit):
             is_truth = stored.name == STORED_OUTPUTS
@@ -113,12 +116,25 @@ def questions_about(trial: Trial, subject: Subject | None = None) -> list[Questi
             sum_length=trial.sum_length,
             ranks=trial.ranks,
             has_nonfinite=trial.setup.has_nonfinite,
+            output_dtypes=_output_dtypes(trial, inputs),
             is_extreme=EXTREME in trial.case.tags,
             tolerances={} if subject is None else subject.tolerances,
             allowances={} if subject is None else subject.allowances,
         )
         for inputs in trial.inputs
     ]
+
+
+def _output_dtypes(trial: Trial, inputs: InputSet) -> dict[str, DType]:
+    """A tensor that one set of inputs changes is an output for all of them."""
+    if not trial.op.is_inferred:
+        return {}
+    written = [each.name for each in trial.op.tensors if each.is_output]
+    arrays = {name: inputs.arguments.get(name) for name in written}
+    return {
+        **inputs.output_dtypes,
+        **{name: each.dtype for name, each in arrays.items() if isinstance(each, np.ndarray)},
+    }
 
 
 def _given(questions: Sequence[Question], outputs: Sequence[Outputs], is_truth: bool = False) -> list[Question]:

@@ -1,12 +1,15 @@
 """Estimating gradients. They are the outputs of a derived op, which takes the inputs and the upstream gradients."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from conformance.comparison import calibration
 from conformance.comparison.rules import Projected
 from conformance.model.argument import Argument, Role
+from conformance.model.dtypes import FLOAT64, Array
 from conformance.model.errors import DefinitionError
 from conformance.model.leaves import is_leaf_name, split
 from conformance.model.op import Op
@@ -16,8 +19,43 @@ from conformance.oracles.question import Estimate, Question
 from conformance.worker.autograd import NoGradient, with_gradients
 from conformance.worker.foreign import backend_for
 
+# In half-ulps of an output, by its size in bytes.
+_ROUNDINGS = {1: 2.0, 2: 8.0, 4: 64.0, 8: 64.0}
 
-def gradient_estimates(op: Op, question: Question) -> dict[str, Estimate]:
+
+def gradient_estimates(op: Op, question: Question, forward: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    estimates = _estimates(op, question)
+    return {name: _with_floor(each, _floor(op, question, forward, name)) for name, each in estimates.items()}
+
+
+def _floor(op: Op, question: Question, forward: Mapping[str, Estimate], name: str) -> Array:
+    """A backward pass works from the rounded output, as `1 - y * y` does. Near 1, that error is absolute."""
+    inputs = np.nan_to_num(np.abs(question.arguments[op.named[name].gradient_of or ""].astype(FLOAT64)), posinf=0.0)
+    floor = np.zeros(inputs.shape)
+    for upstream in (each for each in op.arguments if each.gradient_of in forward):
+        output = forward[upstream.gradient_of or ""]
+        if output.value is None or not inputs.size:
+            continue
+        weighted = output.value.astype(FLOAT64) * question.arguments[upstream.name].astype(FLOAT64)
+        rounding = calibration.half_ulp(weighted, output.dtype) * _ROUNDINGS[output.dtype.itemsize]
+        if rounding.shape == inputs.shape:
+            floor += rounding / np.maximum(inputs, 1)
+        else:
+            floor += np.linalg.norm(rounding) / max(np.linalg.norm(inputs), np.sqrt(inputs.size))
+    return floor
+
+
+def _with_floor(estimate: Estimate, floor: Array) -> Estimate:
+    if isinstance(rule := estimate.rule, Projected):
+        at_places = np.maximum(rule.limit_at_places, floor.reshape(-1)[rule.places])
+        along = np.maximum(rule.limit_along_directions, np.linalg.norm(floor))
+        return replace(estimate, rule=replace(rule, limit_at_places=at_places, limit_along_directions=along))
+    if estimate.limit is None:
+        return estimate
+    return replace(estimate, limit=np.where(estimate.limit > 0, np.maximum(estimate.limit, floor), 0.0))
+
+
+def _estimates(op: Op, question: Question) -> dict[str, Estimate]:
     wanted = [each for each in op.gradients if question.arguments[each.gradient_of or ""] is not None]
     inputs = tuple(replace(each, gradient_of=None) for each in op.arguments)
     returns = tuple(replace(each, gradient_of=None) for each in wanted)

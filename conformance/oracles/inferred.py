@@ -11,7 +11,7 @@ from conformance.oracles.question import Question
 
 def as_declared(op: Op, question: Question) -> Op:
     """The op as it would be declared for this call alone."""
-    outputs = {name: array.dtype for name, array in question.given.items()}
+    outputs = {**question.output_dtypes, **{name: array.dtype for name, array in question.given.items()}}
     arguments = []
     for each in op.arguments:
         if isinstance(value := question.arguments.get(each.name), np.ndarray):
@@ -21,4 +21,4 @@ def as_declared(op: Op, question: Question) -> Op:
             arguments.append(Argument(each.name, Role.SCALAR))
     returned = [name for name in outputs if name not in question.arguments]
     returns = [replace(op.named.get(name, Argument(name, Role.RETURNED)), dtypes=(outputs[name],)) for name in returned]
-    return replace(op, arguments=tuple(arguments), returns=tuple(returns))
+    return replace(op, arguments=tuple(arguments), returns=tuple(returns), measured={})

@@ -24,6 +24,7 @@ class Question:
     given: Outputs = field(default_factory=dict)  # from a file or another target, in place of the reference's
     given_is_truth: bool = False  # otherwise it has errors of its own
     reference_is_kernel: bool = False  # the one that gave them, as the op has no reference of its own
+    output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # of an inferred op, on these inputs
     rules: Outputs = field(default_factory=dict)  # a bundle's, for the given outputs
     observed: Outputs = field(
         default_factory=dict

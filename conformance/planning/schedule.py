@@ -6,10 +6,13 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from conformance.inputs.giant import GIANT_CASE
 from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
-from conformance.model.case import ADDED, EXTREME, GIANT, PRODUCTION, Case
+from conformance.model.call import Arguments
+from conformance.model.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, VARIANT, Case
 from conformance.model.dtypes import is_float
 from conformance.model.implementation import REFERENCE, Limits
 from conformance.model.op import Op
@@ -20,6 +23,7 @@ from conformance.planning.subject import NotCompared, Subject
 
 # Each case costs seconds to compile.
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
+_MOST_VARIED_WORK, _USUAL_WIDTH = 1 << 21, 768
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ def _without_extremes(subject: Subject, settings: Settings) -> Space:
 
 def _lacks_calibration(op: Op) -> bool:
     gives_floats = any(is_float(dtype) for output in op.outputs for dtype in output.dtypes)
-    return gives_floats and op.takes_floats and not op.has_reference
+    return gives_floats and op.takes_floats and not op.has_reference and not op.is_inferred
 
 
 class Schedule:
@@ -91,7 +95,7 @@ class Schedule:
         if self._scope.inputs or self._scope.fuzz_seconds:
             return []
         if subject.op.is_inferred:
-            return [Case(name) for name in subject.op.examples]
+            return self._inferred(subject)
         settings = self._settings
         cases = plan_cases(space_of(subject, settings), settings.level, settings.probe)
         if _lacks_calibration(subject.op) and subject.calibrating_kernel:
@@ -99,6 +103,25 @@ class Schedule:
             extreme = [case for case in cases if EXTREME in case.tags]
             cases = [*plan_cases(_without_extremes(subject, settings), settings.level, settings.probe), *extreme]
         return [*cases, GIANT_CASE] if self._settings.giant else cases
+
+    def _inferred(self, subject: Subject) -> list[Case]:
+        """The reference kernel vets the varied inputs, and is not tested on them."""
+        op = subject.op
+        given = [Case(name, tags=frozenset({GIVEN}), work=_elements(each)) for name, each in op.examples.items()]
+        if op.pattern is None or isinstance(subject.expected_from, NotCompared):
+            return given
+        level = self._settings.level
+        return [*given, *(case for case in plan_cases(Space(op), level) if level == "full" or _is_cheap_to_vary(case))]
+
+
+def _is_cheap_to_vary(case: Case) -> bool:
+    """Nobody has said what a varied case costs. The largest wait for the full level, and so do the sizes of models."""
+    is_of_a_model = ADDED in case.tags and VARIANT not in case.params and _USUAL_WIDTH not in case.params.values()
+    return case.work <= _MOST_VARIED_WORK and not is_of_a_model
+
+
+def _elements(arguments: Arguments) -> int:
+    return sum(value.size for value in arguments.values() if isinstance(value, np.ndarray))
 
 
 def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> Iterator[Task]:

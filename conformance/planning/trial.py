@@ -1,7 +1,7 @@
 """A case made concrete: its sets of inputs, and the sequence of calls that tries them."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from conformance.inputs.poison import refilled
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Call, Fill, Outputs, Purpose, Setup
 from conformance.model.case import ADDED, Case
-from conformance.model.dtypes import Array
+from conformance.model.dtypes import Array, DType
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
 from conformance.model.result import POISON, REPEAT, REUSE
@@ -40,6 +40,7 @@ class InputSet:
     # For inputs that were read and not generated: the file or bundle, and which of its sets this is.
     path: Path | None = None
     number: int = 0
+    output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # of an inferred op, as its reference showed them
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,31 +82,35 @@ def make_trial(op: Op, case: Case, settings: Settings) -> Trial:
     if case.path is not None:
         read = _from_bundle if is_bundle(case.path) else _from_file
         return read(op, case, case.path, settings)
-    if op.is_inferred:
-        return _from_examples(op, case, settings)
     ranks = settings.ranks_for(op)
     _require_memory(case, bytes_needed(op, case, ranks) * _COPIES_IN_MEMORY, settings)
     sets = 3 if case.work <= _SMALL_WORK else 2
     if REUSE in settings.skipped_checks:
         sets = 1
     inputs = [InputSet(generate(op, case, settings.seed, number, ranks)) for number in range(sets)]
-    sizes = [case.params[name] for name in (*op.sizes, *op.derived)]
-    repeats = _REPEATS if case.work <= _LARGE_WORK and ADDED not in case.tags else 0
+    return assembled_trial(op, case, inputs, replace(setup_for(op, case), forbid_aliases=settings.probe), settings)
+
+
+def assembled_trial(op: Op, case: Case, inputs: Sequence[InputSet], setup: Setup, settings: Settings) -> Trial:
+    sizes = [case.params.get(name, 1) for name in (*op.sizes, *op.derived)]
     sizes += [_longest_axis(each.arguments) for each in (inputs if op.measured else inputs[:1])]
+    repeats = _REPEATS if case.work <= _LARGE_WORK and ADDED not in case.tags else 0
     trial = Trial(
         op=op,
         case=case,
         inputs=inputs,
-        calls=plan_calls(op, sets, repeats, settings.skipped_checks),
-        setup=replace(setup_for(op, case), forbid_aliases=settings.probe),
+        calls=plan_calls(op, len(inputs), repeats, settings.skipped_checks),
+        setup=setup,
         sum_length=max(sizes),
-        ranks=ranks,
+        ranks=settings.ranks_for(op),
     )
     return _with_other_seeds(trial)
 
 
 def _with_other_seeds(trial: Trial) -> Trial:
-    others = [InputSet(each) for each in reseeded(trial.op, trial.case, trial.inputs[0].arguments)]
+    others = [
+        replace(trial.inputs[0], arguments=each) for each in reseeded(trial.op, trial.case, trial.inputs[0].arguments)
+    ]
     calls = [Call(len(trial.inputs) + number, Purpose.OTHER_SEED, trial.calls[0].fill) for number in range(len(others))]
     return replace(trial, inputs=[*trial.inputs, *others], calls=[*trial.calls, *calls]) if others else trial
 
@@ -157,17 +162,6 @@ def _require_memory(case: Case, needed: int, settings: Settings) -> None:
         raise UsageError(f"case {case.id} would need about {in_mebibytes(needed)}, past the memory limit of {limit}")
 
 
-def _from_examples(op: Op, case: Case, settings: Settings) -> Trial:
-    """The example before this one serves as new data, where it has the same shapes."""
-    ids = list(op.examples)
-    position = ids.index(case.id)
-    examples = [op.examples[case.id]]
-    if position > 0 and _form(op.examples[ids[position - 1]]) == _form(examples[0]):
-        examples.append(op.examples[ids[position - 1]])
-    calls = plan_calls(op, len(examples), 1, settings.skipped_checks)
-    return Trial(op, case, inputs=[InputSet(each) for each in examples], calls=calls, setup=Setup(), sum_length=1)
-
-
 def _from_file(op: Op, case: Case, path: Path, settings: Settings) -> Trial:
     ranks = settings.ranks_for(op)
     arguments, layouts = _conformed(op, read_call(path, settings.memory_limit // _COPIES_IN_MEMORY)[0], ranks, path)
@@ -211,10 +205,6 @@ def _conformed(op: Op, given: Arguments, ranks: int, path: Path) -> tuple[Argume
 
 def _arrays(arguments: Arguments) -> list[Array]:
     return [value for value in arguments.values() if isinstance(value, np.ndarray)]
-
-
-def _form(arguments: Arguments) -> dict[str, object]:
-    return {name: (value.shape, value.dtype) for name, value in arguments.items() if isinstance(value, np.ndarray)}
 
 
 def _longest_axis(arguments: Arguments) -> int:

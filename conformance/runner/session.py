@@ -1,6 +1,7 @@
 """Running one case on one subject. Every front goes through `Session.run`."""
 
 import math
+import re
 import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from conformance.inputs.probing import kind_of, may_be_refused
 from conformance.model.call import Outcome
 from conformance.model.case import GIANT, Case
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError, Withdrawn
+from conformance.model.op import Op
 from conformance.model.result import (
     AVAILABLE,
     BREAKDOWNS,
@@ -35,8 +37,12 @@ from conformance.planning.trial import Trial, make_trial
 from conformance.runner.entry import Entry, Slot
 from conformance.runner.giant import giant_trial, require_enough_memory
 from conformance.runner.known import KnownFailures
+from conformance.runner.varying.referee import Referee
+from conformance.runner.varying.trials import inferred_trial, is_varied
+from conformance.runner.varying.words import REFUSED
 
 _HOPELESS_SECONDS = 300.0
+_MOST_WORDS_OF_A_REFUSAL = 160
 
 
 @dataclass
@@ -69,7 +75,7 @@ class Session:
         self.executors = Executors(pool, self.settings)
         self.oracles = Oracles(self.executors, self.settings)
         self._known = KnownFailures(self.settings.known_failures)
-        self._latest: Trial | None = None
+        self._latest: tuple[tuple[Op, Case], Trial] | None = None
         self._obstacles: dict[Subject, Result | None] = {}
         self._streaks: defaultdict[Subject, _Streak] = defaultdict(_Streak)
 
@@ -132,10 +138,14 @@ class Session:
         """The latest trial is kept, so subjects that take a case in turn share its inputs and expected values."""
         if GIANT in case.tags:
             return giant_trial(subject, case, self.oracles, self.settings)
-        if self._latest is None or self._latest.op is not subject.op or self._latest.case != case:
+        if self._latest is None or self._latest[0] != (subject.op, case):
             self.forget_trial()
-            self._latest = make_trial(subject.op, case, self.settings)
-        return self._latest
+            if subject.op.is_inferred and case.path is None:
+                referee = Referee(subject, self.executors.pool, self.settings.timeout)
+                self._latest = (subject.op, case), inferred_trial(referee, case, self.settings)
+            else:
+                self._latest = (subject.op, case), make_trial(subject.op, case, self.settings)
+        return self._latest[1]
 
     def _probe_trial(self, subject: Subject, case: Case) -> Trial:
         """The op does not promise such a case, so its own code may not take it either."""
@@ -170,7 +180,7 @@ class Session:
                     for later in step.if_failed()
                 ]
                 break
-        if may_be_refused(trial.op, trial.case):
+        if may_be_refused(trial.op, trial.case) or is_varied(trial.op, trial.case):
             findings = [_as_refusal(trial, finding) if finding.check == EXCEPTION else finding for finding in findings]
         return Judgement(findings, oracle.name)
 
@@ -240,6 +250,9 @@ def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:
 
 def _as_refusal(trial: Trial, raised: Finding) -> Finding:
     """Only the error's type is kept. Its words often hold the case's sizes, and refusals are counted together."""
+    if is_varied(trial.op, trial.case):
+        words = re.sub(r"\d+", "#", first_line(raised.message).partition(" raised ")[2])[:_MOST_WORDS_OF_A_REFUSAL]
+        return Finding(AVAILABLE, "skip", message=f"{REFUSED} with {words}")
     error = first_line(raised.message).partition(" raised ")[2].partition(":")[0]
     return Finding(AVAILABLE, "skip", message=f"it refuses {kind_of(trial.case)} inputs with {error}")
 

@@ -28,7 +28,7 @@ class _Placed:
 class Buffers:
     """The buffers of one sequence of calls."""
 
-    def __init__(self, backend: Backend, signature: Signature, setup: Setup) -> None:
+    def __init__(self, backend: Backend, signature: Signature, setup: Setup, guard_variant: int = 0) -> None:
         self._backend, self._layouts = backend, setup.layouts
         self._forbid_aliases = setup.forbid_aliases
         self._reader = ReturnReader(backend, signature, self._read_returned)
@@ -36,7 +36,7 @@ class Buffers:
         self._placed: dict[str, _Placed] = {}
         # Replaced buffers stay alive, so that new ones cannot land on the addresses that a kernel remembers.
         self._retired: list[tuple[Any, Any]] = []
-        self._calls = 0
+        self._calls = guard_variant
 
     def place(self, arguments: Arguments, new_buffers: bool) -> dict[str, Any]:
         """The values to call the kernel with."""

@@ -22,10 +22,12 @@ def backend_for(target: Target) -> Backend:
     return backend_class(target.backend)(target)
 
 
-def call_on_target(op: Op, values: Arguments) -> dict[str, Array]:
+def call_on_target(op: Op, values: Arguments, guard_variant: int = 0) -> dict[str, Array]:
     """The outputs of the op's reference. It gets guard zones, as it may be a native kernel."""
     assert op.reference is not None and op.reference_target is not None
-    buffers = Buffers(backend_for(op.reference_target), op if op.reference_is_kernel else _unpacked(op), Setup())
+    buffers = Buffers(
+        backend_for(op.reference_target), op if op.reference_is_kernel else _unpacked(op), Setup(), guard_variant
+    )
     observation = buffers.observe(op.reference(**assembled(buffers.place(values, new_buffers=True))))
     for name in observation.problems.keys() - observation.outputs.keys():
         raise DefinitionError(observation.problems[name])

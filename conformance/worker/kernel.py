@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from conformance.backends.protocol import Backend, Compiler, SourceBuilder
+from conformance.backends.protocol import Backend, Compiler, SignatureReader, SourceBuilder
 from conformance.declaration.sources import import_source, split_source
 from conformance.model.argument import without_gradients
 from conformance.model.errors import Unavailable, UsageError
@@ -14,7 +14,7 @@ from conformance.model.leaves import assemble, is_leaf_name
 from conformance.model.op import Op
 from conformance.model.target import Target
 from conformance.worker.autograd import with_gradients
-from conformance.worker.messages import LoadKernel
+from conformance.worker.messages import Loaded, LoadKernel
 from conformance.worker.parcel import Parcel
 from conformance.worker.reference import ReferenceKernel
 
@@ -38,8 +38,8 @@ class Kernel:
         if not callable(found):
             raise UsageError(f"it is {type(found).__name__}, which cannot be called")
         self._callable: Callable[..., Any] = found
-        #: Equal for one function, by whatever name or file it was reached.
-        self.identity = _identity(found)
+        places = backend.mutated_arguments(found) if isinstance(backend, SignatureReader) else []
+        self.loaded = Loaded(_identity(found), [self._names[place] for place in places if place < len(self._names)])
         signature = _signature(found)
         self._by_keyword = self._choose_convention(signature)
         defaults = [name for name, item in signature.parameters.items() if item.default is not item.empty]
@@ -81,6 +81,18 @@ class Kernel:
             omitted = {argument.name for argument in defaulted} & self._optional
         passed = [name for name in self._names if name not in omitted]
         return lambda values: function(**{name: assemble(name, values) for name in passed})
+
+
+def by_keyword(function: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
+    """A reference function may call its arguments by other names than the examples do, as a kernel may."""
+    signature = _signature(function)
+    if set(names) <= signature.parameters.keys() or _binds(signature, names):
+        return function
+    try:
+        signature.bind(*names)
+    except TypeError as error:
+        raise UsageError(f"the reference does not take the arguments {', '.join(names)}: {error}") from None
+    return lambda **values: function(*(values[name] for name in names))
 
 
 def _find(source: str | Parcel, backend: Backend, target: Target) -> Any:

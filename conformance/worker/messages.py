@@ -97,6 +97,14 @@ class Observed:
 
 
 @dataclass(frozen=True)
+class Loaded:
+    """The answer to `LoadKernel`."""
+
+    identity: str | None  # equal for one function, by whatever name or file it was reached
+    mutated: Sequence[str]  # the arguments that its own signature says that it changes
+
+
+@dataclass(frozen=True)
 class Done:
     answer: Any = None
 

@@ -54,7 +54,8 @@ def _call_with_arrays(op: Op, values: dict[str, Any], original: Arguments) -> di
     present = [tensor for tensor in op.tensors if isinstance(values.get(tensor.name), np.ndarray)]
     for tensor in present:
         array = values[tensor.name]
-        if tensor.is_output:
+        # With no declaration, a reference may write to any tensor the values that it already holds.
+        if tensor.is_output or op.is_inferred:
             values[tensor.name] = array.copy() if array is original[tensor.name] else array
         elif array.flags.writeable:
             values[tensor.name] = array.view()

@@ -86,7 +86,7 @@ class Server:
         match request:
             case LoadKernel():
                 self._kernels[request.key] = Kernel(request, self._backend, self._opened.target)
-                return Done(self._kernels[request.key].identity)
+                return Done(self._kernels[request.key].loaded)
             case LoadOp():
                 self._ops[request.key] = request.source.unwrap()
             case Evaluate():

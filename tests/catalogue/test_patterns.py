@@ -10,7 +10,7 @@ FAULTS = {
     "recycle_blocks": "stopped_slot_served",
     "copy_blocks": "last_layer_group_dropped",
     "quantize_int4": "low_half_borrows",
-    "top_p_sampling": "seed_added_to_row",
+    "top_p_sampling": "stream_per_lane",
     "cross_entropy": "upstream_read_as_scalar",
 }
 

@@ -122,3 +122,17 @@ def test_large_integers_are_compared_as_integers(base):
 def test_the_distance_between_integers_does_not_wrap():
     with pytest.raises(AssertionError):
         assert_close(np.array([2**63 - 1]), np.array([-(2**63)]), atol=1)
+
+
+def test_on_request_the_expected_values_may_be_wider_or_of_another_integer_dtype():
+    golden = np.linspace(1, 2, 50)
+    assert_close(golden.astype(np.float16), golden, check_dtype=False)
+    assert_close(np.arange(3, dtype=np.int32), np.arange(3), check_dtype=False)
+    for actual, expected, options, words in [
+        (golden.astype(np.float16), golden, {}, "The dtype is float16"),
+        ((golden * 1.01).astype(np.float16), golden, {"check_dtype": False}, "elements differ"),
+        (golden, golden.astype(np.float16), {"check_dtype": False}, "no wider float"),
+        (np.array([5], np.int32), np.array([5 + 2**32]), {"check_dtype": False}, "do not fit int32"),
+    ]:
+        with pytest.raises(AssertionError, match=words):
+            assert_close(actual, expected, **options)

@@ -110,3 +110,16 @@ def test_a_paddle_cpp_op_is_differentiated_by_its_own_grad_op(cli):
     )
     assert {(each["impl"], each["output"]) for each in finished.having("fail")} == {("k.cc:wrong", "grad_x")}
     assert ("k.cc:right", "grad_x") in {(each["impl"], each["output"]) for each in finished.having("pass")}
+
+
+@op(gradients=["x"], sizes={"N": Size(stretch=60)})
+def tanh(x: In[F, "N"]) -> Returned[F, "y", "N"]:
+    return np.tanh(x)
+
+
+def test_a_backward_pass_may_work_from_the_rounded_output():
+    options = {"target": "torch:cpu", "level": "standard"}
+    assert not failures(run(tanh, lambda x: x.tanh(), **options))
+    assert failures(run(tanh, lambda x: x.tanh().where(x.abs() < 2, x.tanh().detach()), **options)) == {
+        ("values", "grad_x")
+    }

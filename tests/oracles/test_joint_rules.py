@@ -3,7 +3,26 @@
 import numpy as np
 import pytest
 
-from conformance import AnyOrder, Follows, In, InOut, Returned, Scalar, Size, TopK, float32, int32, int64, op
+from conformance import (
+    AnyOrder,
+    Follows,
+    Implementation,
+    In,
+    InOut,
+    Returned,
+    Scalar,
+    Size,
+    TopK,
+    float32,
+    int32,
+    int64,
+    op,
+)
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Settings
+from conformance.runner.run import results_of
 from tests.support import failures, messages, run
 
 
@@ -35,8 +54,9 @@ def test_a_function_to_follow_that_raises_is_the_ops_error():
     def first(x: In[float32, "N"]) -> tuple[Returned[int64, "at", 1], Returned[float32, "y", 1]]:
         return np.zeros(1, np.int64), x[:1]
 
-    with pytest.raises(AssertionError, match="the expected y cannot be worked out"):
-        run(first, lambda x: (np.zeros(1, np.int64), x[:1].copy()))
+    request = Request(Selection([first], [Implementation("reference")]), settings=Settings(level="quick"))
+    errors = [each.message for each in results_of(make_plan(request)).results if each.status == "error"]
+    assert errors and "the expected y cannot be worked out" in errors[0]
 
 
 @op(compare={"rows": AnyOrder(axis=0), "scaled": AnyOrder()})

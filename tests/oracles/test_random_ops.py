@@ -70,3 +70,17 @@ def test_draws_that_are_as_unlikely_as_one_in_a_billion_still_pass():
 
     assert problem_with_draws(with_heads(20_600)) is None
     assert "frequencies" in problem_with_draws(with_heads(20_900))
+
+
+@op(
+    inputs=inputs,
+    compare={"ids": Sampled(lambda weights: weights[:, None], seed="seed")},
+    unspecified={"ids": lambda: np.array([False, True])},
+)
+def first_of_two(weights: In[float32, "B", "V"], seed: int) -> Returned[int64, "ids", "B", 2]:
+    return np.stack([correct(weights, seed), np.full(len(weights), -1)], axis=1)
+
+
+def test_an_unspecified_element_is_no_draw():
+    assert not failures(run(first_of_two, first_of_two.reference))
+    assert failures(run(first_of_two, lambda weights, seed: first_of_two.reference(weights, seed)[:, ::-1].copy()))

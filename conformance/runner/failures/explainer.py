@@ -3,16 +3,17 @@
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from conformance.comparison.picture import picture_of
 from conformance.model.argument import Role
-from conformance.model.case import Case
+from conformance.model.case import GIVEN, Case
 from conformance.model.errors import UsageError
 from conformance.model.leaves import is_leaf_name
-from conformance.model.result import Result
+from conformance.model.result import TIMEOUT, Result
 from conformance.model.text import counted, short_hash
 from conformance.planning.subject import Subject
 from conformance.runner.entry import Entry, Slot
@@ -22,6 +23,8 @@ from conformance.runner.failures.remedies import remedies, worst_case
 from conformance.runner.failures.reproduction import Reproducer, Reproduction
 from conformance.runner.failures.separation import separate
 from conformance.runner.session import Session
+from conformance.runner.varying.trials import is_varied
+from conformance.runner.varying.words import difference
 from conformance.stored.bundle import write_bundle
 
 _SHRINK_SECONDS, _SHRINK_SECONDS_IN_ALL = 8.0, 60.0
@@ -81,7 +84,8 @@ class Explainer:
         self, subject: Subject, group: Sequence[Failure], seconds: float, all_cases_ran: bool
     ) -> Result:
         lead, history = group[0].result, self._history[subject]
-        reproduction = Reproducer(self._session, subject, group[0], history).reproduce(seconds)
+        reproducer = Reproducer(self._session, subject, group[0], history)
+        reproduction = reproducer.reproduce(seconds)
         finding, case = reproduction.finding, reproduction.trial.case
         lines = [self._session.message_of(subject, finding), reproduction.note]
         if all_cases_ran:
@@ -91,6 +95,10 @@ class Explainer:
         if case.id != lead.case:
             lines.append(f"Shrunk to {case.id}, from {lead.case}.")
         lines += [worst_case(group, finding), _inputs(reproduction)]
+        if any(GIVEN in failure.case.tags for failure in group) and is_varied(subject.op, case):
+            lines.append("An example fails too, as it was given.")
+        elif is_varied(subject.op, case) and lead.check != TIMEOUT:
+            lines.append(difference(subject.op, case, partial(reproducer.fails_with, case)))
         lines += remedies(self._session, subject, group, finding, all_cases_ran)
         message, bundle = "\n".join(filter(None, lines)), None
         try:
@@ -122,10 +130,14 @@ def _inputs(reproduction: Reproduction) -> str | None:
     arguments = trial.inputs[reproduction.call.input_set].arguments
     names = [each.name for each in trial.op.arguments if each.role is not Role.OUT and each.name in arguments]
     names = [name for name in names if arguments[name] is not None or not is_leaf_name(name)]
-    shown = {
-        name: np.asarray(arguments[name]) for name in names if not isinstance(arguments[name], list | tuple | dict)
-    }
+    shown = {name: np.asarray(arguments[name]) for name in names if _is_plain(arguments[name])}
     if sum(value.size for value in shown.values()) > _MOST_INPUTS_SHOWN:
         return None
     words = [f"{name}={np.array2string(value, separator=',', formatter={'all': str})}" for name, value in shown.items()]
     return textwrap.fill("Inputs: " + " ".join("".join(word.split()) for word in words), 100, subsequent_indent="  ")
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(isinstance(item, int | float) for item in value)
+    return not isinstance(value, dict)

@@ -32,7 +32,7 @@ def worst_case(group: Sequence[Failure], shown: Finding) -> str | None:
 def remedies(
     session: Session, subject: Subject, group: Sequence[Failure], shown: Finding, all_cases_ran: bool
 ) -> Iterator[str]:
-    if all_cases_ran and all(EXTREME in failure.case.tags for failure in group):
+    if all_cases_ran and not subject.op.is_inferred and all(EXTREME in failure.case.tags for failure in group):
         limits = f'limits=Limits(reason, without=["{EXTREME}"])'
         yield f"Only cases with huge values fail. If the kernel never gets those, give its implementation {limits}."
     if shown.check != VALUES or shown.output is None or shown.stage or subject.op.is_inferred:

@@ -1,12 +1,14 @@
 """Making a failure happen again, as small as it will go and with only the earlier calls that it needs."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from conformance.checks.finding import Finding
+from conformance.inputs.fitting import MOST_WORK
 from conformance.model.call import Call, Purpose
-from conformance.model.case import GIANT, Case
+from conformance.model.case import GIANT, GIVEN, Case
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.result import TIMEOUT
 from conformance.planning.schedule import space_of
@@ -47,7 +49,7 @@ class Reproducer:
         cost = settings.timeout if result.check == TIMEOUT else 0.0
         if cost > seconds / 2 or GIANT in case.tags:
             return Reproduction(self._trial(case), recorded)
-        if case.path is None and not self._subject.op.is_inferred:
+        if case.path is None and GIVEN not in case.tags:
             deadline = time.monotonic() + seconds - cost
             case = Shrinker(space_of(self._subject, settings), self._fails, deadline).shrink(case)
         if case.id not in self._findings:
@@ -62,13 +64,17 @@ class Reproducer:
                 return Reproduction(trial, whole if whole and is_same_call else finding, note if finding.call else None)
         return Reproduction(self._trial(case), self._findings.get(case.id, recorded), _NOT_AGAIN)
 
+    def fails_with(self, case: Case, changes: Mapping[str, Any]) -> bool:
+        changed = space_of(self._subject, self._session.settings).case({**case.params, **changes})
+        return changed is not None and changed.work <= MOST_WORK["standard"] and self._fails(changed)
+
     def _trial(self, case: Case) -> Trial:
         return self._session.trial(self._subject, case)
 
     def _fails(self, case: Case) -> bool:
         try:
             finding = self._same_failure(self._trial(case))
-        except UsageError:
+        except (UsageError, Unavailable):
             return False
         # Wrong numbers and NaN are two faults, more often than not, and shrinking must not slide between them.
         if finding is None or _is_about_nan(finding.message) != _is_about_nan(self._failure.result.message):

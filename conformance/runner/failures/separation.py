@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from conformance.model.case import GIANT, VARIANT, Case
+from conformance.model.case import GIANT, GIVEN, VARIANT, Case
 from conformance.model.op import Op
 from conformance.model.text import counted
 
@@ -20,7 +20,7 @@ class _Condition:
 
 def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: Case) -> str | None:
     """A sentence that is true of these very cases and of the shrunk one, or None where nothing stands out."""
-    if op.is_inferred or any(case.path for case in failing) or GIANT in shrunk.tags:
+    if any(case.path for case in failing) or not _with_params([shrunk]):
         return None
     failing, passing = _with_params(failing), _with_params(passing)
     if not passing:
@@ -40,7 +40,7 @@ def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: C
 
 def are_told_apart(op: Op, some: Sequence[Case], others: Sequence[Case]) -> bool:
     """Whether the parameters of a case show, without exception, which of the two kinds it is."""
-    if op.is_inferred or any(case.path for case in (*some, *others)):
+    if any(case.path for case in (*some, *others)):
         return False
     some, others = _with_params(some), _with_params(others)
     if len(some) < _FEWEST_CASES or not others:
@@ -49,7 +49,7 @@ def are_told_apart(op: Op, some: Sequence[Case], others: Sequence[Case]) -> bool
 
 
 def _with_params(cases: Sequence[Case]) -> list[Case]:
-    return [case for case in cases if case.path is None and GIANT not in case.tags]
+    return [case for case in cases if case.path is None and case.tags.isdisjoint({GIANT, GIVEN})]
 
 
 def _best_conditions(

@@ -1,0 +1,243 @@
+"""The arguments of a varied case.
+
+Each size has one map from its places to the example's, which all tensors share. So a row of a case is a whole row of
+the example, and whatever holds within those rows still holds. Values are changed after that.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from conformance.inputs.draw import Draw, Source
+from conformance.inputs.relations import with_relations_kept
+from conformance.inputs.varied_floats import varied_floats
+from conformance.inputs.varied_integers import Room, enlarged, varied_integers
+from conformance.model.dtypes import Array
+from conformance.model.errors import Vetoed
+from conformance.model.expressions import ceil_div, evaluate, names_in
+from conformance.model.pattern import EXAMPLE, FLAGS, INTEGERS, MIXED, ROWS, SCALARS, Owners, Pattern
+
+_MOST_ELEMENTS = 1 << 23
+# No half type holds the product of a round number and this.
+_OTHER_SCALE = 0.7313
+
+
+def varied_arguments(pattern: Pattern, draw: Draw) -> dict[str, Any]:
+    """Raises `Vetoed` where the case's sizes leave no room for what the examples show."""
+    return _Builder(pattern, draw).arguments()
+
+
+class _Builder:
+    def __init__(self, pattern: Pattern, draw: Draw) -> None:
+        self._pattern, self._draw, self._params = pattern, draw, draw.params
+        self._example = pattern.examples[self._params.get(EXAMPLE, 0)]
+        self._mode = self._params.get(INTEGERS, ROWS)
+        self._made: dict[str, Any] = {}
+        self._maps: dict[tuple[str, str | None], Array] = {}
+
+    def arguments(self) -> dict[str, Any]:
+        related = dict.fromkeys(name for each in self._pattern.relations for name in (each.first, each.second))
+        integers = self._pattern.integers
+        if related:
+            plain = {name: self._plain(name, is_mixed=False) for name in related}
+            # Values that are distinct, or sorted, cannot be exchanged slot by slot.
+            whole = [name for name in related if name in integers and integers[name].is_of_a_piece]
+            varied = {name: plain[name] if name in whole else self._plain(name, self._mode != ROWS) for name in related}
+            # What was made on the way may rest on values that are now replaced.
+            self._made = with_relations_kept(self._pattern.relations, varied, plain, self._evaluate)
+            if not all(np.array_equal(self._made[name], plain[name]) for name in whole):
+                raise Vetoed("two tensors cannot keep their relation")
+        return {name: self._value(name) for name in self._example}
+
+    def _value(self, name: str) -> Any:
+        if name not in self._made:
+            self._made[name] = self._make(name)
+        return self._made[name]
+
+    def _make(self, name: str) -> Any:
+        pattern, given = self._pattern, self._example[name]
+        if name in pattern.equals:
+            number = self._evaluate(pattern.equals[name])
+            return np.full_like(given, number) if isinstance(given, np.ndarray) else number
+        if name in pattern.kept or not isinstance(given, np.ndarray):
+            return self._scalar(name, given)
+        if name in pattern.formulas:
+            return self._by_formula(name)
+        if name in pattern.floats and not pattern.floats[name].is_special:
+            shape = self._shape(name)
+            longest = max(range(len(shape)), key=shape.__getitem__, default=-1)
+            return varied_floats(
+                self._source(name, given.dtype), self._draw.family, pattern.floats[name], given, longest
+            )
+        return self._plain(name, self._mode != ROWS)
+
+    def _scalar(self, name: str, given: Any) -> Any:
+        if type(given) is bool:
+            return self._params.get(name, given)
+        is_scaled = self._params.get(SCALARS) and name not in self._pattern.kept
+        return given * _OTHER_SCALE if is_scaled and type(given) is float and 0 < given < 1 else given
+
+    def _plain(self, name: str, is_mixed: bool) -> Array:
+        """Flags, integers, and floats that only take the example's values."""
+        given = self._example[name]
+        flag, _, setting = str(self._params.get(FLAGS)).partition(":")
+        taken = self._taken(name, is_mixed and name != flag)
+        if name == flag:
+            return np.full(taken.shape, setting == "all")
+        if given.dtype == bool and given.size == 1:
+            return self._source(name, bool).flags(0.5) if is_mixed else taken
+        if (form := self._pattern.integers.get(name)) is None:
+            return _with_same_triangles(taken, given)
+        source = self._source(name, np.int64)
+        if (
+            form.is_sorted
+            and form.low == 0
+            and f"{name}[-1]" in (*self._pattern.measured.values(), *self._pattern.equals.values())
+        ):
+            return self._offsets(name, source)
+        if form.filled_by:
+            lengths, block = self._value(form.filled_by[0]).reshape(-1, 1), self._evaluate(form.filled_by[1])
+            if ceil_div(int(lengths.max(initial=0)), block) > taken.shape[1]:
+                raise Vetoed("a table is too short for its lengths")
+            taken = np.where(np.arange(taken.shape[1]) * block < lengths, form.high, form.sentinel or -1)
+        values = varied_integers(source, taken, form, self._room(name), is_mixed or form.filled_by is not None)
+        if form.large and self._mode == f"large:{name}":
+            values = enlarged(source, values, form.large)
+        return _fitted(values, given)
+
+    def _room(self, name: str) -> Room:
+        form, pattern = self._pattern.integers[name], self._pattern
+        others = self._value(form.apart_from) if form.apart_from else None
+        if not form.bounds:
+            return Room(None, None, others)
+        then = {**pattern.examples[0], **pattern.lengths}
+        top = min(self._evaluate(bound) for bound in form.bounds)
+        top_then = max(min(evaluate(bound, then) for bound in form.bounds), form.high)
+        return Room(min(top, np.iinfo(self._example[name].dtype).max), top_then, others)
+
+    def _offsets(self, name: str, source: Source) -> Array:
+        given, shape = self._example[name], self._shape(name)
+        gaps = np.diff(given.reshape(-1).astype(np.int64))
+        steps = source.shaped(math.prod(shape) - 1)
+        lengths = steps.choice(gaps) if self._mode == ROWS else steps.integers(min(gaps.min(), 1), 2 * gaps.max())
+        return _fitted(np.append(0, lengths.cumsum()).reshape(shape), given)
+
+    def _by_formula(self, name: str) -> Array:
+        formula, shape = self._pattern.formulas[name], self._shape(name)
+        lengths = self._value(formula.lengths).reshape(-1).astype(np.int64)
+        if isinstance(formula, Owners):
+            values = np.repeat(np.arange(len(lengths)), lengths)
+        else:
+            total = self._evaluate(formula.total or "0")
+            if formula.total and (lengths > total).any():
+                raise Vetoed("a length is past the total that it is taken from")
+            values = formula.of(lengths, total)
+        if math.prod(shape) < len(lengths) or not len(values):
+            raise Vetoed("a running sum is shorter than its lengths")
+        padded = np.append(values, np.full(math.prod(shape), values[-1]))
+        return _fitted(padded[: math.prod(shape)].reshape(shape), self._example[name])
+
+    def _taken(self, name: str, on_its_own: bool) -> Array:
+        given, shape = self._example[name], self._shape(name)
+        axes = enumerate(self._pattern.axes[name])
+        if not given.size:
+            return np.zeros(shape, given.dtype)
+        if given.itemsize == 1 and given.dtype != bool and given.ndim > 1 and len(np.unique(given)) > 16:
+            # Quantized data. Repeated rows would hide a read of the wrong one.
+            return self._source(name, given.dtype).choice(given.reshape(-1))
+        for axis, size in sorted(axes, key=lambda each: shape[each[0]] / given.shape[each[0]]):
+            if size is not None:
+                given = given.take(self._map(size, given.shape[axis], name if on_its_own and not axis else None), axis)
+        return np.asarray(given)
+
+    def _map(self, size: str, length_then: int, owner: str | None) -> Array:
+        """For each place along a size, the example's place that it takes."""
+        if (size, owner) not in self._maps:
+            self._maps[size, owner] = self._new_map(size, length_then, owner)
+        return self._maps[size, owner] % length_then
+
+    def _new_map(self, size: str, length_then: int, owner: str | None) -> Array:
+        pattern, length = self._pattern, self._evaluate(size)
+        places = np.arange(length_then)
+        flag, _, setting = str(self._params.get(FLAGS)).partition(":")
+        if flag in self._example and self._example[flag].size == len(self._example[flag]) >= length_then:
+            wanted = places[self._example[flag].reshape(-1)[:length_then] == (setting == "all")]
+            places = wanted if len(wanted) and self._shares_slots(size, pattern.axes[flag][0]) else places
+        drawn = self._draw[f"{size} of {owner}"].shaped(length, dtype=np.int64).choice(places)
+        if all(axes[:1] != (size,) for axes in pattern.axes.values()):
+            # Within a row the order has a meaning, so the example's own comes first.
+            drawn[:length_then] = np.arange(min(length, length_then))
+        for shorter, bounds in pattern.sizes.items():
+            if bounds.max == size and owner is None and any(axes[:1] == (shorter,) for axes in pattern.axes.values()):
+                tensor = next(name for name, axes in pattern.axes.items() if axes[:1] == (shorter,))
+                used = self._map(shorter, len(self._example[tensor]), None)
+                drawn[: len(used)] = used[:length]
+        return drawn
+
+    def _shares_slots(self, size: str, other: str | None) -> bool:
+        return size == other or (size in self._pattern.sizes and self._pattern.sizes[size].max == other)
+
+    def _source(self, name: str, dtype: Any) -> Source:
+        return self._draw[name].shaped(*self._shape(name), dtype=dtype)
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        lengths = zip(self._pattern.axes[name], self._example[name].shape, strict=True)
+        shape = tuple(length if size is None else self._evaluate(size) for size, length in lengths)
+        if math.prod(shape) > max(_MOST_ELEMENTS, self._example[name].size):
+            raise Vetoed("a tensor would be too large")
+        return shape
+
+    def _evaluate(self, expression: str) -> int:
+        return evaluate(expression, {name: self._named(name) for name in names_in(expression)})
+
+    def _named(self, name: str) -> Any:
+        pattern = self._pattern
+        if name not in pattern.lengths and name not in self._params:
+            return self._value(name)
+        return self._evaluate(pattern.measured[name]) if name in pattern.measured else self._params[name]
+
+
+def _fitted(values: Array, example: Array) -> Array:
+    fitted = values.astype(example.dtype)
+    if not np.array_equal(fitted, values):
+        raise Vetoed("an integer does not fit its dtype")
+    return fitted
+
+
+def _with_same_triangles(taken: Array, example: Array) -> Array:
+    """A causal mask stays one, with the last query still level with the last key."""
+    if example.ndim < 2 or min(example.shape[-2:]) < 2:
+        return taken
+    sides = _sides(example.shape)
+    parts = [np.unique(example[..., sides == side]) for side in (-1, 0, 1)]
+    if any(len(part) != 1 for part in parts) or parts[0] == parts[2]:
+        return taken
+    if taken.shape[-2] > taken.shape[-1]:
+        raise Vetoed("a triangular mask would have more rows than columns")
+    return np.broadcast_to(np.concatenate(parts)[_sides(taken.shape) + 1], taken.shape).copy()
+
+
+def _sides(shape: tuple[int, ...]) -> Array:
+    rows, columns = shape[-2:]
+    return np.asarray(np.sign(np.arange(columns) - np.arange(rows)[:, None] - (columns - rows)))
+
+
+def choices_of(pattern: Pattern) -> Mapping[str, list[Any]]:
+    """The parameters of a varied case that are no sizes."""
+    first = {name: value for name, value in pattern.examples[0].items() if name not in pattern.kept}
+    flags = [name for name in pattern.axes if name in first and first[name].dtype == bool and first[name].size > 1]
+    large = [f"large:{name}" for name, form in pattern.integers.items() if form.large]
+    has_integers = any(name not in pattern.floats for name in pattern.axes)
+    choices: dict[str, list[Any]] = {
+        EXAMPLE: list(range(len(pattern.examples))),
+        **{name: [value, not value] for name, value in first.items() if type(value) is bool},
+        FLAGS: [None, *(f"{name}:{setting}" for name in flags for setting in ("all", "none"))],
+        INTEGERS: [ROWS, MIXED, *large] if has_integers else [],
+        SCALARS: [None, "other"] if any(type(value) is float and 0 < value < 1 for value in first.values()) else [],
+    }
+    # A case picks among a choice's values evenly, and most cases should be of the usual kind.
+    choices[FLAGS] += [None] * len(flags)
+    choices[INTEGERS] += [MIXED] * (1 + len(large)) if has_integers else []
+    return {name: values for name, values in choices.items() if len(set(values)) > 1}

@@ -1,0 +1,150 @@
+"""What some example calls show about an op's inputs. Each property is taken for a precondition."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+from conformance.model.call import Arguments
+from conformance.model.dtypes import Array
+from conformance.model.sizes import Size
+
+# The parameters of a varied case that are no sizes. Each has the plainest value first.
+EXAMPLE, FLAGS, INTEGERS, SCALARS = "example", "flags", "integers", "scalars"
+#: For `INTEGERS`: whole rows of the example, or new values in new combinations.
+ROWS, MIXED = "rows", "mixed"
+
+
+class Norm(Enum):
+    SUM = "rows that sum to 1"
+    LENGTH = "rows of length 1"
+    LOGARITHMS = "rows of log-probabilities"
+
+
+@dataclass(frozen=True)
+class Floats:
+    low: float = float("-inf")
+    high: float = float("inf")
+    is_never_zero: bool = False
+    is_sorted: bool = False
+    norm: Norm | None = None
+    is_special: bool = False  # a mask, a constant or a table: only the example's own values are used
+
+    def __str__(self) -> str:
+        if self.is_special:
+            return "only the example's values"
+        words = (
+            [f"from {self.low:g} to {self.high:g}"] if self.high - self.low < float("inf") or self.is_signless else []
+        )
+        words += ["sorted"] if self.is_sorted else []
+        return ", ".join([*words, self.norm.value] if self.norm else words)
+
+    @property
+    def is_signless(self) -> bool:
+        return self.low >= 0 or self.high <= 0
+
+
+@dataclass(frozen=True)
+class Integers:
+    """`low` and `high` leave the sentinel out. Expressions are of sizes and of integer scalars."""
+
+    low: int
+    high: int
+    sentinel: int | None = None
+    is_padded: bool = False  # the sentinels are at the ends of the rows
+    bounds: tuple[str, ...] = ()  # no value exceeds any of these expressions
+    is_index: bool = False  # then 0 is valid, whether or not an example has it
+    is_distinct: bool = False  # in the whole tensor
+    has_distinct_rows: bool = False
+    apart_from: str | None = None  # an earlier tensor with the same bounds, and no value in common
+    is_sorted: bool = False
+    filled_by: tuple[str, str] | None = None  # lengths and a block size, which say where the padding starts
+    large: int | None = None  # it is only copied or added, so it may be this large
+    is_threshold: bool = False  # one number, at which an output flips
+
+    @property
+    def is_of_a_piece(self) -> bool:
+        return self.is_distinct or self.is_sorted or self.apart_from is not None
+
+    def __str__(self) -> str:
+        words = [f"at most {' and '.join(self.bounds)}"] if self.bounds else []
+        flags = {
+            f"padded with {self.sentinel}": self.sentinel is not None,
+            "distinct": self.is_distinct,
+            "distinct in each row": self.has_distinct_rows and not self.is_distinct,
+            f"apart from {self.apart_from}": self.apart_from,
+            "sorted": self.is_sorted,
+            f"as long as {(self.filled_by or ('',))[0]} needs": self.filled_by,
+            "only copied or added": self.large,
+            "a threshold": self.is_threshold,
+        }
+        return ", ".join([*words, *(text for text, holds in flags.items() if holds)])
+
+
+@dataclass(frozen=True)
+class RunningSum:
+    """Of another tensor's values, or of what they leave of `total`."""
+
+    lengths: str
+    starts_at_zero: bool
+    total: str | None = None
+
+    def of(self, lengths: Array, total: int) -> Array:
+        sums = np.cumsum(total - lengths if self.total else lengths, dtype=np.int64)
+        return np.append(0, sums) if self.starts_at_zero else sums
+
+    def __str__(self) -> str:
+        return f"the running sum of {f'{self.total} - ' if self.total else ''}{self.lengths}"
+
+
+@dataclass(frozen=True)
+class Owners:
+    """Each slot's number, as many times as its length."""
+
+    lengths: str
+
+    def __str__(self) -> str:
+        return f"the slot of each item of {self.lengths}"
+
+
+@dataclass(frozen=True)
+class AtMost:
+    """In each row, `first + margin <= second`. With `total`, `first + second <= total`."""
+
+    first: str
+    second: str
+    margin: int = 0
+    total: str | None = None
+
+
+@dataclass(frozen=True)
+class Never:
+    """No row has this combination of `first` and `second` being zero or not."""
+
+    first: str
+    first_is_zero: bool
+    second: str
+    second_is_zero: bool
+
+
+@dataclass(frozen=True)
+class Pattern:
+    examples: Sequence[Arguments]  # all of one form; the sizes were measured on the first
+    axes: Mapping[str, tuple[str | None, ...]]  # by tensor, the size of each axis that may vary
+    lengths: Mapping[str, int]  # of every size, in the first example
+    sizes: Mapping[str, Size] = field(default_factory=dict)  # those that a case chooses
+    derived: Mapping[str, str] = field(default_factory=dict)
+    measured: Mapping[str, str] = field(default_factory=dict)
+    equals: Mapping[str, str] = field(default_factory=dict)  # by scalar, or by tensor of one integer
+    floats: Mapping[str, Floats] = field(default_factory=dict)
+    integers: Mapping[str, Integers] = field(default_factory=dict)
+    formulas: Mapping[str, RunningSum | Owners] = field(default_factory=dict)
+    relations: Sequence[AtMost | Never] = ()
+    kept: frozenset[str] = frozenset()  # arguments that stay as given
+    quadratic: tuple[str, ...] = ()  # sizes whose square the reference's work grows with
+
+    def axis_of(self, size: str) -> str | None:
+        """Such as `x.shape[1]`."""
+        places = (f"{name}.shape[{axes.index(size)}]" for name, axes in self.axes.items() if size in axes)
+        return next(places, None)

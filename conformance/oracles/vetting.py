@@ -1,0 +1,130 @@
+"""Showing inputs to the reference of an inferred op before any kernel gets them. This runs in a worker."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from conformance.backends import clock
+from conformance.comparison.calibration import widen
+from conformance.comparison.stated import compare_stated
+from conformance.inputs.poison import poisoned
+from conformance.model.argument import Role
+from conformance.model.call import Arguments, Fill, Outputs
+from conformance.model.comparisons import TopK
+from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
+from conformance.model.errors import DefinitionError
+from conformance.model.op import Op
+from conformance.oracles.scores import scores_of
+from conformance.planning.subject import NUMPY
+from conformance.worker.foreign import call_on_target
+
+
+@dataclass(frozen=True)
+class Query:
+    arguments: Arguments
+    returned_dtypes: Mapping[str, DType] = field(default_factory=dict)  # as the kernel gives them
+    may_be_overwritten: Sequence[str] = ()
+    most_seconds: float = math.inf
+    is_quick: bool = False  # one run, whose outputs are sent back
+
+
+@dataclass(frozen=True)
+class Answer:
+    veto: str | None = None
+    dtypes: Mapping[str, DType] = field(default_factory=dict)  # of what was changed or returned
+    overwritten: frozenset[str] = frozenset()  # whatever these held before, no output depends on it
+    not_finite: frozenset[str] = frozenset()
+    outputs: Outputs = field(default_factory=dict)
+    seconds: float = 0.0
+
+
+def vet(op: Op, queries: Sequence[Query]) -> list[Answer]:
+    arguments = tuple(replace(each, role=Role.IN) if each.is_tensor else each for each in op.arguments)
+    op = replace(op, arguments=arguments, reference_target=op.reference_target or NUMPY)
+    return [_answer(op, query) for query in queries]
+
+
+def _answer(op: Op, query: Query) -> Answer:
+    try:
+        started = time.process_time()
+        outputs = _run(op, query, query.arguments, guard_variant=0)
+        seconds = time.process_time() - started
+        not_finite = frozenset(
+            name for name, array in outputs.items() if is_float(array.dtype) and not np.isfinite(array).all()
+        )
+        answer = Answer(
+            None, {name: array.dtype for name, array in outputs.items()}, not_finite=not_finite, seconds=seconds
+        )
+        if query.is_quick:
+            return replace(answer, outputs=outputs)
+        if seconds > query.most_seconds:
+            return replace(answer, veto="takes too long")
+        if _ranks_infinity(op, query.arguments):
+            return replace(answer, veto="ranks a score that is not finite")
+        if not _agree(op, query.arguments, outputs, query.arguments, _run(op, query, query.arguments, guard_variant=1)):
+            return replace(answer, veto="depends on memory outside its tensors")
+    except DefinitionError as error:
+        return Answer(str(error))
+    overwritten = [name for name in query.may_be_overwritten if _is_overwritten(op, query, outputs, name)]
+    dtypes = {**answer.dtypes, **{name: query.arguments[name].dtype for name in overwritten}}
+    return replace(answer, dtypes=dtypes, overwritten=frozenset(overwritten))
+
+
+def _ranks_infinity(op: Op, arguments: Arguments) -> bool:
+    rankings = [each for each in op.compare.values() if isinstance(each, TopK)]
+    return any(np.isposinf(scores_of(each, arguments)).any() for each in rankings)
+
+
+def _is_overwritten(op: Op, query: Query, outputs: Outputs, name: str) -> bool:
+    """Zeros come first, because a tensor that is read after all may be an index, and poison would be a wild one."""
+    given = query.arguments[name]
+    fills = (
+        np.zeros_like(given),
+        poisoned(given.shape, given.dtype),
+        poisoned(given.shape, given.dtype, Fill.OTHER_POISON),
+    )
+    for filled in fills[: 2 if given.dtype.kind in "iu" else 3] if given.size else ():
+        arguments = {**query.arguments, name: filled}
+        try:
+            if not _agree(op, query.arguments, outputs, arguments, _run(op, query, arguments, guard_variant=0), name):
+                return False
+        except DefinitionError:
+            return False
+    return bool(given.size)
+
+
+def _run(op: Op, query: Query, arguments: Arguments, guard_variant: int) -> dict[str, Array]:
+    """In the dtypes that a kernel would give."""
+    floats = [name for name, value in arguments.items() if isinstance(value, np.ndarray) and is_float(value.dtype)]
+    widened = {name: widen(arguments[name], FLOAT64) for name in ([] if op.reference_is_kernel else floats)}
+    clock.start()
+    try:
+        with np.errstate(all="ignore"):
+            outputs = call_on_target(op, {**arguments, **widened}, guard_variant)
+    except DefinitionError:
+        raise DefinitionError("writes outside its tensors") from None
+    except (Exception, SystemExit) as error:
+        raise DefinitionError(f"raises {type(error).__name__}") from None
+    for name, array in outputs.items():
+        dtype = arguments[name].dtype if name in arguments else query.returned_dtypes.get(name, array.dtype)
+        rounded = convert(array, dtype)
+        # An integer that the kernel's dtype cannot hold must not wrap around to what the kernel gave.
+        if is_float(array.dtype) or is_float(dtype) or np.array_equal(rounded, array):
+            outputs[name] = rounded
+    return outputs
+
+
+def _agree(
+    op: Op, arguments: Arguments, outputs: Outputs, other_arguments: Arguments, others: Outputs, *also: str
+) -> bool:
+    """An output with a comparison of its own may differ from call to call."""
+    one, other = {**arguments, **outputs}, {**other_arguments, **others}
+    names = {*outputs, *others, *also}
+    if not names <= one.keys() & other.keys():
+        return False
+    return all(
+        compare_stated(other[name], one[name], None).passed for name in names if name in also or name not in op.compare
+    )

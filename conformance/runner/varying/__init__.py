@@ -1,0 +1,1 @@
+"""From example calls to trials: asking the reference what it takes, and what it does with each input."""

@@ -1,0 +1,64 @@
+"""Learning an op from its example calls and from its reference."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conformance.declaration.example_sizes import sized, with_sizes_from_data
+from conformance.declaration.example_values import with_values
+from conformance.declaration.inference import with_pattern
+from conformance.inputs.varying import choices_of
+from conformance.model.argument import Role
+from conformance.model.call import Arguments
+from conformance.model.op import Op
+from conformance.oracles.vetting import Query
+from conformance.runner.varying.learned_integers import with_learned_integers
+from conformance.runner.varying.learned_sizes import with_learned_sizes
+from conformance.runner.varying.referee import Referee
+
+
+def with_what_the_reference_shows(referee: Referee) -> Op:
+    """The outputs are what the reference changes. Where it is a function, the kernel's own changes do not count."""
+    op = referee.op
+    queries = [
+        Query(arguments, op.shown.returned_dtypes.get(name, {}), is_quick=True)
+        for name, arguments in op.examples.items()
+    ]
+    answers = referee.ask(queries)
+    changed = {name for answer in answers for name in answer.dtypes}
+    # A buffer that starts as zeros may be overwritten with zeros.
+    tensors = {name: value for name, value in queries[0].arguments.items() if isinstance(value, np.ndarray)}
+    candidates = [name for name, array in tensors.items() if name in changed or (array == array.reshape(-1)[:1]).all()]
+    (first,) = referee.ask([replace(queries[0], may_be_overwritten=candidates, is_quick=False)])
+    if op.has_reference and not any(answer.veto for answer in answers):
+        roles = {each.name: Role.IN_OUT if each.name in changed else Role.IN for each in op.tensors}
+        op = replace(op, arguments=tuple(replace(each, role=roles.get(each.name, each.role)) for each in op.arguments))
+    shown = replace(
+        op.shown,
+        overwritten=tuple(name for name in candidates if name in first.overwritten),
+        not_finite=frozenset(name for answer in answers for name in answer.not_finite),
+        seconds=max(answer.seconds for answer in answers),
+    )
+    return replace(op, shown=shown)
+
+
+def with_varied_cases(referee: Referee, keep: Sequence[Any]) -> Op:
+    """Examples of another form than the first run only as they are."""
+    examples = list(referee.op.examples.values())
+    alike = [each for each in examples if _form(each) == _form(examples[0])]
+    pattern = with_values(with_sizes_from_data(sized(alike, keep)))
+    pattern = with_learned_sizes(referee, with_learned_integers(referee, pattern))
+    return with_pattern(referee.op, pattern, choices_of(pattern))
+
+
+def _form(arguments: Arguments) -> dict[str, object]:
+    def kind(value: Any) -> object:
+        return (
+            (value.ndim, value.dtype.kind in "iu", value.dtype == bool)
+            if isinstance(value, np.ndarray)
+            else type(value)
+        )
+
+    return {name: kind(value) for name, value in arguments.items()}

@@ -1,0 +1,40 @@
+"""The reference of an inferred op, as something to put inputs to."""
+
+from collections.abc import Sequence
+
+from conformance.execution.pool import Pool
+from conformance.model.call import Arguments
+from conformance.model.errors import BrokenReference
+from conformance.model.op import Op
+from conformance.oracles.vetting import Answer, Query, vet
+from conformance.planning.subject import OtherSubject, Subject
+
+# Some varied inputs make a reference hang, and each hang costs this long.
+_MOST_SECONDS = 5.0
+
+
+class Referee:
+    """It is the op's reference function, or else the kernel on the first target."""
+
+    def __init__(self, subject: Subject, pool: Pool, timeout: float) -> None:
+        self.op: Op = subject.op
+        source = subject.expected_from
+        self._kernel = (
+            source.subject if isinstance(source, OtherSubject) else None if self.op.has_reference else subject
+        )
+        self._pool, self._timeout = pool, min(timeout, max(_MOST_SECONDS, 20 * self.op.shown.seconds))
+
+    def ask(self, queries: Sequence[Query]) -> list[Answer]:
+        try:
+            answers: list[Answer] = self._pool.evaluate(self.op, vet, queries, self._timeout, self._kernel)()
+        except BrokenReference:
+            return [Answer("crashes or hangs")] * len(queries)
+        if any(answer.veto == "writes outside its tensors" for answer in answers):
+            self._pool.restart_reference(self.op, self._kernel)
+        return answers
+
+    def run(self, arguments: Arguments) -> Answer:
+        return self.ask([Query(arguments, is_quick=True)])[0]
+
+    def takes(self, arguments: Arguments) -> bool:
+        return self.ask([Query(arguments)])[0].veto is None

@@ -1,0 +1,28 @@
+"""What example calls leave untested, when nothing varies them."""
+
+from collections.abc import Iterator, Sequence
+
+from conformance.model.call import Outcome
+from conformance.model.dtypes import same_bits
+from conformance.model.leaves import covers
+from conformance.model.op import Op
+
+_REMEDY = "add an example, or pass vary=True"
+
+
+def weak_examples(op: Op, outcome: Outcome, marked_as_mutated: Sequence[str]) -> Iterator[str]:
+    """`outcome` has one call for each example."""
+    calls = [
+        {**arguments, **seen.overwritten, **seen.outputs}
+        for arguments, seen in zip(op.examples.values(), outcome.observations[0], strict=True)
+    ]
+    changed = {name for seen in outcome.observations[0] for name in seen.overwritten}
+    for name in marked_as_mutated:
+        if any(covers(name, each.name) for each in op.tensors) and not any(covers(name, each) for each in changed):
+            yield f"no example changes {name}, although the signature of {op.name} marks it as mutated; {_REMEDY}"
+    for output in (output for output in op.outputs if output.alias_of is None):
+        arrays = [call[output.name] for call in calls if hasattr(call.get(output.name), "dtype")]
+        if len(arrays) > 1 and all(same_bits(array, arrays[0]) for array in arrays):
+            yield f"{output.name} is the same in every call of {op.name}, so a constant would pass; {_REMEDY}"
+        elif len(arrays) == 1 == len(op.outputs) and not arrays[0].ndim and not arrays[0].any():
+            yield f"{op.name} only returns 0, which may be a status and no result; {_REMEDY}"

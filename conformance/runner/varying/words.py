@@ -1,0 +1,93 @@
+"""Saying what was inferred from the examples, what became of the varied inputs, and how one of them differs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from conformance.model.case import Case
+from conformance.model.op import Op
+from conformance.model.pattern import FLAGS, INTEGERS, ROWS, SCALARS, Pattern
+from conformance.model.result import Result
+from conformance.model.text import counted, listed
+
+VETOED, REFUSED = "varied inputs were vetoed", "it refuses varied inputs"
+
+
+def summary(op: Op, results: Iterable[Result]) -> str:
+    pattern = op.pattern
+    assert pattern is not None
+    varied = [each for each in results if each.case is not None and each.case not in op.examples]
+    ran = {each.case for each in varied if each.executed}
+    reasons = Counter(
+        message for _, message in {(each.case, each.message or "") for each in varied if each.check == "available"}
+    )
+    vetoed, refused = (
+        sum(n for message, n in reasons.items() if message.startswith(word)) for word in (VETOED, REFUSED)
+    )
+    varying = [f"{size} ({pattern.axis_of(size)})" if pattern.axis_of(size) else size for size in pattern.sizes]
+    lines = [
+        f"{op.name}: {counted(len(ran), 'varied case')} ran, {vetoed:,} were vetoed and {refused:,} were refused.",
+        f"Varied: {', '.join([*varying, *op.choices, *(['float values'] if op.takes_floats else [])]) or 'nothing'}.",
+        f"Inferred: {'; '.join(_inferred(pattern)) or 'no precondition'}.",
+    ]
+    return "\n".join([*lines, *(f"{counted(count, 'case')}: {message}" for message, count in sorted(reasons.items()))])
+
+
+def _inferred(pattern: Pattern) -> Iterator[str]:
+    for name, expression in {**pattern.derived, **pattern.measured, **pattern.equals}.items():
+        yield f"{name} = {expression}"
+    yield from (f"{name} <= {size.max}" for name, size in pattern.sizes.items() if size.max)
+    for name, form in {**pattern.integers, **pattern.formulas, **pattern.floats}.items():
+        if str(form):
+            yield f"{name}: {form}"
+    if pairs := list(dict.fromkeys(f"{each.first} and {each.second}" for each in pattern.relations)):
+        yield f"a relation in each slot between {listed(pairs)}"
+
+
+def difference(op: Op, case: Case, still_fails: Callable[[dict[str, object]], bool]) -> str:
+    """A change is left out where the case still fails with that parameter as it is in the example."""
+    pattern = op.pattern
+    assert pattern is not None
+    changes = _changes(op, pattern, case)
+    usual = {**pattern.lengths, "values": "ordinary", **{name: values[0] for name, values in op.choices.items()}}
+    restored: dict[str, object] = {}
+    for name in changes:
+        if still_fails({**restored, name: usual[name]}):
+            restored[name] = usual[name]
+    needed = [change for name, change in changes.items() if name not in restored]
+    if not needed:
+        return "This input has the example's sizes, and other values. To keep an argument as given, name it in `keep`."
+    keep = list(dict.fromkeys(name for _, names in needed for name in names))
+    words = ", and ".join(text for text, _ in needed)
+    return f"It differs from the examples in that {words}.\nIf the kernel need not take that, pass keep={keep}."
+
+
+def _changes(op: Op, pattern: Pattern, case: Case) -> dict[str, tuple[str, list[str]]]:
+    """By parameter: the change in words, and what to keep so that it is not made."""
+    params, changes = case.params, {}
+    for size in (size for size in pattern.sizes if params[size] != pattern.lengths[size]):
+        shown = next(
+            each
+            for each in (size, *pattern.derived)
+            if pattern.axis_of(each) and size in f"{each} {pattern.derived.get(each, '')}".split()
+        )
+        axis = pattern.axis_of(shown) or ""
+        changes[size] = f"{axis} is {params[shown]:,} (not {pattern.lengths[shown]:,})", [axis]
+    if params.get("values", "ordinary") != "ordinary":
+        floats = [name for name, form in pattern.floats.items() if not form.is_special]
+        changes["values"] = f"the floats are {params['values']}", floats
+    for name in (name for name in op.choices if params[name] != op.choices[name][0]):
+        kind, _, rest = str(params[name]).partition(":")
+        if name == FLAGS:
+            changes[name] = f"{kind} is all {'set' if rest == 'all' else 'clear'}", [kind]
+        elif name == INTEGERS and params[name] != ROWS:
+            changes[name] = (
+                (f"{rest} has large values", [rest]) if rest else ("the integers are new", list(pattern.integers))
+            )
+        elif name == SCALARS:
+            changes[name] = (
+                "the float scalars are smaller",
+                [each for each, value in pattern.examples[0].items() if type(value) is float],
+            )
+        elif name in op.named:
+            changes[name] = f"{name} is {params[name]}", [name]
+    return changes

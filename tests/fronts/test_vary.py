@@ -1,0 +1,251 @@
+"""`conformance.check` with a reference, and with varied inputs."""
+
+import re
+import unittest
+import warnings
+
+import numpy as np
+import pytest
+
+import conformance
+from conformance import AnyOrder, TopK
+from conformance.model.errors import UsageError
+from conformance.planning.settings import Settings
+from conformance.runner.examples import Check, check_examples
+from tests.support import ROOT, VECTORS
+
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((4, 64)).astype(np.float16)
+
+
+@pytest.fixture(autouse=True)
+def bundles_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def checked(fn, inputs, reference, *, level="quick", explain=False, **options):
+    check = Check(fn, inputs, ["numpy"], reference=reference, **{"vary": True, **options})
+    found = check_examples(check, Settings(level=level, explain=explain))
+    results = list(found.results.results)
+    assert not [each for each in results if each.status == "error"]
+    return [each for each in results if each.status == "fail"], found.summary
+
+
+def softmax(x):
+    terms = np.exp(x - x.max(-1, keepdims=True))
+    return terms / terms.sum(-1, keepdims=True)
+
+
+def in_float32(x):
+    return softmax(x.astype(np.float32)).astype(x.dtype)
+
+
+def first_64_columns(x):
+    y = np.zeros_like(x)
+    y[:, :64] = in_float32(x[:, :64])
+    return y
+
+
+def test_one_target_is_enough_with_a_reference_and_the_limit_is_calibrated():
+    conformance.check(in_float32, {"x": X}, targets=["numpy"], reference=softmax)
+    with pytest.raises(AssertionError, match="These differ: return"):
+        conformance.check(lambda x: in_float32(x) * np.float16(1.02), {"x": X}, targets=["numpy"], reference=softmax)
+
+
+def test_vary_finds_what_the_example_misses_and_says_how_to_keep_it(capsys):
+    options = {"targets": ["numpy"], "reference": softmax}
+    conformance.check(first_64_columns, {"x": X}, **options)
+    with pytest.raises(AssertionError, match=r"(?s)x.shape\[1\] is 65 \(not 64\).*keep=\['x.shape\[1\]'\]"):
+        conformance.check(first_64_columns, {"x": X}, vary=True, **options)
+    conformance.check(first_64_columns, {"x": X}, vary=True, keep=["x.shape[1]"], **options)
+    assert re.search(r"\d+ varied cases ran, 0 were vetoed and 0 were refused", capsys.readouterr().out)
+
+
+def test_a_bundle_of_a_varied_case_replays_with_no_reference(cli):
+    source = """
+        import numpy as np
+        import conformance
+
+        def right(x):
+            return (x.astype(np.float32) / 3).astype(x.dtype)
+
+        def wrong(x):
+            return right(x) * x.dtype.type(1 + (len(x) > 8) / 100)
+
+        if __name__ == "__main__":
+            example = {"x": np.linspace(-3, 3, 8, dtype=np.float16)[::-1]}
+            conformance.check(wrong, example, targets=["numpy"], reference=lambda x: x / 3, vary=True)
+    """
+    cli.write("script.py", source)
+    assert cli.python("script.py").returncode == 1
+    (bundle,) = (cli.folder / ".conformance").glob("wrong-*")
+    cli("replay", bundle).expect(1)
+    cli("replay", bundle, "--impl", "script.py:right").expect(0)
+
+
+def test_a_refusal_is_no_failure_and_a_vetoed_input_never_reaches_the_kernel():
+    def reference(x):
+        assert len(x) != 17
+        return x * 2
+
+    def kernel(x):
+        if x.shape[1] % 2:
+            raise ValueError(f"the width {x.shape[1]} is odd")
+        return x * x.dtype.type(2 + (len(x) == 17))
+
+    failed, summary = checked(kernel, {"x": X}, reference)
+    assert not failed
+    assert "the reference raises AssertionError" in summary and "with ValueError: the width # is odd" in summary
+
+
+LENGTHS = np.array([3, 1, 4, 2], np.int32)
+PRECONDITIONS = {
+    "distinct slots in range": (
+        {"x": X, "slots": np.array([9, 2, 14, 5]), "cache": np.zeros((16, 64), np.float16)},
+        lambda x, slots, cache: len(set(slots)) == len(slots) and slots.min() >= 0 and slots.max() < len(cache),
+    ),
+    "a running sum": (
+        {"x": RNG.standard_normal((10, 6)), "offsets": np.array([0, 3, 4, 8, 10]), "lengths": LENGTHS},
+        lambda x, offsets, lengths: offsets[-1] == len(x) and np.array_equal(np.diff(offsets), lengths),
+    ),
+    "offsets alone": (
+        {"x": RNG.standard_normal((10, 6)), "offsets": np.array([0, 3, 4, 8, 10])},
+        lambda x, offsets: offsets[0] == 0 and offsets[-1] == len(x) and (np.diff(offsets) > 0).all(),
+    ),
+    "sizes that equal scalars": (
+        {"x": X, "rows": 4, "lengths": LENGTHS, "total": 10},
+        lambda x, rows, lengths, total: rows == len(x) == len(lengths) and total == lengths.sum(),
+    ),
+    "padding": (
+        {"x": X, "ids": np.array([[5, 60, -1], [7, -1, -1], [1, 2, 63], [9, 9, -1]])},
+        lambda x, ids: (np.diff((ids < 0).astype(int)) >= 0).all() and -1 <= ids.min() <= ids.max() < x.shape[1],
+    ),
+    "floats": (
+        {"x": softmax(RNG.standard_normal((4, 8))), "scale": RNG.uniform(0.5, 2, 4), "top_p": RNG.uniform(0, 1, 4)},
+        lambda x, scale, top_p: np.allclose(x.sum(1), 1) and min(x.min(), *scale, *top_p) > 0 and max(top_p) <= 1,
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", PRECONDITIONS)
+def test_what_the_example_plainly_shows_is_kept_although_the_reference_would_take_anything(name):
+    example, holds = PRECONDITIONS[name]
+
+    def kernel(x, **others):
+        return x * x.dtype.type(2 if holds(x, **others) else 3)
+
+    failed, summary = checked(kernel, example, lambda x, **others: x * 2, level="standard")
+    assert not failed and int(re.search(r"(\d+) varied", summary)[1]) > 30
+
+
+def test_a_scale_for_each_block_of_128_stays_so():
+    def dequantized(x, scales):
+        return x * np.repeat(scales, x.shape[1] // scales.shape[1], axis=1)
+
+    def kernel(x, scales):
+        return x * scales[:, np.arange(x.shape[1]) // 128 % scales.shape[1]]
+
+    example = {"x": RNG.standard_normal((3, 256)), "scales": RNG.uniform(1, 2, (3, 2))}
+    failed, summary = checked(kernel, example, dequantized)
+    assert not failed and "x_1 = 128 * scales_1" in summary
+
+
+def adds_up(x, out):
+    out[...] = x.sum(axis=1)
+
+
+def test_a_pure_output_is_poisoned_and_a_kept_result_is_stale():
+    def accumulates(x, out):
+        out += x.sum(axis=1)
+
+    def remembers(x, out, seen={}):  # noqa: B006
+        out[...] = seen.setdefault(x.shape, x.sum(axis=1))
+
+    example = {"x": X.astype(np.float32), "out": np.zeros(4, np.float32)}
+    assert not checked(adds_up, example, adds_up, vary=False)[0]
+    assert checked(accumulates, example, adds_up, vary=False)[0]
+    assert checked(remembers, example, adds_up, vary=False)[0]
+
+
+def test_a_torch_reference_framework_tensors_nested_results_and_comparisons():
+    import torch
+
+    def top_two(x, parts):
+        values, indices = (x + parts[0]).topk(2)
+        return {"values": values, "indices": indices, "rows": len(x)}
+
+    def reversed_order(x, parts, extra=0):
+        return {**{name: each.flip(-1) for name, each in list(top_two(x, parts).items())[:2]}, "rows": len(x) + extra}
+
+    examples = [{"x": torch.tensor(X).float() * n, "parts": [torch.tensor(X[::-1].copy()).float()]} for n in (1, 2)]
+    compare = {
+        "return[indices]": TopK(lambda x, parts: x + parts[0]),
+        "return[values]": AnyOrder(),
+    }
+    options = {"targets": ["torch:cpu"], "reference": top_two, "reference_target": "torch:cpu", "compare": compare}
+    with warnings.catch_warnings(record=True):
+        conformance.check(lambda x, parts: reversed_order(x, parts), examples, **options)
+        with pytest.raises(AssertionError, match=r"These differ: return\[rows\]\n"):
+            conformance.check(lambda x, parts: reversed_order(x, parts, 1), examples, **options)
+
+
+CPP_FAULTS = {
+    "none": ("", ""),
+    "not_need_stop": ("finished < *stop_at", "finished < *stop_at + on_device"),
+    "seq_lens_decoder": ("slot < in_use", "slot < (on_device ? std::min<int64_t>(in_use, 256) : in_use)"),
+    "draft_tokens": ("      }\n      encoder", "if (on_device) drafts[slot * width] = int(drafts[slot * width]); } encoder"),
+}  # fmt: skip
+
+
+def fastdeploys_example():
+    with np.load(VECTORS / "speculate_update_v3/00.npz") as saved:
+        return {name.removeprefix("in."): saved[name] for name in saved if name.startswith("in.")}
+
+
+@pytest.mark.parametrize("output", CPP_FAULTS)
+def test_one_recorded_call_and_the_cpu_catch_a_cpp_kernel_on_the_emulated_device(tmp_path, output):
+    source = (ROOT / "ops/speculate_update_v3/kernel.cc").read_text().replace(*CPP_FAULTS[output])
+    launch = "  conformance::Launch("
+    (tmp_path / "k.cc").write_text(
+        source.replace(launch, f"  const bool on_device = !draft_tokens.is_cpu();\n{launch}")
+    )
+
+    class Test(unittest.TestCase):
+        def runTest(self):
+            options = {"targets": ["paddle:cpu", "paddle:sim"], "host": ["not_need_stop"], "subtests": self}
+            conformance.check(f"{tmp_path}/k.cc:speculate_update_v3", fastdeploys_example(), vary=True, **options)
+
+    result = Test().run(unittest.TestResult())
+    failed = [test.params["output"] for test, _ in result.failures]
+    assert not result.errors and (output in failed if output != "none" else not failed)
+
+
+def test_without_vary_an_argument_that_no_example_changes_is_warned_of():
+    kernel = f"{ROOT}/ops/speculate_update_v3/kernel.cc:speculate_update_v3"
+    with pytest.warns(UserWarning, match="no example changes not_need_stop, although"):
+        conformance.check(kernel, fastdeploys_example(), targets=["paddle:cpu", "paddle:sim"], host=["not_need_stop"])
+
+
+def test_an_output_that_is_the_same_in_every_call_is_warned_of():
+    def kernel(x):
+        return x * 2, np.isnan(x).any()
+
+    with pytest.warns(UserWarning, match=r"return\[1\] is the same in every call"):
+        conformance.check(kernel, [{"x": X}, {"x": -X}], targets=["numpy"], reference=kernel)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"keep": ["x"]}, "vary is not set"),
+        ({"vary": True, "keep": ["y"]}, "keep: unknown argument 'y'"),
+        ({"vary": True, "keep": ["x.shape[2]"]}, "x has no axis 2"),
+        ({"compare": {"retrun": conformance.Exact()}}, "did you mean 'return'"),
+        ({"reference": lambda x, y: x}, "does not take the arguments x"),
+        ({"reference": lambda x: x["key"]}, "raised IndexError"),
+        ({"reference": None, "vary": True, "targets": ["opencl:0", "numpy"]}, "or a CPU as the first target"),
+    ],
+)
+def test_a_bad_request_is_refused(options, words):
+    with pytest.raises(UsageError, match=re.escape(words)):
+        conformance.check(in_float32, {"x": X}, **{"targets": ["numpy"], "reference": softmax, **options})
