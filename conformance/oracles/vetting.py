@@ -15,11 +15,13 @@ from conformance.model.argument import Role
 from conformance.model.call import Arguments, Fill, Outputs
 from conformance.model.comparisons import TopK
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
-from conformance.model.errors import DefinitionError
+from conformance.model.errors import DefinitionError, describe_exception
 from conformance.model.op import Op
 from conformance.oracles.scores import scores_of
 from conformance.planning.subject import NUMPY
 from conformance.worker.foreign import call_on_target
+
+OVERRUNS = "writes outside its tensors"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Answer:
     not_finite: frozenset[str] = frozenset()
     outputs: Outputs = field(default_factory=dict)
     seconds: float = 0.0
+    error: str | None = None  # what the reference raised
 
 
 def vet(op: Op, queries: Sequence[Query]) -> list[Answer]:
@@ -67,7 +70,7 @@ def _answer(op: Op, query: Query) -> Answer:
         if not _agree(op, query.arguments, outputs, query.arguments, _run(op, query, query.arguments, guard_variant=1)):
             return replace(answer, veto="depends on memory outside its tensors")
     except DefinitionError as error:
-        return Answer(str(error))
+        return Answer(str(error), error=describe_exception(error.__cause__) if error.__cause__ else None)
     overwritten = [name for name in query.may_be_overwritten if _is_overwritten(op, query, outputs, name)]
     dtypes = {**answer.dtypes, **{name: query.arguments[name].dtype for name in overwritten}}
     return replace(answer, dtypes=dtypes, overwritten=frozenset(overwritten))
@@ -104,10 +107,10 @@ def _run(op: Op, query: Query, arguments: Arguments, guard_variant: int) -> dict
     try:
         with np.errstate(all="ignore"):
             outputs = call_on_target(op, {**arguments, **widened}, guard_variant)
-    except DefinitionError:
-        raise DefinitionError("writes outside its tensors") from None
+    except DefinitionError as error:
+        raise DefinitionError(OVERRUNS) from error
     except (Exception, SystemExit) as error:
-        raise DefinitionError(f"raises {type(error).__name__}") from None
+        raise DefinitionError(f"raises {type(error).__name__}") from error
     for name, array in outputs.items():
         dtype = arguments[name].dtype if name in arguments else query.returned_dtypes.get(name, array.dtype)
         rounded = convert(array, dtype)

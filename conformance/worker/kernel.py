@@ -86,7 +86,7 @@ class Kernel:
 def by_keyword(function: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
     """A reference function may call its arguments by other names than the examples do, as a kernel may."""
     signature = _signature(function)
-    if set(names) <= signature.parameters.keys() or _binds(signature, names):
+    if _binds(signature, names):
         return function
     try:
         signature.bind(*names)

@@ -21,5 +21,6 @@ def inputs(draw: Draw) -> dict[str, Any]:
 )
 def copy_blocks(caches: InOut[list[F], "L", "NB", "W"], source: In[int64, "P"], destination: In[int64, "P"]) -> None:
     """Copy rows in the cache of each layer. Destinations are distinct, and none is a source."""
+    # equivalent[through-int32]: no cache has 2^31 rows
     for cache in caches:
         cache[destination] = cache[source]

@@ -27,6 +27,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
 )
 def cross_entropy(logits: In[F, "T", "V"], labels: In[int64, "T"]) -> Returned[float32, "loss", "T"]:
     """The loss of each row, which is 0 where the label is -100. Any logit but the label's may be minus infinity."""
+    # equivalent[through-int32]: no vocabulary has 2^31 tokens
     counts = labels != IGNORED
     shifted = logits[counts] - logits[counts].max(axis=-1, keepdims=True)
     loss = np.zeros(len(labels), logits.dtype)

@@ -14,6 +14,8 @@ def scores(logits: F, bias: float32 | None) -> Any:
 
 def weights_of(logits: F, ids: int32, renormalize: bool) -> Any:
     weights = np.take_along_axis(scores(logits, None), ids, axis=-1)
+    # equivalent[weights.sum(axis=-1, keepdims=True) - 1e-20]: the sum is almost never near 1e-20
+    # equivalent[weights.sum(axis=-1, keepdims=True) + 2e-20]: the sum is almost never near 1e-20
     return weights / (weights.sum(axis=-1, keepdims=True) + 1e-20) if renormalize else weights
 
 

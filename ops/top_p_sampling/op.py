@@ -15,6 +15,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
 def nucleus(probs: float32, top_p: float32) -> Any:
     order = np.argsort(-probs, axis=-1)
     ranked = np.take_along_axis(probs, order, axis=-1)
+    # equivalent[ranked.cumsum(axis=-1) - ranked <= top_p[:, None]]: a sum that reaches top_p may go either way
     is_inside = ranked.cumsum(axis=-1) - ranked < top_p[:, None]
     return probs * np.take_along_axis(is_inside, order.argsort(axis=-1), axis=-1)
 

@@ -193,7 +193,7 @@ CPP_FAULTS = {
     "none": ("", ""),
     "not_need_stop": ("finished < *stop_at", "finished < *stop_at + on_device"),
     "seq_lens_decoder": ("slot < in_use", "slot < (on_device ? std::min<int64_t>(in_use, 256) : in_use)"),
-    "draft_tokens": ("      }\n      encoder", "if (on_device) drafts[slot * width] = int(drafts[slot * width]); } encoder"),
+    "draft_tokens": ("}\n      encoder", "if (on_device) drafts[slot * width] = int(drafts[slot * width]);}encoder"),
 }  # fmt: skip
 
 

@@ -73,9 +73,8 @@ class _Learner:
     def _finest_factor(self, sizes: Sequence[str]) -> _Factor | None:
         common = math.gcd(*(self.rest[size] for size in sizes))
         for value in (value for value in range(common, 1, -1) if common % value == 0):
-            is_free = self._takes(sizes, value, value + 1) and self._takes(sizes, value, value - 1)
-            if is_free and self._is_no_block(sizes, value):
-                return _Factor(tuple(sizes), value)
+            if self._takes(sizes, value, value + 1) and self._takes(sizes, value, value - 1):
+                return _Factor(tuple(sizes), value) if self._is_no_block(sizes, value) else None
         return None
 
     def _is_no_block(self, sizes: Sequence[str], value: int) -> bool:

@@ -12,6 +12,7 @@ from conformance.declaration.inference import with_pattern
 from conformance.inputs.varying import choices_of
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
+from conformance.model.errors import UsageError
 from conformance.model.op import Op
 from conformance.oracles.vetting import Query
 from conformance.runner.varying.learned_integers import with_learned_integers
@@ -27,12 +28,16 @@ def with_what_the_reference_shows(referee: Referee) -> Op:
         for name, arguments in op.examples.items()
     ]
     answers = referee.ask(queries)
+    for name, answer in zip(op.examples, answers, strict=True):
+        if answer.veto and op.has_reference:
+            problem = f"raised {answer.error}" if answer.error else answer.veto
+            raise UsageError(f"on {name}, the reference {problem}")
     changed = {name for answer in answers for name in answer.dtypes}
     # A buffer that starts as zeros may be overwritten with zeros.
     tensors = {name: value for name, value in queries[0].arguments.items() if isinstance(value, np.ndarray)}
     candidates = [name for name, array in tensors.items() if name in changed or (array == array.reshape(-1)[:1]).all()]
     (first,) = referee.ask([replace(queries[0], may_be_overwritten=candidates, is_quick=False)])
-    if op.has_reference and not any(answer.veto for answer in answers):
+    if op.has_reference:
         roles = {each.name: Role.IN_OUT if each.name in changed else Role.IN for each in op.tensors}
         op = replace(op, arguments=tuple(replace(each, role=roles.get(each.name, each.role)) for each in op.arguments))
     shown = replace(

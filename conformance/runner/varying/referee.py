@@ -6,7 +6,7 @@ from conformance.execution.pool import Pool
 from conformance.model.call import Arguments
 from conformance.model.errors import BrokenReference
 from conformance.model.op import Op
-from conformance.oracles.vetting import Answer, Query, vet
+from conformance.oracles.vetting import OVERRUNS, Answer, Query, vet
 from conformance.planning.subject import OtherSubject, Subject
 
 # Some varied inputs make a reference hang, and each hang costs this long.
@@ -29,7 +29,7 @@ class Referee:
             answers: list[Answer] = self._pool.evaluate(self.op, vet, queries, self._timeout, self._kernel)()
         except BrokenReference:
             return [Answer("crashes or hangs")] * len(queries)
-        if any(answer.veto == "writes outside its tensors" for answer in answers):
+        if any(answer.veto == OVERRUNS for answer in answers):
             self._pool.restart_reference(self.op, self._kernel)
         return answers
 
