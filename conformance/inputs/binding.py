@@ -80,7 +80,8 @@ def _with_lists(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
     result = dict(given)
     for whole in (each for each in op.arguments if each.leaves):
         present = [name for name in whole.leaves if given.get(name) is not None]
-        if np.size(given.get(whole.name, ())) or present != list(whole.leaves[: len(present)]):
+        stacked = given.get(whole.name)
+        if (isinstance(stacked, np.ndarray) and stacked.size) or present != list(whole.leaves[: len(present)]):
             raise UsageError(f"{whole.name} is a list: give its tensors as {whole.name}[0] and so on, with no gap")
         result[whole.name] = None if whole.optional and not present else [Leaf(name) for name in present]
     return result

@@ -12,7 +12,7 @@ from conformance.model.case import MANY_DRAWS, VARIANT, Case
 from conformance.model.op import Op
 
 # Rows, and positions to choose from. A few positions show a small bias best, and many show a fault in a long row.
-_SHAPES = {"quick": ((1 << 14, 4),), "standard": ((1 << 17, 4), (1 << 16, 16), (1 << 14, 70), (1 << 11, 1025))}
+_SHAPES = ((1 << 14, 4), (1 << 17, 4), (1 << 16, 16), (1 << 14, 70), (1 << 11, 1025))
 _MOST_WORK = 1 << 22
 _MOST_SEEDS = 128
 # A kernel may add the row to its seed, or drop the seed's lowest or highest bits.
@@ -25,7 +25,8 @@ def draw_cases(space: Space, level: str) -> Iterator[Case]:
     row_sizes = [name for output in outputs for name in output.size_names if name in space.sizes]
     others = [name for tensor in op.tensors for name in tensor.size_names[-1:] if name not in row_sizes]
     plainest = {name: values[0] for name, values in space.choices.items()}
-    for rows, positions in _SHAPES.get(level, _SHAPES["standard"]) if outputs else ():
+    shapes = _SHAPES[:1] if level == "quick" else _SHAPES
+    for rows, positions in shapes if outputs else ():
         sizes = {**dict.fromkeys(space.sizes, 2), **dict.fromkeys(others[:1], positions)}
         sizes |= dict.fromkeys(row_sizes[:1], rows)
         case = space.case({**plainest, **with_family(space, "ordinary"), **sizes, VARIANT: MANY_DRAWS})

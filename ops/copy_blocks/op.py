@@ -14,6 +14,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
 @op(
     sizes={"L": Size(1, 8), "P": Size(0), "OTHERS": Size(), "NB": "P + OTHERS"},
     inputs=inputs,
+    production=[{"L": 8, "P": 16, "OTHERS": 112, "W": 4096}],
     implementations=[
         Implementation("reference"),
         Implementation("torch", "with_torch.py:copy_blocks", targets=["torch"]),

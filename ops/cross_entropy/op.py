@@ -20,6 +20,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
     inputs=inputs,
     tags=["masked"],
     gradients=["logits"],
+    production=[{"T": 4, "V": 103_424}],
     implementations=[
         Implementation("reference"),
         Implementation("torch", "with_torch.py:cross_entropy", targets=["torch"]),

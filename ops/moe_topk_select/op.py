@@ -22,6 +22,7 @@ def weights_of(logits: F, ids: int32, renormalize: bool) -> Any:
 @op(
     sizes={"T": Size(), "E": Size(), "K": Size(1, "E")},
     compare={"ids": TopK(scores), "weights": Follows("ids", weights_of)},
+    production=[{"T": 512, "E": 256, "K": 8}],
     implementations=[
         Implementation("reference"),
         Implementation("torch", "with_torch.py:moe_topk_select", targets=["torch"]),

@@ -8,6 +8,7 @@ F = float16 | bfloat16 | float32
 @op(
     sizes={"N": Size(), "K": Size(2, multiple_of=2)},
     compare={"packed": Quantized(int4)},
+    production=[{"N": 1024, "K": 4096}],
     implementations=[
         Implementation("reference"),
         Implementation("torch", "with_torch.py:quantize_int4", targets=["torch"]),

@@ -15,6 +15,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
 @op(
     sizes={"B": Size(), "L": Size(0), "N": "cu_seqlens[-1]"},
     inputs=inputs,
+    production=[{"B": 64, "L": 32, "D": 4096}],
     implementations=[
         Implementation("reference"),
         Implementation("torch", "with_torch.py:rebuild_padding", targets=["torch"]),

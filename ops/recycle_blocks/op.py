@@ -31,6 +31,7 @@ def each_block_is_in_one_place(after: dict[str, int32]) -> str | None:
 @op(
     inputs=inputs,
     compare={"block_tables": rows_are_kept, "free_list": each_block_is_in_one_place},
+    production=[{"B": 256, "M": 128}],
     implementations=[
         Implementation("reference"),
         Implementation("torch", "with_torch.py:recycle_blocks", targets=["torch"]),

@@ -23,6 +23,7 @@ def nucleus(probs: float32, top_p: float32) -> Any:
 @op(
     inputs=inputs,
     compare={"ids": Sampled(nucleus, seed="seed")},
+    production=[{"B": 8, "V": 103_424}],
     implementations=[
         Implementation("reference"),
         Implementation("torch", "with_torch.py:top_p_sampling", targets=["torch"]),
