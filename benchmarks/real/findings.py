@@ -28,5 +28,5 @@ FINDINGS = [
     Finding(BUG, ("logsumexp",), "onnxruntime", "float16.*huge", "the exponential overflows", " is -?inf"),
     Finding(POLICY, ("causal_attention",), "onnxruntime", "float16.*huge", "scores overflow float16", "differ"),
     Finding(POLICY, ("index_add",), "paddle", "float16", "the sum is kept in float16", "differ"),
-    Finding(POLICY, ("group_norm",), "torch", "B=1,G=1,C=1,L=1", "it refuses a single value", "more than 1 value"),
+    Finding(POLICY, ("group_norm",), "torch", "B=1,.*C=1,L=1", "it refuses a single value", "more than 1 value"),
 ]
