@@ -105,7 +105,7 @@ def test_ignored_strides_fail_only_in_strided_cases():
         return correct_tally(as_strided(x, x.shape, (x.shape[1] * 4, 4)), **rest)
 
     failed = [result.case for result in run(tally, kernel) if result.status == "fail"]
-    assert failed and all("strided" in case for case in failed)
+    assert failed and all(case.endswith(("strided", "sliced=x", "padded=x")) for case in failed)
 
 
 class StaleValues:
