@@ -22,7 +22,10 @@ class Referee:
         self._kernel = (
             source.subject if isinstance(source, OtherSubject) else None if self.op.has_reference else subject
         )
-        self._pool, self._timeout = pool, min(timeout, max(_MOST_SECONDS, 20 * self.op.shown.seconds))
+        self._pool, self._timeout = pool, timeout
+        # Until an example has been timed, the reference gets the whole timeout.
+        if self.op.shown.seconds:
+            self._timeout = min(timeout, max(_MOST_SECONDS, 20 * self.op.shown.seconds))
 
     def ask(self, queries: Sequence[Query]) -> list[Answer]:
         try:
