@@ -2,7 +2,9 @@
 
 import argparse
 import re
+import statistics
 import sys
+import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +16,7 @@ from conformance.planning.plan import make_plan
 from conformance.planning.request import Request
 from conformance.planning.selection import Selection
 from conformance.planning.settings import Settings
-from conformance.runner.examples import Check, learn
+from conformance.runner.examples import Check, check_examples, learn
 from conformance.runner.run import results_of
 from examples import EXAMPLES
 
@@ -23,16 +25,33 @@ GROUPS = ("correct", "faulty", "blind", "blind_second")
 SETTINGS = Settings(explain=False)
 
 
-def learned_op(name, source):
-    """What is learned rests on the reference alone, so all the kernels of an op share it.
-
-    A top-k leaves its order free, which no example can show. Nothing else of the declaration is used.
-    """
+def check_of(name, source):
+    """A top-k leaves its order free, which no example can show. Nothing else of the declaration is used."""
     op = find_op(name)
     compare = {output: each for output, each in op.compare.items() if isinstance(each, TopK)}
+    return Check(source, EXAMPLES[name], ["numpy"], reference=op.reference, vary=True, compare=compare)
+
+
+def learned_op(name, source):
+    """What is learned rests on the reference alone, so all the kernels of an op share it."""
     with Pool() as pool:
-        check = Check(source, EXAMPLES[name], ["numpy"], reference=op.reference, vary=True, compare=compare)
-        return learn(check, SETTINGS, pool).op
+        return learn(check_of(name, source), SETTINGS, pool).op
+
+
+def print_times():
+    """The control of each op's blind set is a correct kernel too."""
+    times, rejected = [], 0
+    for name in EXAMPLES:
+        started = time.monotonic()
+        checked = check_examples(check_of(name, f"{KERNELS}/blind/{name}.py:control"), SETTINGS)
+        times.append(time.monotonic() - started)
+        failure = next((each for each in checked.results.results if each.is_failure), None)
+        rejected += failure is not None
+        print(f"{times[-1]:5.1f} s  {checked.summary.splitlines()[0]}", flush=True)
+        if failure:
+            print(f"  <-- {failure.title}\n{failure.message}")
+    print(f"The median is {statistics.median(times):.1f} s, and {rejected} of {len(times)} controls were rejected.")
+    return int(rejected > 0)
 
 
 def first_failures(op, sources, fail_fast):
@@ -46,7 +65,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--group", choices=GROUPS, action="append", help="default: all")
     parser.add_argument("--match", default="", help="only kernels whose op:name matches this pattern")
+    parser.add_argument("--times", action="store_true", help="time `check` on a correct kernel of each op instead")
     options = parser.parse_args()
+    if options.times:
+        return print_times()
     total, as_given, varied = Counter(), Counter(), Counter()
     ops = {}
     for group in options.group or GROUPS:

@@ -197,7 +197,9 @@ def _relations(pattern: Pattern) -> Iterator[AtMost | Never]:
         name for name in (*pattern.integers, *flags) if first[name].ndim and 1 < first[name].size == len(first[name])
     ]
     for one, other in itertools.combinations(names, 2):
-        if pattern.axes[one][0] != pattern.axes[other][0] and min(len(first[one]), len(first[other])) < _MANY_SLOTS:
+        sizes = {pattern.axes[one][0], pattern.axes[other][0]}
+        is_short = min(len(first[one]), len(first[other])) < _MANY_SLOTS
+        if len(sizes) > 1 and (is_short or not sizes.isdisjoint(pattern.measured)):
             continue
         pairs = [(each[one].reshape(-1), each[other].reshape(-1)) for each in pattern.examples]
         ones, others = (
@@ -224,3 +226,27 @@ def _orders(pattern: Pattern, values: dict[str, Array]) -> Iterator[AtMost]:
 
 def _arrays(pattern: Pattern, name: str) -> list[Array]:
     return [example[name] for example in pattern.examples]
+
+
+def with_least_lengths(pattern: Pattern) -> Pattern:
+    """Where each slot brings several tokens, and no length is below their number, the lengths count them."""
+    integers = dict(pattern.integers)
+    for name, form in pattern.integers.items():
+        if form.bounds and not form.is_index and is_integer_vector(pattern.examples[0][name]):
+            counts = _tokens_per_slot(pattern, pattern.axes[name][0])
+            least = next((each for each in counts if 1 < pattern.lengths[each] <= form.low), None)
+            integers[name] = replace(form, least=least)
+    return replace(pattern, integers=integers)
+
+
+def _tokens_per_slot(pattern: Pattern, slots: str | None) -> Iterator[str]:
+    """As in `[slots * tokens, ...]`, or `[slots, tokens, heads, width]`."""
+    indexed = [size for form in pattern.integers.values() if form.is_index for size in names_in(form.bounds[0])]
+    for axes in (pattern.axes[name] for name in pattern.floats if pattern.axes[name]):
+        if axes[0] in indexed:
+            continue
+        factors = pattern.derived.get(axes[0] or "", "").split(" * ")
+        if slots in factors:
+            yield from (each for each in factors if each != slots and each in pattern.sizes)
+        elif axes[0] == slots and len(axes) >= 4 and axes[1] and axes[1] in pattern.sizes:
+            yield axes[1]

@@ -13,7 +13,7 @@ _MEDIUM = (10, 11, 13, 16, 19, 24, 32, 37, 48, 70)
 USUAL_WORK = 1 << 17
 MOST_WORK = {"quick": 1 << 18, "standard": 1 << 23, "full": 1 << 23}
 # Past this length, normalised float16 weights go subnormal, and correct kernels that round them drift.
-_LONGEST_FLOAT16 = 8192
+LONGEST_FLOAT16 = 8192
 RARE_TAGS = (STRIDED, OFFSET, DEFAULTS)
 
 
@@ -76,7 +76,7 @@ def _free_params(space: Space, stream: Stream, fixed: Mapping[str, Any], medium:
         # Sizes that all differ show two of them being mixed up.
         unused = [value for value in pool if value not in wanted.values()]
         wanted[name] = stream.pick(unused if unused and not size.typical else pool)
-    if wanted.get("dtype") == "float16" and any(wanted[name] > _LONGEST_FLOAT16 for name in space.sizes):
+    if wanted.get("dtype") == "float16" and any(wanted[name] > LONGEST_FLOAT16 for name in space.sizes):
         others = [dtype for dtype in space.choices["dtype"] if dtype != "float16"]
         wanted |= {"dtype": others[-1]} if others else with_family(space, "ordinary")
     return wanted

@@ -17,6 +17,7 @@ class Room:
     top: int | None  # None where nothing bounds it
     top_in_example: int | None
     others: Array | None = None  # values that it must leave to another tensor
+    least: int = 0
 
 
 def varied_integers(source: Source, taken: Array, form: Integers, room: Room, is_mixed: bool) -> Array:
@@ -47,7 +48,7 @@ def enlarged(source: Source, values: Array, large: int) -> Array:
 def _range(form: Integers, room: Room) -> tuple[int, int]:
     if room.top is None:
         return form.low, form.high
-    low = 0 if form.is_index else min(form.low, 1)
+    low = room.least or (0 if form.is_index else min(form.low, 1))
     if room.top < low:
         raise Vetoed("an integer has no room within its bound")
     return low, room.top

@@ -6,22 +6,37 @@ the example, and whatever holds within those rows still holds. Values are change
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from conformance.inputs.draw import Draw, Source
+from conformance.inputs.fitting import LONGEST_FLOAT16
 from conformance.inputs.relations import with_relations_kept
 from conformance.inputs.varied_floats import varied_floats
 from conformance.inputs.varied_integers import Room, enlarged, varied_integers
-from conformance.model.dtypes import Array
+from conformance.model.dtypes import FLOAT16, Array
 from conformance.model.errors import Vetoed
 from conformance.model.expressions import ceil_div, evaluate, names_in
-from conformance.model.pattern import EXAMPLE, FLAGS, INTEGERS, MIXED, ROWS, SCALARS, Owners, Pattern
+from conformance.model.pattern import (
+    EXAMPLE,
+    FLAG_SETTINGS,
+    FLAGS,
+    GROWING,
+    INTEGERS,
+    MIXED,
+    ROWS,
+    SCALARS,
+    Owners,
+    Pattern,
+)
 
 _MOST_ELEMENTS = 1 << 23
 # No half type holds the product of a round number and this.
 _OTHER_SCALE = 0.7313
+_SAME_SIGNED = ("same-signed", "huge-negative")
+_SHORT = 8
 
 
 def varied_arguments(pattern: Pattern, draw: Draw) -> dict[str, Any]:
@@ -34,6 +49,7 @@ class _Builder:
         self._pattern, self._draw, self._params = pattern, draw, draw.params
         self._example = pattern.examples[self._params.get(EXAMPLE, 0)]
         self._mode = self._params.get(INTEGERS, ROWS)
+        self._flag, _, self._flag_setting = str(self._params.get(FLAGS)).partition(":")
         self._made: dict[str, Any] = {}
         self._maps: dict[tuple[str, str | None], Array] = {}
 
@@ -49,7 +65,18 @@ class _Builder:
             self._made = with_relations_kept(self._pattern.relations, varied, plain, self._evaluate)
             if not all(np.array_equal(self._made[name], plain[name]) for name in whole):
                 raise Vetoed("two tensors cannot keep their relation")
-        return {name: self._value(name) for name in self._example}
+        arguments = {name: self._value(name) for name in self._example}
+        self._require_fair_lengths(arguments)
+        return arguments
+
+    def _require_fair_lengths(self, arguments: Mapping[str, Any]) -> None:
+        """Huge values put all the weight on a few terms, so no length is too long for them."""
+        dtypes = [value.dtype for value in arguments.values() if isinstance(value, np.ndarray)]
+        if FLOAT16 not in dtypes or self._draw.family == "huge":
+            return
+        for name in (form.filled_by[0] for form in self._pattern.integers.values() if form.filled_by):
+            if arguments[name].max(initial=0) > max(LONGEST_FLOAT16, self._example[name].max()):
+                raise Vetoed("a length is past what float16 weights can share out")
 
     def _value(self, name: str) -> Any:
         if name not in self._made:
@@ -68,10 +95,29 @@ class _Builder:
         if name in pattern.floats and not pattern.floats[name].is_special:
             shape = self._shape(name)
             longest = max(range(len(shape)), key=shape.__getitem__, default=-1)
-            return varied_floats(
-                self._source(name, given.dtype), self._draw.family, pattern.floats[name], given, longest
-            )
+            source = self._source(name, given.dtype)
+            values = varied_floats(source, self._draw.family, pattern.floats[name], given, longest)
+            return np.asarray(-values) if name == self._negated else values
         return self._plain(name, self._mode != ROWS)
+
+    @cached_property
+    def _negated(self) -> str | None:
+        """Tensors of one sign have only positive products. So in some calls, one tensor has the other sign."""
+        forms = self._pattern.floats
+        free = [name for name, form in forms.items() if form.is_symmetric and not form.is_special]
+        if len(free) < 2 or self._draw.family not in _SAME_SIGNED:
+            return None
+        return free[0] if self._draw.call % 2 == (self._draw.family == "same-signed") else None
+
+    @cached_property
+    def _flags(self) -> Array:
+        """The values of the flag tensor that the case sets."""
+        source, setting = self._source(self._flag, bool), self._flag_setting
+        flags = source.flags(0.875) if setting == "most" else np.full(source.shape, setting.startswith("all"))
+        if setting in ("one", "all-but-one") and flags.size:
+            place = source.pick(range(flags.size)) if self._draw.call else 0
+            flags.flat[place] = not flags.flat[place]
+        return flags
 
     def _scalar(self, name: str, given: Any) -> Any:
         if type(given) is bool:
@@ -82,10 +128,9 @@ class _Builder:
     def _plain(self, name: str, is_mixed: bool) -> Array:
         """Flags, integers, and floats that only take the example's values."""
         given = self._example[name]
-        flag, _, setting = str(self._params.get(FLAGS)).partition(":")
-        taken = self._taken(name, is_mixed and name != flag)
-        if name == flag:
-            return np.full(taken.shape, setting == "all")
+        if name == self._flag:
+            return self._flags
+        taken = self._taken(name, is_mixed)
         if given.dtype == bool and given.size == 1:
             return self._source(name, bool).flags(0.5) if is_mixed else taken
         if (form := self._pattern.integers.get(name)) is None:
@@ -114,8 +159,12 @@ class _Builder:
             return Room(None, None, others)
         then = {**pattern.examples[0], **pattern.lengths}
         top = min(self._evaluate(bound) for bound in form.bounds)
+        least = self._evaluate(form.least or "0")
+        if self._mode == GROWING and not self._draw.call and not (form.is_index or form.is_of_a_piece):
+            # A kernel may keep a plan that it made for its first lengths.
+            top = min(top, max(least, _SHORT))
         top_then = max(min(evaluate(bound, then) for bound in form.bounds), form.high)
-        return Room(min(top, np.iinfo(self._example[name].dtype).max), top_then, others)
+        return Room(min(top, np.iinfo(self._example[name].dtype).max), top_then, others, least)
 
     def _offsets(self, name: str, source: Source) -> Array:
         given, shape = self._example[name], self._shape(name)
@@ -160,12 +209,13 @@ class _Builder:
 
     def _new_map(self, size: str, length_then: int, owner: str | None) -> Array:
         pattern, length = self._pattern, self._evaluate(size)
-        places = np.arange(length_then)
-        flag, _, setting = str(self._params.get(FLAGS)).partition(":")
-        if flag in self._example and self._example[flag].size == len(self._example[flag]) >= length_then:
-            wanted = places[self._example[flag].reshape(-1)[:length_then] == (setting == "all")]
-            places = wanted if len(wanted) and self._shares_slots(size, pattern.axes[flag][0]) else places
-        drawn = self._draw[f"{size} of {owner}"].shaped(length, dtype=np.int64).choice(places)
+        source = self._draw[f"{size} of {owner}"].shaped(length, dtype=np.int64)
+        drawn = source.choice(np.arange(length_then))
+        if self._has_a_flag_per_slot(size, length_then):
+            # Each slot takes a row of the example whose flag is as wanted.
+            given, wanted = self._example[self._flag].reshape(-1)[:length_then], self._flags.reshape(-1)[:length]
+            for value in np.unique(given):
+                drawn = np.where(wanted == value, source.choice(np.flatnonzero(given == value)), drawn)
         if all(axes[:1] != (size,) for axes in pattern.axes.values()):
             # Within a row the order has a meaning, so the example's own comes first.
             drawn[:length_then] = np.arange(min(length, length_then))
@@ -176,8 +226,12 @@ class _Builder:
                 drawn[: len(used)] = used[:length]
         return drawn
 
-    def _shares_slots(self, size: str, other: str | None) -> bool:
-        return size == other or (size in self._pattern.sizes and self._pattern.sizes[size].max == other)
+    def _has_a_flag_per_slot(self, size: str, length_then: int) -> bool:
+        flags, pattern = self._example.get(self._flag), self._pattern
+        if flags is None or not flags.size == len(flags) >= length_then:
+            return False
+        slots = pattern.axes[self._flag][0]
+        return slots is not None and (size == slots or (size in pattern.sizes and pattern.sizes[size].max == slots))
 
     def _source(self, name: str, dtype: Any) -> Source:
         return self._draw[name].shaped(*self._shape(name), dtype=dtype)
@@ -229,15 +283,16 @@ def choices_of(pattern: Pattern) -> Mapping[str, list[Any]]:
     first = {name: value for name, value in pattern.examples[0].items() if name not in pattern.kept}
     flags = [name for name in pattern.axes if name in first and first[name].dtype == bool and first[name].size > 1]
     large = [f"large:{name}" for name, form in pattern.integers.items() if form.large]
+    growing = [GROWING] if any(form.bounds and not form.is_index for form in pattern.integers.values()) else []
     has_integers = any(name not in pattern.floats for name in pattern.axes)
     choices: dict[str, list[Any]] = {
         EXAMPLE: list(range(len(pattern.examples))),
         **{name: [value, not value] for name, value in first.items() if type(value) is bool},
-        FLAGS: [None, *(f"{name}:{setting}" for name in flags for setting in ("all", "none"))],
-        INTEGERS: [ROWS, MIXED, *large] if has_integers else [],
+        FLAGS: [None, *(f"{name}:{setting}" for name in flags for setting in FLAG_SETTINGS)],
+        INTEGERS: [ROWS, MIXED, *growing, *large] if has_integers else [],
         SCALARS: [None, "other"] if any(type(value) is float and 0 < value < 1 for value in first.values()) else [],
     }
     # A case picks among a choice's values evenly, and most cases should be of the usual kind.
-    choices[FLAGS] += [None] * len(flags)
+    choices[FLAGS] += [None] * len(choices[FLAGS])
     choices[INTEGERS] += [MIXED] * (1 + len(large)) if has_integers else []
     return {name: values for name, values in choices.items() if len(set(values)) > 1}

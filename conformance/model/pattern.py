@@ -12,8 +12,16 @@ from conformance.model.sizes import Size
 
 # The parameters of a varied case that are no sizes. Each has the plainest value first.
 EXAMPLE, FLAGS, INTEGERS, SCALARS = "example", "flags", "integers", "scalars"
-#: For `INTEGERS`: whole rows of the example, or new values in new combinations.
-ROWS, MIXED = "rows", "mixed"
+#: For `INTEGERS`: whole rows of the example, new values in new combinations, or small ones before those.
+ROWS, MIXED, GROWING = "rows", "mixed", "growing"
+#: For `FLAGS`, which names a tensor and one of these.
+FLAG_SETTINGS = {
+    "all": "all set",
+    "none": "all clear",
+    "most": "mostly set",
+    "one": "set in one place",
+    "all-but-one": "clear in one place",
+}
 
 
 class Norm(Enum):
@@ -41,6 +49,10 @@ class Floats:
         return ", ".join([*words, self.norm.value] if self.norm else words)
 
     @property
+    def is_symmetric(self) -> bool:
+        return self.low == -self.high and not self.is_sorted and self.norm is None
+
+    @property
     def is_signless(self) -> bool:
         return self.low >= 0 or self.high <= 0
 
@@ -54,6 +66,7 @@ class Integers:
     sentinel: int | None = None
     is_padded: bool = False  # the sentinels are at the ends of the rows
     bounds: tuple[str, ...] = ()  # no value exceeds any of these expressions
+    least: str | None = None  # no value is below this expression
     is_index: bool = False  # then 0 is valid, whether or not an example has it
     is_distinct: bool = False  # in the whole tensor
     has_distinct_rows: bool = False
@@ -70,6 +83,7 @@ class Integers:
     def __str__(self) -> str:
         words = [f"at most {' and '.join(self.bounds)}"] if self.bounds else []
         flags = {
+            f"at least {self.least}": self.least,
             f"padded with {self.sentinel}": self.sentinel is not None,
             "distinct": self.is_distinct,
             "distinct in each row": self.has_distinct_rows and not self.is_distinct,

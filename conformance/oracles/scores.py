@@ -16,6 +16,17 @@ def scores_of(comparison: TopK, arguments: Arguments) -> Array:
     return _call(comparison, arguments, unperturbed)[0]
 
 
+def has_overflowed(comparison: TopK, arguments: Arguments) -> bool:
+    """A score that is not finite may mark a masked position. Then it is the same with smaller floats."""
+
+    def within_one(name: str, array: Array, precision: DType) -> Array:
+        wide = unperturbed(name, array, precision)
+        return np.asarray(wide / np.abs(wide[np.isfinite(wide)]).max(initial=1.0))
+
+    is_lost = ~np.isfinite(scores_of(comparison, arguments))
+    return bool(is_lost.any() and np.isfinite(_call(comparison, arguments, within_one)[0][is_lost]).any())
+
+
 def scores_with_slack(comparison: TopK, arguments: Arguments) -> tuple[Array, Array]:
     """The scores, and how far a kernel's rounding may move each."""
     scores, magnitudes = _call(comparison, arguments, unperturbed)

@@ -17,7 +17,7 @@ from conformance.model.comparisons import TopK
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception
 from conformance.model.op import Op
-from conformance.oracles.scores import scores_of
+from conformance.oracles.scores import has_overflowed
 from conformance.planning.subject import NUMPY
 from conformance.worker.foreign import call_on_target
 
@@ -45,9 +45,32 @@ class Answer:
 
 
 def vet(op: Op, queries: Sequence[Query]) -> list[Answer]:
+    return [_answer(_all_read_only(op), query) for query in queries]
+
+
+def find_flip(op: Op, call: tuple[Arguments, str]) -> int | None:
+    """Bisect a threshold for the least value at which a flag flips. It is most likely a count of slots."""
+    op, (arguments, threshold) = _all_read_only(op), call
+
+    def flags_at(value: int) -> dict[str, bytes]:
+        changed = {**arguments, threshold: np.full_like(arguments[threshold], value)}
+        after = {**arguments, **_answer(op, Query(changed, is_quick=True)).outputs}
+        return {name: each.tobytes() for name, each in after.items() if getattr(each, "dtype", None) == np.bool_}
+
+    at_zero = flags_at(0)
+    low, high = 0, 2 + max(len(array) for array in arguments.values() if isinstance(array, np.ndarray) and array.ndim)
+    if flags_at(high) == at_zero:
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if flags_at(middle) == at_zero else (low, middle)
+    return high
+
+
+def _all_read_only(op: Op) -> Op:
+    """A call then shows which tensors it changes."""
     arguments = tuple(replace(each, role=Role.IN) if each.is_tensor else each for each in op.arguments)
-    op = replace(op, arguments=arguments, reference_target=op.reference_target or NUMPY)
-    return [_answer(op, query) for query in queries]
+    return replace(op, arguments=arguments, reference_target=op.reference_target or NUMPY)
 
 
 def _answer(op: Op, query: Query) -> Answer:
@@ -78,7 +101,7 @@ def _answer(op: Op, query: Query) -> Answer:
 
 def _ranks_infinity(op: Op, arguments: Arguments) -> bool:
     rankings = [each for each in op.compare.values() if isinstance(each, TopK)]
-    return any(np.isposinf(scores_of(each, arguments)).any() for each in rankings)
+    return any(has_overflowed(each, arguments) for each in rankings)
 
 
 def _is_overwritten(op: Op, query: Query, outputs: Outputs, name: str) -> bool:

@@ -11,8 +11,9 @@ import numpy as np
 from conformance.inputs.giant import GIANT_CASE
 from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
+from conformance.inputs.varied_plan import plan_varied_cases
 from conformance.model.call import Arguments
-from conformance.model.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, VARIANT, Case
+from conformance.model.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, Case
 from conformance.model.dtypes import is_float
 from conformance.model.implementation import REFERENCE, Limits
 from conformance.model.op import Op
@@ -23,7 +24,6 @@ from conformance.planning.subject import NotCompared, Subject
 
 # Each case costs seconds to compile.
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
-_MOST_VARIED_WORK, _USUAL_WIDTH = 1 << 21, 768
 
 
 @dataclass(frozen=True)
@@ -110,14 +110,7 @@ class Schedule:
         given = [Case(name, tags=frozenset({GIVEN}), work=_elements(each)) for name, each in op.examples.items()]
         if op.pattern is None or isinstance(subject.expected_from, NotCompared):
             return given
-        level = self._settings.level
-        return [*given, *(case for case in plan_cases(Space(op), level) if level == "full" or _is_cheap_to_vary(case))]
-
-
-def _is_cheap_to_vary(case: Case) -> bool:
-    """Nobody has said what a varied case costs. The largest wait for the full level, and so do the sizes of models."""
-    is_of_a_model = ADDED in case.tags and VARIANT not in case.params and _USUAL_WIDTH not in case.params.values()
-    return case.work <= _MOST_VARIED_WORK and not is_of_a_model
+        return [*given, *plan_varied_cases(Space(op), op.pattern, self._settings.level)]
 
 
 def _elements(arguments: Arguments) -> int:

@@ -65,7 +65,9 @@ def _learned(referee: Referee, pattern: Pattern, name: str, usual: Outputs) -> I
                 form = replace(form, is_distinct=False, has_distinct_rows=False)
             return replace(form, bounds=(), large=large, apart_from=None)
         if answer.veto is None:
-            return form
+            # A reference may clip to a size without a word. A product or a sum of sizes is met by chance.
+            plain = [each for each in form.bounds if " * " not in each and names_in(each)[0] not in pattern.measured]
+            return form if form.is_of_a_piece else replace(form, bounds=tuple(plain))
     return _with_true_bound(referee, pattern, name, form)
 
 

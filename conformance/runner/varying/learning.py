@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformance.declaration.example_sizes import sized, with_sizes_from_data
-from conformance.declaration.example_values import with_values
+from conformance.declaration.example_values import with_least_lengths, with_values
 from conformance.declaration.inference import with_pattern
 from conformance.inputs.varying import choices_of
 from conformance.model.argument import Role
@@ -54,7 +54,7 @@ def with_varied_cases(referee: Referee, keep: Sequence[Any]) -> Op:
     examples = list(referee.op.examples.values())
     alike = [each for each in examples if _form(each) == _form(examples[0])]
     pattern = with_values(with_sizes_from_data(sized(alike, keep)))
-    pattern = with_learned_sizes(referee, with_learned_integers(referee, pattern))
+    pattern = with_least_lengths(with_learned_sizes(referee, with_learned_integers(referee, pattern)))
     return with_pattern(referee.op, pattern, choices_of(pattern))
 
 

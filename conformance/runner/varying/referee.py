@@ -6,7 +6,7 @@ from conformance.execution.pool import Pool
 from conformance.model.call import Arguments
 from conformance.model.errors import BrokenReference
 from conformance.model.op import Op
-from conformance.oracles.vetting import OVERRUNS, Answer, Query, vet
+from conformance.oracles.vetting import OVERRUNS, Answer, Query, find_flip, vet
 from conformance.planning.subject import OtherSubject, Subject
 
 # Some varied inputs make a reference hang, and each hang costs this long.
@@ -35,6 +35,14 @@ class Referee:
         if any(answer.veto == OVERRUNS for answer in answers):
             self._pool.restart_reference(self.op, self._kernel)
         return answers
+
+    def flip_of(self, arguments: Arguments, threshold: str) -> int | None:
+        try:
+            wait = self._pool.evaluate(self.op, find_flip, (arguments, threshold), self._timeout, self._kernel)
+            flip: int | None = wait()
+        except BrokenReference:
+            return None
+        return flip
 
     def run(self, arguments: Arguments) -> Answer:
         return self.ask([Query(arguments, is_quick=True)])[0]

@@ -12,10 +12,10 @@ from conformance.inputs.varying import varied_arguments
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Setup
 from conformance.model.case import GIVEN, Case
-from conformance.model.dtypes import Array, is_float, same_bits
+from conformance.model.dtypes import is_float
 from conformance.model.errors import Vetoed
 from conformance.model.op import Op
-from conformance.model.pattern import EXAMPLE, INTEGERS
+from conformance.model.pattern import EXAMPLE, GROWING, INTEGERS
 from conformance.model.result import POISON, REUSE
 from conformance.oracles.vetting import Answer, Query
 from conformance.planning.settings import Settings
@@ -100,7 +100,7 @@ def _varied_sets(referee: Referee, case: Case, settings: Settings) -> list[Argum
     assert op.pattern is not None
     reason = None
     is_cheap = case.work <= _SMALL_WORK and not op.takes_floats
-    for number in range(1 + is_cheap + (case.work <= _LARGE_WORK)):
+    for number in range(1 + is_cheap + (case.work <= _LARGE_WORK or case.params.get(INTEGERS) == GROWING)):
         try:
             arguments = varied_arguments(op.pattern, Draw(op, case, settings.seed, number, 1))
         except Vetoed as error:
@@ -108,30 +108,9 @@ def _varied_sets(referee: Referee, case: Case, settings: Settings) -> list[Argum
             continue
         for name in (name for name, form in op.pattern.integers.items() if form.is_threshold):
             if case.params.get(INTEGERS) != f"large:{name}":
-                arguments[name] = _beside_the_flip(referee, arguments, name, is_below=number % 2 == 1)
+                if (flip := referee.flip_of(arguments, name)) is not None:
+                    arguments[name] = np.full_like(arguments[name], flip - number % 2)
         sets.append(arguments)
     if not sets:
         raise Vetoed(f"{VETOED}, as {reason}")
     return sets
-
-
-def _beside_the_flip(referee: Referee, arguments: Arguments, name: str, is_below: bool) -> Array:
-    """Bisect a threshold for the value at which an output flips. It is most likely a count of slots."""
-    given: Array = arguments[name]
-
-    def flags_at(value: int) -> dict[str, Array]:
-        after = {**arguments, **referee.run({**arguments, name: np.full_like(given, value)}).outputs}
-        return {each: array for each, array in after.items() if isinstance(array, np.ndarray) and array.dtype == bool}
-
-    def is_as_at_zero(value: int) -> bool:
-        flags = flags_at(value)
-        return all(each in flags and same_bits(array, flags[each]) for each, array in at_zero.items())
-
-    at_zero = flags_at(0)
-    low, high = 0, 2 + max(len(array) for array in arguments.values() if isinstance(array, np.ndarray) and array.ndim)
-    if is_as_at_zero(high):
-        return given
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if is_as_at_zero(middle) else (low, middle)
-    return np.full_like(given, low if is_below else high)

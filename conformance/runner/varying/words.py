@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from conformance.model.case import Case
 from conformance.model.op import Op
-from conformance.model.pattern import FLAGS, INTEGERS, ROWS, SCALARS, Pattern
+from conformance.model.pattern import FLAG_SETTINGS, FLAGS, INTEGERS, ROWS, SCALARS, Pattern
 from conformance.model.result import Result
 from conformance.model.text import counted, listed
 
@@ -78,7 +78,7 @@ def _changes(op: Op, pattern: Pattern, case: Case) -> dict[str, tuple[str, list[
     for name in (name for name in op.choices if params[name] != op.choices[name][0]):
         kind, _, rest = str(params[name]).partition(":")
         if name == FLAGS:
-            changes[name] = f"{kind} is all {'set' if rest == 'all' else 'clear'}", [kind]
+            changes[name] = f"{kind} is {FLAG_SETTINGS[rest]}", [kind]
         elif name == INTEGERS and params[name] != ROWS:
             changes[name] = (
                 (f"{rest} has large values", [rest]) if rest else ("the integers are new", list(pattern.integers))
