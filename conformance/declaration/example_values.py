@@ -250,3 +250,14 @@ def _tokens_per_slot(pattern: Pattern, slots: str | None) -> Iterator[str]:
             yield from (each for each in factors if each != slots and each in pattern.sizes)
         elif axes[0] == slots and len(axes) >= 4 and axes[1] and axes[1] in pattern.sizes:
             yield axes[1]
+
+
+def row_widths(pattern: Pattern, name: str) -> list[str]:
+    """The widths of a slot's own rows, where its value plainly stays within them. It may be a count of their items."""
+    if not is_integer_vector(pattern.examples[0][name]):
+        return []
+    slots = pattern.axes[name][0]
+    widths = {axes[1] for axes in pattern.axes.values() if len(axes) == 2 and axes[0] == slots}
+    high = max(int(each[name].max()) for each in pattern.examples)
+    fitting = (each for each in candidate_bounds(pattern, name) if each in widths)
+    return [each for each in fitting if high * _FAR_BELOW > pattern.lengths[each]]

@@ -15,7 +15,10 @@ def with_relations_kept(
     plain: Mapping[str, Array],
     evaluate: Callable[[str], int],
 ) -> dict[str, Array]:
-    """A slot that breaks one goes back to its `plain` values, which are those of one row of an example."""
+    """A slot that breaks one goes back to its `plain` values, which are those of one row of an example.
+
+    Where those do not fit the case's sizes either, it becomes a copy of another slot.
+    """
     rows = {name: array.reshape(-1).astype(np.int64) for name, array in varied.items()}
     _lower(relations, rows, evaluate)
     broken = np.concatenate([_breaking(each, rows, evaluate) for each in relations])
@@ -23,9 +26,19 @@ def with_relations_kept(
         slots = broken[broken < len(values)]
         values[slots] = plain[name].reshape(-1)[slots]
     _lower(relations, rows, evaluate)
-    if any(len(_breaking(each, rows, evaluate)) for each in relations):
-        raise Vetoed("two tensors cannot keep their relation")
+    broken = np.concatenate([_breaking(each, rows, evaluate) for each in relations])
+    if len(broken):
+        _copy_a_sound_slot(rows, broken)
     return {name: rows[name].astype(array.dtype).reshape(array.shape) for name, array in varied.items()}
+
+
+def _copy_a_sound_slot(rows: Mapping[str, Array], broken: Array) -> None:
+    sound = np.setdiff1d(np.arange(min(map(len, rows.values()))), broken)
+    if not len(sound):
+        raise Vetoed("two tensors cannot keep their relation")
+    for values in rows.values():
+        slots = broken[broken < len(values)]
+        values[slots] = values[sound[slots % len(sound)]]
 
 
 def _lower(relations: Sequence[AtMost | Never], rows: Mapping[str, Array], evaluate: Callable[[str], int]) -> None:

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from conformance.inputs.draw import Draw, Source
-from conformance.inputs.fitting import LONGEST_FLOAT16
 from conformance.inputs.relations import with_relations_kept
 from conformance.inputs.varied_floats import varied_floats
 from conformance.inputs.varied_integers import Room, enlarged, varied_integers
-from conformance.model.dtypes import FLOAT16, Array
+from conformance.model.dtypes import Array
 from conformance.model.errors import Vetoed
 from conformance.model.expressions import ceil_div, evaluate, names_in
 from conformance.model.pattern import (
@@ -65,18 +64,7 @@ class _Builder:
             self._made = with_relations_kept(self._pattern.relations, varied, plain, self._evaluate)
             if not all(np.array_equal(self._made[name], plain[name]) for name in whole):
                 raise Vetoed("two tensors cannot keep their relation")
-        arguments = {name: self._value(name) for name in self._example}
-        self._require_fair_lengths(arguments)
-        return arguments
-
-    def _require_fair_lengths(self, arguments: Mapping[str, Any]) -> None:
-        """Huge values put all the weight on a few terms, so no length is too long for them."""
-        dtypes = [value.dtype for value in arguments.values() if isinstance(value, np.ndarray)]
-        if FLOAT16 not in dtypes or self._draw.family == "huge":
-            return
-        for name in (form.filled_by[0] for form in self._pattern.integers.values() if form.filled_by):
-            if arguments[name].max(initial=0) > max(LONGEST_FLOAT16, self._example[name].max()):
-                raise Vetoed("a length is past what float16 weights can share out")
+        return {name: self._value(name) for name in self._example}
 
     def _value(self, name: str) -> Any:
         if name not in self._made:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.declaration.example_values import candidate_bounds, value_in
+from conformance.declaration.example_values import candidate_bounds, row_widths, value_in
 from conformance.model.call import Arguments, Outputs
 from conformance.model.dtypes import same_bits
 from conformance.model.expressions import names_in
@@ -19,7 +19,9 @@ _MOST_BOUNDS = 8
 
 def with_learned_integers(referee: Referee, pattern: Pattern) -> Pattern:
     usual = referee.run(pattern.examples[0]).outputs
-    integers = {name: _learned(referee, pattern, name, usual) for name in pattern.integers}
+    integers = {
+        name: _within_its_rows(pattern, name, _learned(referee, pattern, name, usual)) for name in pattern.integers
+    }
     # A sum was held against a bound that may have turned out not to be one.
     relations = [
         each
@@ -43,6 +45,14 @@ def _holds_in_examples(pattern: Pattern, relation: object) -> bool:
         if (first[:count] + second[:count]).max(initial=0) > value_in(pattern, relation.total, example):
             return False
     return True
+
+
+def _within_its_rows(pattern: Pattern, name: str, form: Integers) -> Integers:
+    """A reference may slice past the end of a row without a word."""
+    if form.large or form.low < 0:
+        return form
+    bounded_by = {size for bound in form.bounds for size in names_in(bound)}
+    return replace(form, bounds=(*form.bounds, *(each for each in row_widths(pattern, name) if each not in bounded_by)))
 
 
 def _learned(referee: Referee, pattern: Pattern, name: str, usual: Outputs) -> Integers:

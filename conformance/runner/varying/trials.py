@@ -8,11 +8,12 @@ import numpy as np
 
 from conformance.declaration.example_values import floats_in
 from conformance.inputs.draw import Draw
+from conformance.inputs.fitting import LONGEST_FLOAT16
 from conformance.inputs.varying import varied_arguments
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Setup
 from conformance.model.case import GIVEN, Case
-from conformance.model.dtypes import is_float
+from conformance.model.dtypes import FLOAT16, is_float
 from conformance.model.errors import Vetoed
 from conformance.model.op import Op
 from conformance.model.pattern import EXAMPLE, GROWING, INTEGERS
@@ -44,6 +45,11 @@ def inferred_trial(referee: Referee, case: Case, settings: Settings) -> Trial:
     query = Query({}, op.shown.returned_dtypes.get(example, {}), overwritten, math.inf if is_given else seconds)
     answers = referee.ask([replace(query, arguments=each) for each in sets])
     vetoes = [_veto(op, answer, is_given) for answer in answers]
+    if not is_given:
+        vetoes = [
+            veto or _too_long(op, case, arguments, answer)
+            for veto, arguments, answer in zip(vetoes, sets, answers, strict=True)
+        ]
     if vetoes[0] and not is_given:
         raise Vetoed(f"{VETOED}, as the reference {vetoes[0]}")
     # An example is run whatever the reference makes of it, so that its failure is reported.
@@ -57,6 +63,17 @@ def _veto(op: Op, answer: Answer, is_given: bool) -> str | None:
     if answer.veto or is_given:
         return answer.veto
     return "gives a value that is not finite" if answer.not_finite - op.shown.not_finite else None
+
+
+def _too_long(op: Op, case: Case, arguments: Arguments, answer: Answer) -> str | None:
+    """Huge values put all the weight on a few terms, so no length is too long for them."""
+    assert op.pattern is not None
+    if FLOAT16 not in answer.dtypes.values() or case.params.get("values") == "huge":
+        return None
+    for name in (form.filled_by[0] for form in op.pattern.integers.values() if form.filled_by):
+        if arguments[name].max(initial=0) > max(LONGEST_FLOAT16, op.pattern.examples[0][name].max()):
+            return "gives float16, which is too coarse for so long a sequence"
+    return None
 
 
 def _with_roles(op: Op, answers: Sequence[Answer]) -> Op:
@@ -107,9 +124,9 @@ def _varied_sets(referee: Referee, case: Case, settings: Settings) -> list[Argum
             reason = error
             continue
         for name in (name for name, form in op.pattern.integers.items() if form.is_threshold):
-            if case.params.get(INTEGERS) != f"large:{name}":
-                if (flip := referee.flip_of(arguments, name)) is not None:
-                    arguments[name] = np.full_like(arguments[name], flip - number % 2)
+            flip = None if case.params.get(INTEGERS) == f"large:{name}" else referee.flip_of(arguments, name)
+            if flip is not None:
+                arguments[name] = np.full_like(arguments[name], flip - number % 2)
         sets.append(arguments)
     if not sets:
         raise Vetoed(f"{VETOED}, as {reason}")
