@@ -35,7 +35,7 @@ def check_of(name, source):
 def learned_op(name, source):
     """What is learned rests on the reference alone, so all the kernels of an op share it."""
     with Pool() as pool:
-        return learn(check_of(name, source), SETTINGS, pool).op
+        return replace(learn(check_of(name, source), SETTINGS, pool).op, name=name)
 
 
 def print_times():

@@ -17,6 +17,7 @@ from conformance.backends import clock, paddle_build
 from conformance.backends.lookup import import_framework, no_such_device
 from conformance.model.dtypes import Array
 from conformance.model.errors import DidNotCompile, Unavailable
+from conformance.model.placeholders import ON_TARGET
 from conformance.model.target import Device, Target
 
 SIM = "sim"
@@ -138,6 +139,13 @@ class PaddleBackend:
     def place(self, tensor: Any) -> str:
         name = str(tensor.place).removeprefix("Place(").removesuffix(")")
         return "cpu" if name.endswith("pinned") else name
+
+    def constant(self, kind: str, name: str) -> Any:
+        if kind == "device":
+            return self._place if name == ON_TARGET else self._host
+        if not isinstance(found := getattr(self._paddle, name, None), self._paddle.dtype):
+            raise Unavailable(f"Paddle has no {kind} {name}")
+        return found
 
     def synchronize(self) -> None:
         # Several backends can share a process under --in-process, and Paddle has one default device.

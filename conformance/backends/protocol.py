@@ -66,6 +66,14 @@ class SignatureReader(Protocol):
 
 
 @runtime_checkable
+class Translator(Protocol):
+    """A backend whose kernels take dtypes or devices as arguments."""
+
+    def constant(self, kind: str, name: str) -> Any:
+        """Its own object for a `dtype` or a `layout`, or for the `device` named `target` or `host`."""
+
+
+@runtime_checkable
 class Locator(Protocol):
     """A backend whose tensors can be on more than one device."""
 

@@ -15,6 +15,7 @@ from conformance.backends import clock
 from conformance.backends.lookup import import_framework, no_such_device
 from conformance.model.dtypes import Array
 from conformance.model.errors import DidNotCompile, Unavailable
+from conformance.model.placeholders import ON_TARGET
 from conformance.model.target import Device, Target
 
 # Neither library knows the other's name for these, so they cross as integers of the same width.
@@ -94,6 +95,16 @@ class TorchBackend:
 
     def place(self, tensor: Any) -> str:
         return str(tensor.device)
+
+    def constant(self, kind: str, name: str) -> Any:
+        if kind == "device":
+            return self._device if name == ON_TARGET else self._torch.device("cpu")
+        if not isinstance(
+            found := getattr(self._torch, name, None),
+            self._torch.dtype | self._torch.layout | self._torch.memory_format,
+        ):
+            raise Unavailable(f"torch has no {kind} {name}")
+        return found
 
     def synchronize(self) -> None:
         if self._module is not None:

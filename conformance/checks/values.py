@@ -104,7 +104,7 @@ class _ValueCheck:
             return self._failure(check, call, rank, output, actual, verdict)
         self._accepted[key] = actual
         doubt = None if is_proven or check == REPEAT else self._doubt(call, rank, output, actual, expectation)
-        return Finding(check, "pass", name, rank, share=verdict.share, doubt=doubt)
+        return Finding(check, "pass", name, rank, share=verdict.share, doubt=doubt, source=expectation.source)
 
     def _malformed(self, call: int, rank: int, but: str) -> str | None:
         """An output that is missing, or has the wrong shape or dtype."""
@@ -169,6 +169,7 @@ class _ValueCheck:
             actual=actual,
             verdict=verdict,
             axes=output.shape,
+            source=expectation.source if isinstance(expectation, Expectation) else None,
         )
 
     def _should_be_unchanged(self, call: int, rank: int, name: str, verdict: Verdict) -> bool:

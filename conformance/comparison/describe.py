@@ -31,7 +31,8 @@ def describe(
 
 def locate(wrong: Array, axes: Sequence[str] | None) -> str:
     """Such as ", all at B >= 64 (of 70) and T=0", or nothing where the wrong elements are everywhere."""
-    names = axes if axes is not None and len(axes) == wrong.ndim else [f"axis {axis}" for axis in range(wrong.ndim)]
+    stated = axes if axes is not None and len(axes) == wrong.ndim else ["0"] * wrong.ndim
+    names = [f"axis {axis}" if name.isdigit() else name for axis, name in enumerate(stated)]
     places = []
     for axis, name in enumerate(names):
         hit = np.flatnonzero(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis)))

@@ -36,6 +36,7 @@ class Expectation:
     is_weak: bool = False  # its limit is so wide that zeros would pass
     after: Sequence[str] = ()  # the earlier outputs that it was worked out from
     stages: Sequence[str] = ()  # the stages that lie between those outputs and this one
+    source: str | None = None  # where it is from, if not from where its oracle usually takes values
 
     @property
     def needs_other_outputs(self) -> bool:

@@ -110,7 +110,8 @@ def _integers(pattern: Pattern, name: str) -> Integers:
         found,
         is_padded=sentinel is not None and all((np.diff((each < 0).astype(int)) >= 0).all() for each in arrays),
         bounds=_plain_bounds(pattern, name, found.high),
-        is_distinct=_are_distinct(wholes),
+        longest_gap=_longest_gap(pattern, name),
+        is_distinct=_are_distinct(wholes) or _are_pairs_kept_apart(arrays),
         has_distinct_rows=_are_distinct(rows),
         is_sorted=found.low < found.high and _are_sorted(vectors),
     )
@@ -118,6 +119,26 @@ def _integers(pattern: Pattern, name: str) -> Integers:
 
 def _are_distinct(groups: Sequence[Array]) -> bool:
     return any(len(each) > 1 for each in groups) and all(len(np.unique(each)) == len(each) for each in groups)
+
+
+def _are_pairs_kept_apart(arrays: Sequence[Array]) -> bool:
+    """As sources and destinations are. Values that are all distinct keep whatever such columns show."""
+    if not all(array.ndim == 2 and array.shape[1] == 2 and len(array) > 1 and array.min() >= 0 for array in arrays):
+        return False
+    return not any(np.intersect1d(*array.T).size for array in arrays) or _are_distinct([each[:, 1] for each in arrays])
+
+
+def _longest_gap(pattern: Pattern, name: str) -> str | None:
+    """The least scalar that no step of some offsets exceeds, where one is near."""
+    if not is_integer_vector(pattern.examples[0][name]) or not _are_sorted(
+        [each.reshape(-1) for each in _arrays(pattern, name)]
+    ):
+        return None
+    gaps = [{**each, name: np.diff(each[name].reshape(-1))} for each in pattern.examples]
+    longest, first = max(each[name].max() for each in gaps), pattern.examples[0]
+    scalars = [each for each, value in first.items() if type(value) is int and value < _FAR_BELOW * longest]
+    fitting = [each for each in scalars if all(example[name].max() <= example[each] for example in gaps)]
+    return min(fitting, key=first.__getitem__, default=None)
 
 
 def _are_sorted(groups: Sequence[Array]) -> bool:

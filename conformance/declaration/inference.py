@@ -11,6 +11,7 @@ from conformance.model.argument import Argument, Role, Trait
 from conformance.model.call import Arguments, Observation
 from conformance.model.dtypes import is_supported
 from conformance.model.errors import UsageError, unknown_name
+from conformance.model.example import Example
 from conformance.model.leaves import covers, flatten, is_leaf_name, rebuilt, split
 from conformance.model.op import Op, Shown
 from conformance.model.pattern import Pattern
@@ -47,7 +48,9 @@ def op_with_unknown_outputs(name: str, examples: Mapping[str, Arguments], host: 
     arguments = [
         Argument(each, Role.IN if each in tensors else Role.SCALAR, traits=_traits(each, host)) for each in names
     ]
-    return Op(name, tuple(arguments), is_inferred=True, examples=examples)
+    return Op(
+        name, tuple(arguments), is_inferred=True, examples={key: Example.of(each) for key, each in examples.items()}
+    )
 
 
 def with_observed_outputs(op: Op, observations: Sequence[Observation], host: Sequence[str]) -> Op:

@@ -13,7 +13,7 @@ from conformance.execution.group import WorkerGroup
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError
 from conformance.model.op import Op
 from conformance.model.target import Device, Target
-from conformance.planning.subject import NUMPY, OtherSubject, Subject
+from conformance.planning.subject import NUMPY, OtherSubject, Subject, Widened
 from conformance.worker.messages import Evaluate, Load, LoadKernel, LoadOp
 from conformance.worker.parcel import CannotBeSent, Parcel
 
@@ -59,7 +59,7 @@ class Pool:
         targets: set[Target] = set()
         for subject in subjects:
             targets |= {subject.target, subject.op.reference_target or NUMPY}
-            if isinstance(subject.expected_from, OtherSubject):
+            if isinstance(subject.expected_from, OtherSubject | Widened):
                 targets.add(subject.expected_from.subject.target)
         for target in targets:
             with suppress(Unavailable):  # opening the target reports this
@@ -207,5 +207,5 @@ class Pool:
 
 
 def _code_of(op: Op) -> Op:
-    """The op without its kernels, which may need a framework."""
-    return replace(op, implementations=())
+    """The op without its kernels, which may need a framework, and without its examples, which may be large."""
+    return replace(op, implementations=(), examples={}, pattern=None)

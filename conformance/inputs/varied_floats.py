@@ -10,9 +10,9 @@ from conformance.model.pattern import Floats, Norm
 _UNSCALED = ("tiny", "huge", "huge-negative", "nearly-tied", "tied")
 
 
-def varied_floats(source: Source, family: str, form: Floats, example: Array, axis: int) -> Array:
+def varied_floats(source: Source, family: str, form: Floats, example: Array, axis: int, scale: float) -> Array:
     """`rising` values grow along `axis`."""
-    values = source.floats(axis=axis).astype(FLOAT64)
+    values = source.floats(axis=axis).astype(FLOAT64) * scale
     if not values.size:
         return values.astype(example.dtype)
     if family not in _UNSCALED and form.norm is None:

@@ -6,8 +6,11 @@ import numpy as np
 
 from conformance.inputs.draw import Source
 from conformance.model.dtypes import Array
-from conformance.model.errors import Vetoed
 from conformance.model.pattern import Integers
+
+
+class NoRoom(Exception):
+    """The bounds leave too few values."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def _range(form: Integers, room: Room) -> tuple[int, int]:
         return form.low, form.high
     low = room.least or (0 if form.is_index else min(form.low, 1))
     if room.top < low:
-        raise Vetoed("an integer has no room within its bound")
+        raise NoRoom
     return low, room.top
 
 
@@ -70,7 +73,7 @@ def _distinct(source: Source, is_real: Array, form: Integers, low: int, top: int
     top -= len(left_out)
     must_differ = form.is_distinct or by_row
     if top - low + 1 < (count if must_differ else 1):
-        raise Vetoed("distinct integers have no room within their bound")
+        raise NoRoom
     if by_row:
         drawn = source.distinct(low, top, by_row=True)
     else:

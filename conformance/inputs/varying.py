@@ -14,7 +14,7 @@ import numpy as np
 from conformance.inputs.draw import Draw, Source
 from conformance.inputs.relations import with_relations_kept
 from conformance.inputs.varied_floats import varied_floats
-from conformance.inputs.varied_integers import Room, enlarged, varied_integers
+from conformance.inputs.varied_integers import NoRoom, Room, enlarged, varied_integers
 from conformance.model.dtypes import Array
 from conformance.model.errors import Vetoed
 from conformance.model.expressions import ceil_div, evaluate, names_in
@@ -24,6 +24,7 @@ from conformance.model.pattern import (
     FLAGS,
     GROWING,
     INTEGERS,
+    LONGEST,
     MIXED,
     ROWS,
     SCALARS,
@@ -38,13 +39,14 @@ _SAME_SIGNED = ("same-signed", "huge-negative")
 _SHORT = 8
 
 
-def varied_arguments(pattern: Pattern, draw: Draw) -> dict[str, Any]:
-    """Raises `Vetoed` where the case's sizes leave no room for what the examples show."""
-    return _Builder(pattern, draw).arguments()
+def varied_arguments(pattern: Pattern, draw: Draw, scale: float = 1.0) -> dict[str, Any]:
+    """`scale` is for the floats. Raises `Vetoed` where the case's sizes leave no room for what the examples show."""
+    return _Builder(pattern, draw, scale).arguments()
 
 
 class _Builder:
-    def __init__(self, pattern: Pattern, draw: Draw) -> None:
+    def __init__(self, pattern: Pattern, draw: Draw, scale: float) -> None:
+        self._scale = scale
         self._pattern, self._draw, self._params = pattern, draw, draw.params
         self._example = pattern.examples[self._params.get(EXAMPLE, 0)]
         self._mode = self._params.get(INTEGERS, ROWS)
@@ -84,7 +86,7 @@ class _Builder:
             shape = self._shape(name)
             longest = max(range(len(shape)), key=shape.__getitem__, default=-1)
             source = self._source(name, given.dtype)
-            values = varied_floats(source, self._draw.family, pattern.floats[name], given, longest)
+            values = varied_floats(source, self._draw.family, pattern.floats[name], given, longest, self._scale)
             return np.asarray(-values) if name == self._negated else values
         return self._plain(name, self._mode != ROWS)
 
@@ -135,7 +137,10 @@ class _Builder:
             if ceil_div(int(lengths.max(initial=0)), block) > taken.shape[1]:
                 raise Vetoed("a table is too short for its lengths")
             taken = np.where(np.arange(taken.shape[1]) * block < lengths, form.high, form.sentinel or -1)
-        values = varied_integers(source, taken, form, self._room(name), is_mixed or form.filled_by is not None)
+        try:
+            values = varied_integers(source, taken, form, self._room(name), is_mixed or form.filled_by is not None)
+        except NoRoom:
+            raise Vetoed(f"{name} has no room for values like the example's") from None
         if form.large and self._mode == f"large:{name}":
             values = enlarged(source, values, form.large)
         return _fitted(values, given)
@@ -152,6 +157,8 @@ class _Builder:
             # A kernel may keep a plan that it made for its first lengths.
             top = min(top, max(least, _SHORT))
         top_then = max(min(evaluate(bound, then) for bound in form.bounds), form.high)
+        if self._mode == LONGEST and name in pattern.lengths_of_tables:
+            least = max(least, top - top // 16)
         return Room(min(top, np.iinfo(self._example[name].dtype).max), top_then, others, least)
 
     def _offsets(self, name: str, source: Source) -> Array:
@@ -159,6 +166,8 @@ class _Builder:
         gaps = np.diff(given.reshape(-1).astype(np.int64))
         steps = source.shaped(math.prod(shape) - 1)
         lengths = steps.choice(gaps) if self._mode == ROWS else steps.integers(min(gaps.min(), 1), 2 * gaps.max())
+        if longest := self._pattern.integers[name].longest_gap:
+            lengths = np.minimum(lengths, self._evaluate(longest))
         return _fitted(np.append(0, lengths.cumsum()).reshape(shape), given)
 
     def _by_formula(self, name: str) -> Array:
@@ -183,7 +192,7 @@ class _Builder:
             return np.zeros(shape, given.dtype)
         if given.itemsize == 1 and given.dtype != bool and given.ndim > 1 and len(np.unique(given)) > 16:
             # Quantized data. Repeated rows would hide a read of the wrong one.
-            return self._source(name, given.dtype).choice(given.reshape(-1))
+            return self._source(name, given.dtype).choice(_with_ends(given, on_its_own))
         for axis, size in sorted(axes, key=lambda each: shape[each[0]] / given.shape[each[0]]):
             if size is not None:
                 given = given.take(self._map(size, given.shape[axis], name if on_its_own and not axis else None), axis)
@@ -239,6 +248,15 @@ class _Builder:
         if name not in pattern.lengths and name not in self._params:
             return self._value(name)
         return self._evaluate(pattern.measured[name]) if name in pattern.measured else self._params[name]
+
+
+def _with_ends(quantized: Array, is_mixed: bool) -> Array:
+    """Values that fill most of their dtype may fill all of it. A symmetric quantizer never gives -128."""
+    values, top = quantized.reshape(-1), np.iinfo(quantized.dtype).max if quantized.dtype.kind in "iu" else None
+    if not is_mixed or top is None or values.max() <= top * 3 // 4:
+        return values
+    ends = [top, -top] if values.min() < -top * 3 // 4 else [top]
+    return np.append(values, np.repeat(ends, 1 + values.size // 64)).astype(values.dtype)
 
 
 def _fitted(values: Array, example: Array) -> Array:

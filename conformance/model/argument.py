@@ -25,6 +25,7 @@ class Trait(Enum):
     UNUSED = "its values affect nothing"
     PER_RANK = "differs by rank"
     AGREED = "ends bit-identical on every rank"
+    KEYWORD = "is passed by name"
 
 
 @dataclass(frozen=True)

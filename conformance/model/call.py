@@ -1,6 +1,6 @@
 """Calls to a kernel, and what came of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeAlias
@@ -66,6 +66,9 @@ class Setup:
     forbid_aliases: bool = False  # a returned tensor must not share memory with an argument
     has_nonfinite: bool = False  # infinity or NaN was put into the inputs, or may follow from them
     tiling: Tiling | None = None
+    # As a call was captured.
+    strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    on_host: Sequence[str] = ()  # arguments that stay there, and results that may be there
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from conformance.model.argument import Argument, packed, without_gradients
 from conformance.model.call import Arguments
 from conformance.model.comparisons import Allowance, Comparison, Follows, Quantized, Sampled, is_quantized
 from conformance.model.dtypes import FLOAT64, Array, DType, as_dtype, is_float
+from conformance.model.example import Capture, Example
 from conformance.model.expressions import evaluate, names_in
 from conformance.model.implementation import Implementation
 from conformance.model.pattern import Pattern
@@ -27,6 +28,7 @@ class Shown:
     returned_dtypes: Mapping[str, Mapping[str, DType]] = field(default_factory=dict)  # by example
     overwritten: tuple[str, ...] = ()  # tensors whose old values did not matter
     not_finite: frozenset[str] = frozenset()  # outputs that held infinity or NaN
+    unsteady: frozenset[str] = frozenset()  # outputs of a captured op that differed from call to call
     seconds: float = 0.0  # that the reference took for one
 
 
@@ -58,7 +60,8 @@ class Op:
     implementations: Sequence[Implementation] = ()
     # An op that was inferred from example calls states no dtypes or shapes, and its cases are those calls, by id.
     is_inferred: bool = False
-    examples: Mapping[str, Arguments] = field(default_factory=dict)
+    examples: Mapping[str, Example] = field(default_factory=dict)
+    capture: Capture | None = None
     shown: Shown = field(default_factory=Shown)
     pattern: Pattern | None = None  # with one, it also has sizes, and cases that vary the examples
 

@@ -14,6 +14,8 @@ from conformance.model.sizes import Size
 EXAMPLE, FLAGS, INTEGERS, SCALARS = "example", "flags", "integers", "scalars"
 #: For `INTEGERS`: whole rows of the example, new values in new combinations, or small ones before those.
 ROWS, MIXED, GROWING = "rows", "mixed", "growing"
+#: Also for `INTEGERS`, in a few cases only: every length at its bound.
+LONGEST = "longest"
 #: For `FLAGS`, which names a tensor and one of these.
 FLAG_SETTINGS = {
     "all": "all set",
@@ -67,6 +69,7 @@ class Integers:
     is_padded: bool = False  # the sentinels are at the ends of the rows
     bounds: tuple[str, ...] = ()  # no value exceeds any of these expressions
     least: str | None = None  # no value is below this expression
+    longest_gap: str | None = None  # between two neighbours, where it is sorted
     is_index: bool = False  # then 0 is valid, whether or not an example has it
     is_distinct: bool = False  # in the whole tensor
     has_distinct_rows: bool = False
@@ -81,7 +84,7 @@ class Integers:
         return self.is_distinct or self.is_sorted or self.apart_from is not None
 
     def __str__(self) -> str:
-        words = [f"at most {' and '.join(self.bounds)}"] if self.bounds else []
+        words = [f"at most {' and '.join(each.removesuffix(' * 1') for each in self.bounds)}"] if self.bounds else []
         flags = {
             f"at least {self.least}": self.least,
             f"padded with {self.sentinel}": self.sentinel is not None,
@@ -89,6 +92,7 @@ class Integers:
             "distinct in each row": self.has_distinct_rows and not self.is_distinct,
             f"apart from {self.apart_from}": self.apart_from,
             "sorted": self.is_sorted,
+            f"in steps of at most {self.longest_gap}": self.longest_gap,
             f"as long as {(self.filled_by or ('',))[0]} needs": self.filled_by,
             "only copied or added": self.large,
             "a threshold": self.is_threshold,
@@ -131,6 +135,11 @@ class AtMost:
     margin: int = 0
     total: str | None = None
 
+    def __str__(self) -> str:
+        if self.total:
+            return f"{self.first} + {self.second} <= {self.total}"
+        return f"{self.first} {'<' if self.margin else '<='} {self.second}"
+
 
 @dataclass(frozen=True)
 class Never:
@@ -141,12 +150,17 @@ class Never:
     second: str
     second_is_zero: bool
 
+    def __str__(self) -> str:
+        condition = f"{self.first} {'==' if self.first_is_zero else '!='} 0"
+        return f"{self.second} {'!=' if self.second_is_zero else '=='} 0 if {condition}"
+
 
 @dataclass(frozen=True)
 class Pattern:
     examples: Sequence[Arguments]  # all of one form; the sizes were measured on the first
     axes: Mapping[str, tuple[str | None, ...]]  # by tensor, the size of each axis that may vary
     lengths: Mapping[str, int]  # of every size, in the first example
+    example_ids: Sequence[str] = ()
     sizes: Mapping[str, Size] = field(default_factory=dict)  # those that a case chooses
     derived: Mapping[str, str] = field(default_factory=dict)
     measured: Mapping[str, str] = field(default_factory=dict)
@@ -157,6 +171,12 @@ class Pattern:
     relations: Sequence[AtMost | Never] = ()
     kept: frozenset[str] = frozenset()  # arguments that stay as given
     quadratic: tuple[str, ...] = ()  # sizes whose square the reference's work grows with
+
+    @property
+    def lengths_of_tables(self) -> list[str]:
+        """The lengths that count a table's blocks, and so reach beyond any one size."""
+        products = (name for name, form in self.integers.items() if form.bounds and " * " in form.bounds[0])
+        return [name for name in products if not self.integers[name].is_index and not self.integers[name].is_of_a_piece]
 
     def axis_of(self, size: str) -> str | None:
         """Such as `x.shape[1]`."""

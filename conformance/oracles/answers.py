@@ -38,6 +38,7 @@ from conformance.oracles.nonfinite import with_rows_left_open
 from conformance.oracles.op_estimates import op_estimates
 from conformance.oracles.question import Estimate, Estimates, Question
 from conformance.oracles.scores import scores_with_slack
+from conformance.oracles.truth_estimates import truth_estimates
 from conformance.worker.environment import variables
 from conformance.worker.reference import named_by
 
@@ -56,6 +57,8 @@ def values_for(op: Op, questions: Sequence[Question]) -> list[Outputs]:
 def _estimates(op: Op, question: Question) -> Estimates:
     if op.wiring is not None:
         estimates = graph_estimates(op, question)
+    elif question.seeks_truth:
+        estimates = truth_estimates(op, question)
     elif question.reference_is_kernel:
         estimates = kernel_estimates(op, question, _with_gradients)
     else:
@@ -87,6 +90,8 @@ def _expectations(op: Op, question: Question) -> Expectations:
             | {name: _expectation(op, each, of_rank) for name, each in of_rank.items() if name not in op.followers}
             for of_rank in _estimates(op, question)
         ]
+    for name, mask in question.unsteady.items():
+        found[0][name] = _left_open(name, found[0].get(name), mask)
     for name, given in question.given.items():
         # An implementation's own tolerance and allowance count in a replay too.
         has_own_limit = name in question.tolerances or name in question.allowances
@@ -95,6 +100,12 @@ def _expectations(op: Op, question: Question) -> Expectations:
         elif op.is_inferred and question.rules and f"{name}/rule" not in question.rules:
             found[0][name] = Unknown(f"{name} is compared by a function, which a bundle cannot hold")
     return found
+
+
+def _left_open(name: str, expectation: Expectation | Unknown | None, mask: Array) -> Expectation | Unknown:
+    if isinstance(expectation, Expectation) and mask.shape == expectation.shape and not mask.all():
+        return replace(expectation, unspecified=mask)
+    return Unknown(f"{name} is random or uninitialised, so it is not compared")
 
 
 def _unknown(op: Op) -> dict[str, Expectation | Unknown]:
@@ -138,6 +149,7 @@ def _expectation(op: Op, estimate: Estimate, siblings: Mapping[str, Estimate]) -
         unspecified=estimate.unspecified,
         after=estimate.after,
         stages=estimate.stages,
+        source=estimate.source,
     )
 
 

@@ -16,8 +16,9 @@ from conformance.model.op import Op
 from conformance.oracles.kinds import FromInputs, FromOutcome, NoValues, Oracle, WithFollowers
 from conformance.oracles.question import Question
 from conformance.oracles.stored_outputs import STORED_OUTPUTS, stored_outputs
+from conformance.oracles.truth_estimates import CAPTURED_OUTPUTS
 from conformance.planning.settings import Settings
-from conformance.planning.subject import NotCompared, OtherSubject, Recorded, Subject
+from conformance.planning.subject import NotCompared, OtherSubject, Recorded, Subject, Widened
 from conformance.planning.trial import InputSet, Trial
 
 
@@ -67,10 +68,33 @@ class Oracles:
                     questions = [replace(question, reference_is_kernel=True) for question in questions]
                     ask = partial(self._ask_beside, kernel)
                 return FromInputs(source.name, trial, _given(questions, given), ask)
+            case Widened():
+                return self._of_captured_call(source, trial, questions)
             case Recorded():
                 return FromInputs(source.name, trial, _given(questions, self._recorded(source, trial)), ask)
         kind = FromInputs if trial.op.wiring is None else FromOutcome
         return kind(source.name, trial, questions, ask)
+
+    def _of_captured_call(self, source: Widened, trial: Trial, questions: Sequence[Question]) -> Oracle:
+        example = trial.op.examples.get(trial.case.id)
+        captured = example.captured if example else None
+        # A failure may be tried again on a part of its trial, which starts with other inputs.
+        owners = [captured if inputs.is_example else None for inputs in trial.inputs]
+        if not any(inputs.is_vetoed for inputs in trial.inputs):
+            given = self._executors.outputs(source.subject, trial)
+            questions = [
+                replace(
+                    question,
+                    reference_is_kernel=True,
+                    seeks_truth=True,
+                    captured=owner.read_outputs() if owner and owner.was_on_host else {},
+                )
+                for question, owner in zip(questions, owners, strict=True)
+            ]
+            return FromInputs(source.name, trial, _given(questions, given), partial(self._ask_beside, source.subject))
+        assert captured is not None
+        questions = [replace(each, given=captured.read_outputs()) for each in questions]
+        return FromInputs(CAPTURED_OUTPUTS, trial, questions, partial(self._ask, source.subject.op))
 
     def _recorded(self, source: Recorded, trial: Trial) -> list[Outputs]:
         recording, recorded = source.recording, []
@@ -117,6 +141,8 @@ def questions_about(trial: Trial, subject: Subject | None = None) -> list[Questi
             ranks=trial.ranks,
             has_nonfinite=trial.setup.has_nonfinite,
             output_dtypes=_output_dtypes(trial, inputs),
+            unsteady=inputs.unsteady,
+            widening=inputs.widening,
             is_extreme=EXTREME in trial.case.tags,
             tolerances={} if subject is None else subject.tolerances,
             allowances={} if subject is None else subject.allowances,

@@ -25,7 +25,9 @@ def are_near_misses(shares: Iterable[float | None]) -> bool:
     return any(share is not None and 1 < share <= _NEAR_MISS for share in shares)
 
 
-def closer_limits(probed: Probed, precisions: Mapping[str, DType], limits: Mapping[str, Array]) -> dict[str, Array]:
+def closer_limits(
+    probed: Probed, precisions: Mapping[str, DType], limits: Mapping[str, Array], may_jump: bool
+) -> dict[str, Array]:
     """Each is at least the usual one."""
     largest = {name: np.zeros(probed.truth[name].shape) for name in precisions}
     for run in range(_RUNS):
@@ -33,7 +35,8 @@ def closer_limits(probed: Probed, precisions: Mapping[str, DType], limits: Mappi
             if name in largest:
                 np.maximum(largest[name], calibration.deviation(array, probed.truth[name]), out=largest[name])
     closer = {name: largest[name] * _DEVIATIONS[precision.itemsize] for name, precision in precisions.items()}
-    return {name: np.asarray(np.clip(closer[name], limit, _NEAR_MISS * limit)) for name, limit in limits.items()}
+    most = np.inf if may_jump else _NEAR_MISS
+    return {name: np.asarray(np.clip(closer[name], limit, most * limit)) for name, limit in limits.items()}
 
 
 def _perturbation(run: int) -> Perturb:

@@ -24,16 +24,16 @@ def kernel_estimates(op: Op, question: Question, estimates: Callable[[Op, Questi
     for widest in (FLOAT64, FLOAT32, None) if op.reference else ():
         try:
             (widened,) = estimates(replace(op, widest_float=widest), replace(question, given={}))
-        except (DefinitionError, KeyError):
+        except DefinitionError:
             continue
-        if all(name in widened and _agree(widened[name], usual, question) for name, usual in stated.items()):
-            return [{name: _merged(widened[name], usual, widest == FLOAT64) for name, usual in stated.items()}]
+        if all(name in widened and is_close_to(widened[name], usual, question) for name, usual in stated.items()):
+            return [{name: merged(widened[name], usual, widest == FLOAT64) for name, usual in stated.items()}]
     if question.is_extreme:
         raise Unavailable("huge values need a calibrated limit, and the reference kernel gave none")
     return [stated]
 
 
-def _agree(widened: Estimate, usual: Estimate, question: Question) -> bool:
+def is_close_to(widened: Estimate, usual: Estimate, question: Question) -> bool:
     """A native kernel may take float64 without a word, and read its bytes as float32."""
     if widened.shape != usual.shape:
         return False
@@ -49,7 +49,7 @@ def _agree(widened: Estimate, usual: Estimate, question: Question) -> bool:
     return bool(2 * (is_close & counts).sum() >= counts.sum())
 
 
-def _merged(widened: Estimate, usual: Estimate, is_truth: bool) -> Estimate:
+def merged(widened: Estimate, usual: Estimate, is_truth: bool) -> Estimate:
     """A result may be near the truth, or near the kernel's usual result. So the more accurate side is never blamed."""
     assert usual.value is not None
     if widened.limit is None or widened.rounded_to is not None or not is_truth:

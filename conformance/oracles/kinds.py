@@ -52,7 +52,7 @@ class FromInputs:
         return [self.by_input_set[call.input_set] for call in self._trial.calls[: outcome.finished_calls]]
 
     def values(self) -> list[Outputs]:
-        if all(question.reference_is_kernel for question in self._questions):
+        if all(question.reference_is_kernel and not question.seeks_truth for question in self._questions):
             return [question.given for question in self._questions]
         return list(self._ask(values_for, self._questions)())
 

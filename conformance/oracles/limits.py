@@ -38,9 +38,10 @@ def calibrated_limits(
             noise[name].add(outputs[name])
     widening, floors = _widening_for_sums(probed, wanted, question.sum_length), _floors(probed, wanted)
     limits = {
-        name: np.asarray(noise[name].limit(each.dtype, widening[name]) + floors[name]) for name, each in wanted.items()
+        name: np.asarray(noise[name].limit(each.dtype, widening[name] * question.widening) + floors[name])
+        for name, each in wanted.items()
     }
-    return closer_limits(probed, precisions, limits) if question.looks_closer else limits
+    return closer_limits(probed, precisions, limits, question.may_jump) if question.looks_closer else limits
 
 
 def _widening_for_sums(probed: Probed, wanted: Mapping[str, Wanted], sum_length: int) -> dict[str, Array | float]:

@@ -24,6 +24,9 @@ class Question:
     given: Outputs = field(default_factory=dict)  # from a file or another target, in place of the reference's
     given_is_truth: bool = False  # otherwise it has errors of its own
     reference_is_kernel: bool = False  # the one that gave them, as the op has no reference of its own
+    seeks_truth: bool = False  # that kernel in float64 outranks the given outputs
+    captured: Outputs = field(default_factory=dict)  # from the CPU, for when it cannot run in float64
+    unsteady: Outputs = field(default_factory=dict)  # by output, the elements that the kernel does not define
     output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # of an inferred op, on these inputs
     rules: Outputs = field(default_factory=dict)  # a bundle's, for the given outputs
     observed: Outputs = field(
@@ -34,7 +37,13 @@ class Question:
     needs_values: bool = False  # even for an output whose rule does without
     needs_limits: bool = True  # otherwise every calibrated limit is zero
     is_extreme: bool = False  # its values are so large that only a calibrated limit is fair
+    widening: float = 1.0  # of the calibrated limits
     looks_closer: bool = False  # the limits get the further runs of `closer_look.py`
+
+    @property
+    def may_jump(self) -> bool:
+        """Nobody chose the huge values of a varied case, and rounding may change which of two such scores wins."""
+        return self.is_extreme and bool(self.output_dtypes)
 
     def allowance_for(self, op: Op, output: str) -> Allowance:
         return op.allowance.get(output, Allowance()) | self.allowances.get(output, Allowance())
@@ -70,6 +79,7 @@ class Estimate:
     unspecified: Array | None = None
     after: Sequence[str] = ()
     stages: Sequence[str] = ()
+    source: str | None = None  # where the value is from, if not from where the oracle usually takes it
 
 
 #: By rank, and then by output.

@@ -14,14 +14,17 @@ from conformance.inputs.poison import poisoned
 from conformance.model.argument import Role
 from conformance.model.call import Arguments, Fill, Outputs
 from conformance.model.comparisons import TopK
-from conformance.model.dtypes import FLOAT64, Array, DType, convert, is_float
+from conformance.model.dtypes import FLOAT64, Array, DType, bits, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception
 from conformance.model.op import Op
 from conformance.oracles.scores import has_overflowed
 from conformance.planning.subject import NUMPY
-from conformance.worker.foreign import call_on_target
+from conformance.worker.dirty_memory import dirty_memory
+from conformance.worker.foreign import backend_for, call_on_target
 
-OVERRUNS = "writes outside its tensors"
+OVERRUNS, READS_OUTSIDE = "writes outside its tensors", "depends on memory outside its tensors"
+# As floats of any width, these bytes are large and unlike.
+_DIRT = (0x55, 0xE3)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Query:
     may_be_overwritten: Sequence[str] = ()
     most_seconds: float = math.inf
     is_quick: bool = False  # one run, whose outputs are sent back
+    may_be_unsteady: bool = False  # random, or uninitialised
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Answer:
     dtypes: Mapping[str, DType] = field(default_factory=dict)  # of what was changed or returned
     overwritten: frozenset[str] = frozenset()  # whatever these held before, no output depends on it
     not_finite: frozenset[str] = frozenset()
+    unsteady: Outputs = field(default_factory=dict)  # by output, the elements that differ from call to call
     outputs: Outputs = field(default_factory=dict)
     seconds: float = 0.0
     error: str | None = None  # what the reference raised
@@ -90,13 +95,43 @@ def _answer(op: Op, query: Query) -> Answer:
             return replace(answer, veto="takes too long")
         if _ranks_infinity(op, query.arguments):
             return replace(answer, veto="ranks a score that is not finite")
+        if query.may_be_unsteady and (unsteady := _unsteady(op, query, outputs)):
+            return replace(answer, unsteady=unsteady)
         if not _agree(op, query.arguments, outputs, query.arguments, _run(op, query, query.arguments, guard_variant=1)):
-            return replace(answer, veto="depends on memory outside its tensors")
+            return replace(answer, veto=READS_OUTSIDE)
     except DefinitionError as error:
         return Answer(str(error), error=describe_exception(error.__cause__) if error.__cause__ else None)
     overwritten = [name for name in query.may_be_overwritten if _is_overwritten(op, query, outputs, name)]
     dtypes = {**answer.dtypes, **{name: query.arguments[name].dtype for name in overwritten}}
     return replace(answer, dtypes=dtypes, overwritten=frozenset(overwritten))
+
+
+def _unsteady(op: Op, query: Query, outputs: Outputs) -> dict[str, Array]:
+    """Uninitialised elements follow what new memory holds. A random output differs even where that is the same."""
+
+    def with_memory_of(byte: int) -> Outputs:
+        with dirty_memory(backend_for(op.reference_target or NUMPY), outputs.values(), byte):
+            return {**query.arguments, **_run(op, query, query.arguments, guard_variant=0)}
+
+    def differences(one: Outputs, other: Outputs, name: str) -> Array:
+        if name not in other or one[name].shape != other[name].shape or one[name].dtype != other[name].dtype:
+            return np.ones((), bool)
+        # Threads may add up in another order each time.
+        verdict = compare_stated(other[name], one[name], None)
+        return np.zeros((), bool) if verdict.passed else np.asarray(bits(one[name]) != bits(other[name]))
+
+    dirty = with_memory_of(_DIRT[0])
+    if not any(differences(outputs, dirty, name).any() for name in outputs):
+        return {}
+    again, other = with_memory_of(_DIRT[0]), with_memory_of(_DIRT[1])
+    masks = {
+        name: differences(dirty, again, name).any()
+        | differences(outputs, dirty, name)
+        | differences(outputs, other, name)
+        for name in outputs
+        if name in dirty
+    }
+    return {name: np.asarray(mask) for name, mask in masks.items() if mask.any()}
 
 
 def _ranks_infinity(op: Op, arguments: Arguments) -> bool:

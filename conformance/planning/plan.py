@@ -37,6 +37,8 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
     subjects = selection.subjects() if subjects is None else subjects
     ops = list(dict.fromkeys(subject.op for subject in subjects))
     _require_fitting_recording(request)
+    if (scope.inputs or scope.fuzz_seconds) and any(op.capture for op in ops):
+        raise UsageError("a captured op takes neither --inputs nor --fuzz; --vary gives it more cases")
     if scope.inputs:
         if len(ops) > 1:
             raise UsageError("name the one op that --inputs is for")
@@ -139,6 +141,11 @@ def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
         notices.append(f"Not read, as only .npz files, .safetensors files and bundles are: {files}.")
     if not selection.ops and (others := files_passed_over([*request.config.ops, *selection.op_paths])):
         notices.append(f"Not searched for ops, unless --ops names them: {listed([*map(request.shown, others)])}.")
+    captures = [op.capture for op in selection.chosen_ops if op.capture]
+    if request.settings.vary and not captures:
+        notices.append("--vary changed nothing: it varies captured calls, and a declared op's cases vary already.")
+    for capture in captures if not selection.named_ops else ():
+        notices += [f"Not replayed, as {reason}: {listed(ops)}." for reason, ops in capture.left_out.items()]
     if selection.impls or selection.targets:
         return notices
     tested = {(subject.op, subject.implementation.name) for subject in subjects}

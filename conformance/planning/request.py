@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance.declaration.discovery import own_file
 from conformance.declaration.sources import split_source
-from conformance.model.case import GIANT, Case
+from conformance.model.case import GIANT, GIVEN, Case
 from conformance.planning.implementations import is_stage_override
 from conformance.planning.selection import Selection
 from conformance.planning.settings import Scope, Settings
@@ -38,21 +38,23 @@ class Request:
         return os.path.relpath(full, self.folder) if full.is_relative_to(self.project) else str(path)
 
     def rerun_command(self, subject: Subject, case: Case) -> str | None:
-        """None for an inferred op, which has no name to be run by. Its bundle can be replayed."""
-        if subject.op.is_inferred:
+        """None for the op of a `check`, which has no name to be run by. Its bundle can be replayed."""
+        if subject.op.is_inferred and not subject.op.capture:
             return None
         words = ["conformance", "run", subject.op.name]
         for flag, value in (*self._subject_options(subject), self._case_option(case), *self._setting_options()):
             words += [flag, str(value)]
         if self.settings.probe:
             words.append("--probe")
+        if self.settings.vary and GIVEN not in case.tags:
+            words.append("--vary")
         if GIANT in case.tags:
             words.append("--giant")
         return shlex.join(words)
 
     def _subject_options(self, subject: Subject) -> list[tuple[str, object]]:
         selection, implementation = self.selection, subject.implementation
-        op_file = own_file(subject.op)
+        op_file = subject.op.capture.folder if subject.op.capture else own_file(subject.op)
         op_paths = dict.fromkeys(map(self.shown, [*filter(None, [op_file]), *selection.op_paths]))
         options: list[tuple[str, object]] = [("--ops", path) for path in op_paths]
         options += [("--impl", self._named(subject)), ("--target", subject.target)]

@@ -6,13 +6,10 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from conformance.inputs.giant import GIANT_CASE
 from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
 from conformance.inputs.varied_plan import plan_varied_cases
-from conformance.model.call import Arguments
 from conformance.model.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, Case
 from conformance.model.dtypes import is_float
 from conformance.model.implementation import REFERENCE, Limits
@@ -20,7 +17,7 @@ from conformance.model.op import Op
 from conformance.model.result import LIMITS, Result
 from conformance.model.text import counted
 from conformance.planning.settings import Scope, Settings
-from conformance.planning.subject import NotCompared, Subject
+from conformance.planning.subject import NotCompared, Subject, Widened
 
 # Each case costs seconds to compile.
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
@@ -80,6 +77,8 @@ class Schedule:
             notes.append(f"no {EXTREME} cases: they need the limit that a reference or a CPU kernel calibrates")
         if (count := len(self.cases(subject))) < len(self._planned(subject)):
             notes.append(f"compiled mode runs {count} of {counted(len(self._planned(subject)), 'case')}")
+        if _is_its_own_truth(subject):
+            notes.append("it takes no floats, so its values are compared only with its own; name another target")
         if subject.op.has_ranks and not self._settings.ranks:
             notes.append("one rank only: pass --ranks to run more")
         return subject.result(LIMITS, "skip", "; ".join(notes)) if notes else None
@@ -107,14 +106,17 @@ class Schedule:
     def _inferred(self, subject: Subject) -> list[Case]:
         """The reference kernel vets the varied inputs, and is not tested on them."""
         op = subject.op
-        given = [Case(name, tags=frozenset({GIVEN}), work=_elements(each)) for name, each in op.examples.items()]
+        given = [Case(name, tags=frozenset({GIVEN}), work=each.elements) for name, each in op.examples.items()]
         if op.pattern is None or isinstance(subject.expected_from, NotCompared):
             return given
         return [*given, *plan_varied_cases(Space(op), op.pattern, self._settings.level)]
 
 
-def _elements(arguments: Arguments) -> int:
-    return sum(value.size for value in arguments.values() if isinstance(value, np.ndarray))
+def _is_its_own_truth(subject: Subject) -> bool:
+    source, capture = subject.expected_from, subject.op.capture
+    if not isinstance(source, Widened) or capture is None:
+        return False
+    return not capture.takes_floats and subject.runs_the_same_code_as(source.subject)
 
 
 def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> Iterator[Task]:

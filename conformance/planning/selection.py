@@ -6,12 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from conformance.backends.lookup import resolve_target, spelling_hint
-from conformance.declaration.discovery import catalogue, ops_in, pick_op
+from conformance.declaration.discovery import catalogue, pick_op
 from conformance.declaration.validation import validate_implementation
 from conformance.model.errors import UsageError, one_of, unknown_name
 from conformance.model.implementation import MODES, REFERENCE, Implementation
 from conformance.model.op import Op
 from conformance.model.target import Target
+from conformance.planning.captured_ops import ops_at
 from conformance.planning.implementations import (
     ImplementationRef,
     anywhere,
@@ -31,6 +32,7 @@ from conformance.planning.subject import (
     Recorded,
     StageChoices,
     Subject,
+    Widened,
 )
 from conformance.stored.config import Config
 from conformance.stored.recording import Recording
@@ -46,10 +48,11 @@ class Selection:
     reference_impl: str | None = None
     op_paths: Sequence[Path] = ()
     config: Config = field(default_factory=Config)
+    varied: Sequence[Op] = ()  # captured ops as `--vary` has learned them, which replace the folder's
 
     @cached_property
     def own_ops(self) -> dict[str, Op]:
-        return ops_in([*self.config.ops, *self.op_paths])
+        return ops_at([*self.config.ops, *self.op_paths])
 
     @cached_property
     def chosen_ops(self) -> list[Op]:
@@ -64,7 +67,7 @@ class Selection:
         for op in chosen:
             if by_name.setdefault(op.name, op) is not op:
                 raise UsageError(f"two different ops are named {op.name}")
-        return list(by_name.values())
+        return list((by_name | {op.name: op for op in self.varied}).values())
 
     @cached_property
     def named_ops(self) -> list[Op]:
@@ -128,7 +131,11 @@ class Selection:
             return [entry]
         if not isinstance(entry, str):
             raise UsageError(f"{entry!r} is neither an op nor the name of one")
-        return list(ops_in([Path(entry)]).values()) if self._is_path(entry) else [pick_op(entry, self.own_ops)]
+        if self._is_path(entry):
+            return list(ops_at([Path(entry)]).values())
+        # A captured op may be named by a part, as `add` stands for `aten.add.Tensor` and `aten.add.Scalar`.
+        parts = [op for op in self.own_ops.values() if op.capture and f".{entry}." in f".{op.name}."]
+        return parts if parts and entry not in self.own_ops else [pick_op(entry, self.own_ops)]
 
     @cached_property
     def _refs(self) -> list[ImplementationRef]:
@@ -163,7 +170,7 @@ class Selection:
         subjects = [
             Subject(op, implementation, target, mode, stages=self.stages)
             for implementation in self._implementations[op]
-            for target in self._targets_for(implementation)
+            for target in self._targets_for(op, implementation)
             for mode in ([one_of("mode", self.mode, MODES)] if self.mode else dict.fromkeys(implementation.modes))
         ]
         if self.recording:
@@ -171,14 +178,14 @@ class Selection:
         references: list[Subject] = []
         return [replace(each, expected_from=self._expected_from(each, subjects[0], references)) for each in subjects]
 
-    def _targets_for(self, implementation: Implementation) -> list[Target]:
+    def _targets_for(self, op: Op, implementation: Implementation) -> list[Target]:
         if self.targets:
             return list(filter(implementation.runs_on, self.named_targets))
         required = list(filter(implementation.runs_on, map(resolve_target, self.config.required_targets)))
         if self.config.targets and all(map(is_name, self._refs)):
             usual = list(filter(implementation.runs_on, map(resolve_target, self.config.targets)))
         elif implementation.targets == anywhere():
-            return default_targets(implementation)
+            return [op.capture.cpu] if op.capture else default_targets(implementation)
         else:
             usual = default_targets(implementation)
         return list(dict.fromkeys([*usual, *required]))
@@ -190,6 +197,8 @@ class Selection:
             wanted = self._named_reference(subject)
         elif op.has_reference:
             return OWN_REFERENCE
+        elif op.capture:
+            return _widened(op, references)
         else:
             wanted = first
         reference = next((known for known in references if known.runs_the_same_code_as(wanted)), wanted)
@@ -200,6 +209,8 @@ class Selection:
             name += f" ({reference.implementation.name})"
         if not subject.runs_the_same_code_as(reference):
             return OtherSubject(name, reference)
+        if op.capture:
+            return _widened(op, references)
         return OWN_REFERENCE if op.has_reference else NotCompared(name)
 
     def _named_reference(self, subject: Subject) -> Subject:
@@ -211,6 +222,12 @@ class Selection:
             implementation = found
         target = resolve_target(self.reference) if self.reference else default_targets(implementation)[0]
         return Subject(op, implementation, target, stages=self.stages)
+
+
+def _widened(op: Op, references: list[Subject]) -> Widened:
+    assert op.capture is not None
+    references.append(Subject(op, op.implementations[0], op.capture.cpu))
+    return Widened(next(each for each in references if each.runs_the_same_code_as(references[-1])))
 
 
 def _meant_by(ref: ImplementationRef, op: Op, declared: Mapping[str, Implementation]) -> Implementation | None:

@@ -28,6 +28,7 @@ class Settings:
     in_process: bool = False
     probe: bool = False
     giant: bool = False
+    vary: bool = False
     jobs: int = 1
     fail_fast: bool = False
     explain: bool = True  # shrink and bundle the failures

@@ -29,6 +29,17 @@ class OtherSubject:
 
 
 @dataclass(frozen=True)
+class Widened:
+    """The callable that a call was captured from, on the CPU in float64. It may be the subject's own."""
+
+    subject: Subject
+
+    @property
+    def name(self) -> str:
+        return f"{self.subject.target} in float64"
+
+
+@dataclass(frozen=True)
 class Recorded:
     recording: Recording
 
@@ -45,7 +56,7 @@ class NotCompared:
     reason: str = "it is the reference, and is not compared with itself"
 
 
-ExpectedFrom = OwnReference | OtherSubject | Recorded | NotCompared
+ExpectedFrom = OwnReference | OtherSubject | Widened | Recorded | NotCompared
 OWN_REFERENCE = OwnReference()
 
 
@@ -84,6 +95,16 @@ class Subject:
         if self.op.has_reference or self.op.has_ranks or not isinstance(source, OtherSubject):
             return None
         return source.subject if source.subject.target.is_host and source.subject.mode == "eager" else None
+
+    @cached_property
+    def vetting_kernel(self) -> Subject | None:
+        """For an inferred op with no reference function: the kernel that sees each input before this one does."""
+        source = self.expected_from
+        if isinstance(source, OtherSubject | Widened) and (source.subject.target.is_host or not self.op.capture):
+            return source.subject
+        if self.op.capture:
+            return Subject(self.op, self.op.implementations[0], self.op.capture.cpu)
+        return None if self.op.has_reference else self
 
     @cached_property
     def key(self) -> SubjectKey:

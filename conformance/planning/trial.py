@@ -41,6 +41,10 @@ class InputSet:
     path: Path | None = None
     number: int = 0
     output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # of an inferred op, as its reference showed them
+    widening: float = 1.0  # of the calibrated limits
+    is_example: bool = False  # exactly as it was given
+    is_vetoed: bool = False  # an example on which the vetting kernel broke down
+    unsteady: Outputs = field(default_factory=dict)  # by output of a captured op, the elements that it does not define
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,13 +101,15 @@ class Overview:
         self.notices: list[str] = []
         self._causes: dict[object, Cause] = {}
         self._executed: set[SubjectKey] = set()
+        self._origins: dict[str | None, str] = {}  # by captured op, of its first failure
+        self._call_order = {op: place for run in self.runs for place, op in enumerate(run.call_order)}
         for result in results.results:
             self._add(result)
         with_a_kernel = {key.op for key in self._executed if key.impl != REFERENCE}
         if without := sorted({key.op for key in self._executed} - with_a_kernel):
             ops = f" for {listed(without)}" if with_a_kernel else ""
             self.notices.append(f"Only the reference ran{ops}, so this says nothing about any other implementation.")
-        self.notices += self.not_run
+        self.notices += [*self.not_run, *self._first_wrong_calls()]
         if self._executed and (kinds := list(dict.fromkeys(kind for run in self.runs for kind in run.not_tried))):
             self.notices.append(
                 f"Not tried, where the op does not promise them: {listed(kinds)} inputs. --probe adds them."
@@ -119,6 +121,8 @@ class Overview:
         self.counts[result.status] += 1
         if result.status not in ("pass", "skip"):
             self._add_to_cause(result)
+        if result.origin and result.status == "fail":
+            self._origins.setdefault(result.op, result.origin)
         if result.executed:
             self._executed.add(result.subject)
         if result.op is None:
@@ -144,7 +148,17 @@ class Overview:
 
     @cached_property
     def causes(self) -> list[Cause]:
-        return sorted(self._causes.values(), key=lambda cause: _URGENCY[cause.lead.status])
+        return sorted(
+            self._causes.values(), key=lambda cause: (_URGENCY[cause.lead.status], self._place_of(cause.lead.op))
+        )
+
+    def _place_of(self, op: str | None) -> int:
+        return self._call_order.get(op or "", 0)
+
+    def _first_wrong_calls(self) -> list[str]:
+        ops = sorted(self._origins, key=self._place_of)
+        lines = [f"  {number}. {op}, {self._origins[op]}" for number, op in enumerate(ops, 1)]
+        return ["\n".join(["These ops fail, in the order of their first call:", *lines])] if lines else []
 
     @cached_property
     def targets(self) -> list[str]:

@@ -105,6 +105,8 @@ class Account:
             unwritten = [output for output, doubt in record.doubts.items() if doubt is Doubt.UNCHANGED]
             if unwritten and self._has_many_cases(record) and not record.failed:
                 yield f"No case of {key.op} changes {listed(unwritten)}, so a kernel need not write there to pass."
+        for key, messages in self._empty_comparisons().items():
+            yield from messages if messages and self._is_excused(key) else ()
 
     def run_so_far(self) -> Run:
         return replace(self.outline.header, complete=False, environment=describe_environment(self._devices))
@@ -113,7 +115,7 @@ class Account:
         gaps = [*self._cases_that_never_ran(ending), *self._cases_without_verdict()]
         complete = ending is not Ending.INTERRUPTED and all(gap.after_failure for gap in gaps)
         if not self._waiting and ending is Ending.FINISHED:
-            gaps += [*self._unmet_demands(), *self._empty_comparisons()]
+            gaps += [*self._unmet_demands(), *self._gaps_in_comparisons()]
         return replace(
             self.run_so_far(),
             complete=complete,
@@ -122,7 +124,7 @@ class Account:
                 key for key, each in self._records.items() if each.without_verdict and not each.executed_cases
             ],
             gaps=gaps,
-            doubts=list(self._doubts(over_many_cases=True)) if self.outline.header.shard else [],
+            doubts=list(self._doubts_of_a_shard()) if self.outline.header.shard else [],
         )
 
     def _cases_that_never_ran(self, ending: Ending) -> Iterator[Gap]:
@@ -153,23 +155,36 @@ class Account:
             reason = next(reasons, "no selected implementation has a case to run")
             yield Gap(f"{demand.if_unmet}: {reason}", filled_by=() if demand.stage else demand.subjects)
 
-    def _empty_comparisons(self) -> Iterator[Gap]:
-        if VALUES in self.outline.header.skipped_checks:
-            return
-        for key, record in self._records.items():
+    def _gaps_in_comparisons(self) -> Iterator[Gap]:
+        for key, messages in self._empty_comparisons().items():
+            yield from map(Gap, messages) if messages and not self._is_excused(key) else ()
+
+    def _empty_comparisons(self) -> dict[SubjectKey, list[str]]:
+        found: dict[SubjectKey, list[str]] = {}
+        for key, record in self._records.items() if VALUES not in self.outline.header.skipped_checks else ():
             subject = self.outline.subjects[key]
             is_of_use = any(self._records[other].statuses - {"skip"} for other in subject.is_reference_of)
             if record.executed_cases and not (record.was_compared or record.failed or is_of_use):
-                yield Gap(f"{key.title}: nothing was compared: {_why_not_compared(subject, record)}")
-        yield from map(Gap, self._doubts(over_many_cases=False))
+                found[key] = [f"{key.title}: nothing was compared: {_why_not_compared(subject, record)}"]
+            found.setdefault(key, []).extend(self._doubts_about(key, over_many_cases=False))
+        return found
 
-    def _doubts(self, over_many_cases: bool) -> Iterator[str]:
+    def _is_excused(self, key: SubjectKey) -> bool:
+        """A whole program calls some ops that give nothing to compare. It is enough that others do."""
+        others = (each for other, each in self._records.items() if other.op != key.op and other.target == key.target)
+        return self.outline.subjects[key].is_captured and any(None in each.doubts.values() for each in others)
+
+    def _doubts_of_a_shard(self) -> Iterator[str]:
+        for key in (key for key in self._records if not self._is_excused(key)):
+            yield from self._doubts_about(key, over_many_cases=True)
+
+    def _doubts_about(self, key: SubjectKey, over_many_cases: bool) -> Iterator[str]:
         """`over_many_cases` judges a few cases as if they were many, for the merge of shards to decide."""
-        for key, record in self._records.items():
-            has_many = over_many_cases or self._has_many_cases(record)
-            doubts = {} if record.failed else _decisive(self.outline.subjects[key], record, has_many)
-            for output, doubt in doubts.items():
-                yield f"{key.title}: nothing was compared: in every case, {output} {doubt.value}"
+        record = self._records[key]
+        has_many = over_many_cases or self._has_many_cases(record)
+        doubts = {} if record.failed else _decisive(self.outline.subjects[key], record, has_many)
+        for output, doubt in doubts.items():
+            yield f"{key.title}: nothing was compared: in every case, {output} {doubt.value}"
 
     def _has_many_cases(self, record: _Record) -> bool:
         return record.executed_cases >= _MANY_CASES or not (self._is_narrowed or self.outline.header.shard)
@@ -185,6 +200,8 @@ def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) ->
         return doubts if subject.is_against_peer and all_in_doubt and Doubt.NOT_FINITE in doubts.values() else {}
     if all_in_doubt:
         return doubts
+    if subject.is_captured:
+        return {}
     kinds = [Doubt.NOT_FINITE] if subject.op_has_reference else [Doubt.NOT_FINITE, Doubt.UNCHANGED]
     return {output: doubt for output, doubt in doubts.items() if doubt in kinds}
 

@@ -14,7 +14,7 @@ from conformance.model.target import Device
 from conformance.model.text import short_hash
 from conformance.planning.demands import Demand
 from conformance.planning.plan import Plan
-from conformance.planning.subject import OtherSubject, Recorded, Subject
+from conformance.planning.subject import OtherSubject, Recorded, Subject, Widened
 from conformance.stored.results import Run
 
 
@@ -43,6 +43,7 @@ class SubjectOutline:
     is_against_peer: bool  # its expected values come from another kernel
     is_reference_of: Sequence[SubjectKey]
     is_lone_rank: bool  # a collective on one rank rightly changes nothing
+    is_captured: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,9 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
         subject.key: SubjectOutline(
             limits=None if subject.key in deselected else limits.get(subject.key),
             op_has_reference=subject.op.has_reference,
-            is_against_peer=isinstance(subject.expected_from, OtherSubject | Recorded),
+            is_against_peer=isinstance(subject.expected_from, OtherSubject | Recorded | Widened),
             is_lone_rank=subject.op.has_ranks and plan.request.settings.ranks_for(subject.op) == 1,
+            is_captured=subject.op.capture is not None,
             is_reference_of=[other.key for other in by_op[subject.op.name] if _is_compared_with(other, subject)],
         )
         for subject in plan.subjects
@@ -115,5 +117,6 @@ def _header(plan: Plan, is_narrowed: bool) -> Run:
         required_targets=[str(resolve_target(target)) for target in selection.config.required_targets],
         required_implementations=selection.config.required_implementations,
         known_failures=settings.known_failures,
+        call_order=[op.name for op in selection.chosen_ops if op.capture],
         not_tried=[] if settings.probe or scope.is_narrowed else _not_promised(plan),
     )

@@ -86,7 +86,7 @@ def check_examples(check: Check, settings: Settings) -> Checked:
     words = summary(op, results.results) if op.pattern else None
     if words and not any(each.executed and each.case not in op.examples for each in results.results):
         weaknesses.append(f"no varied input was compared, so only the examples were tested\n{words}")
-    notices = [notice(text) for text in filter(None, [words, *weaknesses])]
+    notices = [notice(text) for text in weaknesses]
     return Checked(replace(results, results=[*results.results, *notices]), words, weaknesses)
 
 
@@ -170,7 +170,7 @@ def _can_be_sent(implementation: Implementation) -> bool:
 
 
 def _call_with_each_example(session: Session, subject: Subject) -> Outcome:
-    inputs = [InputSet(arguments) for arguments in subject.op.examples.values()]
+    inputs = [InputSet(example.read()) for example in subject.op.examples.values()]
     trial = Trial(subject.op, Case("examples"), inputs=inputs, calls=(), setup=Setup(), sum_length=1)
     try:
         (step,) = session.executors.of(subject).steps(replace(trial, calls=one_call_each(trial)))

@@ -1,10 +1,11 @@
 """The results of a run or a pytest session, held against what was planned. Every front feeds one."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from conformance.model.result import SubjectKey, notice
+from conformance.model.result import Result, SubjectKey, notice
 from conformance.runner.account import Account, Ending
 from conformance.runner.entry import Entry, Outline, Slot
 from conformance.runner.known import stale_entries
@@ -32,6 +33,7 @@ class Ledger:
         self._finished_runs: list[Run] = []
         self._has_absorbed_failure = False
         self._gaps: list[Gap] = []
+        self._notices: list[str] = []
         self._ending = Ending.FINISHED
         self._checkpoint, self._checkpoints = checkpoint, None if checkpoint is None else Checkpoints(self._save)
 
@@ -46,6 +48,11 @@ class Ledger:
     @property
     def has_failure(self) -> bool:
         return self._has_absorbed_failure or any(account.has_failure for account in self._accounts.values())
+
+    @property
+    def results(self) -> Iterable[Result]:
+        """So far."""
+        return self._spool
 
     def plan(self, outline: Outline, part: int = 0) -> None:
         """Every xdist worker tells of every part, so a part that is known is left as it is."""
@@ -85,6 +92,9 @@ class Ledger:
         """For what went wrong outside any one plan."""
         self._gaps.append(Gap(message, after_failure))
 
+    def add_notice(self, message: str) -> None:
+        self._notices.append(message)
+
     def end_early(self, ending: Ending) -> None:
         self._ending = ending
 
@@ -107,7 +117,7 @@ class Ledger:
 
     def _add_notes(self) -> None:
         outlines = [account.outline for account in self._accounts.values()]
-        messages = [message for outline in outlines for message in outline.notices]
+        messages = [*(message for outline in outlines for message in outline.notices), *self._notices]
         messages += [message for account in self._accounts.values() for message in account.notices()]
         for message in outlines[0].idle_regressions if outlines else ():
             # A bundle that one suite has no use for may be another's.

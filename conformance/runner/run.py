@@ -15,6 +15,7 @@ from conformance.runner.interruptions import uninterrupted
 from conformance.runner.ledger import Ledger
 from conformance.runner.parallel import run_in_parallel
 from conformance.runner.session import Session
+from conformance.runner.varying.words import summaries
 from conformance.stored.results import Results
 
 #: Told what is happening, with the steps done and their total where it is known.
@@ -60,6 +61,8 @@ class _Run:
         if request.settings.explain:
             for entry in self._explainer.explain(all_cases_ran=True, progress=self._progress):
                 self._ledger.amend(entry)
+        for words in summaries(request.selection.chosen_ops, request.settings, self._ledger.results):
+            self._ledger.add_notice(words)
 
     def _record(self, subject: Subject, case: Case, entry: Entry) -> None:
         with uninterrupted():

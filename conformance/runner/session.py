@@ -13,7 +13,7 @@ from conformance.execution.executors import Executors, cannot_be_the_reference
 from conformance.execution.pool import Pool
 from conformance.inputs.probing import kind_of, may_be_refused
 from conformance.model.call import Outcome
-from conformance.model.case import GIANT, Case
+from conformance.model.case import EXTREME, GIANT, Case
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError, Withdrawn
 from conformance.model.op import Op
 from conformance.model.result import (
@@ -31,6 +31,7 @@ from conformance.model.text import first_line
 from conformance.oracles.choice import Oracles
 from conformance.oracles.closer_look import are_near_misses
 from conformance.oracles.kinds import Oracle
+from conformance.oracles.truth_estimates import CAPTURED_OUTPUTS
 from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
 from conformance.planning.trial import Trial, make_trial
@@ -38,7 +39,7 @@ from conformance.runner.entry import Entry, Slot
 from conformance.runner.giant import giant_trial, require_enough_memory
 from conformance.runner.known import KnownFailures
 from conformance.runner.varying.referee import Referee
-from conformance.runner.varying.trials import inferred_trial, is_varied
+from conformance.runner.varying.trials import inferred_trial, is_varied, origin_of
 from conformance.runner.varying.words import REFUSED
 
 _HOPELESS_SECONDS = 300.0
@@ -170,7 +171,9 @@ class Session:
             outcome = step.run()
             require_enough_memory(step.trial, outcome)
             found = self._check(step, outcome, oracle)
-            if are_near_misses(each.share for each in found if each.status == "fail"):
+            shares = [each.share for each in found if each.status == "fail"]
+            may_jump = is_varied(trial.op, trial.case) and EXTREME in trial.case.tags and any(shares)
+            if may_jump or are_near_misses(shares):
                 found = self._check(step, outcome, oracle.closer)
             findings += [_as_part_of(trial, step, finding) for finding in found]
             is_wrong = any(each.status == "fail" and each.check in (VALUES, *BREAKDOWNS) for each in found)
@@ -182,6 +185,8 @@ class Session:
                 break
         if may_be_refused(trial.op, trial.case) or is_varied(trial.op, trial.case):
             findings = [_as_refusal(trial, finding) if finding.check == EXCEPTION else finding for finding in findings]
+        if oracle.name == CAPTURED_OUTPUTS:
+            findings = [each._replace(source=oracle.name) if each.check == VALUES else each for each in findings]
         return Judgement(findings, oracle.name)
 
     def _check(self, step: Step, outcome: Outcome, oracle: Oracle) -> list[Finding]:
@@ -213,11 +218,12 @@ class Session:
                 message=self.message_of(subject, finding),
                 rank=finding.rank if subject.op.has_ranks else None,
                 stage=finding.stage,
-                reference=judgement.expected_from,
+                reference=finding.source or judgement.expected_from,
                 digest=trial.digest,
                 error_share=_storable(finding.share),
                 command=command if finding.status == "fail" else None,
                 duration=round(seconds, 4),
+                origin=origin_of(subject.op, trial.case) if finding.status == "fail" else None,
             )
             for finding in judgement.findings
         ]
@@ -226,6 +232,8 @@ class Session:
         lines, name = [finding.message], finding.output or ""
         if finding.doubt is Doubt.WEAK:
             lines.append(f"{WEAK_EVIDENCE}: {name} {Doubt.WEAK.value}.")
+        if finding.source:
+            lines.append(f"Compared with {finding.source}, as the op gives no truth in float64.")
         if finding.check == VALUES and finding.stage is None:
             if tolerance := subject.tolerances.get(name):
                 lines.append(f"Judged by the implementation's own tolerance: {tolerance}.")

@@ -50,6 +50,7 @@ class Run:
     gaps: Sequence[Gap] = ()
     not_tried: Sequence[str] = ()  # the kinds of input that `--probe` would add
     doubts: Sequence[str] = ()  # of a shard: each is a gap if every shard has it
+    call_order: Sequence[str] = ()  # the captured ops, in the order of their first call
     environment: Mapping[str, Any] = field(default_factory=dict)
 
 

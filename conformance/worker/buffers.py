@@ -10,6 +10,9 @@ from conformance.model.argument import Argument, Trait, packed
 from conformance.model.call import Arguments, Observation, Setup
 from conformance.model.dtypes import Array, same_bits
 from conformance.model.errors import Unavailable
+from conformance.model.leaves import Leaf, flatten, rebuilt
+from conformance.model.placeholders import Constant, Window, dense_strides
+from conformance.worker.constants import value_of
 from conformance.worker.layout import Layout, layout_for
 from conformance.worker.messages import Signature
 from conformance.worker.returned import ReturnReader
@@ -29,9 +32,12 @@ class Buffers:
     """The buffers of one sequence of calls."""
 
     def __init__(self, backend: Backend, signature: Signature, setup: Setup, guard_variant: int = 0) -> None:
-        self._backend, self._layouts = backend, setup.layouts
+        self._backend, self._layouts, self._strides = backend, setup.layouts, dict(setup.strides)
+        every = (*signature.arguments, *signature.returns)
+        self._on_host = {*setup.on_host, *(each.name for each in every if Trait.HOST in each.traits)}
+        self._is_inferred = signature.is_inferred
         self._forbid_aliases = setup.forbid_aliases
-        self._reader = ReturnReader(backend, signature, self._read_returned)
+        self._reader = ReturnReader(backend, signature, self._on_host, self._read_returned)
         self._tensors = [argument for argument in signature.arguments if argument.is_tensor]
         self._placed: dict[str, _Placed] = {}
         # Replaced buffers stay alive, so that new ones cannot land on the addresses that a kernel remembers.
@@ -46,14 +52,40 @@ class Buffers:
             if not isinstance(array, np.ndarray):
                 self._retire(argument.name)
             else:
-                values[argument.name] = self._place(argument, array, new_buffers)
+                values[argument.name] = self._place_as_captured(argument, array, new_buffers)
+        for name, value in list(values.items()) if self._is_inferred else ():
+            if name not in self._placed:
+                values[name] = self._resolved(name, value, values)
         self._calls += 1
         self._backend.synchronize()
         return values
 
+    def _resolved(self, name: str, value: Any, values: Arguments) -> Any:
+        """With each placeholder replaced by what it stands for."""
+        made = {}
+        for path, each in flatten(name, value).items():
+            if isinstance(each, Leaf):
+                made[path] = values[each.name]
+            elif isinstance(each, Constant):
+                made[path] = value_of(each, self._backend)
+            elif isinstance(each, Window):
+                base = self._placed[each.base]
+                strides = None if each.strides == dense_strides(each.shape) else each.strides
+                made[path] = self._backend.view(base.buffer, base.layout.offset + each.offset, each.shape, strides)
+        return rebuilt(name, value, made) if made else value
+
+    def _place_as_captured(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
+        """Where the backend cannot give a tensor the strides that it was captured with, it is dense."""
+        try:
+            return self._place(argument, array, new_buffer)
+        except Unavailable:
+            if self._strides.pop(argument.name, None) is None:
+                raise
+            return self._place(argument, array, new_buffer)
+
     def _place(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
         name = argument.name
-        layout = layout_for(array.shape, array.itemsize, self._layouts.get(name))
+        layout = layout_for(array.shape, array.itemsize, self._layouts.get(name) or self._strides.get(name))
         contents = layout.fill(array, name, self._calls % 2)
         old = self._placed.get(name)
         if old and not new_buffer and old.layout == layout and old.contents.dtype == array.dtype and old.address:
@@ -63,7 +95,7 @@ class Buffers:
         self._retire(name)
         if layout.strides and argument.is_output and not getattr(self._backend, "writes_strided", True):
             raise Unavailable("this backend gives kernels a copy of a strided tensor, so writes to one are lost")
-        buffer = self._backend.allocate(contents, Trait.HOST in argument.traits)
+        buffer = self._backend.allocate(contents, name in self._on_host)
         tensor = self._backend.view(buffer, layout.offset, layout.shape, layout.strides)
         self._placed[name] = _Placed(
             layout=layout,
@@ -124,7 +156,7 @@ class Buffers:
                     escaped |= far
             if moved:
                 placed.address = 0
-                if problem := self._reader.misplacement(name, placed.tensor, Trait.HOST in argument.traits):
+                if problem := self._reader.misplacement(name, placed.tensor, name in self._on_host):
                     problems[name] = problem
         return Observation(
             outputs=outputs,

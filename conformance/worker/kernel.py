@@ -7,13 +7,16 @@ from typing import Any
 
 from conformance.backends.protocol import Backend, Compiler, SignatureReader, SourceBuilder
 from conformance.declaration.sources import import_source, split_source
-from conformance.model.argument import without_gradients
+from conformance.model.argument import Trait, without_gradients
 from conformance.model.errors import Unavailable, UsageError
 from conformance.model.implementation import Loader, LoadRequest
 from conformance.model.leaves import assemble, is_leaf_name
 from conformance.model.op import Op
+from conformance.model.placeholders import is_omitted
 from conformance.model.target import Target
+from conformance.stored.capture import MANIFEST
 from conformance.worker.autograd import with_gradients
+from conformance.worker.captured import captured_callable
 from conformance.worker.messages import Loaded, LoadKernel
 from conformance.worker.parcel import Parcel
 from conformance.worker.reference import ReferenceKernel
@@ -41,28 +44,27 @@ class Kernel:
         places = backend.mutated_arguments(found) if isinstance(backend, SignatureReader) else []
         self.loaded = Loaded(_identity(found), [self._names[place] for place in places if place < len(self._names)])
         signature = _signature(found)
-        self._by_keyword = self._choose_convention(signature)
+        self._keywords = self._passed_by_keyword(signature)
         defaults = [name for name, item in signature.parameters.items() if item.default is not item.empty]
-        self._optional = set(defaults) if self._by_keyword else set()
+        self._optional = set(defaults) & self._keywords
 
-    def _choose_convention(self, signature: inspect.Signature) -> bool:
+    def _passed_by_keyword(self, signature: inspect.Signature) -> set[str]:
         parameters = signature.parameters.values()
         named = [parameter.name for parameter in parameters if parameter.kind in _NAMED]
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         takes_many = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
         by_keyword = set(self._names) <= set(named) or (takes_any and not takes_many and _binds(signature, self._names))
+        marked = {each.name for each in self.request.arguments if Trait.KEYWORD in each.traits}
+        keywords = set(self._names) if by_keyword else marked if takes_any else marked & set(named)
         try:
-            if by_keyword:
-                signature.bind(**dict.fromkeys(self._names))
-            else:
-                signature.bind(*self._names)
+            signature.bind(*(name for name in self._names if name not in keywords), **dict.fromkeys(keywords))
         except TypeError as error:
             lacking = ", ".join(name for name in self._names if name not in named)
             raise UsageError(
                 f"its arguments ({', '.join(signature.parameters)}) do not fit {self.request.op}"
                 f"({', '.join(self._names)}): {error}" + (f"; it does not name {lacking}" if lacking else "")
             ) from None
-        return by_keyword
+        return keywords
 
     def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         """A class is instantiated here, so an instance can keep state for one sequence of calls."""
@@ -73,14 +75,21 @@ class Kernel:
         if self.request.mode == "compiled":
             assert isinstance(self._backend, Compiler)
             function = self._backend.compile(function, self._compile_options)
-        if not self._by_keyword:
-            return lambda values: function(*(assemble(name, values) for name in self._names))
         omitted = set()
         if omit_defaults:
             defaulted = (each for each in self.request.arguments if each.default is not None and not each.choices)
             omitted = {argument.name for argument in defaulted} & self._optional
-        passed = [name for name in self._names if name not in omitted]
-        return lambda values: function(**{name: assemble(name, values) for name in passed})
+
+        def call(values: Mapping[str, Any]) -> Any:
+            passed = {
+                name: assemble(name, values)
+                for name in self._names
+                if name not in omitted and not is_omitted(values[name])
+            }
+            by_position = [passed.pop(name) for name in list(passed) if name not in self._keywords]
+            return function(*by_position, **passed)
+
+        return call
 
 
 def by_keyword(function: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
@@ -103,6 +112,8 @@ def _find(source: str | Parcel, backend: Backend, target: Target) -> Any:
         raise UsageError(f"there is no such file: {place}")
     if isinstance(place, str) or place.suffix == ".py":
         return import_source(source)
+    if place.name == MANIFEST:
+        return captured_callable(place.parent, name)
     if not isinstance(backend, SourceBuilder):
         raise UsageError(f"the {target.backend} backend cannot build {place.name}")
     return backend.build(place, name)
@@ -115,7 +126,12 @@ def _signature(found: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(getattr(found, "forward", found))
     except (TypeError, ValueError):  # native functions often have none
-        return inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
+        return inspect.Signature(
+            [
+                inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL),
+                inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD),
+            ]
+        )
 
 
 def _identity(found: Callable[..., Any]) -> str | None:

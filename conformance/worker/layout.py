@@ -72,8 +72,8 @@ class Layout:
 
 
 @lru_cache(maxsize=1024)
-def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | None) -> Layout:
-    """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `broadcast` or None."""
+def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | tuple[int, ...] | None) -> Layout:
+    """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `broadcast`, the strides, or None."""
     row_bytes = math.prod(shape[1:]) * itemsize
     guard = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES) // itemsize
     shape = (*shape, 1) if kind == "column" else shape
@@ -83,7 +83,9 @@ def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | None) -> Layou
     return Layout(shape, strides, offset, span, offset + span + guard)
 
 
-def _strides(shape: tuple[int, ...], kind: str | None) -> tuple[int, ...] | None:
+def _strides(shape: tuple[int, ...], kind: str | tuple[int, ...] | None) -> tuple[int, ...] | None:
+    if isinstance(kind, tuple):
+        return kind if len(kind) == len(shape) else None
     if kind == "broadcast":
         return (0, *(math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))))
     if kind == "sliced":

@@ -1,13 +1,13 @@
 """Reading what a kernel returned."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from conformance.backends.protocol import Backend, Locator
-from conformance.model.argument import Argument, Role, Trait, unpacked
+from conformance.model.argument import Argument, Role, unpacked
 from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
 from conformance.model.leaves import as_returned, flatten, named_returns
@@ -26,9 +26,12 @@ class Returned:
 
 
 class ReturnReader:
-    def __init__(self, backend: Backend, signature: Signature, read: Callable[[str, Any], Array]) -> None:
+    def __init__(
+        self, backend: Backend, signature: Signature, on_host: Collection[str], read: Callable[[str, Any], Array]
+    ) -> None:
         """`read` is given the name of a returned tensor, and the tensor."""
         self._backend, self._signature, self._read = backend, signature, read
+        self._on_host = on_host
         self._places: dict[bool, str] = {}
 
     def read(self, value: Any, tensors: Mapping[str, Any]) -> Returned:
@@ -81,7 +84,7 @@ class ReturnReader:
             owner = next(other for other, its_address in found.addresses.items() if its_address == address)
             if owner != name:
                 return f"{name} shares its memory with {owner}, and must be a tensor of its own."
-        return self.misplacement(name, value, Trait.HOST in output.traits)
+        return self.misplacement(name, value, name in self._on_host)
 
     def _read_whatever_came(self, returned: Any, tensors: Mapping[str, Any]) -> Returned:
         found, own_tensors = Returned(), {}
@@ -103,8 +106,7 @@ class ReturnReader:
 
     def _misplaced_as_a_whole(self, tensors: Mapping[str, Any]) -> dict[str, str]:
         """With no declaration, any one result may belong on the host. All of them together may not."""
-        every = (*self._signature.arguments, *self._signature.returns)
-        on_host = {each.name for each in every if Trait.HOST in each.traits}
+        on_host = self._on_host
         if any(each.is_output and each.name not in on_host for each in self._signature.arguments):
             return {}
         problems = {name: self.misplacement(name, tensors[name], False) for name in tensors if name not in on_host}

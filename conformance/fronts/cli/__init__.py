@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from conformance.fronts.cli import authoring, information, reporting, running
+from conformance.fronts.cli import authoring, capturing, information, reporting, running
 from conformance.fronts.cli.console import describe_trouble, print_error
 from conformance.fronts.cli.options import withdraw_named_outputs
 from conformance.runner.exits import no_early_exit
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(running.run)
 app.command()(running.replay)
+app.command()(capturing.capture)
 app.command()(authoring.audit)
 app.command()(reporting.report)
 app.command("list")(information.list_ops)
@@ -47,4 +48,4 @@ def main() -> None:
             print_error(describe_trouble(error))
         status = 2
     # Typer gives 130 for an interruption.
-    sys.exit(status if status in (None, 0, 1) else 2)
+    sys.exit(status if status in (None, 0, 1) or isinstance(status, capturing.CommandStatus) else 2)

@@ -19,21 +19,24 @@ def list_ops(
     config_file: options.ConfigFile = None,
 ) -> None:
     """List ops with their implementations, or with their cases. An op that you name is shown with its signature."""
-    from conformance.declaration.discovery import catalogue, ops_in, pick_op
+    from conformance.declaration.discovery import catalogue, pick_op
     from conformance.inputs.plan import plan_cases
     from conformance.inputs.space import Space
+    from conformance.planning.captured_ops import ops_at
     from conformance.reports.signature import signature_lines
 
     config = options.load_config(config_file)
-    own = ops_in([*config.ops, *(op_paths or ())])
+    own = ops_at([*config.ops, *(op_paths or ())])
     level = one_of("level", level or config.level or "standard", LEVELS)
-    every = ops_in(op_paths) if op_paths else {**catalogue(), **own}
+    every = ops_at(op_paths) if op_paths else {**catalogue(), **own}
     for op in [pick_op(name, own) for name in ops or ()] or every.values():
         print_line(f"{op.name}: {op.summary}" if op.summary else op.name)
         configured = [each for name, each in config.implementations if name.lower() == op.name.lower()]
         implementations = [f"{each.name} ({', '.join(each.targets)})" for each in (*op.implementations, *configured)]
-        lines = [case.id for case in plan_cases(Space(op), level)] if cases else ["; ".join(implementations)]
-        for line in filter(None, [*signature_lines(op), *lines] if ops and not cases else lines):
+        lines = ["; ".join(implementations)]
+        if cases:
+            lines = list(op.examples) or [case.id for case in plan_cases(Space(op), level)]
+        for line in filter(None, [*signature_lines(op), *lines] if ops and not cases and not op.capture else lines):
             print_line(f"    {line}")
 
 

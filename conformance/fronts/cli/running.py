@@ -31,6 +31,7 @@ def run(
     in_process: options.InProcess = False,
     probe: Annotated[bool, Option("--probe", help="Add inputs that the op does not promise to take.")] = False,
     giant: Annotated[bool, Option("--giant", help="Add a case with a tensor of over 2^31 elements.")] = False,
+    vary: Annotated[bool, Option("--vary", help="Add cases that vary the calls of a capture folder.")] = False,
     fuzz: Annotated[float | None, Option(metavar="SECONDS", help="Search random cases for this long.")] = None,
     level: options.Level = None,
     case: options.CaseGlob = None,
@@ -55,6 +56,7 @@ def run(
     from conformance.planning.selection import Selection
     from conformance.planning.settings import Scope, Settings, Shard
     from conformance.reports.files import ReportFiles
+    from conformance.runner.varying.captures import with_captured_ops_learned
 
     def plan() -> "Plan":
         names, files = options.split_files(ops, inputs)
@@ -80,13 +82,15 @@ def run(
             in_process=in_process,
             probe=probe,
             giant=giant,
+            vary=vary,
             jobs=jobs,
             fail_fast=fail_fast,
             out=out,
         )
         if fuzz:
             print_line(f"Fuzzing for {fuzz:g} s with seed {settings.seed}.")
-        return make_plan(Request(selection, scope, settings))
+        request = Request(selection, scope, settings)
+        return make_plan(with_captured_ops_learned(request) if vary else request)
 
     _carry_out(plan, ReportFiles(json_file, junit, html, markdown), usual_json=out / options.RESULTS_FILE)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from conformance.checks.finding import Finding
 from conformance.model.case import Case
@@ -43,8 +44,13 @@ def group_by_cause(op: Op, failures: Sequence[Failure]) -> list[list[Failure]]:
         if group := next((each for each in groups if each.kind == kind and _go_together(op, each.cases, cases)), None):
             group.failures += members
         else:
-            groups.append(_Group(kind, cases, sorted(members, key=lambda failure: failure.case.work)))
+            groups.append(_Group(kind, cases, sorted(members, key=partial(_standing, op))))
     return [group.failures for group in groups]
+
+
+def _standing(op: Op, failure: Failure) -> int:
+    """The smallest case stands for the rest. Of a program's own calls, the first does."""
+    return -1 if op.capture and not op.pattern else failure.case.work
 
 
 @dataclass

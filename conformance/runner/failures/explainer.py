@@ -12,7 +12,8 @@ from conformance.comparison.picture import picture_of
 from conformance.model.argument import Role
 from conformance.model.case import GIVEN, Case
 from conformance.model.errors import UsageError
-from conformance.model.leaves import is_leaf_name
+from conformance.model.leaves import Leaf, is_leaf_name
+from conformance.model.placeholders import Window, is_omitted
 from conformance.model.result import TIMEOUT, Result
 from conformance.model.text import counted, short_hash
 from conformance.planning.subject import Subject
@@ -23,7 +24,7 @@ from conformance.runner.failures.remedies import remedies, worst_case
 from conformance.runner.failures.reproduction import Reproducer, Reproduction
 from conformance.runner.failures.separation import separate
 from conformance.runner.session import Session
-from conformance.runner.varying.trials import is_varied
+from conformance.runner.varying.trials import is_varied, origin_of
 from conformance.runner.varying.words import difference
 from conformance.stored.bundle import write_bundle
 
@@ -94,6 +95,10 @@ class Explainer:
             lines += [_other_outputs(group), separate(subject.op, list(failing.values()), passing, case)]
         if case.id != lead.case:
             lines.append(f"Shrunk to {case.id}, from {lead.case}.")
+        if origin := origin_of(subject.op, case):
+            lines.append(
+                f"The program {'made a call like this' if is_varied(subject.op, case) else 'made this call'} {origin}."
+            )
         lines += [worst_case(group, finding), _inputs(reproduction)]
         if any(GIVEN in failure.case.tags for failure in group) and is_varied(subject.op, case):
             lines.append("An example fails too, as it was given.")
@@ -138,6 +143,8 @@ def _inputs(reproduction: Reproduction) -> str | None:
 
 
 def _is_plain(value: object) -> bool:
+    if isinstance(value, Leaf | Window) or is_omitted(value):
+        return False
     if isinstance(value, list | tuple):
         return all(isinstance(item, int | float) for item in value)
     return not isinstance(value, dict)

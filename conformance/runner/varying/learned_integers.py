@@ -51,6 +51,10 @@ def _within_its_rows(pattern: Pattern, name: str, form: Integers) -> Integers:
     """A reference may slice past the end of a row without a word."""
     if form.large or form.low < 0:
         return form
+    first_axes = {axes[0] for axes in pattern.axes.values() if axes}
+    if form.bounds and set(names_in(form.bounds[0])) <= set(row_widths(pattern, name)) - first_axes:
+        # Each slot has a row to itself, so two may well be at the same place in theirs.
+        form = replace(form, is_distinct=False, apart_from=None)
     bounded_by = {size for bound in form.bounds for size in names_in(bound)}
     return replace(form, bounds=(*form.bounds, *(each for each in row_widths(pattern, name) if each not in bounded_by)))
 
@@ -121,7 +125,11 @@ def _with_true_bound(referee: Referee, pattern: Pattern, name: str, form: Intege
             continue
         # Of several that are equal in the example, any may be the one.
         equal = [each for each in candidates if values[each] == value]
-        equal = [each for each in equal if " * " not in each] or equal
+        leading = [" * ".join(sorted(map(str, axes[:2]))) for axes in pattern.axes.values() if len(axes) > 2]
+        likely = [each for each in equal if " * " not in each]
+        if not takes(value):
+            likely = likely or [each for each in equal if " * ".join(sorted(each.split(" * "))) in leading]
+        equal = likely or equal
         if takes(value):
             # It is a length, and lengths differ from each other only by chance.
             return replace(form, bounds=tuple(equal), is_distinct=False, apart_from=None)

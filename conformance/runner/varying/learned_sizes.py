@@ -154,6 +154,7 @@ def _with_room_for_distinct_values(pattern: Pattern) -> Pattern:
     for name, form in pattern.integers.items():
         bound = names_in(form.bounds[0]) if len(form.bounds) == 1 else ()
         needs = pattern.axes[name][-1:] if not form.is_distinct else pattern.axes[name]
+        needs = tuple(None if derived.get(each or "", "").isdigit() else each for each in needs)
         is_used = any(each in names_in(expression) for expression in derived.values() for each in bound)
         if (
             len(bound) != 1

@@ -24,8 +24,8 @@ def with_what_the_reference_shows(referee: Referee) -> Op:
     """The outputs are what the reference changes. Where it is a function, the kernel's own changes do not count."""
     op = referee.op
     queries = [
-        Query(arguments, op.shown.returned_dtypes.get(name, {}), is_quick=True)
-        for name, arguments in op.examples.items()
+        Query(example.read(), op.shown.returned_dtypes.get(name, {}), is_quick=True)
+        for name, example in op.examples.items()
     ]
     answers = referee.ask(queries)
     for name, answer in zip(op.examples, answers, strict=True):
@@ -36,7 +36,9 @@ def with_what_the_reference_shows(referee: Referee) -> Op:
     # A buffer that starts as zeros may be overwritten with zeros.
     tensors = {name: value for name, value in queries[0].arguments.items() if isinstance(value, np.ndarray)}
     candidates = [name for name, array in tensors.items() if name in changed or (array == array.reshape(-1)[:1]).all()]
-    (first,) = referee.ask([replace(queries[0], may_be_overwritten=candidates, is_quick=False)])
+    (first,) = referee.ask(
+        [replace(queries[0], may_be_overwritten=candidates, is_quick=False, may_be_unsteady=op.capture is not None)]
+    )
     if op.has_reference:
         roles = {each.name: Role.IN_OUT if each.name in changed else Role.IN for each in op.tensors}
         op = replace(op, arguments=tuple(replace(each, role=roles.get(each.name, each.role)) for each in op.arguments))
@@ -44,6 +46,7 @@ def with_what_the_reference_shows(referee: Referee) -> Op:
         op.shown,
         overwritten=tuple(name for name in candidates if name in first.overwritten),
         not_finite=frozenset(name for answer in answers for name in answer.not_finite),
+        unsteady=frozenset(first.unsteady),
         seconds=max(answer.seconds for answer in answers),
     )
     return replace(op, shown=shown)
@@ -51,9 +54,10 @@ def with_what_the_reference_shows(referee: Referee) -> Op:
 
 def with_varied_cases(referee: Referee, keep: Sequence[Any]) -> Op:
     """Examples of another form than the first run only as they are."""
-    examples = list(referee.op.examples.values())
-    alike = [each for each in examples if _form(each) == _form(examples[0])]
-    pattern = with_values(with_sizes_from_data(sized(alike, keep)))
+    examples = {name: each.read() for name, each in referee.op.examples.items()}
+    first = _form(next(iter(examples.values())))
+    alike = {name: each for name, each in examples.items() if _form(each) == first}
+    pattern = with_values(with_sizes_from_data(replace(sized(list(alike.values()), keep), example_ids=list(alike))))
     pattern = with_least_lengths(with_learned_sizes(referee, with_learned_integers(referee, pattern)))
     return with_pattern(referee.op, pattern, choices_of(pattern))
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from conformance.execution.pool import Pool
 from conformance.model.call import Arguments
-from conformance.model.errors import BrokenReference
+from conformance.model.errors import BrokenReference, UsageError
 from conformance.model.op import Op
 from conformance.oracles.vetting import OVERRUNS, Answer, Query, find_flip, vet
-from conformance.planning.subject import OtherSubject, Subject
+from conformance.planning.subject import Subject
 
 # Some varied inputs make a reference hang, and each hang costs this long.
 _MOST_SECONDS = 5.0
@@ -18,10 +18,7 @@ class Referee:
 
     def __init__(self, subject: Subject, pool: Pool, timeout: float) -> None:
         self.op: Op = subject.op
-        source = subject.expected_from
-        self._kernel = (
-            source.subject if isinstance(source, OtherSubject) else None if self.op.has_reference else subject
-        )
+        self._kernel = subject.vetting_kernel
         self._pool, self._timeout = pool, timeout
         # Until an example has been timed, the reference gets the whole timeout.
         if self.op.shown.seconds:
@@ -32,6 +29,11 @@ class Referee:
             answers: list[Answer] = self._pool.evaluate(self.op, vet, queries, self._timeout, self._kernel)()
         except BrokenReference:
             return [Answer("crashes or hangs")] * len(queries)
+        except UsageError:
+            # A captured call still has its outputs, on a machine that lacks its callable.
+            if self.op.capture is None:
+                raise
+            return [Answer("cannot be loaded on the CPU")] * len(queries)
         if any(answer.veto == OVERRUNS for answer in answers):
             self._pool.restart_reference(self.op, self._kernel)
         return answers

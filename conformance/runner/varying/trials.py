@@ -12,13 +12,13 @@ from conformance.inputs.fitting import LONGEST_FLOAT16
 from conformance.inputs.varying import varied_arguments
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Arguments, Setup
-from conformance.model.case import GIVEN, Case
+from conformance.model.case import EXTREME, GIVEN, Case
 from conformance.model.dtypes import FLOAT16, is_float
 from conformance.model.errors import Vetoed
 from conformance.model.op import Op
-from conformance.model.pattern import EXAMPLE, GROWING, INTEGERS
+from conformance.model.pattern import EXAMPLE, GROWING, INTEGERS, LONGEST
 from conformance.model.result import POISON, REUSE
-from conformance.oracles.vetting import Answer, Query
+from conformance.oracles.vetting import READS_OUTSIDE, Answer, Query
 from conformance.planning.settings import Settings
 from conformance.planning.trial import InputSet, Trial, assembled_trial
 from conformance.runner.varying.referee import Referee
@@ -26,8 +26,12 @@ from conformance.runner.varying.words import VETOED
 
 # Up to these amounts of work, a case gets a third set of inputs, and a second one.
 _SMALL_WORK, _LARGE_WORK = 1 << 10, 1 << 16
+# A model's weights take seconds to calibrate, and the call before has shown the op new data.
+_MOST_ELEMENTS_TWICE = 1 << 20
+_NOT_FINITE, _LESS_HUGE = "not finite", 0.125
 # For one run of the reference. With floats, calibration makes about ten.
 _MOST_SECONDS, _MOST_SECONDS_WITH_FLOATS = 0.5, 0.1
+_PATIENCE_WITH_LONGEST = 5
 
 
 def is_varied(op: Op, case: Case) -> bool:
@@ -36,44 +40,83 @@ def is_varied(op: Op, case: Case) -> bool:
 
 def inferred_trial(referee: Referee, case: Case, settings: Settings) -> Trial:
     """Raises `Vetoed` for a varied case that the reference does not take."""
+    try:
+        return _vetted_trial(referee, case, settings, scale=1.0)
+    except Vetoed as error:
+        if EXTREME not in case.tags or _NOT_FINITE not in str(error):
+            raise
+    # A product of huge values may overflow where these still overflow an exponential.
+    return _vetted_trial(referee, case, settings, scale=_LESS_HUGE)
+
+
+def _vetted_trial(referee: Referee, case: Case, settings: Settings, scale: float) -> Trial:
     op, is_given = referee.op, GIVEN in case.tags
-    example = case.id if is_given else _example_behind(op, case)
-    sets = _given_sets(op, case) if is_given else _varied_sets(referee, case, settings)
+    example_id = _example_behind(op, case)
+    example = op.examples[example_id]
+    sets = _given_sets(op, case) if is_given else _varied_sets(referee, case, settings, scale)
     sets = sets[:1] if REUSE in settings.skipped_checks else sets
-    overwritten = () if POISON in settings.skipped_checks else op.shown.overwritten
     seconds = (_MOST_SECONDS_WITH_FLOATS if op.takes_floats else _MOST_SECONDS) + 2 * op.shown.seconds
-    query = Query({}, op.shown.returned_dtypes.get(example, {}), overwritten, math.inf if is_given else seconds)
-    answers = referee.ask([replace(query, arguments=each) for each in sets])
-    vetoes = [_veto(op, answer, is_given) for answer in answers]
-    if not is_given:
-        vetoes = [
-            veto or _too_long(op, case, arguments, answer)
-            for veto, arguments, answer in zip(vetoes, sets, answers, strict=True)
-        ]
+    seconds *= _PATIENCE_WITH_LONGEST if case.params.get(INTEGERS) == LONGEST else 1
+    queries = [
+        Query(
+            arguments,
+            returned_dtypes=op.shown.returned_dtypes.get(example_id, {}),
+            may_be_overwritten=() if POISON in settings.skipped_checks else _present(op.shown.overwritten, arguments),
+            most_seconds=math.inf if is_given else seconds,
+            may_be_unsteady=op.capture is not None,
+        )
+        for arguments in sets
+    ]
+    answers = referee.ask(queries)
+    vetoes = [answer.veto if is_given else _veto(op, answer) for answer in answers]
     if vetoes[0] and not is_given:
         raise Vetoed(f"{VETOED}, as the reference {vetoes[0]}")
     # An example is run whatever the reference makes of it, so that its failure is reported.
-    kept = [number for number, veto in enumerate(vetoes) if not number or not veto]
-    answers = [answers[number] for number in kept]
-    inputs = [InputSet(sets[number], output_dtypes=answer.dtypes) for number, answer in zip(kept, answers, strict=True)]
-    return assembled_trial(_with_roles(op, answers), case, inputs, Setup(), settings)
+    is_vetoed = vetoes[0] not in (None, READS_OUTSIDE)
+    kept = [0, *(number for number, veto in enumerate(vetoes) if number and not veto and not is_vetoed)]
+    left_open = dict.fromkeys(example.captured.left_open if example.captured else (), np.ones((), bool))
+    inputs = [
+        InputSet(
+            sets[number],
+            output_dtypes=answers[number].dtypes,
+            is_example=is_given and not number,
+            is_vetoed=is_vetoed,
+            widening=1.0 if is_given else _coarseness(op, sets[number], answers[number]),
+            unsteady={**answers[number].unsteady, **left_open},
+        )
+        for number in kept
+    ]
+    setup = example.setup if is_given else Setup(on_host=example.setup.on_host)
+    return assembled_trial(_with_roles(op, [answers[number] for number in kept]), case, inputs, setup, settings)
 
 
-def _veto(op: Op, answer: Answer, is_given: bool) -> str | None:
-    if answer.veto or is_given:
+def origin_of(op: Op, case: Case) -> str | None:
+    """Where the program made the call that a case is, or varies."""
+    captured = op.examples[_example_behind(op, case)].captured if op.capture else None
+    return captured.origin if captured else None
+
+
+def _present(names: Sequence[str], arguments: Arguments) -> list[str]:
+    return [name for name in names if isinstance(arguments.get(name), np.ndarray)]
+
+
+def _veto(op: Op, answer: Answer) -> str | None:
+    if answer.veto:
         return answer.veto
-    return "gives a value that is not finite" if answer.not_finite - op.shown.not_finite else None
-
-
-def _too_long(op: Op, case: Case, arguments: Arguments, answer: Answer) -> str | None:
-    """Huge values put all the weight on a few terms, so no length is too long for them."""
-    assert op.pattern is not None
-    if FLOAT16 not in answer.dtypes.values() or case.params.get("values") == "huge":
-        return None
-    for name in (form.filled_by[0] for form in op.pattern.integers.values() if form.filled_by):
-        if arguments[name].max(initial=0) > max(LONGEST_FLOAT16, op.pattern.examples[0][name].max()):
-            return "gives float16, which is too coarse for so long a sequence"
+    if answer.unsteady.keys() - op.shown.unsteady:
+        return "gives other values each time"
+    if answer.not_finite - op.shown.not_finite - op.shown.unsteady:
+        return f"gives a value that is {_NOT_FINITE}"
     return None
+
+
+def _coarseness(op: Op, arguments: Arguments, answer: Answer) -> float:
+    """In a long sequence, each position's weight is subnormal in float16, and a kernel may round it to that."""
+    if op.pattern is None or FLOAT16 not in answer.dtypes.values():
+        return 1.0
+    lengths = [name for name in op.pattern.lengths_of_tables if isinstance(arguments.get(name), np.ndarray)]
+    longest = max((int(arguments[name].max(initial=0)) for name in lengths), default=0)
+    return 1.0 if longest <= LONGEST_FLOAT16 else 2 * longest / LONGEST_FLOAT16
 
 
 def _with_roles(op: Op, answers: Sequence[Answer]) -> Op:
@@ -88,18 +131,33 @@ def _with_roles(op: Op, answers: Sequence[Answer]) -> Op:
 
 
 def _given_sets(op: Op, case: Case) -> list[Arguments]:
-    """New data is the example before this one, where it has the same shapes. Else it is the floats, moved along."""
+    """New data is the example before this one, where it has the same form. Else it is the floats, moved along."""
     ids = list(op.examples)
     example, position = op.examples[case.id], ids.index(case.id)
-    if position and _form(op.examples[ids[position - 1]]) == _form(example):
-        return [example, op.examples[ids[position - 1]]]
+    arguments, before = example.read(), op.examples[ids[position - 1]]
+    if example.captured and example.elements > _MOST_ELEMENTS_TWICE:
+        return [arguments]
+    is_alike = position and (before.elements, before.setup) == (example.elements, example.setup)
+    if is_alike and _form(other := before.read()) == _form(arguments):
+        return [arguments, other]
     moved, kept = {}, op.pattern.kept if op.pattern else ()
-    for name, value in example.items():
+    for name, value in arguments.items():
         if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size > 1 and name not in kept:
             form = floats_in([value])
-            if not (form.is_special or form.is_sorted or form.norm):
+            is_plain = not (form.is_special or form.is_sorted or form.norm)
+            if is_plain and not _repeats_elements(value.shape, example.setup.strides.get(name)):
                 moved[name] = np.roll(value, 1)
-    return [example, {**example, **moved}] if moved else [example]
+    return [arguments, {**arguments, **moved}] if moved else [arguments]
+
+
+def _repeats_elements(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> bool:
+    """As a broadcast tensor does, or a sliding window."""
+    reach = 1
+    for step, length in sorted(zip(strides or (), shape, strict=False)):
+        if length > 1 and step < reach:
+            return True
+        reach += (length - 1) * step
+    return False
 
 
 def _form(arguments: Arguments) -> dict[str, object]:
@@ -107,19 +165,17 @@ def _form(arguments: Arguments) -> dict[str, object]:
 
 
 def _example_behind(op: Op, case: Case) -> str:
-    assert op.pattern is not None
-    example = op.pattern.examples[case.params.get(EXAMPLE, 0)]
-    return next(name for name, each in op.examples.items() if each is example)
+    return case.id if op.pattern is None or GIVEN in case.tags else op.pattern.example_ids[case.params.get(EXAMPLE, 0)]
 
 
-def _varied_sets(referee: Referee, case: Case, settings: Settings) -> list[Arguments]:
+def _varied_sets(referee: Referee, case: Case, settings: Settings, scale: float) -> list[Arguments]:
     op, sets = referee.op, list[Arguments]()
     assert op.pattern is not None
     reason = None
     is_cheap = case.work <= _SMALL_WORK and not op.takes_floats
     for number in range(1 + is_cheap + (case.work <= _LARGE_WORK or case.params.get(INTEGERS) == GROWING)):
         try:
-            arguments = varied_arguments(op.pattern, Draw(op, case, settings.seed, number, 1))
+            arguments = varied_arguments(op.pattern, Draw(op, case, settings.seed, number, 1), scale)
         except Vetoed as error:
             reason = error
             continue

@@ -13,8 +13,8 @@ _REMEDY = "add an example, or pass vary=True"
 def weak_examples(op: Op, outcome: Outcome, marked_as_mutated: Sequence[str]) -> Iterator[str]:
     """`outcome` has one call for each example."""
     calls = [
-        {**arguments, **seen.overwritten, **seen.outputs}
-        for arguments, seen in zip(op.examples.values(), outcome.observations[0], strict=True)
+        {**example.read(), **seen.overwritten, **seen.outputs}
+        for example, seen in zip(op.examples.values(), outcome.observations[0], strict=True)
     ]
     changed = {name for seen in outcome.observations[0] for name in seen.overwritten}
     for name in marked_as_mutated:

@@ -1,15 +1,28 @@
 """Saying what was inferred from the examples, what became of the varied inputs, and how one of them differs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from conformance.model.case import Case
 from conformance.model.op import Op
 from conformance.model.pattern import FLAG_SETTINGS, FLAGS, INTEGERS, ROWS, SCALARS, Pattern
 from conformance.model.result import Result
 from conformance.model.text import counted, listed
+from conformance.planning.settings import Settings
 
 VETOED, REFUSED = "varied inputs were vetoed", "it refuses varied inputs"
+
+
+def summaries(ops: Sequence[Op], settings: Settings, results: Iterable[Result]) -> Iterator[str]:
+    """One for each op that was to be varied."""
+    by_op: dict[str | None, list[Result]] = {op.name: [] for op in ops if op.pattern}
+    for result in results if by_op else ():
+        by_op.get(result.op, []).append(result)
+    for op in ops:
+        if op.pattern:
+            yield summary(op, by_op[op.name])
+        elif op.capture and settings.vary:
+            yield f"{op.name} was not varied: that needs a call that the CPU takes, with no large tensor."
 
 
 def summary(op: Op, results: Iterable[Result]) -> str:
@@ -33,14 +46,17 @@ def summary(op: Op, results: Iterable[Result]) -> str:
 
 
 def _inferred(pattern: Pattern) -> Iterator[str]:
+    fixed = {size for size, expression in pattern.derived.items() if expression.isdigit()}
     for name, expression in {**pattern.derived, **pattern.measured, **pattern.equals}.items():
-        yield f"{name} = {expression}"
+        # A scalar that stays as it is given says nothing.
+        if not (pattern.axis_of(name) is None and fixed & {name, expression}):
+            yield f"{name} = {expression}"
     yield from (f"{name} <= {size.max}" for name, size in pattern.sizes.items() if size.max)
     for name, form in {**pattern.integers, **pattern.formulas, **pattern.floats}.items():
         if str(form):
             yield f"{name}: {form}"
-    if pairs := list(dict.fromkeys(f"{each.first} and {each.second}" for each in pattern.relations)):
-        yield f"a relation in each slot between {listed(pairs)}"
+    if pattern.relations:
+        yield f"in each slot, {listed([str(each) for each in pattern.relations])}"
 
 
 def difference(op: Op, case: Case, still_fails: Callable[[dict[str, object]], bool]) -> str:
@@ -54,11 +70,17 @@ def difference(op: Op, case: Case, still_fails: Callable[[dict[str, object]], bo
         if still_fails({**restored, name: usual[name]}):
             restored[name] = usual[name]
     needed = [change for name, change in changes.items() if name not in restored]
+    integers = [name for name in pattern.integers if not any(name in names for _, names in needed)]
+    new_values = f"\nThe values of {listed(integers)} may be new too, and `keep` can name them." if integers else ""
     if not needed:
-        return "This input has the example's sizes, and other values. To keep an argument as given, name it in `keep`."
+        remedy = "" if op.capture else " `keep` leaves an argument as it is given."
+        return f"It fails at the example's sizes too, with other values.{remedy}"
     keep = list(dict.fromkeys(name for _, names in needed for name in names))
     words = ", and ".join(text for text, _ in needed)
-    return f"It differs from the examples in that {words}.\nIf the kernel need not take that, pass keep={keep}."
+    remedy = f"If the kernel need not take that, pass keep={keep}.{new_values}"
+    if op.capture:
+        remedy = "If the kernel need not take that, declare the op: `conformance new --from` drafts it."
+    return f"It differs from the examples in that {words}.\n{remedy}"
 
 
 def _changes(op: Op, pattern: Pattern, case: Case) -> dict[str, tuple[str, list[str]]]:

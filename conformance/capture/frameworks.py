@@ -1,0 +1,163 @@
+"""Looking at a framework's values from outside, without importing it and without changing them."""
+
+import random
+import sys
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from conformance.capture.watched import RANDOM, CannotCapture
+from conformance.model.placeholders import Constant
+
+_NOT_PLAIN = "a tensor is sparse, fake, distributed or of a special class"
+_IN_A_GRAPH = "a device graph was being recorded"
+
+
+@dataclass(frozen=True)
+class Memory:
+    place: str
+    address: int
+    strides: tuple[int, ...]  # in elements
+
+
+class Framework(Protocol):
+    name: str
+
+    def is_tensor_type(self, kind: type) -> bool: ...
+
+    def form(self, tensor: Any) -> Hashable:
+        """What a signature holds of a tensor. This runs for every call, and must be quick."""
+
+    def memory(self, tensor: Any) -> Memory | None:
+        """None for a tensor that holds nothing yet. Raises `CannotCapture` for one that must not be read."""
+
+    def constant(self, value: Any) -> Constant | None: ...
+
+    def random_state(self, place: str) -> object: ...
+
+
+class _Numpy:
+    name = "numpy"
+
+    def is_tensor_type(self, kind: type) -> bool:
+        return issubclass(kind, np.ndarray)
+
+    def form(self, tensor: Any) -> Hashable:
+        return tensor.shape, tensor.dtype, tensor.strides
+
+    def memory(self, tensor: Any) -> Memory | None:
+        if type(tensor) not in (np.ndarray, np.memmap):
+            raise CannotCapture(_NOT_PLAIN)
+        return Memory("cpu", tensor.ctypes.data, tuple(step // (tensor.itemsize or 1) for step in tensor.strides))
+
+    def constant(self, value: Any) -> Constant | None:
+        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+            raise CannotCapture(RANDOM)
+        is_dtype = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
+        return Constant("numpy dtype", np.dtype(value).name) if is_dtype else None
+
+    def random_state(self, place: str) -> object:
+        state: Any = np.random.get_state() if "numpy.random" in sys.modules else ("", np.zeros(0))
+        return random.getstate(), state[1].tobytes(), state[2:]
+
+
+class _Torch:
+    name = "torch"
+
+    def __init__(self) -> None:
+        self._torch = sys.modules["torch"]
+
+    def is_tensor_type(self, kind: type) -> bool:
+        return issubclass(kind, self._torch.Tensor)
+
+    def form(self, tensor: Any) -> Hashable:
+        return tensor.shape, tensor.dtype, tensor.stride(), tensor.is_cpu
+
+    def memory(self, tensor: Any) -> Memory | None:
+        torch = self._torch
+        has_own_dispatch = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        if has_own_dispatch or tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
+            raise CannotCapture(_NOT_PLAIN)
+        # A copy to the host would spoil the recording.
+        if getattr(getattr(torch, tensor.device.type, None), "is_current_stream_capturing", bool)():
+            raise CannotCapture(_IN_A_GRAPH)
+        return Memory(str(tensor.device), tensor.data_ptr(), tuple(tensor.stride()))
+
+    def constant(self, value: Any) -> Constant | None:
+        torch = self._torch
+        if isinstance(value, torch.Generator):
+            raise CannotCapture(RANDOM)
+        if isinstance(value, torch.device):
+            return Constant("device", str(value))
+        kinds = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "layout"}
+        return Constant(kinds[type(value)], str(value).removeprefix("torch.")) if type(value) in kinds else None
+
+    def random_state(self, place: str) -> object:
+        if place == "cpu":
+            return self._torch.get_rng_state().numpy().tobytes()
+        module = getattr(self._torch, place.partition(":")[0])
+        return module.get_rng_state(place).numpy().tobytes() if hasattr(module, "get_rng_state") else None
+
+
+class _Paddle:
+    name = "paddle"
+
+    def __init__(self) -> None:
+        self._paddle = sys.modules["paddle"]
+
+    def is_tensor_type(self, kind: type) -> bool:
+        return issubclass(kind, self._paddle.Tensor)
+
+    def form(self, tensor: Any) -> Hashable:
+        return tuple(tensor.shape), tensor.dtype, tuple(tensor.strides), tensor.place.is_cpu_place()
+
+    def memory(self, tensor: Any) -> Memory | None:
+        if not tensor._is_initialized() and 0 not in tensor.shape:
+            return None
+        if not tensor.is_dense() or tensor.is_dist():
+            raise CannotCapture(_NOT_PLAIN)
+        if getattr(self._paddle.base.core, "is_cuda_graph_capturing", bool)():
+            raise CannotCapture(_IN_A_GRAPH)
+        return Memory(_paddle_place(tensor.place), tensor.data_ptr() if tensor.size else 0, tuple(tensor.strides))
+
+    def constant(self, value: Any) -> Constant | None:
+        if type(value).__name__.endswith("Place"):
+            return Constant("device", _paddle_place(value))
+        is_dtype = isinstance(value, self._paddle.dtype | self._paddle.base.core.VarDesc.VarType)
+        return Constant("dtype", str(value).removeprefix("paddle.")) if is_dtype else None
+
+    def random_state(self, place: str) -> object:
+        core, (kind, _, index) = self._paddle.base.core, place.partition(":")
+        generators = {"gpu": "default_cuda_generator", "xpu": "default_xpu_generator"}
+        generator = getattr(core, generators[kind])(int(index)) if kind in generators else core.default_cpu_generator()
+        # The state's text holds the address of a copy.
+        return [word for word in str(generator.get_state()).split() if not word.startswith("0x")]
+
+
+def _paddle_place(place: Any) -> str:
+    name = str(place).removeprefix("Place(").removesuffix(")")
+    return "cpu" if name.endswith("pinned") else name
+
+
+NUMPY: Framework = _Numpy()
+
+
+@cache
+def framework_named(name: str) -> Framework:
+    return _Torch() if name == "torch" else _Paddle() if name == "paddle" else NUMPY
+
+
+_by_type: dict[type, Framework | None] = {}
+
+
+def framework_of(value: object) -> Framework | None:
+    """None for what is no tensor."""
+    kind = type(value)
+    if kind not in _by_type:
+        packages = {each.__module__.partition(".")[0] for each in kind.__mro__}
+        candidates = (framework_named(name) for name in ("torch", "paddle", "numpy") if name in packages)
+        _by_type[kind] = next((each for each in candidates if each.is_tensor_type(kind)), None)
+    return _by_type[kind]

@@ -1,0 +1,92 @@
+"""Adding to a capture folder, which all the processes of a program share."""
+
+import fcntl
+import os
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from conformance.capture.watched import CannotCapture
+from conformance.model.dtypes import Array
+from conformance.stored.capture import (
+    JOURNAL,
+    SEEN_BEFORE,
+    CapturedCall,
+    LeftOut,
+    as_line,
+    read_manifest,
+    records_in,
+    tensor_file,
+    write_tensor,
+)
+from conformance.stored.files import in_mebibytes
+
+CALLS_PER_SIGNATURE = 3
+# A process may end without a word, so its counts are written as they grow: each at first, and later as they double.
+_EXACT_COUNTS = 16
+_FILE_HEADER_BYTES = 128
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.most_bytes = folder, read_manifest(folder).most_bytes
+        self._read_up_to, self._tensor_bytes = 0, 0
+        self._kept: Counter[str] = Counter()  # by signature
+        self._start_counts()
+        os.register_at_fork(after_in_child=self._start_counts)
+
+    def _start_counts(self) -> None:
+        self._process = uuid.uuid4().hex[:8]
+        self._left_out: dict[tuple[str, str], int] = {}
+
+    def add(self, call: CapturedCall, arrays: Mapping[str, Array]) -> None:
+        with self._locked() as journal:
+            self._catch_up(journal)
+            if self._kept[call.signature] >= CALLS_PER_SIGNATURE:
+                raise CannotCapture(SEEN_BEFORE)
+            new = {digest: array for digest, array in arrays.items() if not tensor_file(self._folder, digest).exists()}
+            size = sum(array.nbytes + _FILE_HEADER_BYTES for array in new.values())
+            line = as_line(msgspec.structs.replace(call, stored_bytes=size))
+            if self._tensor_bytes + self._read_up_to + size + len(line) > self.most_bytes:
+                raise CannotCapture(f"the folder would pass its size limit of {in_mebibytes(self.most_bytes)}")
+            for digest, array in new.items():
+                write_tensor(self._folder, digest, array)
+            journal.write(line)
+
+    def leave_out(self, op: str, reason: str) -> None:
+        count = self._left_out[op, reason] = self._left_out.get((op, reason), 0) + 1
+        if count <= _EXACT_COUNTS or count.bit_count() == 1:
+            self._write_counts({(op, reason): count})
+
+    def close(self) -> None:
+        self._write_counts({key: count for key, count in self._left_out.items() if count > _EXACT_COUNTS})
+
+    def _write_counts(self, counts: Mapping[tuple[str, str], int]) -> None:
+        lines = [as_line(LeftOut(op, reason, self._process, count)) for (op, reason), count in counts.items()]
+        # A full disk must not end the program.
+        with suppress(OSError), self._locked() as journal:
+            journal.write(b"".join(lines))
+
+    def _catch_up(self, journal: IO[bytes]) -> None:
+        journal.seek(self._read_up_to)
+        for record in records_in(journal.read()):
+            if isinstance(record, CapturedCall):
+                self._kept[record.signature] += 1
+                self._tensor_bytes += record.stored_bytes
+        self._read_up_to = journal.tell()
+
+    @contextmanager
+    def _locked(self) -> Iterator[IO[bytes]]:
+        with (self._folder / JOURNAL).open("a+b") as journal:
+            fcntl.flock(journal, fcntl.LOCK_EX)
+            try:
+                yield journal
+                journal.flush()
+            finally:
+                # A child that was forked meanwhile holds the file open too.
+                fcntl.flock(journal, fcntl.LOCK_UN)

@@ -1,0 +1,63 @@
+"""Running a command so that each of its Python processes captures calls."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from conformance.capture.origins import way_to
+from conformance.model.errors import UsageError
+from conformance.model.text import counted, listed
+from conformance.stored.capture import SEEN_BEFORE, CaptureFolder, Manifest, start_capture
+from conformance.stored.files import in_mebibytes
+
+_STARTUP = Path(__file__).parent / "startup"
+_WATCH = re.compile(r"[^\W\d]\w*(\.\w+)*(:\S+)?")
+_FIRST_SIGNAL_STATUS = 128
+
+
+def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, most_bytes: int) -> int:
+    """The command's exit status. For one that a signal ended, it is what a shell would give."""
+    for each in watch:
+        if not _WATCH.fullmatch(each) or each.endswith(".py"):
+            raise UsageError(f"--watch takes torch, paddle, package.module or package.module:GLOB, and not {each!r}")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} already exists, and is left as it is; remove it, or name another with --out")
+    if not command:
+        raise UsageError("capture needs a command after --, as in: --out calls -- pytest tests")
+    if shutil.which(command[0]) is None:
+        raise UsageError(f"there is no such command: {command[0]}")
+    start_capture(folder, Manifest(watch, most_bytes, project=way_to(Path.cwd(), folder)))
+    settings = {"folder": str(folder.resolve()), "watch": list(watch), "start": str(Path.cwd())}
+    search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "CONFORMANCE_CAPTURE": json.dumps(settings), "PYTHONPATH": search_path}
+    status = _wait_for(subprocess.Popen(command, env=environment, close_fds=False))
+    return status if status >= 0 else _FIRST_SIGNAL_STATUS - status
+
+
+def _wait_for(process: "subprocess.Popen[bytes]") -> int:
+    """What a signal means is for the command to say. A terminal has sent it Ctrl-C already."""
+
+    def pass_on(number: int, _: object) -> None:
+        if number != signal.SIGINT or not os.isatty(0):
+            process.send_signal(number)
+
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, pass_on)
+    return process.wait()
+
+
+def summary_of(capture: CaptureFolder) -> Iterator[str]:
+    calls = capture.calls
+    kept = f"{counted(len(calls), 'call')} of {counted(len({call.op for call in calls}), 'op')}"
+    yield f"Captured {kept} in {capture.path} ({in_mebibytes(sum(call.stored_bytes for call in calls))})."
+    if repeats := sum(count for (_, reason), count in capture.left_out.items() if reason == SEEN_BEFORE):
+        yield f"Passed over {counted(repeats, 'call')}, as {SEEN_BEFORE}."
+    for reason, counts in capture.ops_by_reason().items():
+        yield f"Left out {counted(sum(counts.values()), 'call')}, as {reason}: {listed(list(counts))}."
+    if not calls and not capture.left_out:
+        yield f"The command called nothing of {listed(capture.manifest.watch)}."

@@ -1,0 +1,83 @@
+"""Watching every op that reaches torch's dispatcher."""
+
+import re
+import threading
+from functools import cache, partial
+from importlib import import_module
+from inspect import Parameter, Signature
+from keyword import iskeyword
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from conformance.capture.recorder import Recorder
+from conformance.capture.torch_homes import Registrations
+from conformance.capture.watched import COLLECTIVE, UNINITIALISED, Watched
+
+_VIEW = "it gives a view, and computes nothing"
+_LEFT_OUT = {
+    UNINITIALISED: r"aten::(_?empty.*|new_empty.*|resize.*|_resize_output_?)",
+    COLLECTIVE: r"(_?c10d.*|_dtensor|symm_mem)::.*",
+    _VIEW: r"aten::(_unsafe_view|set_|lift_fresh|unsafe_split.*|unsafe_chunk)",
+    "it reads the memory around its tensor": r"aten::as_strided_(copy|scatter)",
+    "it computes nothing": r"(profiler|prim)::.*|aten::(record_stream|_?pin_memory|is_pinned|sym_.*)",
+}
+# Results that exist for a backward pass, and that each device fills in its own way or not at all.
+_SCRATCH = re.compile(r"philox_.*|rng_state|unused|debug_attn_mask|reserve.*|workspace|cum_seq_[qk]")
+
+
+def watch_torch(torch: ModuleType, recorder: Recorder) -> None:
+    describe = cache(partial(_watched, torch, Registrations(torch, recorder.start)))
+    base: Any = import_module("torch.utils._python_dispatch").TorchDispatchMode
+
+    class Mode(base):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            """Otherwise `torch.compile` would run the program's functions as they stand."""
+            return True
+
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            __tracebackhide__ = True
+            return recorder.call(describe(op), op, args, kwargs or {})
+
+    def start_watched(start: Any, thread: Any, args: Any, kwargs: Any) -> Any:
+        """A mode holds for one thread."""
+        run = thread.run
+
+        def run_watched() -> None:
+            del thread.run
+            with Mode():
+                run()
+
+        thread.run = run_watched
+        return start(*args, **kwargs)
+
+    wrapt.wrap_function_wrapper(threading, "Thread.start", start_watched)
+    Mode().__enter__()
+
+
+def _watched(torch: ModuleType, registrations: Registrations, op: Any) -> Watched:
+    if not isinstance(op, torch._ops.OpOverload):
+        return Watched(str(op), "", why_left_out="it takes a function")
+    schema = op._schema
+    reason = next((reason for reason, names in _LEFT_OUT.items() if re.fullmatch(names, schema.name)), None)
+    if op.is_view or torch.Tag.inplace_view in op.tags:
+        reason = reason or _VIEW
+    return Watched(
+        name=str(op).removesuffix(".default"),
+        source=f"torch:ops.{op}",
+        framework="torch",
+        signature=Signature([_parameter(each) for each in schema.arguments], __validate_parameters__=False),
+        why_left_out=reason,
+        left_open=[f"return[{place}]" for place, each in enumerate(schema.returns) if _SCRATCH.fullmatch(each.name)],
+        find_homes=cache(partial(registrations.homes_of, schema.name)),
+    )
+
+
+def _parameter(argument: Any) -> Parameter:
+    """The dispatcher leaves out what has its default value."""
+    kind = Parameter.KEYWORD_ONLY if argument.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD
+    return Parameter(f"{argument.name}_" if iskeyword(argument.name) else argument.name, kind, default=None)

@@ -1,0 +1,63 @@
+"""Which modules a replay must import, so that torch knows a custom op."""
+
+import mmap
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from conformance.capture.origins import frames, home_of
+from conformance.stored.capture import Home
+
+_BUILT_IN = ("aten", "prims")
+
+
+class Registrations:
+    """An op belongs to the module whose top level was running when it was defined or implemented."""
+
+    def __init__(self, torch: ModuleType, start: Path) -> None:
+        self._start = start
+        self._by_op: dict[str, list[str]] = {}
+        self._library_loaders: list[str] = []
+        for method in ("define", "impl"):
+            wrapt.wrap_function_wrapper(torch.library.Library, method, self._note_op)
+        wrapt.wrap_function_wrapper(type(torch.ops), "load_library", self._note_library)
+
+    def homes_of(self, op: str) -> list[Home]:
+        """`op` is such as `mylib::scale`."""
+        namespace, _, name = op.partition("::")
+        if namespace in _BUILT_IN:
+            return []
+        modules = self._by_op.get(op) or _extensions_naming(namespace, name) or self._library_loaders or ["__main__"]
+        return list(filter(None, (home_of(module, self._start) for module in dict.fromkeys(modules))))
+
+    def _note_op(self, method: Callable[..., Any], library: Any, args: Any, kwargs: Any) -> Any:
+        with suppress(Exception):
+            name = str([*args, *kwargs.values()][0]).partition("(")[0].rpartition("::")[2].partition(".")[0]
+            if library.ns not in _BUILT_IN:
+                self._by_op.setdefault(f"{library.ns}::{name.strip()}", []).extend(_running_module())
+        return method(*args, **kwargs)
+
+    def _note_library(self, method: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+        self._library_loaders += _running_module()
+        return method(*args, **kwargs)
+
+
+def _running_module() -> list[str]:
+    return [each.f_globals.get("__name__", "") for each in frames() if each.f_code.co_name == "<module>"][:1]
+
+
+def _extensions_naming(*words: str) -> list[str]:
+    """An op that C++ registers leaves its name in the library's file."""
+    found = []
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        if file.endswith(tuple(EXTENSION_SUFFIXES)) and name.partition(".")[0] not in sys.stdlib_module_names:
+            with Path(file).open("rb") as library, mmap.mmap(library.fileno(), 0, prot=mmap.PROT_READ) as contents:
+                found += [name] if all(contents.find(word.encode()) >= 0 for word in words) else []
+    return found

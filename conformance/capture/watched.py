@@ -1,0 +1,38 @@
+"""A callable whose calls are captured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from inspect import Parameter, Signature
+from typing import Any
+
+from conformance.stored.capture import Home
+
+RANDOM, UNINITIALISED = "it draws random numbers", "it returns uninitialised memory"
+COLLECTIVE = "it needs other ranks"
+
+
+class CannotCapture(Exception):
+    """The message is the reason. It names no value, so that calls can be counted by it."""
+
+
+@dataclass(eq=False)
+class Watched:
+    name: str
+    source: str  # `package.module:name`
+    framework: str | None = None  # None is whichever its tensors belong to
+    signature: Signature | None = None
+    why_left_out: str | None = None  # for all of its calls
+    left_open: Sequence[str] = ()  # outputs that it does not define
+    find_homes: Callable[[], Sequence[Home]] = tuple
+    #: By signature: the calls that were tried, and why any further one is left out.
+    seen: dict[Any, tuple[int, str]] = field(default_factory=dict)
+
+    def named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments that go by position, and those that go by keyword. As many as can go by position do."""
+        names: list[str] = []
+        if self.signature is not None:
+            bound = self.signature.bind(*args, **kwargs)
+            args, kwargs = bound.args, bound.kwargs
+            names = [name for name, each in self.signature.parameters.items() if each.kind < Parameter.VAR_POSITIONAL]
+        names += [f"arg{place}" for place in range(len(names), len(args))]
+        return dict(zip(names, args, strict=False)), dict(kwargs)

@@ -1,0 +1,120 @@
+"""A capture folder as a source of ops. Each callable is an op, and its calls are that op's examples."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from conformance.backends.lookup import usual_targets
+from conformance.declaration.discovery import ops_in
+from conformance.model.argument import Argument, Role, Trait
+from conformance.model.dtypes import as_dtype, is_float
+from conformance.model.errors import UsageError
+from conformance.model.example import Capture, Captured, Example
+from conformance.model.implementation import Implementation
+from conformance.model.leaves import is_leaf_name
+from conformance.model.op import Op, Shown
+from conformance.model.text import counted, short_hash
+from conformance.stored.capture import MANIFEST, CapturedCall, CaptureFolder, is_capture
+from conformance.stored.captured_call import Replayed
+from conformance.stored.files import refusing
+
+
+def ops_at(paths: Iterable[Path]) -> dict[str, Op]:
+    """The declared ops, and the captured ones, in some files and folders."""
+    paths = list(dict.fromkeys(paths))
+    found = ops_in([path for path in paths if not is_capture(path)])
+    for path in filter(is_capture, paths):
+        for op in captured_ops(path):
+            if found.setdefault(op.name, op) is not op:
+                raise UsageError(f"{path} holds calls of {op.name}, and another source of ops has that name too")
+    return found
+
+
+def captured_ops(path: Path) -> list[Op]:
+    """In the order of their first call."""
+    folder = CaptureFolder.read(path.resolve())
+    left_out = {reason: list(counts) for reason, counts in folder.ops_by_reason().items()}
+    if not folder.calls:
+        reasons = "; ".join(f"{', '.join(ops[:3])}: {reason}" for reason, ops in left_out.items())
+        raise UsageError(f"{path} holds no call to replay ({reasons or 'the command called nothing that was watched'})")
+    by_callable: dict[tuple[str, str], list[CapturedCall]] = {}
+    for call in folder.calls:
+        by_callable.setdefault((call.source, call.framework), []).append(call)
+    with refusing(path, "capture"):
+        names = _names([calls[0] for calls in by_callable.values()])
+        return [
+            _op(name, folder.path, calls, left_out) for name, calls in zip(names, by_callable.values(), strict=True)
+        ]
+
+
+def _names(firsts: Sequence[CapturedCall]) -> list[str]:
+    """Two modules may have a function of one name, and one function may get the tensors of two frameworks."""
+    sources = Counter(op for op, _ in {(call.op, call.source) for call in firsts})
+    names = [call.op if sources[call.op] == 1 else call.source.replace(":", ".") for call in firsts]
+    return [
+        name if names.count(name) == 1 else f"{name}.{call.framework}" for name, call in zip(names, firsts, strict=True)
+    ]
+
+
+def _op(name: str, folder: Path, calls: Sequence[CapturedCall], left_out: Mapping[str, Sequence[str]]) -> Op:
+    first, replays = calls[0], [Replayed(folder, call) for call in calls]
+    arguments = _arguments(replays)
+    written = [each.name for each in arguments if each.is_output]
+    examples = {}
+    for number, replay in enumerate(replays):
+        call = replay.call
+        fingerprint = short_hash(call.values, [each.data for each in call.tensors.values()])
+        examples[f"call={number},{fingerprint}"] = Example(
+            read=partial(replay.arguments, [each.name for each in arguments if not is_leaf_name(each.name)]),
+            elements=sum(math.prod(each.shape) for each in (*call.tensors.values(), *call.returned.values())),
+            setup=replay.setup,
+            captured=Captured(partial(replay.outputs, written), _origin(call), call.was_on_host, call.left_open),
+        )
+    # The folder knows what to import for a callable that is not simply there.
+    source = f"{folder / MANIFEST}:{first.source.replace(':', '.')}" if first.homes else first.source
+    takes_floats = any(is_float(as_dtype(each.dtype)) for call in calls for each in call.tensors.values())
+    return Op(
+        name=name,
+        arguments=arguments,
+        returns=_returns(calls),
+        summary=f"{counted(len(calls), 'captured call')}, the first {_origin(first)}",
+        implementations=[Implementation("captured", source, [first.framework])],
+        is_inferred=True,
+        examples=examples,
+        capture=Capture(folder, usual_targets(first.framework)[0], takes_floats, left_out),
+        shown=Shown(overwritten=tuple(written)),
+    )
+
+
+def _arguments(replays: Sequence[Replayed]) -> tuple[Argument, ...]:
+    """Of all the calls together. From the first one that any call passes by keyword, all go by keyword."""
+    positional = max([list(each.call.positional) for each in replays], key=len)
+    keywords = [name for each in replays for name in each.call.keywords]
+    keywords += positional[
+        min((positional.index(name) for name in keywords if name in positional), default=len(positional)) :
+    ]
+    tensors = dict.fromkeys(name for each in replays for name in each.tensors)
+    mutated = {name for each in replays for name in each.mutated}
+    return tuple(
+        Argument(
+            name,
+            Role.IN_OUT if name in mutated else Role.IN if name in tensors else Role.SCALAR,
+            traits=frozenset({Trait.KEYWORD} if name in keywords else ()),
+        )
+        for name in dict.fromkeys([*positional, *keywords, *tensors])
+    )
+
+
+def _returns(calls: Sequence[CapturedCall]) -> tuple[Argument, ...]:
+    returns = []
+    for name in dict.fromkeys(name for call in calls for name in call.returned):
+        aliases = {call.aliases.get(name) for call in calls}
+        returns.append(Argument(name, Role.RETURNED, alias_of=aliases.pop() if len(aliases) == 1 else None))
+    return tuple(returns)
+
+
+def _origin(call: CapturedCall) -> str:
+    parts = [call.layer and f"in the layer {call.layer}", call.test and f"in the test {call.test}"]
+    return ", ".join(filter(None, parts)) or (f"at {call.line}" if call.line else "inside a library")
