@@ -72,7 +72,7 @@ def paddle_model(scratch):
 
 
 def opinfo(scratch):
-    """A pair is an op of the dispatcher, with all its overloads, and the dtype of the sample that called it."""
+    """A pair is an op of the database and a dtype. It may call several ops of the dispatcher."""
     folder = scratch / "opinfo"
     capture(folder, "torch", REAL / "opinfo.py")
     _, results, failures = replay(folder, "torch:cpu", "-j", "2")
@@ -81,14 +81,13 @@ def opinfo(scratch):
         tests.setdefault(call.op, []).append(call.test)
 
     def pair_of(result):
-        test = tests[result.op][int(re.match(r"call=(\d+)", result.case)[1])]
-        return test and (result.op.split(".")[1], test.rpartition("[")[2].rstrip("]"))
+        return tests[result.op][int(re.match(r"call=(\d+)", result.case)[1])]
 
     pairs = set(filter(None, (pair_of(each) for each in results if each.executed and each.check == "values")))
     rejected = {pair_of(each): each for each in failures}
     for pair, failure in sorted(rejected.items()):
-        print(f"  {' in '.join(pair)}: {failure.check}, {failure.error_share} times the limit")
-    ops = {op for op, _ in pairs}
+        print(f"  {pair}: {failure.op}, {failure.check}, {failure.error_share} times the limit")
+    ops = {pair.rpartition("[")[0] for pair in pairs}
     print(f"OpInfo: {described(folder)}; {len(rejected)} of {len(pairs):,} pairs of {len(ops)} ops are rejected")
     return len(ops) >= 400 and len(rejected) < len(pairs) / 100
 

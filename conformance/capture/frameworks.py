@@ -5,12 +5,13 @@ import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
 
 import numpy as np
 
 from conformance.capture.watched import RANDOM, CannotCapture
 from conformance.model.placeholders import Constant
+from conformance.stored.capture import FrameworkName
 
 _NOT_PLAIN = "a tensor is sparse, fake, distributed or of a special class"
 _IN_A_GRAPH = "a device graph was being recorded"
@@ -24,7 +25,8 @@ class Memory:
 
 
 class Framework(Protocol):
-    name: str
+    @property
+    def name(self) -> FrameworkName: ...
 
     def is_tensor_type(self, kind: type) -> bool: ...
 
@@ -40,7 +42,7 @@ class Framework(Protocol):
 
 
 class _Numpy:
-    name = "numpy"
+    name: Final = "numpy"
 
     def is_tensor_type(self, kind: type) -> bool:
         return issubclass(kind, np.ndarray)
@@ -65,7 +67,7 @@ class _Numpy:
 
 
 class _Torch:
-    name = "torch"
+    name: Final = "torch"
 
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
@@ -91,6 +93,8 @@ class _Torch:
         if isinstance(value, torch.Generator):
             raise CannotCapture(RANDOM)
         if isinstance(value, torch.device):
+            if value.type == "meta":
+                raise CannotCapture(_NOT_PLAIN)
             return Constant("device", str(value))
         kinds = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "layout"}
         return Constant(kinds[type(value)], str(value).removeprefix("torch.")) if type(value) in kinds else None
@@ -103,7 +107,7 @@ class _Torch:
 
 
 class _Paddle:
-    name = "paddle"
+    name: Final = "paddle"
 
     def __init__(self) -> None:
         self._paddle = sys.modules["paddle"]

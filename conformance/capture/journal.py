@@ -1,6 +1,7 @@
 """Adding to a capture folder, which all the processes of a program share."""
 
 import fcntl
+import math
 import os
 import uuid
 from collections import Counter
@@ -27,6 +28,8 @@ from conformance.stored.capture import (
 from conformance.stored.files import in_mebibytes
 
 CALLS_PER_SIGNATURE = 3
+# A signature with more elements than this in one tensor is kept once: each layer has such weights of its own.
+_LARGE_TENSOR = 1 << 24
 # A process may end without a word, so its counts are written as they grow: each at first, and later as they double.
 _EXACT_COUNTS = 16
 _FILE_HEADER_BYTES = 128
@@ -76,7 +79,8 @@ class Journal:
         journal.seek(self._read_up_to)
         for record in records_in(journal.read()):
             if isinstance(record, CapturedCall):
-                self._kept[record.signature] += 1
+                is_large = any(math.prod(each.shape) > _LARGE_TENSOR for each in record.tensors.values())
+                self._kept[record.signature] += CALLS_PER_SIGNATURE if is_large else 1
                 self._tensor_bytes += record.stored_bytes
         self._read_up_to = journal.tell()
 

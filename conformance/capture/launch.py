@@ -35,6 +35,8 @@ def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, mos
     settings = {"folder": str(folder.resolve()), "watch": list(watch), "start": str(Path.cwd())}
     search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "CONFORMANCE_CAPTURE": json.dumps(settings), "PYTHONPATH": search_path}
+    # A test that runs this command is not one of the command's own.
+    environment.pop("PYTEST_CURRENT_TEST", None)
     status = _wait_for(subprocess.Popen(command, env=environment, close_fds=False))
     return status if status >= 0 else _FIRST_SIGNAL_STATUS - status
 

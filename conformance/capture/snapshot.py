@@ -77,6 +77,7 @@ class Snapshot:
             returned={name: _stored(each) for name, each in returned.items()},
             was_on_host=self._places <= {"cpu"},
             aliases={name: arguments[each.identity] for name, each in returned.items() if each.identity in arguments},
+            numbers=[name for name, each in flatten("return", result).items() if isinstance(each, int | float)],
             left_open=self._watched.left_open,
             homes=self._watched.find_homes(),
         )
@@ -103,9 +104,9 @@ class Snapshot:
         self._places |= {constant.value} if constant.kind == "device" else set()
         return constant
 
-    def _leaf(self, path: str, tensor: Any) -> Leaf | None:
+    def _leaf(self, path: str, tensor: Any) -> Leaf:
         if (seen := self._read(tensor)) is None:
-            return None
+            raise CannotCapture("a tensor that it takes holds nothing yet")
         twin = next((name for name, other in self._tensors.items() if other.identity == seen.identity), path)
         self._tensors.setdefault(twin, seen)
         return Leaf(twin)

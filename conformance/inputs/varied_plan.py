@@ -39,12 +39,15 @@ def _is_cheap(case: Case) -> bool:
 
 
 def _near_the_example(space: Space, pattern: Pattern) -> Iterator[Case | None]:
-    """A kernel is tuned for the example's sizes, and may take no others. So these change one thing at a time."""
+    """A kernel is tuned for the example's sizes, and may take no others. So these stay close to it."""
     usual: dict[str, Any] = {name: values[0] for name, values in space.choices.items()}
     usual |= {size: pattern.lengths[size] for size in space.sizes}
     usual |= {INTEGERS: MIXED} if INTEGERS in usual else {}
     changes: list[Mapping[str, Any]] = [{"values": family} for family in space.choices.get("values", ())]
     changes += [{size: usual[size] + step} for size in space.sizes for step in (1, -1)]
+    # A tail that is padded with zeros shows where all the real values lie on one side of zero.
+    one_more = {size: usual[size] + 1 for size in space.sizes}
+    changes += [one_more | with_family(space, family) for family in ("same-signed", "huge-negative")]
     changes += [{INTEGERS: GROWING}] if GROWING in space.choices.get(INTEGERS, ()) else []
     for change in changes:
         yield space.case({**usual, **change}, pinned=change)

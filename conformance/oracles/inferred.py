@@ -20,5 +20,7 @@ def as_declared(op: Op, question: Question) -> Op:
         elif each.name in question.arguments:
             arguments.append(Argument(each.name, Role.SCALAR))
     returned = [name for name in outputs if name not in question.arguments]
+    # Garbage cannot be calibrated.
+    returned = [name for name in returned if name not in question.unsteady or not question.unsteady[name].all()]
     returns = [replace(op.named.get(name, Argument(name, Role.RETURNED)), dtypes=(outputs[name],)) for name in returned]
     return replace(op, arguments=tuple(arguments), returns=tuple(returns), measured={})

@@ -19,7 +19,7 @@ from conformance.oracles.noise import Perturb
 from conformance.oracles.probes import Probed, copied_elements, marks
 from conformance.oracles.question import Question
 from conformance.oracles.unstable import Span, unstable_spans
-from conformance.worker.reference import run_reference
+from conformance.worker.reference import Prepare, run_reference
 
 _UNWRITTEN = -1.2345678901234e-123
 
@@ -39,6 +39,14 @@ class ReferenceRuns:
         inputs = [array.dtype for array in self._float_inputs.values() if array.itemsize > 1]
         return calibration.coarsest([*inputs, dtype] if is_float(dtype) else inputs)
 
+    def _run(self, prepare: Prepare) -> dict[str, Array]:
+        """Elements that the reference does not define would pass for noise, so they are zeros here."""
+        outputs = run_reference(self._op, self._arguments, prepare)
+        for name, mask in self._question.unsteady.items():
+            if name in outputs and outputs[name].shape == mask.shape:
+                outputs[name] = np.where(mask, np.zeros((), outputs[name].dtype), outputs[name])
+        return outputs
+
     @cached_property
     def native(self) -> dict[str, Array]:
         return run_reference(self._op, self._arguments)
@@ -50,7 +58,7 @@ class ReferenceRuns:
         def widened(name: str, array: Array) -> Array:
             return np.full(array.shape, _UNWRITTEN) if name in outs else calibration.widen(array, FLOAT64)
 
-        truth = run_reference(self._op, self._arguments, widened)
+        truth = self._run(widened)
         truth = {name: array for name, array in truth.items() if name in self._outputs}
         # A reference that breaks its own declaration would get a correct kernel blamed.
         _require_written(self._op, truth, outs)
@@ -113,7 +121,7 @@ class ReferenceRuns:
     @cached_property
     def _probed(self) -> Probed:
         def run(perturb: Perturb) -> Outputs:
-            return run_reference(self._op, self._arguments, lambda name, array: perturb(name, array, array.dtype))
+            return self._run(lambda name, array: perturb(name, array, array.dtype))
 
         return Probed(run, self.truth, self._float_inputs)
 

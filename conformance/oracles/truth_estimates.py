@@ -23,7 +23,9 @@ def truth_estimates(op: Op, question: Question) -> Estimates:
     if not op.takes_floats:
         return [usual]
     is_unchanged = all(
-        name in question.given and same_bits(each, question.given[name]) for name, each in question.captured.items()
+        name in question.given and same_bits(each, question.given[name])
+        for name, each in question.captured.items()
+        if name not in question.unsteady
     )
     is_narrow = all(each.itemsize < 4 for tensor in op.tensors for each in tensor.dtypes if is_float(each))
     for widest in (FLOAT64, FLOAT32) if is_narrow and is_unchanged else (FLOAT64,):

@@ -9,7 +9,6 @@ from pathlib import Path
 from conformance.backends.lookup import usual_targets
 from conformance.declaration.discovery import ops_in
 from conformance.model.argument import Argument, Role, Trait
-from conformance.model.dtypes import as_dtype, is_float
 from conformance.model.errors import UsageError
 from conformance.model.example import Capture, Captured, Example
 from conformance.model.implementation import Implementation
@@ -39,14 +38,15 @@ def captured_ops(path: Path) -> list[Op]:
     if not folder.calls:
         reasons = "; ".join(f"{', '.join(ops[:3])}: {reason}" for reason, ops in left_out.items())
         raise UsageError(f"{path} holds no call to replay ({reasons or 'the command called nothing that was watched'})")
+    with refusing(path, "capture"):
+        return [_op(name, folder.path, calls, left_out) for name, calls in calls_by_op(folder).items()]
+
+
+def calls_by_op(folder: CaptureFolder) -> dict[str, list[CapturedCall]]:
     by_callable: dict[tuple[str, str], list[CapturedCall]] = {}
     for call in folder.calls:
         by_callable.setdefault((call.source, call.framework), []).append(call)
-    with refusing(path, "capture"):
-        names = _names([calls[0] for calls in by_callable.values()])
-        return [
-            _op(name, folder.path, calls, left_out) for name, calls in zip(names, by_callable.values(), strict=True)
-        ]
+    return dict(zip(_names([calls[0] for calls in by_callable.values()]), by_callable.values(), strict=True))
 
 
 def _names(firsts: Sequence[CapturedCall]) -> list[str]:
@@ -74,7 +74,7 @@ def _op(name: str, folder: Path, calls: Sequence[CapturedCall], left_out: Mappin
         )
     # The folder knows what to import for a callable that is not simply there.
     source = f"{folder / MANIFEST}:{first.source.replace(':', '.')}" if first.homes else first.source
-    takes_floats = any(is_float(as_dtype(each.dtype)) for call in calls for each in call.tensors.values())
+    takes_floats = any(each.dtype.startswith(("float", "bfloat")) for call in calls for each in call.tensors.values())
     return Op(
         name=name,
         arguments=arguments,

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -26,6 +26,7 @@ MANIFEST, JOURNAL, TENSORS = "capture.json", "calls.jsonl", "tensors"
 SEEN_BEFORE = "enough calls with that signature are kept"
 _MOST_MANIFEST_BYTES, _MOST_JOURNAL_BYTES, _MOST_TENSOR_BYTES = 1 << 20, 1 << 30, 1 << 36
 
+FrameworkName = Literal["numpy", "torch", "paddle"]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
 
@@ -39,7 +40,7 @@ class Manifest:
 
 class StoredTensor(msgspec.Struct, frozen=True, omit_defaults=True):
     data: _Digest
-    dtype: str
+    dtype: Annotated[str, msgspec.Meta(pattern=r"^(bool|u?int\d+|b?float\w+)\Z")]
     shape: tuple[_Count, ...]
     place: str
     strides: tuple[_Count, ...] | None = None  # None where it is dense
@@ -60,7 +61,7 @@ class Home(msgspec.Struct, frozen=True, omit_defaults=True):
 class CapturedCall(msgspec.Struct, frozen=True, omit_defaults=True, tag="call"):
     op: str
     source: str  # `package.module:name`
-    framework: str
+    framework: FrameworkName
     signature: str
     positional: Sequence[str]
     keywords: Sequence[str]
@@ -70,6 +71,7 @@ class CapturedCall(msgspec.Struct, frozen=True, omit_defaults=True, tag="call"):
     returned: Mapping[str, StoredTensor]
     was_on_host: bool
     aliases: Mapping[str, str] = {}  # by returned tensor, the argument that it is
+    numbers: Sequence[str] = ()  # what it returned as Python's own numbers
     left_open: Sequence[str] = ()
     homes: Sequence[Home] = ()
     layer: str | None = None

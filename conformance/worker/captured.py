@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from conformance.declaration.sources import import_source, search_also
+from conformance.declaration.sources import import_source, is_library_file, search_also
 from conformance.model.errors import UsageError, describe_exception
 from conformance.stored.capture import CaptureFolder, Home
 
@@ -44,7 +44,9 @@ def _bring(home: Home, starts: Sequence[Path]) -> Iterator[str]:
     """What went wrong, which matters only if the callable is still missing."""
     if home.module:
         roots = [(start / home.root).resolve() for start in starts if home.root]
-        sys.path += [str(root) for root in roots if str(root) not in sys.path]
+        # As in the program, they come before the libraries. A build that the user's own path names comes first.
+        place = next((place for place, entry in enumerate(sys.path) if is_library_file(f"{entry}/")), len(sys.path))
+        sys.path[place:place] = [str(root) for root in roots if str(root) not in sys.path[:place]]
         importlib.invalidate_caches()
         importlib.import_module(home.module)
     elif script := next((file for start in starts if (file := start / (home.script or "")).is_file()), None):

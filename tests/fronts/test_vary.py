@@ -116,6 +116,18 @@ PRECONDITIONS = {
         {"x": X, "rows": 4, "lengths": LENGTHS, "total": 10},
         lambda x, rows, lengths, total: rows == len(x) == len(lengths) and total == lengths.sum(),
     ),
+    "offsets and the longest sequence": (
+        {"x": RNG.standard_normal((32, 6)), "offsets": np.array([0, 4, 16, 32]), "longest": 16},
+        lambda x, offsets, longest: np.diff(offsets).max() <= longest,
+    ),
+    "sources apart from destinations": (
+        {"x": RNG.standard_normal((16, 6)), "pairs": np.array([[0, 5], [0, 7], [3, 12]])},
+        lambda x, pairs: not set(pairs[:, 0]) & set(pairs[:, 1]) and len(set(pairs[:, 1])) == len(pairs),
+    ),
+    "lengths that count each slot's tokens": (
+        {"x": RNG.standard_normal((4, 3, 2, 5)), "lengths": np.array([9, 20, 32, 9]), "mask": np.ones(32, bool)},
+        lambda x, lengths, mask: x.shape[1] <= lengths.min() and lengths.max() <= len(mask),
+    ),
     "padding": (
         {"x": X, "ids": np.array([[5, 60, -1], [7, -1, -1], [1, 2, 63], [9, 9, -1]])},
         lambda x, ids: (np.diff((ids < 0).astype(int)) >= 0).all() and -1 <= ids.min() <= ids.max() < x.shape[1],
@@ -249,3 +261,34 @@ def test_an_output_that_is_the_same_in_every_call_is_warned_of():
 def test_a_bad_request_is_refused(options, words):
     with pytest.raises(UsageError, match=re.escape(words)):
         conformance.check(in_float32, {"x": X}, **{"targets": ["numpy"], "reference": softmax, **options})
+
+
+def test_scores_that_are_all_negative_are_tried():
+    def best(q, k, start=-np.inf):
+        return np.maximum((q @ k.T).max(axis=1), start)
+
+    example = {"q": X.astype(np.float32), "k": RNG.standard_normal((40, 64), np.float32)}
+    assert not checked(best, example, best, keep=["k.shape[0]"])[0]
+    failed = checked(lambda q, k: best(q, k, np.float32(-5e4)), example, best, keep=["k.shape[0]"])[0]
+    assert failed and all("huge" in each.case for each in failed)
+
+
+def test_one_flag_among_many_is_tried():
+    def any_running(stopped):
+        return np.array([not stopped.all()])
+
+    def last_64_slots(stopped):
+        return any_running(stopped[-64:])
+
+    assert checked(last_64_slots, {"stopped": np.array([True, False] * 4)}, any_running, level="standard")[0]
+
+
+def test_values_that_overflow_an_exponential_are_tried_where_their_product_overflows_too():
+    def gated(x, y):
+        return (x / (1 + np.exp(-x.astype(np.float64))) * y).astype(x.dtype)
+
+    def through_exp(x, y):
+        return (x * (e := np.exp(x.astype(np.float32))) / (1 + e) * y).astype(x.dtype)
+
+    example = {"x": X, "y": X[::-1].copy()}
+    assert not checked(gated, example, gated)[0] and checked(through_exp, example, gated)[0]

@@ -57,6 +57,7 @@ def audit(
 def new(
     name: Annotated[str, Argument(metavar="NAME", help="The op's name, and its folder's.")],
     cpp: Annotated[bool, Option("--cpp", help="Write the implementation as a Paddle C++ op, not in NumPy.")] = False,
+    folder: Annotated[Path | None, Option("--from", metavar="DIR", help="Draft the op from a capture folder.")] = None,
 ) -> None:
     """Write a small op, an implementation and a test, which pass as they stand."""
     from conformance.stored.files import write_folder
@@ -65,14 +66,25 @@ def new(
         raise UsageError(f"{name!r} cannot name an op: use letters, digits and underscores, as for a Python function")
     if Path(name).exists():
         raise UsageError(f"{name} already exists, and is left as it is")
+    if folder and cpp:
+        raise UsageError("--from takes the kernel from the capture, so it does not go with --cpp")
     kernel = "kernel.cc" if cpp else "kernel.py"
     words = {"$name": name, "$kernel": kernel, "$targets": '"paddle:cpu", "paddle:sim"' if cpp else '"numpy"'}
-    files = {}
-    for template, file in (("op.py", "op.py"), (kernel, kernel), ("test.py", f"test_{name}.py")):
-        contents = (_TEMPLATES / f"{template}.txt").read_text()
-        for placeholder, word in words.items():
-            contents = contents.replace(placeholder, word)
-        files[file] = contents.encode()
+    if folder:
+        from conformance.capture.drafting.choice import drafted_files
+
+        files, remark = drafted_files(name, folder)
+        print_line(f"Drafted {name}. {remark}")
+    else:
+        files = {"op.py": _filled("op.py", words), kernel: _filled(kernel, words)}
+    files[f"test_{name}.py"] = _filled("test.py", words)
     write_folder(Path(name), files)
     print_line(f"Wrote {', '.join(f'{name}/{file}' for file in files)}. Try:\n")
     print_line(f"  conformance run --ops {name}\n  conformance audit {name} --ops {name}\n  pytest {name}")
+
+
+def _filled(template: str, words: dict[str, str]) -> bytes:
+    contents = (_TEMPLATES / f"{template}.txt").read_text()
+    for placeholder, word in words.items():
+        contents = contents.replace(placeholder, word)
+    return contents.encode()

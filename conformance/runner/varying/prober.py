@@ -26,10 +26,10 @@ def resized(referee: Referee, pattern: Pattern, lengths: Mapping[str, int]) -> d
 
 
 def answer_at(referee: Referee, pattern: Pattern, lengths: Mapping[str, int]) -> Answer:
-    """Only the shapes are in question, so integers need not be distinct."""
+    """Only the shapes are in question, so integers need not be distinct where there is no room for that."""
     integers = {
         name: replace(form, is_distinct=False, has_distinct_rows=False, apart_from=None)
         for name, form in pattern.integers.items()
     }
-    arguments = resized(referee, replace(pattern, integers=integers), lengths)
+    arguments = resized(referee, pattern, lengths) or resized(referee, replace(pattern, integers=integers), lengths)
     return Answer("has no room") if arguments is None else referee.run(arguments)

@@ -1,0 +1,1 @@
+"""`conformance new --from`: a declaration that is drafted from captured calls."""
