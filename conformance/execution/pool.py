@@ -97,8 +97,9 @@ class Pool:
         Raises `Unavailable` for a subject that cannot run here, and `UsageError` for a broken one.
         """
         implementation, name = subject.implementation, self.open(seat).open().name
-        if implementation.device and not name.startswith(implementation.device):
-            raise Unavailable(f"it needs a device of the {implementation.device} family, and this is {name}")
+        if implementation.device and not name.startswith(implementation.device_prefixes):
+            families = " or ".join(implementation.device_prefixes)
+            raise Unavailable(f"it needs a device of the {families} family, and this is {name}")
         if implementation.source is None and subject.op.has_ranks and (seat.ranks or 1) > 1:
             raise Unavailable("the reference sees all ranks at once, so it cannot run as one of them")
         try:

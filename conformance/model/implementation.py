@@ -36,7 +36,7 @@ class Implementation:
     """`source` is `file.py:name`, `package.module:name`, `file.cc:name` or a callable.
 
     Without one, the op's own reference runs as the kernel. `targets` are patterns such as `torch` or `paddle:xpu`.
-    `device` is a prefix that the device's name must have.
+    `device` is a prefix that the device's name must have, or several of which it must have one.
     """
 
     name: str
@@ -46,8 +46,14 @@ class Implementation:
     compile_options: Mapping[str, Any] = field(default_factory=dict)
     limits: Limits | None = None
     tolerance: Mapping[str, Tolerance] = field(default_factory=dict)
-    device: str | None = None
+    device: str | Sequence[str] | None = None
     allowance: Mapping[str, Allowance] = field(default_factory=dict)
+    launcher: Sequence[str] = ()  # the words before its worker's command
+    environment: Mapping[str, str] = field(default_factory=dict)  # of its worker
+
+    @property
+    def device_prefixes(self) -> tuple[str, ...]:
+        return (self.device,) if isinstance(self.device, str) else tuple(self.device or ())
 
     def runs_on(self, target: Target) -> bool:
         return any(Target.parse(pattern).covers(target) for pattern in self.targets)

@@ -118,6 +118,9 @@ class Op:
     def has_reference(self) -> bool:
         return self.reference is not None or self.wiring is not None
 
+    def is_form_of(self, name: str) -> bool:
+        return self.name.startswith(f"{name}.") and self.capture is None
+
     def dtype_for(self, argument: Argument, params: Mapping[str, Any]) -> DType:
         if len(argument.dtypes) == 1:
             return argument.dtypes[0]

@@ -36,7 +36,7 @@ def demands_of(selection: Selection, subjects: Sequence[Subject]) -> list[Demand
     demands += [by(name, keys) for name in selection.named_implementations]
     # A recording that lacks a whole op is not the reference that the user took it for.
     for op in selection.chosen_ops if selection.recording else selection.named_ops:
-        own = [key for key in keys if key.op == op.name]
+        own = [each.key for each in subjects if each.op.name == op.name or each.op.is_form_of(op.name)]
         demands.append(Demand(f"op {op.name} ran no kernel", tuple(own)))
         pairs = [on(target, own, f"op {op.name} on") for target in targets]
         pairs += [by(name, own, f"op {op.name} by") for name in selection.named_implementations]

@@ -35,6 +35,9 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
     """`subjects` replace those that the request selects."""
     selection, scope = request.selection, request.scope
     subjects = selection.subjects() if subjects is None else subjects
+    if scope.inputs:
+        # Stored inputs fit the op that is named, and none of its other forms.
+        subjects = [each for each in subjects if not any(each.op.is_form_of(op.name) for op in selection.named_ops)]
     ops = list(dict.fromkeys(subject.op for subject in subjects))
     _require_fitting_recording(request)
     if (scope.inputs or scope.fuzz_seconds) and any(op.capture for op in ops):

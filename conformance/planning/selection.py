@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from conformance.backends.lookup import resolve_target, spelling_hint
-from conformance.declaration.discovery import catalogue, pick_op
+from conformance.declaration.discovery import catalogue, own_file, pick_op
 from conformance.declaration.validation import validate_implementation
 from conformance.model.errors import UsageError, one_of, unknown_name
-from conformance.model.implementation import MODES, REFERENCE, Implementation
+from conformance.model.implementation import MODES, REFERENCE, Implementation, Loader
 from conformance.model.op import Op
 from conformance.model.target import Target
 from conformance.planning.captured_ops import ops_at
@@ -110,7 +110,8 @@ class Selection:
     def subjects(self) -> list[Subject]:
         if len(self.chosen_ops) > 1 and not self.ops and not all(map(is_name, self._refs)):
             raise UsageError("name the op that --impl implements")
-        subjects = [subject for op in self.chosen_ops for subject in self._subjects_of(op)]
+        subjects = [subject for op in self.chosen_ops for subject in self._subjects_of(op, self._implementations[op])]
+        subjects += [subject for op in self.named_ops for subject in self._bindings_of_other_forms(op)]
         if not self.targets:
             # With no target named, a subject whose reference cannot run it was never asked for.
             subjects = [subject for subject in subjects if _has_usable_reference(subject)] or subjects
@@ -119,6 +120,20 @@ class Selection:
                 raise UsageError(f"no selected implementation runs on {target}{spelling_hint(target)}")
         if not subjects:
             raise UsageError(f"nothing implements {self.chosen_ops[0].name} here: name an implementation with --impl")
+        return subjects
+
+    def _bindings_of_other_forms(self, op: Op) -> list[Subject]:
+        """An op named `op.form` is another form of it. A loader finds out which form a vendor's library has."""
+        if op.file is None:
+            return []
+        known = catalogue() if own_file(op) is None else self.own_ops
+        subjects = []
+        for form in (each for each in known.values() if each.is_form_of(op.name) and each not in self.chosen_ops):
+            chosen = [each.name for each in self._implementations[op] if each in op.implementations]
+            bindings = [
+                each for each in form.implementations if each.name in chosen and isinstance(each.source, Loader)
+            ]
+            subjects += self._subjects_of(form, bindings)
         return subjects
 
     def _is_path(self, entry: str | Op) -> bool:
@@ -166,10 +181,10 @@ class Selection:
             declared.setdefault(REFERENCE, Implementation(REFERENCE))
         return declared
 
-    def _subjects_of(self, op: Op) -> list[Subject]:
+    def _subjects_of(self, op: Op, implementations: Sequence[Implementation]) -> list[Subject]:
         subjects = [
             Subject(op, implementation, target, mode, stages=self.stages)
-            for implementation in self._implementations[op]
+            for implementation in implementations
             for target in self._targets_for(op, implementation)
             for mode in ([one_of("mode", self.mode, MODES)] if self.mode else dict.fromkeys(implementation.modes))
         ]
