@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: run test lint bench bench-faults bench-real
+.PHONY: run test lint bench bench-faults bench-real bench-vary
 
 run: .venv/.run
 	$(BIN)/conformance run speculate_update_v3
@@ -23,8 +23,13 @@ bench-faults: .venv/.test
 	$(BIN)/python benchmarks/faults.py
 
 bench-real: .venv/.test
-	$(INSTALL) -c constraints.txt onnxruntime
+	$(INSTALL) -c constraints.txt onnxruntime transformers expecttest
+	$(BIN)/python benchmarks/captures.py
 	$(BIN)/python benchmarks/real_kernels.py
+
+bench-vary: .venv/.test
+	$(BIN)/python benchmarks/vary.py --times
+	$(BIN)/python benchmarks/vary.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -37,6 +42,7 @@ $(BIN)/python:
 # The tests also generate inputs under NumPy 1.26, which has no wheels for Python 3.13 and later.
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -c constraints.txt -e '.[paddle,torch,pocl,onnx,dev]'
+	$(INSTALL) --no-deps --no-compile -c constraints.txt 'triton; sys_platform == "linux" and python_version >= "3.11"'
 	$(INSTALL) --upgrade --target .venv/numpy-1.26 'numpy==1.26.4; python_version < "3.13"'
 	$(BIN)/python -m compileall -q conformance ops
 	touch $@ .venv/.run

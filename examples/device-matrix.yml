@@ -1,5 +1,6 @@
 # A GitHub Actions workflow: a job for each device and shard, and one job that merges their results.
 # List the same targets as `required_targets` in conformance.toml, and a job that never ran fails the merge.
+# These versions of the actions run on Node 24, and need a self-hosted runner of version 2.327.1 or later.
 name: conformance
 on: [push, pull_request]
 
@@ -18,13 +19,13 @@ jobs:
     env:
       NAME: ${{ matrix.device.name }}-${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with: { submodules: true }
       - run: python3 -m pip install "./third_party/op-conformance${{ matrix.device.extras }}"
       - run: >
           python3 -m conformance run --target "${{ matrix.device.target }}" --shard "${{ matrix.shard }}/2"
           --out results --json "results/$NAME.json"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with: { name: "results-${{ env.NAME }}", path: results }
 
@@ -33,14 +34,14 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with: { submodules: true }
       - run: python3 -m pip install ./third_party/op-conformance
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with: { pattern: "results-*", path: results, merge-multiple: true }
       - run: >
           python3 -m conformance report results/*.json
           --html results/report.html --junit results/junit.xml --markdown "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with: { name: report, path: results }

@@ -2,13 +2,14 @@
 
 import math
 import shutil
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
 
 from conformance.backends.lookup import import_framework
-from conformance.backends.pocl import name_unknown_processor
+from conformance.backends.pocl import name_unknown_processor, needs_patch
 from conformance.model.dtypes import Array
 from conformance.model.errors import Unavailable
 from conformance.model.target import Device, Target
@@ -20,23 +21,25 @@ class OpenCLBackend:
     def __init__(self, target: Target) -> None:
         self._cl = cl = import_framework("pyopencl", "opencl")
         self._array = import_module("pyopencl.array").Array
-        try:
-            devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-        except cl.Error:
-            devices = []
+        devices = []
+        with suppress(cl.Error):
+            for platform in cl.get_platforms():
+                with suppress(cl.Error):  # a driver with no device must not hide the others
+                    devices += platform.get_devices()
+        # Any driver that works as it is comes first.
+        devices.sort(key=needs_patch)
         if (target.index or 0) >= len(devices):
             hint = "" if devices else "; the extra [pocl] installs a driver for the CPU"
             raise Unavailable(f"OpenCL sees {len(devices) or 'no'} devices{hint}")
         self._device, self._count = devices[target.index or 0], len(devices)
-        if "Portable Computing Language" in self._device.platform.name:
-            if not shutil.which("ld"):
-                raise Unavailable("the PoCL driver needs ld on the PATH")
-            name_unknown_processor(self._device)
+        if "Portable Computing Language" in self._device.platform.name and not shutil.which("ld"):
+            raise Unavailable("the PoCL driver needs ld on the PATH")
+        self._settings = (name_unknown_processor(self._device),) if needs_patch(self._device) else ()
         self._queue = cl.CommandQueue(cl.Context([self._device]))
 
     def describe(self) -> Device:
         versions = {"pyopencl": str(self._cl.VERSION_TEXT), "driver": str(self._device.driver_version)}
-        return Device(self._device.name.strip(), versions, count=self._count)
+        return Device(self._device.name.strip(), versions, count=self._count, settings=self._settings)
 
     def allocate(self, contents: Array, host: bool) -> Any:
         flags = self._cl.mem_flags.READ_WRITE | self._cl.mem_flags.COPY_HOST_PTR

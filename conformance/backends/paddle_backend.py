@@ -7,6 +7,7 @@ import platform
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -24,6 +25,7 @@ SIM = "sim"
 # Paddle takes and gives these as integers of the same width.
 _CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}
 _COLLECTIVES = {"cpu": "gloo", "gpu": "nccl", "xpu": "bkcl"}
+_STRIDE_FLAG = "FLAGS_use_stride_kernel"
 _MOST_SPARE_BYTES = 1 << 20
 _FIRST_PORT = 29_500  # any port is free in the ranks' own network
 
@@ -81,11 +83,15 @@ class PaddleBackend:
             return Device(f"{platform.machine()} CPU", versions)
         if self._kind == SIM:
             return Device("emulated accelerator", versions, emulated=True, count=self._count)
-        try:
-            name = str(self._paddle.device.get_device_name(self._name))
-        except Exception:  # not every runtime can name its devices
-            name = self._kind
-        return Device(name, versions, count=self._count)
+        return Device(self._device_name(), versions, count=self._count)
+
+    def _device_name(self) -> str:
+        # Not every runtime can name its devices. For an XPU, Paddle knows only the generation: a P800 is XPU3.
+        with suppress(Exception):
+            if self._kind == "xpu":
+                return f"Kunlunxin {self._paddle.base.core.get_xpu_device_version(self._index).name}"
+            return str(self._paddle.device.get_device_name(self._name))
+        return self._kind
 
     def _on_host(self, contents: Array) -> Any:
         name = contents.dtype.name
@@ -105,6 +111,8 @@ class PaddleBackend:
         count = math.prod(shape)
         if strides and self._kind not in ("cpu", "gpu", "xpu"):
             raise Unavailable("Paddle has no strided tensors on a plug-in device")
+        if strides and not self._paddle.get_flags(_STRIDE_FLAG)[_STRIDE_FLAG]:
+            raise Unavailable(f"Paddle has no strided tensors with {_STRIDE_FLAG}=0")
         # A view lands on the default device, whatever its parent's place.
         self._set_default_place(buffer.place)
         try:
@@ -196,18 +204,30 @@ class PaddleBackend:
     def join(self, rank: int, ranks: int, meeting_place: Path | None) -> None:
         if ranks == 1 or self._joined:
             return
-        endpoints = [f"127.0.0.1:{_FIRST_PORT + other}" for other in range(ranks)]
-        os.environ.update(
-            PADDLE_DISTRI_BACKEND=_COLLECTIVES.get(self._kind, "xccl"),
-            PADDLE_TRAINER_ID=str(rank),
-            PADDLE_TRAINERS_NUM=str(ranks),
-            PADDLE_TRAINER_ENDPOINTS=",".join(endpoints),
-            PADDLE_CURRENT_ENDPOINT=endpoints[rank],
-            GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
-        )
         if self._kind == SIM:
             raise Unavailable("the emulated device has no collectives")
-        if self._kind != "cpu":
-            os.environ[f"FLAGS_selected_{self._kind}s"] = str(self._index)
+        os.environ.update(collective_variables(self._kind, self._index, rank, ranks))
         import_module("paddle.distributed").init_parallel_env()
         self._joined = True
+
+
+def collective_variables(kind: str, index: int, rank: int, ranks: int) -> dict[str, str]:
+    """They replace whatever a cluster's job has set, which names machines and interfaces that the ranks lack."""
+    endpoints = [f"127.0.0.1:{_FIRST_PORT + other}" for other in range(ranks)]
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    variables = {
+        "PADDLE_DISTRI_BACKEND": _COLLECTIVES.get(kind, "xccl"),
+        "PADDLE_TRAINER_ID": str(rank),
+        "PADDLE_TRAINERS_NUM": str(ranks),
+        "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
+        "PADDLE_CURRENT_ENDPOINT": endpoints[rank],
+        "PADDLE_MASTER": endpoints[0],
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(_FIRST_PORT),
+        **{f"{library}_SOCKET_IFNAME": loopback for library in ("GLOO", "NCCL", "BKCL", "HCCL")},
+    }
+    if kind not in _COLLECTIVES:
+        variables["PADDLE_XCCL_BACKEND"] = kind
+    if kind != "cpu":
+        variables[f"FLAGS_selected_{kind}s"] = str(index)
+    return variables

@@ -3,7 +3,9 @@
 import hashlib
 import importlib.util
 import os
+import shlex
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -50,6 +52,8 @@ def custom_op(source: Path, name: str) -> Callable[..., Any]:
     libraries = [f"-L{paddle / 'base'}", "-l:libpaddle.so", f"-Wl,-rpath,{paddle / 'base'}"]
     library = _build(source, ["-DPADDLE_NO_PYTHON", "-DPADDLE_WITH_CUSTOM_DEVICE", *libraries])
     extensions = import_module("paddle.utils.cpp_extension.extension_utils")
+    if not all(hasattr(extensions, each) for each in ("load_op_meta_info_and_register_op", "_custom_api_content")):
+        return _by_paddles_own_build(source, name)
     if library not in _ops_by_library:
         taken = any(name in names for names in _ops_by_library.values())
         if taken:
@@ -61,4 +65,20 @@ def custom_op(source: Path, name: str) -> Callable[..., Any]:
     namespace: dict[str, Any] = {"__name__": f"custom_op_{name}"}
     exec(extensions._custom_api_content(name), namespace)
     kernel: Callable[..., Any] = namespace[name]
+    return kernel
+
+
+def _by_paddles_own_build(source: Path, name: str) -> Callable[..., Any]:
+    """The slow and public way, for a Paddle that lacks the private functions above."""
+    key = hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    module = import_module("paddle.utils.cpp_extension").load(
+        name=f"custom_op_{key}",
+        sources=[str(source)],
+        extra_cxx_cflags=[f"-I{_SIM}", "-DPADDLE_WITH_CUSTOM_DEVICE", *shlex.split(os.environ.get("CXXFLAGS", ""))],
+        # Its own cache does not notice a changed header.
+        build_directory=tempfile.mkdtemp(prefix="conformance-build-"),
+    )
+    if not hasattr(module, name):
+        raise UsageError(f"{source}: {unknown_name('op', name, [each for each in dir(module) if each[0] != '_'])}")
+    kernel: Callable[..., Any] = getattr(module, name)
     return kernel

@@ -102,6 +102,8 @@ def _of_paddle(paddle: Any) -> Iterator[Setting]:
     yield Setting("paddle gradients", paddle.is_grad_enabled, paddle.set_grad_enabled)
     translator = paddle.jit.dy2static.program_translator.ProgramTranslator()
     yield Setting("paddle to_static", lambda: translator.enable_to_static, paddle.jit.enable_to_static)
+    if hasattr(core := paddle.base.core, "get_cublas_switch"):
+        yield Setting("paddle TF32", core.get_cublas_switch, core.set_cublas_switch)
     flags = paddle.base.core.globals()
     for name in filter(flags.is_public, flags.keys()):
         yield Setting(f"paddle {name}", partial(flags.__getitem__, name), partial(flags.__setitem__, name))

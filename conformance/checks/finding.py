@@ -47,6 +47,7 @@ class Finding(NamedTuple):
     verdict: Verdict | None = None
     axes: Sequence[str] | None = None
     doubt: Doubt | None = None
+    reduced_precision: tuple[str, ...] = ()
     source: str | None = None  # of the expected value, where that is not the oracle's usual one
 
 

@@ -60,7 +60,8 @@ class _ValueCheck:
         if earlier and finding.status == "pass":
             worse = max(earlier, finding, key=lambda each: each.share or 0)
             finding = worse._replace(doubt=finding.doubt)
-        self._found[check, rank, name] = finding
+        switches = self._outcome.observations[rank][call].reduced_precision
+        self._found[check, rank, name] = finding._replace(reduced_precision=switches) if switches else finding
 
     def _finding(self, check: str, call: int, rank: int, output: Argument, is_proven: bool) -> Finding | None:
         """None where there is nothing to say. `is_proven` is whether an earlier call's pass left no doubt."""

@@ -64,6 +64,11 @@ def validate_implementation(op: Op, implementation: Implementation) -> None:
     for field in ("targets", "modes"):
         if isinstance(values := getattr(implementation, field), str) or not values:
             raise DefinitionError(f"the {field} of {implementation.name} must be a list with at least one entry")
+    if isinstance(implementation.launcher, str):
+        raise DefinitionError(f"the launcher of {implementation.name} must be a list of words")
+    for name, value in implementation.environment.items():
+        if not (name and isinstance(value, str)) or "=" in name or "\0" in name + value:
+            raise DefinitionError(f"the environment of {implementation.name} cannot hold {name!r}: {value!r}")
     for pattern in implementation.targets:
         Target.parse(pattern)
     for name, tolerance in implementation.tolerance.items():

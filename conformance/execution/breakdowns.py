@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from conformance.backends.sanitizers import finding_in
 from conformance.execution.process import ProcessWorker, Worker
 from conformance.execution.supervision import Conversation
 from conformance.model.call import Breakdown
@@ -13,6 +14,12 @@ from conformance.worker.messages import Died, Raised, Silent
 def breakdown_of(workers: Mapping[int, Worker], conversations: Mapping[int, Conversation]) -> Breakdown | None:
     """Of the ranks that broke down, blame the one that most likely brought the others down."""
     is_alone = len(workers) == 1
+    # A launcher may report a finding and let the kernel go on.
+    for rank, worker in workers.items():
+        if report := worker.sanitizer_report():
+            headline, start = finding_in(report)
+            who = "A sanitizer found a fault" if is_alone else f"A sanitizer found a fault on rank {rank}"
+            return Breakdown(CRASH, f"{who}: {headline}\nThe start of its report:\n{quoted(start)}", rank)
     for rank, conversation in conversations.items():
         if isinstance(conversation.end, Died):
             who = "The worker" if is_alone else f"Rank {rank}"

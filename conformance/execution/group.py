@@ -9,21 +9,39 @@ from pathlib import Path
 from typing import Any
 
 from conformance.backends.lookup import backend_class
+from conformance.backends.sanitizers import sanitizing_environment
 from conformance.execution.breakdowns import breakdown_of
 from conformance.execution.network import PrivateNetwork, has_only_loopback
 from conformance.execution.process import LocalWorker, ProcessWorker, Worker, WorkerSpec
 from conformance.execution.supervision import PREPARATION_SECONDS, Conversation, listen
 from conformance.model.call import Outcome
 from conformance.model.errors import BrokenReference, Unavailable, UsageError, Withdrawn, describe_exception
+from conformance.model.result import CRASH
 from conformance.model.target import Device, Target
 from conformance.model.text import quoted_after_first_line
-from conformance.worker.messages import CallKernel, Done, Evaluate, Load, Open, Raised, Refused, Request, Skipped
+from conformance.worker.messages import (
+    CallKernel,
+    Done,
+    Evaluate,
+    Load,
+    Open,
+    Raised,
+    Refused,
+    Request,
+    Skipped,
+    TryContract,
+)
+
+_TORCH_CPU = Target("torch", "cpu")
 
 
 class WorkerGroup:
     """`ranks` is None for a lone worker that joins no others and opens no port."""
 
-    def __init__(self, target: Target, ranks: int | None = None, in_process: bool = False) -> None:
+    def __init__(
+        self, target: Target, ranks: int | None = None, in_process: bool = False, spec: WorkerSpec | None = None
+    ) -> None:
+        self._wanted = spec or WorkerSpec()
         self._target, self._ranks, self.in_process = target, ranks, in_process
         self._workers: dict[int, Worker] = {}
         self.loaded: dict[str, Any] = {}  # by key, the answer to each load
@@ -49,6 +67,11 @@ class WorkerGroup:
                     self.stop()
         return self._device
 
+    def broken_promises(self) -> list[str]:
+        """Of the backend contract."""
+        self.open()
+        return list(self._prepare(dict.fromkeys(self._workers, TryContract())))
+
     def load(self, request: Load) -> None:
         """Raises `Unavailable` for code that cannot run here, and `UsageError` for broken code."""
         self._catch_up()
@@ -61,7 +84,7 @@ class WorkerGroup:
         conversations = listen(self._send(requests), timeout)
         ends = [conversation.end for conversation in conversations.values()]
         breakdown = breakdown_of({rank: self._workers[rank] for rank in requests}, conversations)
-        if not self._can_be_trusted(conversations):
+        if not self._can_be_trusted(conversations) or (breakdown and breakdown.check == CRASH):
             self.stop()
         _raise_refusal(ends)
         return Outcome({rank: conversation.observations for rank, conversation in conversations.items()}, breakdown)
@@ -94,6 +117,8 @@ class WorkerGroup:
         self._device = self._network = self._meeting_place = self._unanswered = None
 
     def _start(self) -> None:
+        if self.in_process and self._wanted != WorkerSpec():
+            raise UsageError("a launcher, an environment and --sanitize each need a worker, and --in-process has none")
         count = self._ranks or 1
         backend = backend_class(self._target.backend)
         if count > 1 and getattr(backend, "listens_everywhere", False) and not has_only_loopback():
@@ -106,11 +131,17 @@ class WorkerGroup:
     def _spec(self, rank: int) -> WorkerSpec:
         index = self._target.shifted(rank).index
         identity = {"RANK_ID": str(rank), "DEVICE_ID": str(rank if index is None else index)}
-        if not self._ranks:
-            return WorkerSpec(environment={name: os.environ.get(name, value) for name, value in identity.items()})
-        threads = str(max((os.cpu_count() or 1) // self._ranks, 1))
-        environment = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads), **identity}
-        return WorkerSpec(self._network.launcher if self._network else (), environment)
+        defaults = identity
+        if self._ranks:
+            defaults = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // self._ranks, 1))}
+        if self._target == _TORCH_CPU:
+            # Triton reads this as it is imported, and has no other way to run on a CPU.
+            defaults["TRITON_INTERPRET"] = "1"
+        environment = {name: os.environ.get(name, value) for name, value in defaults.items()}
+        environment |= identity if self._ranks else {}
+        environment |= sanitizing_environment() if self._wanted.is_sanitized else {}
+        launcher = (*(self._network.launcher if self._network else ()), *self._wanted.launcher)
+        return WorkerSpec(launcher, {**environment, **self._wanted.environment})
 
     def _catch_up(self) -> None:
         """A worker takes one request at a time, so an answer that nobody has waited for is collected first."""

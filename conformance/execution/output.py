@@ -4,8 +4,10 @@ import os
 import select
 import threading
 
+from conformance.backends.sanitizers import HEADLINE
+
 _KEPT_BYTES = 1 << 14
-_READ_BYTES = 1 << 20
+_READ_BYTES, _LONGEST_LINE = 1 << 20, 1 << 10
 
 
 class OutputTail:
@@ -14,14 +16,19 @@ class OutputTail:
     def __init__(self) -> None:
         self._reader, self.writer = os.pipe()
         os.set_blocking(self._reader, False)
-        self._kept = b""
+        self._kept = self._report = b""
         self._is_open = True
         self._lock = threading.Lock()
         threading.Thread(target=self._keep_reading, daemon=True).start()
 
     def clear(self) -> None:
         self._read()
-        self._kept = b""
+        self._kept = self._report = b""
+
+    def report(self) -> str:
+        """What follows a sanitizer's first headline. The end of a long log would not hold that."""
+        self._read()
+        return self._report.decode(errors="replace")
 
     def text(self) -> str:
         self._read()
@@ -42,4 +49,9 @@ class OutputTail:
             except BlockingIOError:
                 return
             self._is_open = bool(new)
+            if self._report:
+                self._report = (self._report + new)[:_KEPT_BYTES]
+            elif b"==" in new or b"runtime error" in new or b"Sanitizer" in new:
+                recent = self._kept[-_LONGEST_LINE:] + new
+                self._report = recent[found.start() :][:_KEPT_BYTES] if (found := HEADLINE.search(recent)) else b""
             self._kept = (self._kept + new)[-_KEPT_BYTES:]

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import Any
 
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Preparer
 from conformance.execution.group import WorkerGroup
+from conformance.execution.process import WorkerSpec
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError
 from conformance.model.op import Op
 from conformance.model.target import Device, Target
@@ -28,6 +29,7 @@ class Seat:
     target: Target
     ranks: int | None = None
     slot: int = 0
+    spec: WorkerSpec = field(default_factory=WorkerSpec)
 
 
 _REFERENCE_SLOT = -1
@@ -71,7 +73,11 @@ class Pool:
         source = subject.implementation.source
         if source not in slots:
             slots.append(source)
-        return Seat(subject.target, ranks if subject.op.has_ranks else None, slots.index(source))
+        implementation = subject.implementation
+        spec = WorkerSpec(
+            tuple(implementation.launcher), implementation.environment, subject.is_sanitized and subject.is_cpp
+        )
+        return Seat(subject.target, ranks if subject.op.has_ranks else None, slots.index(source), spec)
 
     def open(self, seat: Seat) -> WorkerGroup:
         """Raises `Unavailable` where the target cannot run, and `DeviceLost` where it could a moment ago."""
@@ -80,9 +86,13 @@ class Pool:
             raise self._refusals[kind].with_traceback(None)
         try:
             if seat not in self._groups:
-                self._groups[seat] = WorkerGroup(self._own_device(seat), seat.ranks, self._in_process)
+                self._groups[seat] = WorkerGroup(self._own_device(seat), seat.ranks, self._in_process, seat.spec)
             device = self._groups[seat].open()
         except Unavailable as error:
+            if seat.spec != WorkerSpec() and self.open(Seat(seat.target, seat.ranks)):
+                # The target works, so the fault lies with what the user asked for.
+                self._refusals[kind] = UsageError(f"its worker cannot be started as it was asked for: {error}")
+                raise self._refusals[kind] from None
             lost = DeviceLost(f"{seat.target} worked earlier in this run, and now does not: {error}")
             self._refusals[kind] = lost if kind in self._opened else error
             raise self._refusals[kind] from None
@@ -192,6 +202,7 @@ class Pool:
             mode=subject.mode,
             compile_options=self._parcel(options, op) if options else Parcel({}),
             uses_collectives=op.has_ranks,
+            has_guards=not subject.is_sanitized,
         )
 
     def _op_parcel(self, op: Op) -> Parcel:

@@ -43,6 +43,10 @@ class WorkerSpec:
 
     launcher: Sequence[str] = ()  # the words before its command
     environment: Mapping[str, str] = field(default_factory=dict)
+    is_sanitized: bool = False
+
+    def __hash__(self) -> int:
+        return hash((*self.launcher, *self.environment.items(), self.is_sanitized))
 
 
 class ProcessWorker:
@@ -117,6 +121,9 @@ class ProcessWorker:
         lines = [line for line in self._output.text().splitlines() if line.strip() and not _OUR_FRAME.match(line)]
         return "\n".join(line[:_LINE_CHARACTERS] for line in lines[-_TAIL_LINES:])
 
+    def sanitizer_report(self) -> str:
+        return self._output.report()
+
     def stop(self) -> None:
         """The keeper kills the worker and all that it started."""
         with contextlib.suppress(BrokenPipeError):
@@ -154,6 +161,9 @@ class LocalWorker:
         return "was told to exit"
 
     def output_tail(self) -> str:
+        return ""
+
+    def sanitizer_report(self) -> str:
         return ""
 
     def stop(self) -> None:

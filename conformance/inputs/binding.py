@@ -1,6 +1,6 @@
 """Holding given arrays against an op's declaration, for inputs that we did not generate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from conformance.inputs.stream import Stream
 from conformance.model.argument import Argument, Role, unpacked
 from conformance.model.call import Arguments, Outputs
 from conformance.model.case import COLUMNS
-from conformance.model.dtypes import Array
+from conformance.model.dtypes import BFLOAT16, Array, DType
 from conformance.model.errors import DefinitionError, UsageError, require_known
 from conformance.model.expressions import evaluate, names_in
 from conformance.model.leaves import Leaf
@@ -167,7 +167,8 @@ def _typed(argument: Argument, array: Array, ranks: int) -> Array:
         raw = [dtype for dtype in argument.dtypes if dtype.isbuiltin != 1 and dtype.itemsize == array.itemsize]
         array = array.view(raw[0]) if len(raw) == 1 else array
     if array.dtype not in argument.dtypes:
-        raise UsageError(f"{argument.name} is {array.dtype}, and must be {' or '.join(map(str, argument.dtypes))}")
+        dtypes = " or ".join(map(str, argument.dtypes))
+        raise UsageError(f"{argument.name} is {array.dtype}, and must be {dtypes}{_hint(array, argument.dtypes)}")
     if argument.per_rank and ranks == 1 and (argument.shape is None or array.ndim == len(argument.shape)):
         return array if argument.shape is None and array.shape[:1] == (1,) else array[None]
     if argument.per_rank and array.shape[:1] != (ranks,):
@@ -225,5 +226,13 @@ def _conform_output(op: Op, output: Argument, array: Array, arguments: Arguments
         array = array[None] if array.ndim == axes_of_one_rank else array
     shape = arguments[name].shape if name in arguments else array.shape
     if (array.dtype, array.shape) != (dtype, shape):
-        raise UsageError(f"out.{name} is {array.dtype} {list(array.shape)}, and must be {dtype} {list(shape)}")
+        raise UsageError(
+            f"out.{name} is {array.dtype} {list(array.shape)}, and must be {dtype} {list(shape)}{_hint(array, [dtype])}"
+        )
     return array
+
+
+def _hint(array: Array, wanted: Sequence[DType]) -> str:
+    if array.dtype == np.uint16 and BFLOAT16 in wanted:
+        return ". Paddle's .numpy() gives bfloat16 as uint16: save array.view(ml_dtypes.bfloat16)"
+    return ""

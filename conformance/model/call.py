@@ -83,6 +83,7 @@ class Observation:
     inner: dict[str, Array] = field(default_factory=dict)  # by label, values between the stages of a graph
     skips: dict[str, str] = field(default_factory=dict)  # by output, why this target cannot give it
     notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
+    reduced_precision: tuple[str, ...] = ()  # the switches that were on, such as TF32
     escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged
 
 

@@ -33,6 +33,10 @@ class Withdrawn(Unavailable):
     """A kernel that was loaded said, during a call, that it cannot run. Its case is left without a verdict."""
 
 
+class Unsupported(Unavailable):
+    """The target cannot run a kernel on such inputs. The case is skipped, like one with a layout that it lacks."""
+
+
 class Vetoed(Unavailable):
     """A varied input may be outside the op's contract, so no kernel gets it. The message says why."""
 

@@ -75,6 +75,7 @@ class Result(NamedTuple):
     command: str | None = None
     picture: dict[str, Any] | None = None  # on the failure that holds its cause's full message
     duration: float | None = None  # of its whole case, in seconds
+    reduced_precision: tuple[str, ...] | None = None  # on a verdict on values: the switches that were on
     origin: str | None = None  # on a failure of a captured call: its layer, its test or its line
 
     @property

@@ -49,3 +49,4 @@ class Device:
     versions: dict[str, str] = field(default_factory=dict)
     emulated: bool = False
     count: int = 1  # devices of this kind on the machine
+    settings: tuple[str, ...] = ()  # what was in force when it was opened, and may bear on results

@@ -38,6 +38,8 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
     if scope.inputs:
         # Stored inputs fit the op that is named, and none of its other forms.
         subjects = [each for each in subjects if not any(each.op.is_form_of(op.name) for op in selection.named_ops)]
+    if request.settings.sanitize:
+        subjects = [replace(each, is_sanitized=_can_be_sanitized(each)) for each in subjects]
     ops = list(dict.fromkeys(subject.op for subject in subjects))
     _require_fitting_recording(request)
     if (scope.inputs or scope.fuzz_seconds) and any(op.capture for op in ops):
@@ -65,6 +67,11 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
         idle_regressions=idle_regressions,
         in_other_shards=frozenset(with_cases - {subject.key for task in tasks for subject in task.subjects}),
     )
+
+
+def _can_be_sanitized(subject: Subject) -> bool:
+    """We build a C++ source ourselves. Any other kernel needs a sanitizer of the user's."""
+    return subject.is_cpp or bool(subject.implementation.launcher or subject.implementation.environment)
 
 
 def _require_fitting_recording(request: Request) -> None:
@@ -144,6 +151,9 @@ def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
         notices.append(f"Not read, as only .npz files, .safetensors files and bundles are: {files}.")
     if not selection.ops and (others := files_passed_over([*request.config.ops, *selection.op_paths])):
         notices.append(f"Not searched for ops, unless --ops names them: {listed([*map(request.shown, others)])}.")
+    if request.settings.sanitize and (plain := [each.key.impl for each in subjects if not each.is_sanitized]):
+        names = listed(list(dict.fromkeys(plain)))
+        notices.append(f"Run with no sanitizer, as --sanitize needs a C++ source or a launcher: {names}.")
     captures = [op.capture for op in selection.chosen_ops if op.capture]
     if request.settings.vary and not captures:
         notices.append("--vary changed nothing: it varies captured calls, and a declared op's cases vary already.")

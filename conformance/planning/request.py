@@ -46,6 +46,8 @@ class Request:
             words += [flag, str(value)]
         if self.settings.probe:
             words.append("--probe")
+        if subject.is_sanitized:
+            words.append("--sanitize")
         if self.settings.vary and GIVEN not in case.tags:
             words.append("--vary")
         if GIANT in case.tags:

@@ -29,6 +29,7 @@ class Settings:
     probe: bool = False
     giant: bool = False
     vary: bool = False
+    sanitize: bool = False
     jobs: int = 1
     fail_fast: bool = False
     explain: bool = True  # shrink and bundle the failures
@@ -41,6 +42,8 @@ class Settings:
         _require_seconds("--timeout", self.timeout)
         if self.ranks is not None and not 1 <= self.ranks <= _MOST_RANKS:
             raise UsageError(f"--ranks must be from 1 to {_MOST_RANKS}, not {self.ranks}")
+        if self.in_process and self.sanitize:
+            raise UsageError("--sanitize needs a worker, and --in-process has none")
         if self.in_process and (self.jobs > 1 or (self.ranks or 1) > 1):
             raise UsageError("--in-process runs one job on one rank")
 

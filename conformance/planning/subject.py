@@ -83,6 +83,12 @@ class Subject:
     mode: str = "eager"
     expected_from: ExpectedFrom = OWN_REFERENCE
     stages: StageChoices = field(default_factory=StageChoices)
+    is_sanitized: bool = False  # a sanitizer watches its memory, in place of guard zones
+
+    @property
+    def is_cpp(self) -> bool:
+        source = self.implementation.source
+        return isinstance(source, str) and source.rpartition(":")[0].endswith((".cc", ".cpp"))
 
     @property
     def is_staged(self) -> bool:

@@ -6,14 +6,18 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from conformance.backends.precision import advice
 from conformance.checks.finding import Doubt, Evidence, Finding
 from conformance.checks.table import run_checks
+from conformance.comparison.precision import has_size_of_tf32
+from conformance.comparison.verdict import Verdict
 from conformance.execution.direct import Step
 from conformance.execution.executors import Executors, cannot_be_the_reference
 from conformance.execution.pool import Pool
 from conformance.inputs.probing import kind_of, may_be_refused
 from conformance.model.call import Outcome
 from conformance.model.case import EXTREME, GIANT, Case
+from conformance.model.dtypes import Array
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError, Withdrawn
 from conformance.model.op import Op
 from conformance.model.result import (
@@ -223,6 +227,7 @@ class Session:
                 error_share=_storable(finding.share),
                 command=command if finding.status == "fail" else None,
                 duration=round(seconds, 4),
+                reduced_precision=finding.reduced_precision or None,
                 origin=origin_of(subject.op, trial.case) if finding.status == "fail" else None,
             )
             for finding in judgement.findings
@@ -232,6 +237,8 @@ class Session:
         lines, name = [finding.message], finding.output or ""
         if finding.doubt is Doubt.WEAK:
             lines.append(f"{WEAK_EVIDENCE}: {name} {Doubt.WEAK.value}.")
+        if finding.check == VALUES and finding.actual is not None and finding.verdict is not None:
+            lines += _about_tf32(subject, finding.actual, finding.verdict, finding.reduced_precision)
         if finding.source:
             lines.append(f"Compared with {finding.source}, as the op gives no truth in float64.")
         if finding.check == VALUES and finding.stage is None:
@@ -263,6 +270,12 @@ def _as_refusal(trial: Trial, raised: Finding) -> Finding:
         return Finding(AVAILABLE, "skip", message=f"{REFUSED} with {words}")
     error = first_line(raised.message).partition(" raised ")[2].partition(":")[0]
     return Finding(AVAILABLE, "skip", message=f"it refuses {kind_of(trial.case)} inputs with {error}")
+
+
+def _about_tf32(subject: Subject, actual: Array, verdict: Verdict, switches: tuple[str, ...]) -> list[str]:
+    if not has_size_of_tf32(actual, verdict):
+        return []
+    return [f"The errors are of the size that TF32 gives. {advice(subject.target, switches)}"]
 
 
 def _costs_a_worker(subject: Subject, result: Result) -> bool:

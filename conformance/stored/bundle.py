@@ -49,6 +49,7 @@ class Origin:
     tolerance: Mapping[str, Tolerance] = field(default_factory=dict)
     allowance: Mapping[str, Allowance] = field(default_factory=dict)
     signature: Sequence[StoredArgument] = ()  # of an inferred op
+    sanitize: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import math
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -124,6 +125,8 @@ def _implementation(entry: ImplementationEntry) -> Implementation:
         limits=None if entry.limits is None else _limits(entry.limits),
         tolerance={output: Tolerance(each.rtol, each.atol) for output, each in entry.tolerance.items()},
         device=entry.device,
+        launcher=shlex.split(entry.launcher) if isinstance(entry.launcher, str) else entry.launcher,
+        environment={name: str(value) for name, value in entry.environment.items()},
         allowance={output: Allowance(each.floor, each.narrow_accumulator) for output, each in entry.allowance.items()},
     )
 

@@ -42,7 +42,9 @@ class ImplementationEntry(Struct):
     compile_options: dict[str, Any] = field(default_factory=dict)
     limits: LimitsEntry | None = None
     tolerance: dict[str, ToleranceEntry] = field(default_factory=dict)
-    device: str | None = None
+    device: Strings | None = None
+    launcher: Strings = field(default_factory=list)
+    environment: dict[str, str | int] = field(default_factory=dict)
     allowance: dict[str, AllowanceEntry] = field(default_factory=dict)
 
 

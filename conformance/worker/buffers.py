@@ -31,7 +31,10 @@ class _Placed:
 class Buffers:
     """The buffers of one sequence of calls."""
 
-    def __init__(self, backend: Backend, signature: Signature, setup: Setup, guard_variant: int = 0) -> None:
+    def __init__(
+        self, backend: Backend, signature: Signature, setup: Setup, guard_variant: int = 0, has_guards: bool = True
+    ) -> None:
+        self._has_guards = has_guards
         self._backend, self._layouts, self._strides = backend, setup.layouts, dict(setup.strides)
         every = (*signature.arguments, *signature.returns)
         self._on_host = {*setup.on_host, *(each.name for each in every if Trait.HOST in each.traits)}
@@ -85,7 +88,9 @@ class Buffers:
 
     def _place(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
         name = argument.name
-        layout = layout_for(array.shape, array.itemsize, self._layouts.get(name) or self._strides.get(name))
+        layout = layout_for(
+            array.shape, array.itemsize, self._layouts.get(name) or self._strides.get(name), self._has_guards
+        )
         contents = layout.fill(array, name, self._calls % 2)
         old = self._placed.get(name)
         if old and not new_buffer and old.layout == layout and old.contents.dtype == array.dtype and old.address:

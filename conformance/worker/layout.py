@@ -72,10 +72,14 @@ class Layout:
 
 
 @lru_cache(maxsize=1024)
-def layout_for(shape: tuple[int, ...], itemsize: int, kind: str | tuple[int, ...] | None) -> Layout:
+def layout_for(
+    shape: tuple[int, ...], itemsize: int, kind: str | tuple[int, ...] | None, has_guards: bool = True
+) -> Layout:
     """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `broadcast`, the strides, or None."""
     row_bytes = math.prod(shape[1:]) * itemsize
     guard = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES) // itemsize
+    # No backend allocates nothing.
+    guard = guard if has_guards or 0 in shape else 0
     shape = (*shape, 1) if kind == "column" else shape
     strides = _strides(shape, kind) if shape and 0 not in shape else None
     span = math.prod(shape) if strides is None else 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))

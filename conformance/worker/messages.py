@@ -22,6 +22,11 @@ class Open:
     meeting_place: Path | None = None
 
 
+@dataclass(frozen=True)
+class TryContract:
+    """The answer lists the promises that the open backend breaks."""
+
+
 class Signature(Protocol):
     """What a call needs to know of an op."""
 
@@ -44,6 +49,7 @@ class LoadKernel:
     mode: str
     compile_options: Parcel
     uses_collectives: bool
+    has_guards: bool = True  # otherwise each tensor's allocation is exact, for a sanitizer to watch
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Evaluate:
 
 
 Load = LoadKernel | LoadOp
-Request = Open | Load | CallKernel | Evaluate
+Request = Open | TryContract | Load | CallKernel | Evaluate
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,13 @@ from typing import Any
 import numpy as np
 
 from conformance.backends import clock
+from conformance.backends.contract import broken_promises
 from conformance.backends.lookup import backend_class
+from conformance.backends.precision import switches_on
 from conformance.backends.protocol import Backend, Collective
+from conformance.backends.sanitizers import leave_children_unsanitized
 from conformance.model.call import Observation
-from conformance.model.errors import DidNotCompile, Unavailable, UsageError, describe_exception
+from conformance.model.errors import DidNotCompile, Unavailable, Unsupported, UsageError, describe_exception
 from conformance.model.op import Op
 from conformance.model.target import Device
 from conformance.worker.buffers import Buffers
@@ -41,6 +44,7 @@ from conformance.worker.messages import (
     Reply,
     Request,
     Skipped,
+    TryContract,
 )
 from conformance.worker.surroundings import Surroundings
 
@@ -78,6 +82,8 @@ class Server:
     def _carry_out(self, request: Request) -> End:
         if isinstance(request, Open):
             return Done(self._open(request))
+        if isinstance(request, TryContract):
+            return Done(broken_promises(self._backend))
         if isinstance(request, LoadKernel) and request.uses_collectives and isinstance(self._backend, Collective):
             # The ranks join once, for all ops.
             self.surroundings.leave()
@@ -110,11 +116,16 @@ class Server:
     def _open(self, request: Open) -> Device:
         self._opened = request
         self._backend = backend_class(request.target.backend)(request.target)
-        return self._backend.describe()
+        if request.target.backend == "torch":
+            from conformance.backends.triton_hooks import watch_triton
+
+            watch_triton()
+        device = self._backend.describe()
+        return replace(device, settings=(*device.settings, *switches_on(request.target)))
 
     def _call(self, request: CallKernel) -> End:
         kernel, worker = self._kernels[request.key], os.getpid()
-        buffers = Buffers(self._backend, kernel.request, request.setup)
+        buffers = Buffers(self._backend, kernel.request, request.setup, has_guards=kernel.request.has_guards)
         with variables({**request.variables, **request.setup.environment}):
             try:
                 function = kernel.start_sequence(request.setup.omit_defaults)
@@ -135,7 +146,9 @@ class Server:
                         os._exit(0)
                     observation = buffers.observe(returned)
                 except Unavailable as error:
-                    return Skipped(str(error), is_withdrawn=True)
+                    return Skipped(str(error), is_withdrawn=not isinstance(error, Unsupported))
+                if switches := switches_on(self._opened.target):
+                    observation = replace(observation, reduced_precision=switches)
                 self._send(Observed(observation))
         return Done()
 
@@ -185,6 +198,7 @@ class _Replies:
 
 
 def serve(requests_descriptor: int, replies_descriptor: int) -> None:
+    leave_children_unsanitized()
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     requests, replies = Channel(requests_descriptor), _Replies(Channel(replies_descriptor))

@@ -1,6 +1,10 @@
 import paddle
 from paddle import Tensor
 
+from .._paddle import switch_tf32_off
+
+switch_tf32_off()
+
 
 def batch_matmul(x1: Tensor, x2: Tensor) -> Tensor:
     # Paddle has no CPU kernel for the half types.

@@ -3,6 +3,10 @@ import math
 import paddle
 from paddle import Tensor
 
+from .._paddle import switch_tf32_off
+
+switch_tf32_off()
+
 
 def flash_attention(q: Tensor, k: Tensor, v: Tensor, sram_size: int, scale: float = 1.0) -> tuple[Tensor, ...]:
     """Keeps the output normalised after every key tile, as the first FlashAttention does."""

@@ -1,6 +1,10 @@
 import torch
 from torch import Tensor
 
+from .._torch import switch_tf32_off
+
+switch_tf32_off()
+
 
 def flash_attention(q: Tensor, k: Tensor, v: Tensor, sram_size: int, scale: float = 1.0) -> tuple[Tensor, ...]:
     """Query tiles do not depend on each other, so all of them meet each key tile at once."""

@@ -1,6 +1,10 @@
 import torch
 from torch import Tensor
 
+from .._torch import switch_tf32_off
+
+switch_tf32_off()
+
 POSITIONS_PER_STEP = 4096  # the products of every head with a whole long sequence would take too much memory
 
 

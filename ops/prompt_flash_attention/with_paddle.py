@@ -3,6 +3,10 @@ import math
 import paddle
 from paddle import Tensor
 
+from .._paddle import switch_tf32_off
+
+switch_tf32_off()
+
 
 def prompt_flash_attention(
     query: Tensor,

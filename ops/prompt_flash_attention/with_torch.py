@@ -2,6 +2,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from .._torch import switch_tf32_off
+
+switch_tf32_off()
+
 
 def prompt_flash_attention(
     query: Tensor,

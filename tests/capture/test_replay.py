@@ -177,7 +177,8 @@ THEIR_TEST = f"""
 @pytest.mark.parametrize("slots", ["in_use", "(on_device ? std::min<int64_t>(in_use, 256) : in_use)"])
 def test_an_unchanged_unittest_file_leads_to_a_fault_that_it_passes_itself(cli, slots):
     source = (ROOT / "ops/speculate_update_v3/kernel.cc").read_text().replace("slot < in_use", f"slot < {slots}")
-    launch = "  conformance::Launch("
+    # A call that was captured wholly on the CPU has all its tensors moved.
+    source, launch = source.replace("not_need_stop.is_cpu()", "true"), "  conformance::Launch("
     source = source.replace(launch, f"  const bool on_device = !draft_tokens.is_cpu();\n{launch}")
     cli.write("fastdeploy/model_executor/ops/xpu/kernel.cc", source)
     cli.write("fastdeploy/model_executor/ops/xpu/__init__.py", STAND_IN)

@@ -148,3 +148,13 @@ def test_a_new_op_passes_as_it_stands(cli, flags):
     subprocess.run([sys.executable, "-m", "pytest", "-q", "my_op"], cwd=cli.folder, check=True)
     cli("new", "my_op").expect(2, "already exists")
     cli("new", "../up").expect(2, "cannot name an op")
+
+
+def test_doctor_tests_one_target_for_a_bug_report_and_keeps_secrets_out(cli):
+    environment = {**cli.with_emulated_device(), "XPU_VISIBLE_DEVICES": "3", "PADDLE_API_TOKEN": "hidden"}
+    run = cli("doctor", "--target", "acme:0", env=environment).expect(0, "contract is kept", "XPU_VISIBLE_DEVICES=3")
+    assert "hidden" not in run.stdout and "numpy: " in run.stdout
+    backend = cli.folder / "site/acme_backend.py"
+    backend.write_text(backend.read_text() + "\nAcme.write = lambda *_: None\n")
+    cli("doctor", "--target", "acme:0", env=environment).expect(1, "must show what is written to its buffer")
+    assert cli("doctor", "--target", "paddle:xpu").status == 2

@@ -291,4 +291,5 @@ def test_values_that_overflow_an_exponential_are_tried_where_their_product_overf
         return (x * (e := np.exp(x.astype(np.float32))) / (1 + e) * y).astype(x.dtype)
 
     example = {"x": X, "y": X[::-1].copy()}
-    assert not checked(gated, example, gated)[0] and checked(through_exp, example, gated)[0]
+    assert not checked(gated, example, gated)[0]
+    assert checked(through_exp, example, gated, keep=["x.shape[0]", "x.shape[1]"], level="standard")[0]

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <condition_variable>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <mutex>
@@ -16,7 +17,13 @@
 namespace {
 
 constexpr size_t kDevices = 2;
-constexpr size_t kAlignment = 16;
+#ifdef __SANITIZE_ADDRESS__
+// The sanitizer watches the heap to the byte, which does more than a page can.
+constexpr bool kOnHeap = true;
+#else
+constexpr bool kOnHeap = false;
+#endif
+constexpr size_t kAlignment = kOnHeap ? 1 : 16;
 constexpr size_t kMemory = size_t{16} << 30;
 
 class Stream : public conformance::SimStream {
@@ -77,6 +84,7 @@ size_t RoundUp(size_t size, size_t multiple) { return (size + multiple - 1) / mu
 size_t Page() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
 C_Status Allocate(const C_Device, void** pointer, size_t size) {
+  if (kOnHeap) return (*pointer = std::malloc(size)) ? C_SUCCESS : C_FAILED;
   const size_t usable = RoundUp(size, Page());
   void* mapping = mmap(nullptr, usable + 2 * Page(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return C_FAILED;
@@ -90,6 +98,7 @@ C_Status Allocate(const C_Device, void** pointer, size_t size) {
 
 C_Status Free(const C_Device device, void* pointer, size_t size) {
   StreamOf(device).Wait();
+  if (kOnHeap) return std::free(pointer), C_SUCCESS;
   const size_t usable = RoundUp(size, Page());
   char* start = static_cast<char*>(pointer) + RoundUp(size, kAlignment) - usable;
   return munmap(start - Page(), usable + 2 * Page()) == 0 ? C_SUCCESS : C_FAILED;

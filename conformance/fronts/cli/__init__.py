@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from conformance.fronts.cli import authoring, capturing, information, reporting, running
+from conformance.fronts.cli import authoring, capturing, diagnosis, information, reporting, running
 from conformance.fronts.cli.console import describe_trouble, print_error
 from conformance.fronts.cli.options import withdraw_named_outputs
 from conformance.runner.exits import no_early_exit
@@ -24,7 +24,7 @@ app.command()(capturing.capture)
 app.command()(authoring.audit)
 app.command()(reporting.report)
 app.command("list")(information.list_ops)
-app.command()(information.doctor)
+app.command()(diagnosis.doctor)
 app.command()(authoring.new)
 app.command()(running.record)
 app.command()(information.graph)

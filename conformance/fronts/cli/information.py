@@ -1,4 +1,4 @@
-"""`list`, `doctor` and `graph`."""
+"""`list` and `graph`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from conformance.fronts.cli import options
-from conformance.fronts.cli.console import console, print_line
+from conformance.fronts.cli.console import print_line
 from conformance.model.case import LEVELS
-from conformance.model.errors import Unavailable, one_of
+from conformance.model.errors import one_of
 
 
 def list_ops(
@@ -38,27 +38,6 @@ def list_ops(
             lines = list(op.examples) or [case.id for case in plan_cases(Space(op), level)]
         for line in filter(None, [*signature_lines(op), *lines] if ops and not cases and not op.capture else lines):
             print_line(f"    {line}")
-
-
-def doctor() -> None:
-    """Show which targets work here, and why the others do not."""
-    from conformance.backends.lookup import backend_names, usual_targets
-    from conformance.execution.group import WorkerGroup
-    from conformance.reports.terminal import table, text
-
-    rows = []
-    for target in (target for name in backend_names() for target in usual_targets(name)):
-        group = WorkerGroup(target)
-        try:
-            device = group.open()
-            versions = ", ".join(f"{name} {version}" for name, version in device.versions.items())
-            count = f", {device.count} devices" if device.count > 1 else ""
-            rows.append([text(str(target)), text("works", "green"), text(f"{device.name}{count} ({versions})")])
-        except Unavailable as reason:
-            rows.append([text(str(target)), text("unavailable", "yellow"), text(str(reason))])
-        finally:
-            group.stop()
-    console().print(table(["target", "status", "device, or the reason"], rows))
 
 
 def graph(

@@ -29,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--conformance-in-process", action="store_true", help="call kernels in this process, for a debugger")
     add("--conformance-probe", action="store_true", help="add inputs that the op does not promise to take")
     add("--conformance-giant", action="store_true", help="add a case with a tensor of over 2^31 elements")
+    add("--conformance-sanitize", action="store_true", help="build C++ sources with AddressSanitizer and UBSan")
     add("--conformance-config", metavar="FILE", help="default: the conformance.toml nearest the test file")
     add("--conformance-out", metavar="DIR", default=".conformance", help="for bundles")
     for report in REPORTS:

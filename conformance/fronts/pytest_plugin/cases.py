@@ -63,7 +63,7 @@ class CaseRunner:
                 outline = replace(outline, header=replace(outline.header, narrowed=True))
             self._news.append(Planned(number, outline))
 
-    def run(self, item: pytest.Item, subtests: pytest.Subtests) -> None:
+    def run(self, item: pytest.Item, subtests: "pytest.Subtests") -> None:
         __tracebackhide__ = True
         part, test = self._tests[item]
         if self._latest is not None and self._latest is not part:
@@ -107,7 +107,7 @@ def _skips(mark: pytest.Mark) -> bool:
     return mark.name == "skipif" and any((*mark.args, mark.kwargs.get("condition")))
 
 
-def _report(entry: Entry, subtests: pytest.Subtests) -> None:
+def _report(entry: Entry, subtests: "pytest.Subtests") -> None:
     __tracebackhide__ = True
     by_output: dict[str | None, list[Result]] = {}
     for result in filter(None, (entry.obstacle, *entry.results)):

@@ -51,7 +51,7 @@ class Suite:
     is_collected: bool = False
 
     def test(self, caller: Mapping[str, Any]) -> Callable[..., None]:
-        def test(conformance_test: CaseTest, conformance_runner: Any, subtests: pytest.Subtests) -> None:
+        def test(conformance_test: CaseTest, conformance_runner: Any, subtests: "pytest.Subtests") -> None:
             __tracebackhide__ = True
             conformance_runner(subtests)
 
@@ -105,5 +105,6 @@ def settings_under(pytest_config: pytest.Config, config: Config, level: str | No
         in_process=option("in-process"),
         probe=option("probe"),
         giant=option("giant"),
+        sanitize=option("sanitize"),
         out=Path(option("out")),
     )

@@ -83,6 +83,7 @@ def _origin(request: Request, subject: Subject, reproduction: Reproduction, mess
         compile_options=_as_json(implementation.compile_options),
         tolerance=implementation.tolerance,
         allowance=subject.allowances,
+        sanitize=subject.is_sanitized,
         signature=stored_signature(op) if op.is_inferred else (),
     )
 

@@ -11,7 +11,7 @@ from conformance.model.case import EXTREME, GIANT
 from conformance.model.comparisons import Allowance
 from conformance.model.dtypes import FLOAT64, float_format, is_float
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
-from conformance.model.result import VALUES
+from conformance.model.result import BREAKDOWNS, VALUES
 from conformance.planning.subject import Subject
 from conformance.runner.failures.causes import Failure
 from conformance.runner.session import Session
@@ -35,6 +35,15 @@ def remedies(
     if all_cases_ran and not subject.op.is_inferred and all(EXTREME in failure.case.tags for failure in group):
         limits = f'limits=Limits(reason, without=["{EXTREME}"])'
         yield f"Only cases with huge values fail. If the kernel never gets those, give its implementation {limits}."
+    example = subject.op.examples.get(group[0].case.id)
+    if (
+        shown.check in BREAKDOWNS
+        and example
+        and example.captured
+        and example.captured.was_on_host
+        and not subject.target.is_host
+    ):
+        yield "It was captured on the CPU, so every tensor was moved. If some belong on the host, capture on a device."
     if shown.check != VALUES or shown.output is None or shown.stage or subject.op.is_inferred:
         return
     for keyword, allowance in _allowances(shown, max(failure.case.work for failure in group)):

@@ -54,6 +54,7 @@ def plan_replay(replay: Replay) -> Plan:
         ranks=origin.ranks,
         timeout=origin.timeout if replay.timeout is None else replay.timeout,
         in_process=replay.in_process,
+        sanitize=origin.sanitize and not replay.in_process,
         explain=False,
     )
     selection = replace(selection, impls=impls, targets=[str(target)], mode=mode)

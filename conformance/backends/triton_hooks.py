@@ -1,0 +1,38 @@
+"""Triton kernels, which torch's targets run: through the interpreter on the CPU, and compiled on a device."""
+
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from conformance.backends import clock
+from conformance.model.errors import Unsupported
+
+_NO_BFLOAT16 = "Triton's interpreter gives wrong bfloat16 values without a word, so that dtype needs a device"
+
+
+@cache
+def watch_triton() -> None:
+    """This imports nothing. It acts if a kernel imports Triton."""
+    wrapt.register_post_import_hook(_refuse_bfloat16, "triton.runtime.interpreter")
+    wrapt.register_post_import_hook(_stop_clock_while_compiling, "triton.runtime.jit")
+
+
+def _refuse_bfloat16(interpreter: ModuleType) -> None:
+    def run(launch: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        if any(str(getattr(each, "dtype", each)).endswith(("bfloat16", "bf16")) for each in (*args, *kwargs.values())):
+            raise Unsupported(_NO_BFLOAT16)
+        return launch(*args, **kwargs)
+
+    wrapt.wrap_function_wrapper(interpreter, "InterpretedFunction.run", run)
+
+
+def _stop_clock_while_compiling(jit: ModuleType) -> None:
+    """The hooks are called before and after each compilation. They moved to `knobs` in Triton 3.4."""
+    owner = jit.knobs.runtime if hasattr(jit, "knobs") else jit.JITFunction
+    names = ("jit_cache_hook", "jit_post_compile_hook") if hasattr(jit, "knobs") else ("cache_hook", "compiled_hook")
+    for name, action in zip(names, (clock.stop, clock.start), strict=True):
+        if getattr(owner, name, None) is None:
+            setattr(owner, name, lambda action=action, **_: action())
