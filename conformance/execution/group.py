@@ -87,6 +87,9 @@ class WorkerGroup:
         if not self._can_be_trusted(conversations) or (breakdown and breakdown.check == CRASH):
             self.stop()
         _raise_refusal(ends)
+        if breakdown and all(isinstance(end, Done) for end in ends):
+            # A sanitizer let the calls go on, and its report does not say which of them it is about.
+            return Outcome({rank: [] for rank in conversations}, breakdown)
         return Outcome({rank: conversation.observations for rank, conversation in conversations.items()}, breakdown)
 
     def evaluate(self, request: Evaluate, timeout: float) -> Callable[[], Any]:

@@ -1,4 +1,4 @@
-"""Patching the PoCL wheel's memory is the last resort. Most processors do not need it, so these use a made-up record."""
+"""Patching the PoCL wheel's memory is the last resort. Most processors do not need it, so the record is made up."""
 
 import ctypes
 import sys

@@ -4,6 +4,11 @@ import sys
 
 import pytest
 
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Scope, Settings
+from conformance.runner.run import results_of
 from tests.support import CLEAR, DATA
 
 PORTS = DATA / "reads_past.cc"
@@ -18,13 +23,13 @@ def test_a_read_whose_value_is_never_used_fails_with_its_line_and_its_bundle_doe
     cli("replay", bundle).expect(1, "reads_past.cc:11")
 
 
-@pytest.mark.parametrize(
-    ("name", "words"),
-    [("correct", None), ("reads_past", "reads_past.cc:11"), ("overflows", "signed integer overflow")],
-)
-def test_on_the_emulated_device(cli, name, words):
-    run = cli("run", CLEAR, "--impl", f"{PORTS}:{name}", "--target", "paddle:sim", "--sanitize", *ONE_CASE)
-    assert run.expect(1, words).having("fail") if words else run.expect(0).having("pass")
+def test_on_the_emulated_device_a_read_and_an_overflow_fail_and_a_correct_kernel_passes():
+    impls = [f"{PORTS}:{name}" for name in ("correct", "reads_past", "overflows")]
+    settings = Settings(level="quick", sanitize=True, explain=False)
+    results = results_of(make_plan(Request(Selection([CLEAR], impls, ["paddle:sim"]), Scope("B=17"), settings))).results
+    failures = {each.impl: each.message for each in results if each.is_failure}
+    assert list(failures) == impls[1:] and any(each.status == "pass" for each in results)
+    assert "reads_past.cc:11" in failures[impls[1]] and "signed integer overflow" in failures[impls[2]]
 
 
 def test_a_kernel_that_no_sanitizer_watches_keeps_its_guard_zones(cli):
