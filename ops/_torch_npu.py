@@ -6,6 +6,9 @@ from typing import Any
 
 from conformance import Unavailable
 
+# How the names of Atlas A2 and Atlas A3 cards start.
+ATLAS_A2_AND_A3 = ("Ascend910B", "Ascend910_93")
+
 
 def find_op(name: str) -> Callable[..., Any]:
     try:

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformance.backends import clock
 from conformance.backends.lookup import import_framework, no_such_device
+from conformance.backends.torch_compile import compile_kernel
 from conformance.model.dtypes import Array
-from conformance.model.errors import DidNotCompile, Unavailable
+from conformance.model.errors import Unavailable
 from conformance.model.placeholders import ON_TARGET
 from conformance.model.target import Device, Target
 
@@ -45,13 +45,15 @@ class TorchBackend:
         self._device = self._torch.device(self._kind, target.index)
 
     def _open_accelerator(self, target: Target) -> Any:
+        # Importing a vendor's package, such as torch_npu, registers its device type. torch may have done so itself.
+        package = f"torch_{self._kind}"
         if not hasattr(self._torch, self._kind):
-            # Importing a vendor's package, such as torch_npu, registers its device type.
-            package = f"torch_{self._kind}"
             try:
-                self._versions[package] = str(getattr(import_module(package), "__version__", ""))
+                import_module(package)
             except Exception as error:
                 raise no_such_device(target, f"torch has no {self._kind} support without {package}: {error}") from None
+        if package in sys.modules:
+            self._versions[package] = str(getattr(sys.modules[package], "__version__", ""))
         module = getattr(self._torch, self._kind, None)
         count = module.device_count() if module is not None and getattr(module, "is_available", bool)() else 0
         if module is None or (target.index or 0) >= count:
@@ -126,24 +128,7 @@ class TorchBackend:
         return [self._torch.zeros_like(x) if each is None else each for x, each in zip(inputs, found, strict=True)]
 
     def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
-        dynamo = import_module("torch._dynamo")
-        # Past its limit of recompilations, dynamo runs a function eagerly and says nothing.
-        dynamo.reset()
-        dynamo.utils.counters.clear()
-        dynamo.callback_handler.clear()
-        dynamo.on_compile_start(lambda *_: clock.stop())
-        dynamo.on_compile_end(lambda *_: clock.start())
-        compiled = self._torch.compile(kernel, **options)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            # With errors suppressed, a kernel that does not compile would run eagerly, and pass.
-            with dynamo.config.patch(suppress_errors=False):
-                returned = compiled(*args, **kwargs)
-            if not dynamo.utils.counters["stats"]["unique_graphs"]:
-                raise DidNotCompile("nothing was compiled: torch.compile is switched off, or found no graph to capture")
-            return returned
-
-        return call
+        return compile_kernel(kernel, options, self._kind)
 
     def join(self, rank: int, ranks: int, meeting_place: Path | None) -> None:
         distributed = import_module("torch.distributed")
@@ -154,7 +139,10 @@ class TorchBackend:
         if meeting_place is None:
             # With one rank every collective is the identity, and this group needs no socket.
             store = import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
-            distributed.init_process_group("fake", rank=0, world_size=1, store=store)
+            # Plain `fake` covers only the device types that are built into torch.
+            is_covered = self._kind in distributed.Backend.backend_capability["fake"]
+            backend = "fake" if is_covered else f"cpu:fake,{self._kind}:fake"
+            distributed.init_process_group(backend, rank=0, world_size=1, store=store)
             return
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         os.environ.update({f"{library}_SOCKET_IFNAME": loopback for library in ("GLOO", "NCCL", "HCCL")})

@@ -29,6 +29,8 @@ def paged_attention(request: LoadRequest) -> Callable[..., None]:
         num_heads: int,
         scale_value: float,
     ) -> None:
-        kernel(query, key_cache, value_cache, num_kv_heads, num_heads, scale_value, block_table, context_lens, out)
+        # The vendor wants every entry to name a block, even those past a sequence's end. Ours may hold anything.
+        table = block_table.clamp(0, len(key_cache) - 1)
+        kernel(query, key_cache, value_cache, num_kv_heads, num_heads, scale_value, table, context_lens, out)
 
     return call

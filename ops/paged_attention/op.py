@@ -5,6 +5,7 @@ import numpy as np
 from conformance import Draw, Host, Implementation, In, Limits, Out, Scalar, Size, bfloat16, float16, float32, int32, op
 
 from .. import _attention
+from .._torch_npu import ATLAS_A2_AND_A3
 
 F = float16 | bfloat16 | float32
 
@@ -63,7 +64,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
             "torch_npu",
             "npu.py:paged_attention",
             targets=["torch:npu"],
-            device="Ascend910B",
+            device=ATLAS_A2_AND_A3,
             limits=Limits(
                 "torch_npu documents these bounds for the op's successor, _npu_paged_attention_v2",
                 {

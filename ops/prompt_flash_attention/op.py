@@ -21,6 +21,7 @@ from conformance import (
 
 from .. import _attention
 from .._paddle import PADDLE_TARGETS
+from .._torch_npu import ATLAS_A2_AND_A3
 
 F = float16 | bfloat16 | float32
 
@@ -67,15 +68,15 @@ def inputs(draw: Draw) -> dict[str, Any]:
             "torch_npu",
             "npu.py:prompt_flash_attention",
             targets=["torch:npu"],
-            device="Ascend910B",
+            device=ATLAS_A2_AND_A3,
             limits=Limits(
-                "torch_npu documents these bounds for Atlas A2, where a larger batch needs an aligned head size",
+                "torch_npu documents these bounds for Atlas A2 and A3, and contradicts itself on unaligned head sizes",
                 {
                     "dtype": [float16, bfloat16],
-                    "B": Size(1, 128),
+                    "B": Size(1, 65536),
                     "H": Size(1, 256),
                     "G": Size(1, 64),
-                    "D": Size(1, 512),
+                    "D": Size(16, 512, multiple_of=16),
                 },
             ),
         ),
