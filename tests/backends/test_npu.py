@@ -72,12 +72,13 @@ def paged(entry, place="cpu"):
     cache, lengths = ones(2, 16, 1, 8), torch.ones(1, dtype=torch.int32, device=place)
     table = torch.tensor([[0, entry]], dtype=torch.int32).npu()
     torch_npu._npu_paged_attention(ones(1, 1, 8), cache, cache, 1, 1, 1.0, table, lengths, ones(1, 1, 8))
-def prompt(width, **options):
-    torch_npu.npu_prompt_flash_attention(*[ones(1, 2, width)] * 3, **options)
+def prompt(width, sparse_mode=10, **options):
+    torch_npu.npu_prompt_flash_attention(*[ones(1, 2, width)] * 3, sparse_mode=sparse_mode, **options)
 paged(1), prompt(16)
 pytest.raises(RuntimeError, paged, -1).match("every table entry")
 pytest.raises(RuntimeError, paged, 1, "npu").match("on the host")
 pytest.raises(RuntimeError, prompt, 8).match("multiple of 16")
+pytest.raises(RuntimeError, prompt, 16, sparse_mode=0).match("the precise mode")
 pytest.raises(RuntimeError, prompt, 16, atten_mask=ones(2, 2) == 0).match("outside the window")
 """
     done = cli.python("-c", code)

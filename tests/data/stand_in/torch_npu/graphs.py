@@ -1,6 +1,7 @@
 """Graph capture, and the compile backend `npugraphs`, which steps through it as inductor does on CUDA."""
 
 from . import stream
+from .memory import is_on_device
 
 
 class NPUGraph:
@@ -13,16 +14,16 @@ class NPUGraph:
 
 
 def npugraphs(module, example_inputs):
-    """The first call warms up. A later one replays a graph, which it first records if its addresses are new."""
+    """The first call warms up. A later one replays a graph, which it first records for new addresses or scalars."""
     is_warm, recorded = False, {}
-    is_static = all(hasattr(each, "_dynamo_static_input_type") for each in example_inputs if each.device.type == "npu")
+    is_static = all(hasattr(each, "_dynamo_static_input_type") for each in example_inputs if is_on_device(each))
 
     def call(*inputs):
         nonlocal is_warm
         if not (is_warm and is_static):
             is_warm = True
             return module(*inputs)
-        addresses = tuple(each.data_ptr() for each in inputs)
+        addresses = tuple(each.data_ptr() if is_on_device(each) else float(each) for each in inputs)
         if addresses not in recorded:
             graph = NPUGraph()
             with stream.capture_into(graph.launches):

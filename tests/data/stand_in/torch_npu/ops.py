@@ -51,6 +51,8 @@ def prompt_flash_attention(
     sparse_mode=0,
 ):
     require(input_layout == "BSH" and sparse_mode in (0, PRECISE), "BSH and the default mask mode: it has no other")
+    # The vendor takes the fast mode, but does not say what it gives up. So it is refused here, and not imitated.
+    require(query.dtype != torch.float16 or sparse_mode == PRECISE, "the precise mode for float16")
     batch, length, width = query.shape
     kv_heads, head_size = num_key_value_heads or num_heads, width // num_heads
     require(query.dtype in HALVES and query.dtype == key.dtype == value.dtype, "float16 or bfloat16 throughout")
@@ -61,8 +63,6 @@ def prompt_flash_attention(
 
     q, k, v = (each.float().unflatten(2, (kv_heads, -1, head_size)) for each in (query, key, value))
     scores = scale_value * torch.einsum("bskgd,btkd->bkgst", q, k[:, :, :, 0])
-    if query.dtype == torch.float16 and sparse_mode != PRECISE:
-        scores = scores.half().float()  # a guess at what the fast mode gives up
     if atten_mask is not None:
         hidden = _hidden_positions(atten_mask, (batch, length, key.shape[1]), pre_tokens, next_tokens)
         scores = scores.masked_fill(hidden[:, None, None], -torch.inf)
