@@ -23,12 +23,15 @@ class Limits:
     without: Sequence[str] = ()
 
     def __str__(self) -> str:
-        parts = [
-            f"{name} {'in ' + ', '.join(map(str, values)) if isinstance(values, Sequence) else values}"
-            for name, values in self.allow.items()
-        ]
+        parts = [f"{name} {_allowed(values)}" for name, values in self.allow.items()]
         parts += [f"no {tag} cases" for tag in self.without]
         return f"limited to {'; '.join(parts)}: {self.reason}"
+
+
+def _allowed(values: Any) -> str:
+    if not isinstance(values, Sequence):
+        return str(values)
+    return "in " + ", ".join(str(each if isinstance(each, type) else getattr(each, "dtype", each)) for each in values)
 
 
 @dataclass(frozen=True)
