@@ -11,6 +11,13 @@ from .._decode_loop import INT32_MAX, INT64_MAX, Array, distinct_tokens, lengths
 TOKEN_LAYOUTS = ("flat", "column", "rows", "spare")
 
 
+def inputs_with_starts(draw: Draw) -> dict[str, Any]:
+    B, L = draw.sizes("B", "L")
+    given = inputs(draw)
+    starts = np.arange(B) * L - given.pop("output_cum_offsets")
+    return {**given, "cu_seqlens_q_output": np.append(starts, given["inter_next_tokens"].size)}
+
+
 def inputs(draw: Draw) -> dict[str, Any]:
     B, R, D, H, T, L = draw.sizes("B", "R", "D", "H", "T", "L")
     slots, source = draw["step_idx"], draw["inter_next_tokens"]
@@ -35,7 +42,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
     stopped, limit = _outcomes(draw, step + count, ended, may_exhaust=fed <= D)
     stopped |= H == 1  # no token fits such a history
     unbound = (stopped | (np.arange(B) >= R)) & slots.flags(0.3)
-    offsets = draw["output_cum_offsets"]
+    offsets = draw["output_cum_offsets"].shaped(B, dtype=np.int32)
     return {
         "inter_next_tokens": tokens,
         "seq_lens_this_time": np.where(unbound, lengths(slots, INT32_MAX - decoded), fed)[:R],

@@ -6,9 +6,11 @@
 
 using paddle::Tensor;
 
+// `positions` holds where each slot's new tokens start, or else how much padding was removed before them.
+template <bool kHoldsStarts>
 void AdvanceDraftModel(const Tensor& inter_next_tokens, Tensor& draft_tokens, Tensor& pre_ids,
                        Tensor& seq_lens_this_time, Tensor& seq_lens_encoder, Tensor& seq_lens_decoder, Tensor& step_idx,
-                       const Tensor& output_cum_offsets, Tensor& stop_flags, Tensor& not_need_stop,
+                       const Tensor& positions, Tensor& stop_flags, Tensor& not_need_stop,
                        const Tensor& max_dec_len, const Tensor& end_ids, Tensor& base_model_draft_tokens,
                        int max_seq_len, int substep) {
   PD_CHECK(not_need_stop.is_cpu(), "not_need_stop must be on the host");
@@ -23,7 +25,7 @@ void AdvanceDraftModel(const Tensor& inter_next_tokens, Tensor& draft_tokens, Te
   int32_t* encoder = seq_lens_encoder.data<int32_t>();
   int32_t* decoder = seq_lens_decoder.data<int32_t>();
   int64_t* steps = step_idx.data<int64_t>();
-  const int32_t* offsets = output_cum_offsets.data<int32_t>();
+  const int32_t* offsets = positions.data<int32_t>();
   bool* stopped = stop_flags.data<bool>();
   bool* go_on = not_need_stop.data<bool>();
   const int64_t* limits = max_dec_len.data<int64_t>();
@@ -38,7 +40,7 @@ void AdvanceDraftModel(const Tensor& inter_next_tokens, Tensor& draft_tokens, Te
       if (stopped[slot]) {
         draft[0] = handed_over = -1;
       } else {
-        const int64_t* fresh = sampled + (slot * max_seq_len - offsets[slot]);
+        const int64_t* fresh = sampled + (kHoldsStarts ? offsets[slot] : slot * max_seq_len - offsets[slot]);
         int64_t* history = histories + slot * history_width;
         if (encoder[slot] != 0 || decoder[slot] == 0) {
           handed_over = history[1] = fresh[0];
@@ -81,4 +83,23 @@ PD_BUILD_OP(draft_model_update)
                     {"stop_flags", "stop_flags_out"},
                     {"not_need_stop", "not_need_stop_out"},
                     {"base_model_draft_tokens", "base_model_draft_tokens_out"}})
-    .SetKernelFn(PD_KERNEL(AdvanceDraftModel));
+    .SetKernelFn(PD_KERNEL(AdvanceDraftModel<false>));
+
+PD_BUILD_OP(draft_model_update_cu_seqlens)
+    .Inputs({"inter_next_tokens", "draft_tokens", "pre_ids", "seq_lens_this_time", "seq_lens_encoder",
+             "seq_lens_decoder", "step_idx", "cu_seqlens_q_output", "stop_flags", "not_need_stop", "max_dec_len",
+             "end_ids", "base_model_draft_tokens"})
+    .Attrs({"max_seq_len: int", "substep: int"})
+    .Outputs({"draft_tokens_out", "pre_ids_out", "seq_lens_this_time_out", "seq_lens_encoder_out",
+              "seq_lens_decoder_out", "step_idx_out", "stop_flags_out", "not_need_stop_out",
+              "base_model_draft_tokens_out"})
+    .SetInplaceMap({{"draft_tokens", "draft_tokens_out"},
+                    {"pre_ids", "pre_ids_out"},
+                    {"seq_lens_this_time", "seq_lens_this_time_out"},
+                    {"seq_lens_encoder", "seq_lens_encoder_out"},
+                    {"seq_lens_decoder", "seq_lens_decoder_out"},
+                    {"step_idx", "step_idx_out"},
+                    {"stop_flags", "stop_flags_out"},
+                    {"not_need_stop", "not_need_stop_out"},
+                    {"base_model_draft_tokens", "base_model_draft_tokens_out"}})
+    .SetKernelFn(PD_KERNEL(AdvanceDraftModel<true>));

@@ -39,3 +39,23 @@ PD_BUILD_OP(get_padding_offset)
     .Attrs({"cpu_token_num: int64_t"})
     .Outputs({"x_remove_padding", "batch_id_per_token", "cu_seqlens_q", "cu_seqlens_k"})
     .SetKernelFn(PD_KERNEL(PackTokens));
+
+std::vector<Tensor> PackTokensWithOffsets(const Tensor& input_ids, const Tensor& cum_offsets, const Tensor& token_num,
+                                          const Tensor& seq_len) {
+  const int64_t in_use = seq_len.numel(), total = *token_num.copy_to(paddle::CPUPlace(), true).data<int64_t>();
+  std::vector<Tensor> outputs = PackTokens(input_ids, seq_len, paddle::none, paddle::none, total);
+  Tensor cum_offsets_out = paddle::empty({in_use}, paddle::DataType::INT32, input_ids.place());
+  const int32_t* through = cum_offsets.data<int32_t>();
+  int32_t* before = cum_offsets_out.data<int32_t>();
+
+  conformance::Launch(input_ids, [=] {
+    for (int64_t slot = 0; slot < in_use; ++slot) before[slot] = slot == 0 ? 0 : through[slot - 1];
+  });
+  outputs.insert(outputs.begin() + 1, cum_offsets_out);
+  return outputs;
+}
+
+PD_BUILD_OP(get_padding_offset_cum_offsets)
+    .Inputs({"input_ids", "cum_offsets", "token_num", "seq_len"})
+    .Outputs({"x_remove_padding", "cum_offsets_out", "batch_id_per_token", "cu_seqlens_q", "cu_seqlens_k"})
+    .SetKernelFn(PD_KERNEL(PackTokensWithOffsets));

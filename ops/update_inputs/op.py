@@ -22,13 +22,32 @@ def inputs(draw: Draw) -> dict[str, Any]:
     }
 
 
-@op(
-    sizes={"B": Size(1, 1024), "R": Size(1, "B")},
-    tags=["columns"],
-    inputs=inputs,
-    production=[{"B": 256, "R": 123, "L": 8192}],
-    implementations=implementations("update_inputs", revision="8f521c483726", takes_cpu_tensors=False),
-)
+def inputs_without_stop_nums(draw: Draw) -> dict[str, Any]:
+    """One unfinished slot keeps generation going, so half of the calls have no more than one."""
+    B, R = draw.sizes("B", "R")
+    source = draw["stop_flags"]
+    stopped, blocked = source.flags(), draw["is_block_step"].flags()
+    if (ending := source.pick((None, None, None, None, "finished", "finished", "running", "blocked"))) is not None:
+        in_use = np.arange(B) < R  # padding still looks unfinished
+        stopped, blocked = stopped | in_use, blocked & ~in_use
+        survivor = source.pick((0, R - 1, R - 1, source.pick(range(R))))
+        stopped[survivor], blocked[survivor] = ending != "running", ending == "blocked"
+    prompt = lengths(draw["seq_lens_encoder"])
+    return {
+        "stop_flags": stopped,
+        "seq_lens_encoder": prompt,
+        "seq_lens_decoder": lengths(draw["seq_lens_decoder"], INT32_MAX - np.maximum(prompt, 1)),
+        "is_block_step": blocked,
+    }
+
+
+SPACE: dict[str, Any] = {
+    "sizes": {"B": Size(1, 1024), "R": Size(1, "B")},
+    "tags": ["columns"],
+    "production": [{"B": 256, "R": 123, "L": 8192}],
+}
+
+
 def update_inputs(
     stop_flags: In[bool_, "B"],
     not_need_stop: Out[bool_, 1, Host],
@@ -50,3 +69,32 @@ def update_inputs(
     input_ids[:used, 0] = next_tokens[:used]
     finished = np.count_nonzero(stopped & ~is_block_step[:used]) + len(stop_flags) - used
     not_need_stop[0] = finished < stop_nums[0]
+
+
+# As a decorator, `op` would hide the function from the form below, which calls it.
+DECLARED = op(
+    **SPACE,
+    inputs=inputs,
+    implementations=implementations("update_inputs", revision="8f521c483726", takes_cpu_tensors=False),
+)(update_inputs)
+
+
+@op(
+    name="update_inputs.no_stop_nums",
+    **SPACE,
+    inputs=inputs_without_stop_nums,
+    implementations=implementations("update_inputs.no_stop_nums", revision="673f2375eafa", takes_cpu_tensors=False),
+)
+def without_stop_nums(
+    stop_flags: In[bool_, "B"],
+    not_need_stop: Out[bool_, 1, Host],
+    seq_lens_this_time: Out[int32, "R"],
+    seq_lens_encoder: InOut[int32, "B"],
+    seq_lens_decoder: InOut[int32, "B"],
+    input_ids: InOut[int64, "B", "L"],
+    next_tokens: In[int64, "B"],
+    is_block_step: In[bool_, "B"],
+) -> None:
+    """Prepare the next ordinary decode step. Generation goes on until every slot has finished."""
+    state = (stop_flags, not_need_stop, seq_lens_this_time, seq_lens_encoder, seq_lens_decoder, input_ids)
+    update_inputs(*state, np.array([len(stop_flags)]), next_tokens, is_block_step)
