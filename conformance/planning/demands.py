@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from conformance.model.op import Op
 from conformance.model.result import SubjectKey
 from conformance.planning.selection import Selection
 from conformance.planning.subject import Subject
@@ -34,8 +35,7 @@ def demands_of(selection: Selection, subjects: Sequence[Subject]) -> list[Demand
     demands = [on(target, keys) for target in targets]
     demands.append(Demand("nothing ran", tuple(keys)))
     demands += [by(name, keys) for name in selection.named_implementations]
-    # A recording that lacks a whole op is not the reference that the user took it for.
-    for op in selection.chosen_ops if selection.recording else selection.named_ops:
+    for op in _ops_that_must_run(selection):
         own = [each.key for each in subjects if each.op.name == op.name or each.op.is_form_of(op.name)]
         demands.append(Demand(f"op {op.name} ran no kernel", tuple(own)))
         pairs = [on(target, own, f"op {op.name} on") for target in targets]
@@ -44,3 +44,11 @@ def demands_of(selection: Selection, subjects: Sequence[Subject]) -> list[Demand
     staged = tuple(subject.key for subject in subjects if subject.is_staged)
     demands += [Demand(f"the replaced stage {name} ran no kernel", staged, name) for name in selection.stages.named]
     return demands
+
+
+def _ops_that_must_run(selection: Selection) -> list[Op]:
+    """A recording that lacks a whole op is not the reference that the user took it for. Any one form will do."""
+    if not selection.recording:
+        return selection.named_ops
+    chosen = selection.chosen_ops
+    return [op for op in chosen if op in selection.named_ops or not any(op.is_form_of(each.name) for each in chosen)]

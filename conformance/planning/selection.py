@@ -124,7 +124,8 @@ class Selection:
 
     def _bindings_of_other_forms(self, op: Op) -> list[Subject]:
         """An op named `op.form` is another form of it. A loader finds out which form a vendor's library has."""
-        if op.file is None:
+        has_own_reference = self.reference_impl is not None and not is_name(self.reference_impl)
+        if op.file is None or has_own_reference:  # such a reference fits the named form alone
             return []
         known = catalogue() if own_file(op) is None else self.own_ops
         subjects = []

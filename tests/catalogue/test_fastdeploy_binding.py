@@ -1,10 +1,18 @@
 """The binding, against small packages that have FastDeploy's import path."""
 
 import os
+import sys
 
 import pytest
 
-from tests.support import CLEAR, DATA
+from conformance import LoadRequest, Unavailable, find_op
+from conformance.model.target import Target
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Scope, Settings
+from conformance.runner.run import results_of
+from tests.support import CLEAR, DATA, failures, messages, run
 
 XPU = "model_executor/ops/xpu"
 RECORD = "speculate_set_value_by_flags_and_idx"
@@ -49,37 +57,54 @@ XPU_IS_EMULATED = """
 """
 
 
-def environment(cli, **variables):
-    paths = filter(None, [str(cli.folder / "site"), os.environ.get("PYTHONPATH")])
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **variables}
+NATIVE = """
+    class Native:
+        "draft_model_update({}: paddle::Tensor, {}: int) -> None"
+        __signature__ = "none"
+        def __call__(self): ...
+    draft_model_update = Native()
+"""
 
 
-def run_with(cli, module, text, op="speculate_update_v3"):
-    cli.write(f"site/fastdeploy/{module}", text)
-    return cli("run", op, "--impl", "fastdeploy", "--target", "paddle:cpu", "--level", "quick", env=environment(cli))
+@pytest.fixture
+def site(cli, monkeypatch):
+    """Writes a file of the package, for this process and for those that it starts."""
+    folder = cli.folder / "site"
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")])))
+    monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
+    yield lambda name, text: cli.write(f"site/fastdeploy/{name}", text)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "fastdeploy"]:
+        del sys.modules[name]
 
 
-def run_release(cli, release, *words, faults="", target="paddle:xpu"):
-    cli.write("site/sitecustomize.py", XPU_IS_EMULATED)
-    cli.write(f"site/fastdeploy/{XPU}/__init__.py", SWALLOWING)
-    cli.write(f"site/fastdeploy/{XPU}/fastdeploy_ops.py", (DATA / "fastdeploy_stand_in.py").read_text())
-    variables = environment(cli, FASTDEPLOY_STAND_IN=release, FASTDEPLOY_FAULTS=faults)
-    return cli("run", *words, "--impl", "fastdeploy", "--target", target, "--level", "quick", env=variables)
+@pytest.fixture
+def install(cli, site, monkeypatch):
+    def install(release, faults=""):
+        cli.write("site/sitecustomize.py", XPU_IS_EMULATED)
+        for package in (".", "model_executor", "model_executor/ops"):
+            site(f"{package}/__init__.py", "")
+        site(f"{XPU}/__init__.py", SWALLOWING)
+        site(f"{XPU}/fastdeploy_ops.py", (DATA / "fastdeploy_stand_in.py").read_text())
+        monkeypatch.setenv("FASTDEPLOY_STAND_IN", release)
+        monkeypatch.setenv("FASTDEPLOY_FAULTS", faults)
+
+    return install
 
 
-def ops_that(finished, status):
-    return {result["op"] for result in finished.having(status)}
+def op_of(form):
+    return form.partition(".")[0]
 
 
 @pytest.mark.parametrize("release", FORMS)
-def test_all_twelve_ops_run_in_the_installed_form(cli, release):
-    names = UNCHANGED | {form.partition(".")[0] for form in FORMS[release]}
-    finished = run_release(cli, release, *sorted(names)).expect(0)
-    assert len(names) == 12 and ops_that(finished, "pass") == UNCHANGED | FORMS[release]
+def test_all_twelve_ops_run_in_the_installed_form(cli, install, release):
+    install(release)
+    installed = {op_of(form): form for form in UNCHANGED | FORMS[release]}
+    finished = cli("run", *sorted(installed), "--impl", "fastdeploy", "--target", "paddle:xpu", "--level", "quick")
+    passed = {result["op"] for result in finished.expect(0).having("pass")}
+    assert len(passed) == 12 and passed == set(installed.values())
     reasons = {result["op"]: result["message"] for result in finished.having("skip")}
-    installed = {form.partition(".")[0]: form for form in FORMS[release]}
-    for form in (FORMS["2.4"] | FORMS["develop"]) - FORMS[release]:
-        assert reasons[form].endswith(f"so see {installed[form.partition('.')[0]]}")
+    for form in (FORMS["2.4"] | FORMS["develop"]) - passed:
+        assert reasons[form].endswith(f"so see {installed[op_of(form)]}")
 
 
 @pytest.mark.parametrize(
@@ -97,85 +122,79 @@ def test_all_twelve_ops_run_in_the_installed_form(cli, release):
         ),
     ],
 )
-def test_a_fault_in_another_form_fails_the_op_that_was_named(cli, release, faults):
-    listed = " ".join(f"{form}:{fault}" for form, (fault, _) in faults.items())
-    finished = run_release(cli, release, *(form.partition(".")[0] for form in faults), faults=listed).expect(1)
-    failed = {(result["op"], result["output"]) for result in finished.having("fail") if result["check"] == "values"}
+def test_a_fault_in_another_form_is_caught(install, release, faults):
+    install(release, " ".join(f"{form}:{fault}" for form, (fault, _) in faults.items()))
+    selection = Selection(list(map(op_of, faults)), ["fastdeploy"], ["paddle:xpu"])
+    results = results_of(make_plan(Request(selection, Scope(), Settings(level="quick", explain=False)))).results
+    failed = {(result.op, result.output) for result in results if (result.status, result.check) == ("fail", "values")}
     assert failed >= {(form, output) for form, (_, output) in faults.items()}
 
 
-def test_a_form_that_is_named_must_be_the_installed_one(cli):
-    run_release(cli, "2.4", "update_inputs.no_stop_nums").expect(2, "its update_inputs takes stop_nums")
+def test_without_the_binding_the_kernel_would_get_a_wild_address(cli, install):
+    install("2.4")
+    bare = cli.write(
+        "bare.py", f"from fastdeploy.model_executor.ops.xpu import {RECORD}\nkernel = lambda *a: {RECORD}(*a)"
+    )
+    assert "a wild address" in messages(run(RECORD, f"{bare}:kernel", target="paddle:xpu", case="B=70*"))
 
 
-def test_without_the_binding_the_kernel_would_get_a_wild_address(cli):
-    cli.write("bare.py", f"from fastdeploy.model_executor.ops.xpu import {RECORD} as op\nkernel = lambda *a: op(*a)")
-    finished = run_release(cli, "2.4", RECORD, "--impl", "bare.py:kernel", "--case", "B=70*").expect(1, "wild address")
-    assert "fastdeploy" not in {result["impl"] for result in finished.having("fail")}
+def test_a_write_to_the_safe_copy_is_reported(install):
+    install("2.4", f"{RECORD}:steps_are_overwritten")
+    results = run(RECORD, "fastdeploy", target="paddle:xpu", case="B=70*")
+    assert "RuntimeError: The kernel changed step_idx, which it may only read" in messages(results)
 
 
-def test_a_write_to_the_safe_copy_is_reported(cli):
-    finished = run_release(cli, "2.4", RECORD, "--case", "B=70*", faults=f"{RECORD}:steps_are_overwritten")
-    finished.expect(1, "RuntimeError: The kernel changed step_idx, which it may only read")
+def test_the_cpu_code_gets_the_steps_themselves(install):
+    install("2.4", f"{RECORD}:steps_are_overwritten")
+    assert ("readonly", "step_idx") in failures(run(RECORD, "fastdeploy", target="paddle:cpu", case="B=70*"))
 
 
-def test_the_cpu_code_gets_the_steps_as_they_are(cli):
-    fault = f"{RECORD}:steps_are_overwritten"
-    finished = run_release(cli, "2.4", RECORD, "--case", "B=70*", target="paddle:cpu", faults=fault).expect(1)
-    assert ("readonly", "step_idx") in {(result["check"], result["output"]) for result in finished.having("fail")}
+@pytest.mark.parametrize(("release", "status"), [("develop", 0), ("2.4", 2)])
+def test_only_a_form_that_takes_cpu_tensors_has_a_cpu_reference(cli, install, release, status):
+    install(release)
+    options = ("--impl", "fastdeploy", "--target", "paddle:xpu", "--reference", "paddle:cpu", "--level", "quick")
+    cli("run", "get_padding_offset", *options, "--case", "B=70*").expect(status)
 
 
-def test_a_broken_build_is_reported_with_its_cause(cli):
-    cli.write(f"site/fastdeploy/{XPU}/fastdeploy_ops.py", "raise OSError('libapiinfer.so: cannot open')")
-    finished = run_with(cli, f"{XPU}/__init__.py", SWALLOWING).expect(2, "libapiinfer.so: cannot open")
-    assert "has no op" not in finished.stderr
+def library(text):
+    return {f"{XPU}/__init__.py": SWALLOWING, f"{XPU}/fastdeploy_ops.py": text}
 
 
-def test_a_library_that_loads_and_lacks_the_op_says_so(cli):
-    cli.write(f"site/fastdeploy/{XPU}/fastdeploy_ops.py", "OPS = {}")
-    run_with(cli, f"{XPU}/__init__.py", SWALLOWING).expect(2, "has no op speculate_update_v3")
-
-
-NATIVE = """
-    class Native:
-        "draft_model_update({}: paddle::Tensor, {}: int) -> None"
-        __signature__ = "none"
-        def __call__(self): ...
-    draft_model_update = Native()
-"""
+def module(text):
+    return {f"{XPU}.py": text}
 
 
 @pytest.mark.parametrize(
-    ("op", "text", "words"),
+    ("op", "files", "words"),
     [
-        ("draft_model_update", NATIVE.format("arg0", "arg1"), "cannot tell which form"),
-        ("draft_model_update", NATIVE.format("cu_seqlens_q_output", "substep"), "see draft_model_update.cu_seqlens"),
-        (RECORD, f"def {RECORD}(*arguments): ...\ndef update_inputs(*arguments): ...", "its update_inputs are unknown"),
-    ],
-)
-def test_a_form_is_never_guessed(cli, op, text, words):
-    run_with(cli, f"{XPU}.py", text, op).expect(2, words)
-
-
-@pytest.mark.parametrize(
-    ("module", "text", "words"),
-    [
-        ("__init__.py", "raise SystemExit('must not be imported')", "PyPI's unrelated package"),
-        ("model_executor/__init__.py", "", "its XPU ops cannot be imported"),
-        ("model_executor/ops/xpu.py", "", "its XPU library does not load"),
+        (CLEAR, {"__init__.py": "raise SystemExit('must not be imported')"}, "PyPI's unrelated package"),
+        (CLEAR, {"model_executor/__init__.py": ""}, "its XPU ops cannot be imported"),
+        (CLEAR, library("raise OSError('libapiinfer.so: cannot open')"), "does not load: OSError.*libapiinfer.so"),
+        (CLEAR, {f"{XPU}/__init__.py": SWALLOWING}, "does not load: ModuleNotFoundError.*fastdeploy_ops"),
+        (CLEAR, library("OPS = {}"), f"has no op {CLEAR}"),
+        (CLEAR, module(f"def {CLEAR}(accept_num, mask): ..."), "adds mask and it lacks seq_lens_decoder"),
+        (CLEAR, module(f"def {CLEAR}(): ..."), "we pin revision 8a9fd7bd0e5e"),
+        (f"{STOP}.per_slot", module(f"def {STOP}(token_ids_all, more): ..."), "another signature: it adds more"),
+        ("draft_model_update", module(NATIVE.format("arg0", "arg1")), "cannot tell which form"),
         (
-            "model_executor/ops/xpu.py",
-            "def speculate_update_v3(seq_lens_encoder, mask): ...",
-            "adds mask and it lacks seq_lens_decoder",
+            "draft_model_update",
+            module(NATIVE.format("cu_seqlens_q_output", "substep")),
+            "so see draft_model_update.cu_seqlens",
         ),
-        ("model_executor/ops/xpu.py", "def speculate_update_v3(): ...", "we pin revision 76eb06fe27ef"),
+        (RECORD, library(f"OPS = {{'{RECORD}': print}}"), "the arguments of its update_inputs are unknown"),
     ],
 )
-def test_a_skip_says_what_is_missing(cli, module, text, words):
-    run_with(cli, module, text).expect(2, words)
+def test_a_skip_says_what_is_missing(site, op, files, words):
+    for name, text in files.items():
+        site(name, text)
+    declared = find_op(op)
+    (binding,) = (each.source for each in declared.implementations if each.name == "fastdeploy")
+    with pytest.raises(Unavailable, match=words):
+        binding.build(LoadRequest(op, tuple(each.name for each in declared.arguments), Target.parse("paddle:xpu")))
 
 
-def test_an_op_that_takes_no_cpu_tensors_is_never_given_them(cli):
-    module = f"def {CLEAR}(accept_num, seq_lens_decoder): open('called', 'w')"
-    run_with(cli, "model_executor/ops/xpu.py", module, CLEAR).expect(2, "no selected implementation runs on paddle:cpu")
+def test_an_op_that_takes_no_cpu_tensors_is_never_given_them(cli, site):
+    site(f"{XPU}.py", f"def {CLEAR}(accept_num, seq_lens_decoder): open('called', 'w')")
+    finished = cli("run", CLEAR, "--impl", "fastdeploy", "--target", "paddle:cpu")
+    finished.expect(2, "no selected implementation runs on paddle:cpu")
     assert not (cli.folder / "called").exists()

@@ -101,7 +101,7 @@ def exported(form, names):
         for _, _, fault in (each for each in faults if each[0] == form):
             getattr(Faults, fault)(given)
         returned = built()(*given.values())
-        paddle.device.synchronize()  # before a fault's tensors are freed
+        arguments[0].numpy()  # waits for the op, before a fault's tensors are freed
         return returned if "get_padding_offset" in name or name == "speculate_get_seq_lens_output" else None
 
     function.__signature__ = inspect.Signature(
