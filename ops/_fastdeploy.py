@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from conformance import Implementation, LoadRequest, Unavailable, loader
+from conformance import Implementation, Limits, LoadRequest, Unavailable, loader
 
 from ._decode_loop import Array
 
@@ -20,6 +20,7 @@ SafeValues: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Array]]
 
 _MODULE = "fastdeploy.model_executor.ops.xpu"
 _LIBRARY = f"{_MODULE}.fastdeploy_ops"
+_LIMITS = Limits("FastDeploy computes row offsets in 32 bits", without=["giant"])
 
 
 class _Form(NamedTuple):
@@ -55,7 +56,7 @@ def implementations(
     return [
         Implementation("reference"),
         Implementation("cpp", f"kernel.cc:{name.replace('.', '_')}", targets=["paddle:cpu", "paddle:sim"]),
-        Implementation("fastdeploy", binding, targets=targets),
+        Implementation("fastdeploy", binding, targets=targets, limits=_LIMITS),
     ]
 
 

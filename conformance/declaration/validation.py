@@ -6,7 +6,7 @@ from typing import Any
 
 from conformance.declaration.comparisons import validate_allowances, validate_comparison, validate_tolerance
 from conformance.model.argument import Role
-from conformance.model.case import COLUMNS, DEFAULTS, EXTREME, FAMILIES, OFFSET, PROBE_KINDS, PRODUCTION, STRIDED
+from conformance.model.case import COLUMNS, DEFAULTS, EXTREME, FAMILIES, GIANT, OFFSET, PROBE_KINDS, PRODUCTION, STRIDED
 from conformance.model.dtypes import DType, as_dtype
 from conformance.model.errors import DefinitionError, UsageError, require_known
 from conformance.model.expressions import names_in
@@ -78,7 +78,7 @@ def validate_implementation(op: Op, implementation: Implementation) -> None:
     require_known("output", op.by_leaf(implementation.tolerance), [output.name for output in op.outputs])
     if limits := implementation.limits:
         require_known("limit", limits.allow, [*op.dtype_params.values(), *op.sizes, *op.derived, *op.choices])
-        require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, PRODUCTION, *PROBE_KINDS])
+        require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, GIANT, PRODUCTION, *PROBE_KINDS])
 
 
 def _validate_choices(op: Op) -> None:

@@ -101,7 +101,8 @@ class Schedule:
             # The rest are the cases that it would get against a device or a recording.
             extreme = [case for case in cases if EXTREME in case.tags]
             cases = [*plan_cases(_without_extremes(subject, settings), settings.level, settings.probe), *extreme]
-        return [*cases, GIANT_CASE] if self._settings.giant else cases
+        takes_giant = settings.giant and GIANT not in space_of(subject, settings).without
+        return [*cases, GIANT_CASE] if takes_giant else cases
 
     def _inferred(self, subject: Subject) -> list[Case]:
         """The reference kernel vets the varied inputs, and is not tested on them."""

@@ -70,7 +70,7 @@ def _first_that_runs(session: Session, request: Request) -> tuple[Sequence[Subje
             reasons.setdefault(subject.op, f"{subject.op.name} · {obstacle.impl}: {obstacle.message}")
     wanted = request.selection.named_ops if chosen else list(reasons)
     for op in wanted:
-        if op not in chosen:
+        if not any(each is op or each.is_form_of(op.name) for each in chosen):
             reason = reasons.get(op, f"no implementation of {op.name} has that target")
             raise UsageError(f"nothing can be recorded: {reason}")
     return list(chosen.values()), [reason for op, reason in reasons.items() if op not in chosen]

@@ -91,6 +91,8 @@ class Surroundings:
         """A package with native code cannot be imported twice, so it stays, like a library."""
         files = {name: _file_of(sys.modules[name]) for name in names}
         native = {_top(name) for name, file in files.items() if file.endswith(tuple(EXTENSION_SUFFIXES))}
+        # A package with no `__init__.py` has no file, and cannot stay once the package around it has gone.
+        files = {name: file or files.get(_top(name), "") for name, file in files.items()}
         return [
             name
             for name, file in files.items()

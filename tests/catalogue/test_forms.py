@@ -2,6 +2,11 @@
 
 import pytest
 
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Settings
+
 OPS = """
     from pathlib import Path
     from conformance import Implementation, InOut, Unavailable, int32, loader, op
@@ -74,8 +79,12 @@ def test_a_reference_from_a_file_is_not_applied_to_another_form(cli, run):
     )
 
 
-@pytest.mark.xfail(strict=True, reason="`record` still wants the named form itself")
 def test_recording_an_op_saves_the_installed_form(cli, run):
     run("ones", "reset").expect(0)
     cli("record", "reset", "--impl", "vendor", *OPTIONS, "--out", "saved").expect(0)
     run("ones faulty", "reset", "--impl", "vendor", "--reference", "saved").expect(1)
+
+
+def test_a_fastdeploy_binding_gets_no_giant_case():
+    plan = make_plan(Request(Selection(["update_inputs"], ["fastdeploy", "cpp"]), settings=Settings(giant=True)))
+    assert {each.key.impl for task in plan.tasks if task.case.id == "giant" for each in task.subjects} == {"cpp"}

@@ -95,3 +95,10 @@ def test_an_edit_in_the_same_second_is_not_hidden_by_bytecode(cli):
         if not value:
             py_compile.compile(cli.folder / "kernels/k.py")
         cli("run", CLEAR, "--impl", "kernels.k:clear", "--case", "B=17", env=environment).expect(status)
+
+
+def test_packages_with_no_init_file_can_be_imported_by_each_op(cli):
+    cli.write("vendor/ops/xpu.py", "READY = True")
+    uses_it = "import vendor.ops.xpu; assert vendor.ops.xpu.READY"
+    write_ops(cli, "numpy", {"first": uses_it, "second": uses_it})
+    cli("run", "--ops", "ops", "--level", "quick").expect(0)
