@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import vendor_loops
+from whole_runs import COMMAND, cost_of, fresh_comparison, unpack_first_release, write_small_ops
 
 from conformance import assert_close, find_op
 from conformance.execution.pool import Pool
@@ -28,8 +29,9 @@ from conformance.planning.selection import Selection
 from conformance.runner.session import Session
 from conformance.stored.results import Results, Run, write_results
 
-COMMAND = [sys.executable, "-m", "conformance"]
 PRODUCTION_OPS = ("paged_attention", "lightning_indexer")
+FAULT_BENCHMARK_OPS = ("speculate_update_v3", "flash_attention", *PRODUCTION_OPS)
+FLAT = 1.5  # memory that grows by less than this factor counts as flat
 
 
 def seconds(work, repeats=3):
@@ -79,6 +81,12 @@ def comparison():
         extra = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
         speedup_row(f"`assert_close`, 64 Mi {dtype}", baseline, ours, target, f", {extra:.0f} MB extra", extra < 64)
+
+
+def comparison_in_a_fresh_process():
+    reading, ours = (min(times) for times in zip(*(fresh_comparison() for _ in range(3)), strict=True))
+    work, ratio = "`assert_close`, 64 Mi float32, in a fresh process", ours / reading
+    row(work, f"{reading:.3f} s", f"{ours:.3f} s", f"{ratio:.1f}× as long", "4×", ratio <= 4)
 
 
 def inputs():
@@ -151,25 +159,33 @@ def listing():
     )
 
 
-def time_and_memory(*words, folder):
-    """Of one command: its seconds, and its peak resident megabytes."""
-    # A child's peak starts at its parent's, so a small process stands between.
-    measure = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+def standard_levels():
+    with tempfile.TemporaryDirectory() as release, tempfile.TemporaryDirectory() as folder:
+        unpack_first_release(release)
+        for name in FAULT_BENCHMARK_OPS:
+            words = ("run", name, "--impl", "reference", "--target", "numpy")
+            pairs = [(cost_of(*words, folder=folder, source=release), cost_of(*words, folder=folder)) for _ in range(2)]
+            baseline, ours = (min(costs).seconds for costs in zip(*pairs, strict=True))
+            speedup_row(f"The standard level of `{name}`", baseline, ours, 1)
+
+
+def many_ops():
+    def run(count):
+        with tempfile.TemporaryDirectory() as folder:
+            write_small_ops(Path(folder, "op.py"), count)
+            return cost_of("run", "--ops", "op.py", "--target", "paddle:cpu", folder=folder)
+
+    one, many = min(run(1), run(1)), run(150)
+    ratio, is_flat = many.seconds / one.seconds, many.megabytes < FLAT * one.megabytes
+    row(
+        "150 small ops on `paddle:cpu`", one, many, f"{ratio:.0f}× as long", "40×, flat memory", ratio <= 40 and is_flat
     )
-    started = time.perf_counter()
-    peak = subprocess.run(
-        [sys.executable, "-c", measure, *COMMAND, *words], cwd=folder, check=True, stdout=subprocess.PIPE
-    )
-    return time.perf_counter() - started, int(peak.stdout) / 1000
 
 
 def scaling_row(work, small, large, flat_memory=False):
-    ratio, growth = large[0] / small[0], large[1] / small[1]
-    cells = [f"{duration:.1f} s, {memory:.0f} MB" for duration, memory in (small, large)]
+    ratio, is_flat = large.seconds / small.seconds, large.megabytes < FLAT * small.megabytes
     target = "about 10×, flat memory" if flat_memory else "about 10×"
-    row(work, *cells, f"{ratio:.1f}× as long", target, ratio <= 12 and (growth < 1.5 or not flat_memory))
+    row(work, small, large, f"{ratio:.1f}× as long", target, ratio <= 12 and (is_flat or not flat_memory))
 
 
 def scaling():
@@ -183,7 +199,7 @@ def scaling():
     def run(cases, size):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "op.py").write_text(declaration.format(cases=cases, size=size))
-            return time_and_memory("run", "--ops", "op.py", "--case", f"N={size},draw=*", folder=folder)
+            return cost_of("run", "--ops", "op.py", "--case", f"N={size},draw=*", folder=folder)
 
     scaling_row("Ten times the cases (1,000 to 10,000)", run(1000, 100), run(10_000, 100), flat_memory=True)
     scaling_row("Ten times the tensor (2.2 to 22 million)", run(2, 2_200_000), run(2, 22_000_000))
@@ -210,16 +226,28 @@ def reporting():
                 ]
                 write_results(Path(folder, f"{job}.json"), Results([Run()], results))
             files = [f"{job}.json" for job in range(4)]
-            return time_and_memory("report", *files, "--html", "h", "--junit", "j", "--markdown", "m", folder=folder)
+            return cost_of("report", *files, "--html", "h", "--junit", "j", "--markdown", "m", folder=folder)
 
     small = merge(100_000)
-    met = small[0] < 10 and small[1] < 1000
-    row("Merge and render 100,000 results", "", f"{small[0]:.1f} s, {small[1]:.0f} MB", "", "10 s, 1 GB", met)
+    met = small.seconds < 10 and small.megabytes < 1000
+    row("Merge and render 100,000 results", "", small, "", "10 s, 1 GB", met)
     scaling_row("Ten times the results", small, merge(1_000_000))
     scaling_row("Ten times the ops (800 to 8,000)", merge(16_000, ops=800), merge(160_000, ops=8000))
 
 
-PARTS = (comparison, inputs, inputs_and_expected, second_implementation, small_case, listing, scaling, reporting)
+PARTS = (
+    comparison,
+    comparison_in_a_fresh_process,
+    inputs,
+    inputs_and_expected,
+    second_implementation,
+    standard_levels,
+    many_ops,
+    small_case,
+    listing,
+    scaling,
+    reporting,
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -21,8 +21,8 @@ from conformance.model.leaves import with_lists
 from conformance.model.op import Op
 from conformance.oracles.answers import expectations_for, values_for
 from conformance.oracles.choice import questions_about
-from conformance.oracles.closer_look import are_near_misses
 from conformance.oracles.kinds import with_comparisons
+from conformance.oracles.looks import Look, are_near_misses
 from conformance.oracles.question import Question
 from conformance.planning.trial import Trial
 from conformance.worker.environment import variables
@@ -50,7 +50,7 @@ class Asked:
 
     @cached_property
     def closer(self) -> "Asked":
-        return Asked(self.op, replace(self.question, looks_closer=True))
+        return Asked(self.op, replace(self.question, look=Look.CLOSER))
 
     def failures(self, outputs: Outputs) -> list[Verdict]:
         """The outputs that follow others are judged only if the rest hold."""

@@ -88,11 +88,13 @@ def _all_close(actual: Array, expected: Array, tolerance: Tolerance | None) -> b
     dtype = expected.dtype
     typical = _typical_magnitude(expected) if tolerance is None else 0.0
     rtol = DEFAULT_RTOL[dtype.name] if tolerance is None else tolerance.rtol
+    # In a new process, each temporary array of this size would be given new pages, which costs more than the work.
+    scratch = np.empty((2, min(expected.size, _CHUNK)), FLOAT64 if dtype == FLOAT64 else FLOAT32)
     with np.errstate(all="ignore"):
         for actual_part, expected_part in zip(_chunks(actual), _chunks(expected), strict=True):
             if dtype.itemsize == 2 and _within_ulps(actual_part, expected_part, rtol, tolerance):
                 continue
-            if _within_limit(actual_part, expected_part, rtol, typical, tolerance):
+            if _within_limit(actual_part, expected_part, rtol, typical, tolerance, scratch):
                 continue
             limit = stated_limit(expected_part, dtype, tolerance, typical)
             if error_shares(actual_part, expected_part, limit).max(initial=0.0) > 1:
@@ -126,13 +128,16 @@ def _within_ulps(actual: Array, expected: Array, rtol: float, tolerance: Toleran
     return all((bits(side) & np.uint16(0x7FFF)).max() <= largest for side in (actual, expected))
 
 
-def _within_limit(actual: Array, expected: Array, rtol: float, typical: float, tolerance: Tolerance | None) -> bool:
+def _within_limit(
+    actual: Array, expected: Array, rtol: float, typical: float, tolerance: Tolerance | None, scratch: Array
+) -> bool:
     """A quick sufficient test in the tensors' own precision. Any NaN or infinity makes it say no."""
     if expected.itemsize < 4:
         actual, expected = widen(actual, FLOAT32), widen(expected, FLOAT32)
-    error = actual - expected
+    error, limit = (row[: expected.size].reshape(expected.shape) for row in scratch)
+    np.subtract(actual, expected, out=error)
     np.abs(error, out=error)
-    limit = np.abs(expected)
+    np.abs(expected, out=limit)
     limit *= rtol
     if tolerance is None:
         limit += _scale(limit, typical * rtol)

@@ -54,7 +54,7 @@ class WorkerGroup:
         """Raises `Unavailable` where the target cannot run."""
         if self._device is None:
             try:
-                self._start()
+                self.start()
                 requests = {
                     rank: Open(self._target.shifted(rank), rank, self._ranks or 1, self._meeting_place)
                     for rank in self._workers
@@ -119,7 +119,10 @@ class WorkerGroup:
         self.loaded = {}
         self._device = self._network = self._meeting_place = self._unanswered = None
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """This does not wait for the workers. `open` does."""
+        if self._workers:
+            return
         if self.in_process and self._wanted != WorkerSpec():
             raise UsageError("a launcher, an environment and --sanitize each need a worker, and --in-process has none")
         count = self._ranks or 1

@@ -148,6 +148,13 @@ class Pool:
 
         return answer
 
+    def expect_work_for(self, op: Op) -> None:
+        """Let the worker for its reference start while a kernel's does."""
+        seat = self._reference_seat(op, None)
+        if op.has_reference and seat.target == NUMPY and seat not in self._groups:
+            self._groups[seat] = WorkerGroup(NUMPY, in_process=self._in_process)
+            self._groups[seat].start()
+
     def restart(self, seat: Seat) -> None:
         if seat in self._groups:
             self._groups[seat].stop()

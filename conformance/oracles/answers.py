@@ -34,6 +34,7 @@ from conformance.oracles.gradients import gradient_estimates
 from conformance.oracles.graph_estimates import graph_estimates
 from conformance.oracles.inferred import as_declared
 from conformance.oracles.kernel_estimates import kernel_estimates
+from conformance.oracles.looks import Look
 from conformance.oracles.nonfinite import with_rows_left_open
 from conformance.oracles.op_estimates import op_estimates
 from conformance.oracles.question import Estimate, Estimates, Question
@@ -87,7 +88,11 @@ def _expectations(op: Op, question: Question) -> Expectations:
             return [{name: _of_follower(op, name, question) for name in op.followers if name in op.named}]
         found = [
             _unknown(op)
-            | {name: _expectation(op, each, of_rank) for name, each in of_rank.items() if name not in op.followers}
+            | {
+                name: _expectation(op, each, of_rank, question.look)
+                for name, each in of_rank.items()
+                if name not in op.followers
+            }
             for of_rank in _estimates(op, question)
         ]
     for name, mask in question.unsteady.items():
@@ -124,7 +129,7 @@ def _of_follower(op: Op, name: str, question: Question) -> Expectation | Unknown
         estimates = [{name: follower_estimate(op, name, question)}]
     except DefinitionError as error:
         return Unknown(f"the expected {name} cannot be worked out: {error}", after=op.followers[name].names)
-    return _expectation(op, _with_open_rows(op, question, estimates)[0][name], {})
+    return _expectation(op, _with_open_rows(op, question, estimates)[0][name], {}, question.look)
 
 
 def _values(op: Op, question: Question) -> Outputs:
@@ -136,8 +141,8 @@ def _values(op: Op, question: Question) -> Outputs:
     return {name: np.stack([values[name] for values in by_rank]) for name in by_rank[0]}
 
 
-def _expectation(op: Op, estimate: Estimate, siblings: Mapping[str, Estimate]) -> Expectation:
-    rule = estimate.rule or _rule(estimate)
+def _expectation(op: Op, estimate: Estimate, siblings: Mapping[str, Estimate], look: Look) -> Expectation:
+    rule = estimate.rule or _rule(estimate, look)
     if isinstance(rule, UsersOwn) and _asks_for_every_output(estimate):
         values = {name: _rounded_value(each) for name, each in siblings.items() if each.value is not None}
         rule = replace(rule, after_reference=with_lists(op.outputs, values))
@@ -158,10 +163,10 @@ def _asks_for_every_output(estimate: Estimate) -> bool:
     return "after" in inspect.signature(estimate.comparison).parameters and "after" not in estimate.owner.arguments
 
 
-def _rule(estimate: Estimate) -> Rule:
+def _rule(estimate: Estimate, look: Look) -> Rule:
     comparison, owner = estimate.comparison, estimate.owner
     if isinstance(comparison, TopK):
-        return _highest(estimate, comparison)
+        return _highest(estimate, comparison, look)
     if isinstance(comparison, Sampled):
         return drawn_rule(estimate, comparison)
     assert estimate.value is not None
@@ -192,11 +197,11 @@ def _zeros_would_pass(rule: Within, dtype: DType) -> bool:
         return bool((magnitudes <= rule.limit).all() and convert(magnitudes, dtype).any())
 
 
-def _highest(estimate: Estimate, comparison: TopK) -> Highest:
+def _highest(estimate: Estimate, comparison: TopK, look: Look) -> Highest:
     owner = estimate.owner
     if not math.prod(owner.shape):
         return Highest(np.empty((0, 0)), np.empty((0, 0)), comparison.padding)
-    scores, slack = scores_with_slack(comparison, owner.arguments)
+    scores, slack = scores_with_slack(comparison, owner.arguments, look)
     rows = math.prod(owner.shape[:-1])
     if not scores.ndim or scores.size != rows * scores.shape[-1]:
         raise DefinitionError(f"the scores of {owner.output} have shape {scores.shape}, and need {rows} rows")

@@ -14,6 +14,7 @@ from conformance.model.dtypes import DType
 from conformance.model.errors import BrokenReference, Unavailable
 from conformance.model.op import Op
 from conformance.oracles.kinds import FromInputs, FromOutcome, NoValues, Oracle, WithFollowers
+from conformance.oracles.looks import Look
 from conformance.oracles.question import Question
 from conformance.oracles.stored_outputs import STORED_OUTPUTS, stored_outputs
 from conformance.oracles.truth_estimates import CAPTURED_OUTPUTS
@@ -47,12 +48,12 @@ class Oracles:
     def _with_followers(self, oracle: Oracle, subject: Subject, trial: Trial) -> Oracle:
         if not trial.op.followers or isinstance(oracle, NoValues):
             return oracle
-        questions = [replace(question, about_followers=True) for question in questions_about(trial, subject)]
+        questions = [replace(question, about_followers=True) for question in _first_questions(trial, subject)]
         return WithFollowers(oracle, FromOutcome(oracle.name, trial, questions, partial(self._ask, subject.op)))
 
     def _oracle(self, subject: Subject, trial: Trial) -> Oracle:
         source, ask = subject.expected_from, partial(self._ask, subject.op)
-        questions = questions_about(trial, subject)
+        questions = _first_questions(trial, subject)
         if stored := stored_outputs(trial, self._settings.memory_limit):
             is_truth = stored.name == STORED_OUTPUTS
             questions = _given(questions, stored.outputs, is_truth)
@@ -129,6 +130,15 @@ class Oracles:
                 return self._ask(kernel.op, function, questions)()
 
         return answer
+
+
+def first_look(op: Op) -> Look:
+    """Most kernels are well within their limits, and a glance shows that. With no floats, nothing is calibrated."""
+    return Look.GLANCE if op.takes_floats else Look.USUAL
+
+
+def _first_questions(trial: Trial, subject: Subject) -> list[Question]:
+    return [replace(question, look=first_look(trial.op)) for question in questions_about(trial, subject)]
 
 
 def questions_about(trial: Trial, subject: Subject | None = None) -> list[Question]:

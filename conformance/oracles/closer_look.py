@@ -3,26 +3,20 @@
 A few nudged runs can miss rounding that is rare, or that moves all the terms of a sum together.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from conformance.comparison import calibration
 from conformance.inputs.stream import Stream
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, float_format
+from conformance.oracles.looks import NEAR_MISS
 from conformance.oracles.noise import Perturb
 from conformance.oracles.probes import Probed
 
-# An error of more than this many limits is no matter of rounding.
-_NEAR_MISS = 16
 _RUNS = 24
 # The limit, in the largest deviation over these runs, by the size in bytes of the working precision.
 _DEVIATIONS = {1: 1.0, 2: 2.0, 4: 16.0, 8: 16.0}
-
-
-def are_near_misses(shares: Iterable[float | None]) -> bool:
-    """Given the worst error of each failure, as a share of its limit."""
-    return any(share is not None and 1 < share <= _NEAR_MISS for share in shares)
 
 
 def closer_limits(
@@ -35,7 +29,7 @@ def closer_limits(
             if name in largest:
                 np.maximum(largest[name], calibration.deviation(array, probed.truth[name]), out=largest[name])
     closer = {name: largest[name] * _DEVIATIONS[precision.itemsize] for name, precision in precisions.items()}
-    most = np.inf if may_jump else _NEAR_MISS
+    most = np.inf if may_jump else NEAR_MISS
     return {name: np.asarray(np.clip(closer[name], limit, most * limit)) for name, limit in limits.items()}
 
 

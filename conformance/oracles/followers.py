@@ -39,7 +39,7 @@ def follower_estimate(op: Op, name: str, question: Question) -> Estimate:
         sum_length=question.sum_length,
         tolerances={result.name: question.tolerances[name]} if name in question.tolerances else {},
         allowances={result.name: question.allowance_for(op, name)},
-        looks_closer=question.looks_closer,
+        look=question.look,
     )
     return replace(op_estimates(small_op, small_question)[0][result.name], after=follows.names)
 

@@ -13,6 +13,7 @@ from conformance.model.call import Observation, Outcome, Outputs
 from conformance.model.dtypes import same_bits
 from conformance.model.op import Op
 from conformance.oracles.answers import expectations_for, values_for
+from conformance.oracles.looks import Look
 from conformance.oracles.question import Question
 from conformance.planning.trial import Trial
 from conformance.worker.reference import call_by_name
@@ -35,9 +36,8 @@ class Oracle(Protocol):
     def require_answer(self) -> None:
         """Raise now, before any kernel is called, if the reference does not take these inputs."""
 
-    @property
-    def closer(self) -> "Oracle":
-        """The same oracle, with limits that rest on more runs of the reference."""
+    def at(self, look: Look) -> "Oracle":
+        """The same oracle, with limits that rest on that much calibration."""
 
 
 class FromInputs:
@@ -45,6 +45,7 @@ class FromInputs:
 
     def __init__(self, name: str, trial: Trial, questions: Sequence[Question], ask: Ask) -> None:
         self.name, self._trial, self._questions, self._ask = name, trial, questions, ask
+        self._at_other_looks: dict[Look, FromInputs] = {}
         # The reference works while the kernel does.
         self._wait = ask(expectations_for, questions)
 
@@ -59,9 +60,12 @@ class FromInputs:
     def require_answer(self) -> None:
         self._wait()
 
-    @cached_property
-    def closer(self) -> "FromInputs":
-        return FromInputs(self.name, self._trial, _looking_closer(self._questions), self._ask)
+    def at(self, look: Look) -> "FromInputs":
+        if look is self._questions[0].look:
+            return self
+        if look not in self._at_other_looks:
+            self._at_other_looks[look] = FromInputs(self.name, self._trial, _at(look, self._questions), self._ask)
+        return self._at_other_looks[look]
 
     @cached_property
     def by_input_set(self) -> list[Expectations]:
@@ -97,9 +101,8 @@ class FromOutcome:
     def require_answer(self) -> None:
         self.values()
 
-    @property
-    def closer(self) -> Oracle:
-        return replace(self, questions=_looking_closer(self.questions))
+    def at(self, look: Look) -> Oracle:
+        return replace(self, questions=_at(look, self.questions))
 
     def _stacked(self, by_rank: Sequence[Observation], input_set: int) -> Outputs:
         """A value of the wrong form fails by itself, and nothing is worked out from it."""
@@ -135,9 +138,8 @@ class WithFollowers:
     def require_answer(self) -> None:
         self.others.require_answer()
 
-    @cached_property
-    def closer(self) -> Oracle:
-        return WithFollowers(self.others.closer, self.followers.closer)
+    def at(self, look: Look) -> Oracle:
+        return WithFollowers(self.others.at(look), self.followers.at(look))
 
 
 @dataclass(frozen=True)
@@ -158,13 +160,12 @@ class NoValues:
     def require_answer(self) -> None:
         """There is no reference to ask."""
 
-    @property
-    def closer(self) -> Oracle:
+    def at(self, look: Look) -> Oracle:
         return self
 
 
-def _looking_closer(questions: Sequence[Question]) -> list[Question]:
-    return [replace(question, looks_closer=True) for question in questions]
+def _at(look: Look, questions: Sequence[Question]) -> list[Question]:
+    return [replace(question, look=look) for question in questions]
 
 
 def _is_same(one: Question, other: Question) -> bool:

@@ -9,6 +9,7 @@ from conformance.comparison import calibration
 from conformance.model.comparisons import Allowance
 from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
 from conformance.oracles.closer_look import closer_limits
+from conformance.oracles.looks import Look
 from conformance.oracles.noise import measure_noise
 from conformance.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored
 from conformance.oracles.question import Question
@@ -32,16 +33,18 @@ def calibrated_limits(
     probed: Probed, wanted: Mapping[str, Wanted], coarsest_input: DType | None, question: Question
 ) -> dict[str, Array]:
     precisions = {name: each.precision for name, each in wanted.items()}
-    noise = measure_noise(probed.run, probed.truth, precisions, coarsest_input)
+    noise = measure_noise(probed.run, probed.truth, precisions, coarsest_input, question.look)
     for outputs in probed.further_runs:
         for name in noise:
             noise[name].add(outputs[name])
+    if question.look is Look.GLANCE:
+        return {name: noise[name].limit(each.dtype, question.widening) for name, each in wanted.items()}
     widening, floors = _widening_for_sums(probed, wanted, question.sum_length), _floors(probed, wanted)
     limits = {
         name: np.asarray(noise[name].limit(each.dtype, widening[name] * question.widening) + floors[name])
         for name, each in wanted.items()
     }
-    return closer_limits(probed, precisions, limits, question.may_jump) if question.looks_closer else limits
+    return closer_limits(probed, precisions, limits, question.may_jump) if question.look is Look.CLOSER else limits
 
 
 def _widening_for_sums(probed: Probed, wanted: Mapping[str, Wanted], sum_length: int) -> dict[str, Array | float]:

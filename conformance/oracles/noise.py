@@ -11,6 +11,7 @@ from conformance.inputs.stream import Stream
 from conformance.model.call import Outputs
 from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, convert
 from conformance.model.errors import DefinitionError
+from conformance.oracles.looks import Look
 
 #: Given a float tensor's name, its values and the float that a kernel holds it in, the array to compute with.
 Perturb = Callable[[str, Array, DType], Array]
@@ -22,7 +23,7 @@ def unperturbed(name: str, array: Array, precision: DType) -> Array:
 
 
 def measure_noise(
-    run: Run, truth: Outputs, precisions: Mapping[str, DType], coarsest_input: DType | None
+    run: Run, truth: Outputs, precisions: Mapping[str, DType], coarsest_input: DType | None, look: Look = Look.USUAL
 ) -> dict[str, Noise]:
     """For each output in `precisions`. `coarsest_input` is None where no input is a float."""
 
@@ -35,9 +36,12 @@ def measure_noise(
     # float32 has bits to spare for nudging the half types, so their nudged runs are float32 runs already.
     is_narrow = coarsest_input.itemsize < 4
     noise, nudged = silence(), _Nudger(count, is_narrow)
-    for _ in range(count):
+    _add(noise, run(nudged))
+    if look is Look.GLANCE and not _may_hold_steps(noise):
+        return noise
+    for _ in range(count - 1):
         _add(noise, run(nudged))
-    if any(each.may_hold_steps() for each in noise.values()):
+    if _may_hold_steps(noise):
         _require_repeatable(run(unperturbed), truth, noise)
         noise, nudged = silence(), _Nudger(count, is_narrow)
         for _ in range(count):
@@ -45,6 +49,10 @@ def measure_noise(
     if not is_narrow:
         _add(noise, run(lambda _, array, precision: convert(array, precision)))
     return noise
+
+
+def _may_hold_steps(noise: Mapping[str, Noise]) -> bool:
+    return any(each.may_hold_steps() for each in noise.values())
 
 
 def _add(noise: Mapping[str, Noise], outputs: Outputs) -> None:

@@ -8,6 +8,7 @@ from conformance.model.call import Arguments, Outputs
 from conformance.model.comparisons import Allowance, Comparison, Tolerance
 from conformance.model.dtypes import Array, DType
 from conformance.model.op import Op
+from conformance.oracles.looks import Look
 from conformance.oracles.unstable import Span
 
 
@@ -29,16 +30,15 @@ class Question:
     unsteady: Outputs = field(default_factory=dict)  # by output, the elements that the kernel does not define
     output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # of an inferred op, on these inputs
     rules: Outputs = field(default_factory=dict)  # a bundle's, for the given outputs
-    observed: Outputs = field(
-        default_factory=dict
-    )  # by name or label, what the implementation gave, for outputs that depend on that
+    # By name or label, what the implementation gave, for outputs that depend on that.
+    observed: Outputs = field(default_factory=dict)
     about_followers: bool = False  # only the outputs that follow others are asked for
     has_nonfinite: bool = False  # infinity or NaN was put into the inputs
     needs_values: bool = False  # even for an output whose rule does without
     needs_limits: bool = True  # otherwise every calibrated limit is zero
     is_extreme: bool = False  # its values are so large that only a calibrated limit is fair
     widening: float = 1.0  # of the calibrated limits
-    looks_closer: bool = False  # the limits get the further runs of `closer_look.py`
+    look: Look = Look.USUAL
 
     @property
     def may_jump(self) -> bool:

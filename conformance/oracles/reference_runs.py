@@ -15,6 +15,7 @@ from conformance.model.dtypes import FLOAT64, Array, DType, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
 from conformance.oracles.limits import Wanted, calibrated_limits
+from conformance.oracles.looks import Look
 from conformance.oracles.noise import Perturb
 from conformance.oracles.probes import Probed, copied_elements, marks
 from conformance.oracles.question import Question
@@ -91,7 +92,9 @@ class ReferenceRuns:
         """For integer and boolean outputs that the rounding of floats can change."""
         dtypes = {name: self.dtype(name) for name in self.truth if name not in self._op.compare}
         dtypes = {name: dtype for name, dtype in dtypes.items() if not is_float(dtype)}
-        if not (dtypes and self._coarsest is not None and self._question.needs_limits and self._computes_with_floats()):
+        if not self._question.needs_limits or self._question.look is Look.GLANCE:
+            return {}
+        if not (dtypes and self._coarsest is not None and self._computes_with_floats()):
             return {}
         return unstable_spans(self._probed, dtypes, self._coarsest, self._question.sum_length)
 

@@ -8,6 +8,7 @@ from conformance.comparison import calibration, topk
 from conformance.model.call import Arguments, Outputs
 from conformance.model.comparisons import TopK
 from conformance.model.dtypes import FLOAT32, FLOAT64, Array, DType, convert, is_float
+from conformance.oracles.looks import Look
 from conformance.oracles.noise import Perturb, measure_noise, unperturbed
 from conformance.worker.reference import call_by_name
 
@@ -27,7 +28,7 @@ def has_overflowed(comparison: TopK, arguments: Arguments) -> bool:
     return bool(is_lost.any() and np.isfinite(_call(comparison, arguments, within_one)[0][is_lost]).any())
 
 
-def scores_with_slack(comparison: TopK, arguments: Arguments) -> tuple[Array, Array]:
+def scores_with_slack(comparison: TopK, arguments: Arguments, look: Look) -> tuple[Array, Array]:
     """The scores, and how far a kernel's rounding may move each."""
     scores, magnitudes = _call(comparison, arguments, unperturbed)
     slack = topk.slack_of(scores, magnitudes)
@@ -38,12 +39,13 @@ def scores_with_slack(comparison: TopK, arguments: Arguments) -> tuple[Array, Ar
     def run(perturb: Perturb) -> Outputs:
         return {"scores": _call(comparison, arguments, perturb)[0]}
 
-    return scores, slack + _error_of_computing(run, scores, dtypes)
+    return scores, slack + _error_of_computing(run, scores, dtypes, look)
 
 
-def _error_of_computing(run: Callable[[Perturb], Outputs], scores: Array, dtypes: list[DType]) -> Array:
+def _error_of_computing(run: Callable[[Perturb], Outputs], scores: Array, dtypes: list[DType], look: Look) -> Array:
     precision = calibration.coarsest(dtype for dtype in dtypes if dtype.itemsize > 1)
-    noise = measure_noise(run, {"scores": scores}, {"scores": precision}, calibration.coarsest(dtypes))["scores"]
+    of_outputs = measure_noise(run, {"scores": scores}, {"scores": precision}, calibration.coarsest(dtypes), look)
+    noise = of_outputs["scores"]
     best = np.nan_to_num(np.abs(scores), nan=0.0, posinf=0.0).max(axis=-1, keepdims=True, initial=0.0)
     return np.asarray(noise.own_limit(precision) + calibration.flushed_below(FLOAT32) + calibration.NEGLIGIBLE * best)
 

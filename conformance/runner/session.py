@@ -26,15 +26,16 @@ from conformance.model.result import (
     CRASH,
     DEFINITION,
     EXCEPTION,
+    REPEAT,
     TIMEOUT,
     VALUES,
     WEAK_EVIDENCE,
     Result,
 )
 from conformance.model.text import first_line
-from conformance.oracles.choice import Oracles
-from conformance.oracles.closer_look import are_near_misses
+from conformance.oracles.choice import Oracles, first_look
 from conformance.oracles.kinds import Oracle
+from conformance.oracles.looks import Look, are_clear_passes, are_near_misses
 from conformance.oracles.truth_estimates import CAPTURED_OUTPUTS
 from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
@@ -128,6 +129,7 @@ class Session:
         if subject not in self._obstacles:
             self._obstacles[subject] = None
             try:
+                self.executors.pool.expect_work_for(subject.op)
                 identity = self.executors.of(subject).load()
                 if isinstance(subject.expected_from, OtherSubject):
                     self._load_reference(subject.expected_from.subject, subject, identity)
@@ -174,11 +176,7 @@ class Session:
             oracle = self.oracles.consult(step.subject, step.trial)
             outcome = step.run()
             require_enough_memory(step.trial, outcome)
-            found = self._check(step, outcome, oracle)
-            shares = [each.share for each in found if each.status == "fail"]
-            may_jump = is_varied(trial.op, trial.case) and EXTREME in trial.case.tags and any(shares)
-            if may_jump or are_near_misses(shares):
-                found = self._check(step, outcome, oracle.closer)
+            found = self._settled(trial, step, outcome, oracle)
             findings += [_as_part_of(trial, step, finding) for finding in found]
             is_wrong = any(each.status == "fail" and each.check in (VALUES, *BREAKDOWNS) for each in found)
             if is_wrong or any(seen.problems for of_rank in outcome.observations.values() for seen in of_rank):
@@ -192,6 +190,17 @@ class Session:
         if oracle.name == CAPTURED_OUTPUTS:
             findings = [each._replace(source=oracle.name) if each.check == VALUES else each for each in findings]
         return Judgement(findings, oracle.name)
+
+    def _settled(self, trial: Trial, step: Step, outcome: Outcome, oracle: Oracle) -> list[Finding]:
+        """Calibration goes only as far as the verdict needs."""
+        found = self._check(step, outcome, oracle)
+        if first_look(step.trial.op) is Look.GLANCE and not _values_clearly_pass(found):
+            found = self._check(step, outcome, oracle.at(Look.USUAL))
+        shares = [each.share for each in found if each.status == "fail"]
+        may_jump = is_varied(trial.op, trial.case) and EXTREME in trial.case.tags and any(shares)
+        if may_jump or are_near_misses(shares):
+            found = self._check(step, outcome, oracle.at(Look.CLOSER))
+        return found
 
     def _check(self, step: Step, outcome: Outcome, oracle: Oracle) -> list[Finding]:
         skipped = {*self.settings.skipped_checks, *step.blind_checks}
@@ -252,6 +261,11 @@ class Session:
         """Tracebacks name the project's files as any checkout would."""
         project = self.request.project
         return message if project == project.parent else message.replace(f"{project}/", "")
+
+
+def _values_clearly_pass(findings: list[Finding]) -> bool:
+    of_values = [each for each in findings if each.check in (VALUES, REPEAT)]
+    return all(each.status != "fail" for each in of_values) and are_clear_passes(each.share for each in of_values)
 
 
 def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:

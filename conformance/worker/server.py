@@ -24,6 +24,7 @@ from conformance.model.call import Observation
 from conformance.model.errors import DidNotCompile, Unavailable, Unsupported, UsageError, describe_exception
 from conformance.model.op import Op
 from conformance.model.target import Device
+from conformance.worker.allocator import keep_freed_memory
 from conformance.worker.buffers import Buffers
 from conformance.worker.channel import Channel
 from conformance.worker.environment import variables
@@ -199,6 +200,7 @@ class _Replies:
 
 def serve(requests_descriptor: int, replies_descriptor: int) -> None:
     leave_children_unsanitized()
+    keep_freed_memory()
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     requests, replies = Channel(requests_descriptor), _Replies(Channel(replies_descriptor))

@@ -14,6 +14,7 @@ from conformance.model.call import Outputs
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.implementation import Implementation
 from conformance.oracles.kinds import FromInputs, WithFollowers
+from conformance.oracles.looks import Look
 from conformance.oracles.stored_outputs import uses_stored_rules
 from conformance.planning.request import Request
 from conformance.planning.subject import Subject
@@ -34,7 +35,7 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
         expected_from, expected = oracle.name, oracle.values()
         oracle = oracle.others if isinstance(oracle, WithFollowers) else oracle
         if uses_stored_rules(subject.op) and isinstance(oracle, FromInputs):
-            rules = [stored_rules(oracle.closer.by_input_set[number][0]) for number in order]
+            rules = [stored_rules(oracle.at(Look.CLOSER).by_input_set[number][0]) for number in order]
     except (UsageError, Unavailable, DeviceLost):
         # A crash is worth keeping even where the reference breaks down too.
         expected_from, expected = subject.expected_from.name, [{} for _ in trial.inputs]

@@ -1,0 +1,25 @@
+"""How many runs of a reference a limit rests on. More runs only widen it, so they are made only where they matter."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+
+# A glance settles a pass only up to this share of its limit. So any larger share in the results is a final one.
+_CLEAR_PASS = 0.5
+#: An error of more than this many limits is no matter of rounding.
+NEAR_MISS = 16
+
+
+class Look(Enum):
+    GLANCE = auto()  # one nudged run, and none of the probes that widen a limit
+    USUAL = auto()
+    CLOSER = auto()  # many more runs, for a kernel that is just past its limit
+
+
+def are_clear_passes(shares: Iterable[float | None]) -> bool:
+    """Given the worst error of each output that has passed, as a share of its limit."""
+    return all(share is None or share <= _CLEAR_PASS for share in shares)
+
+
+def are_near_misses(shares: Iterable[float | None]) -> bool:
+    """Given the worst error of each failure, as a share of its limit."""
+    return any(share is not None and 1 < share <= NEAR_MISS for share in shares)
