@@ -1,4 +1,4 @@
-"""Choosing the boldest draft that runs: each is tried on the CPU before it is handed over."""
+"""Choosing the draft that varies the most and still runs. Each is tried on the CPU before it is handed over."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -39,10 +39,8 @@ def drafted_files(name: str, folder: Path) -> tuple[dict[str, bytes], str]:
     """The files, and a sentence on what the draft varies."""
     request = _request_for(name, folder)
     (op,) = request.selection.chosen_ops
-    capture, example_id = (
-        CaptureFolder.read(folder),
-        op.pattern.example_ids[0] if op.pattern else next(iter(op.examples)),
-    )
+    capture = CaptureFolder.read(folder)
+    example_id = op.pattern.example_ids[0] if op.pattern else next(iter(op.examples))
     call, example = _call_behind(op, capture, example_id), op.examples[example_id]
     if any(isinstance(value, Window) for value in example.read().values()):
         raise UsageError(f"the arguments of {op.name} overlap, which a declaration cannot state")
@@ -61,10 +59,10 @@ def _request_for(name: str, folder: Path) -> Request:
     ops = list(Selection(op_paths=[folder]).own_ops.values())
     if not ops[0].capture:
         raise UsageError(f"{folder} is not a capture folder")
-    named = [op for op in ops if name in (op.name, op.name.replace(".", "_"))] or [
-        op for op in ops if name in op.name.split(".")
-    ]
-    if len(chosen := named or ops) > 1:
+    by_whole_name = [op for op in ops if name in (op.name, op.name.replace(".", "_"))]
+    by_part_of_name = [op for op in ops if name in op.name.split(".")]
+    chosen = by_whole_name or by_part_of_name or ops
+    if len(chosen) > 1:
         names = ", ".join(op.name.replace(".", "_") for op in chosen)
         raise UsageError(f"{name} does not name one op of {folder}; choose from {names}")
     selection = Selection(chosen, targets=[str(each.capture.cpu) for each in chosen if each.capture])
@@ -81,8 +79,8 @@ def _drafts(name: str, request: Request, call: CapturedCall, example_id: str) ->
     assert captured is not None
     # A varied call may change a tensor that no captured one does.
     replayed = list(results_of(make_plan(request)).results)
-    for error in (each for each in replayed if each.status == "error"):
-        raise UsageError(error.message)
+    if errors := [each for each in replayed if each.status == "error"]:
+        raise UsageError(errors[0].message)
     verdicts = [each for each in replayed if each.check == VALUES]
     compared = {each.output for each in verdicts if each.executed}
     tensors = [each for each, value in example.items() if isinstance(value, np.ndarray)]
@@ -100,9 +98,8 @@ def _drafts(name: str, request: Request, call: CapturedCall, example_id: str) ->
         results = _results(request, op.pattern, returned)
         yield Draft(name, call.framework, op.pattern, roles, results, takes_float64), "Its sizes and values vary."
     results = {path: Result(array.dtype, list(map(str, array.shape))) for path, array in returned.items()}
-    fixed = replace(
-        with_values(replace(sized([example], tensors), kept=frozenset(), equals={}, lengths={})), formulas={}
-    )
+    without_sizes = replace(sized([example], tensors), kept=frozenset(), equals={}, lengths={})
+    fixed = replace(with_values(without_sizes), formulas={})
     draft = Draft(name, call.framework, fixed, roles, results, takes_float64)
     read = [each for each in tensors if roles[each] is not Role.OUT]
     if integers := [each for each in read if not is_float(example[each].dtype) or fixed.floats[each].is_special]:
@@ -126,15 +123,15 @@ def _results(request: Request, pattern: Pattern, returned: Outputs) -> dict[str,
     results = {}
     for path, array in returned.items():
         pairs = list(zip(array.shape, outputs[path].shape if path in outputs else (), strict=False))
-        axes = [str(pair[0]) if pair[0] == pair[1] else known.get(pair, "") for pair in pairs]
+        axes = [str(before) if before == after else known.get((before, after), "") for before, after in pairs]
         results[path] = Result(array.dtype, axes if all(axes) and len(axes) == array.ndim else None)
     return results
 
 
 def _problem_with(name: str, files: Mapping[str, bytes], op: Op) -> str | None:
-    """Wrong values are no problem of the draft's. They are what it is there to find."""
+    """Why the draft does not run. A wrong value does not count: it is a fault of the kernel."""
     assert op.capture is not None
-    # It is as deep as the draft will be, so that relative paths hold.
+    # The scratch folder is beside the draft's future one, so that relative paths lead to the same files.
     with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=".") as scratch:
         write_folder(Path(scratch), files)
         selection = Selection(op_paths=[Path(scratch)], targets=[str(op.capture.cpu)])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from conformance.capture.drafting.draft import Draft
+from conformance.capture.drafting.python_text import indented, literal, quoted
 from conformance.model.argument import Role
 from conformance.model.dtypes import FLOAT64, Array
 from conformance.model.pattern import Floats, Integers, Norm, Owners, RunningSum
@@ -17,7 +18,8 @@ _MOST_CHOICES = 4
 
 def inputs_function(draft: Draft) -> list[str]:
     """No lines, where the usual values will do for every argument."""
-    pattern, values = draft.pattern, {name: text for name in draft.parameters if (text := _value(draft, name))}
+    pattern = draft.pattern
+    values = {name: text for name in draft.parameters if (text := _value(draft, name))}
     if not values:
         return []
     if draft.stored:
@@ -32,18 +34,8 @@ def inputs_function(draft: Draft) -> list[str]:
         lines.append(f"{unpacked} = draw.sizes({', '.join(map(quoted, letters))})")
     names = [draft.parameters[name] for name in values]
     lines += [f"{name} = {texts[name]}" for name in _in_order(names, texts)]
-    lines += ["return {", *(f"    {quoted(name)}: {name}," for name in names), "}"]
-    return ["def inputs(draw):", *(f"    {line}" for line in lines)]
-
-
-def quoted(text: str) -> str:
-    return f'"{text}"' if text.isprintable() and not set(text) & set('"\\') else repr(text)
-
-
-def literal(value: object) -> str:
-    if isinstance(value, float) and not np.isfinite(value):
-        return f'float("{value}")'
-    return quoted(value) if isinstance(value, str) else repr(value)
+    lines += ["return {", *indented(f"{quoted(name)}: {name}," for name in names), "}"]
+    return ["def inputs(draw):", *indented(lines)]
 
 
 def _words(text: str) -> list[str]:
@@ -86,8 +78,11 @@ def _formula(draft: Draft, name: str, formula: RunningSum | Owners) -> str:
     lengths, shape = f"{draft.parameters[formula.lengths]}.reshape(-1)", ", ".join(draft.shape_of(name))
     if isinstance(formula, Owners):
         return f"np.repeat(np.arange({lengths}.size), {lengths}).reshape({shape})"
-    sums = f"np.cumsum({f'{draft.spelled(formula.total)} - ' if formula.total else ''}{lengths})"
-    return f"np.resize({f'np.append(0, {sums})' if formula.starts_at_zero else sums}, [{shape}])"
+    terms = f"{draft.spelled(formula.total)} - {lengths}" if formula.total else lengths
+    sums = f"np.cumsum({terms})"
+    if formula.starts_at_zero:
+        sums = f"np.append(0, {sums})"
+    return f"np.resize({sums}, [{shape}])"
 
 
 def _integers(draft: Draft, name: str, source: str, form: Integers) -> str:
@@ -97,18 +92,7 @@ def _integers(draft: Draft, name: str, source: str, form: Integers) -> str:
         longest = draft.spelled(form.longest_gap) if form.longest_gap else gaps.max()
         return f"np.append(0, {source}.shaped({shape[0]} - 1).integers({min(gaps.min(), 1)}, {longest}).cumsum())"
     bounds = [draft.spelled(each) for each in form.bounds]
-    low = (
-        draft.spelled(form.least)
-        if form.least
-        else 0
-        if form.is_index or (bounds and form.is_distinct)
-        else min(form.low, 1)
-        if bounds
-        else form.low
-    )
-    high = f"min({', '.join(bounds)})" if len(bounds) > 1 else bounds[0] if bounds else str(form.high)
-    if form.is_threshold:
-        low, high = 0, max((draft.shape_of(each)[0] for each in pattern.axes if pattern.axes[each]), key=len)
+    low, high = _integer_range(draft, form, bounds)
     if bounds and (form.is_distinct or form.has_distinct_rows):
         text = f"{source}.distinct({low}, {high}{'' if form.is_distinct else ', by_row=True'})"
     else:
@@ -118,6 +102,22 @@ def _integers(draft: Draft, name: str, source: str, form: Integers) -> str:
         lengths, block = draft.parameters[form.filled_by[0]], draft.spelled(form.filled_by[1])
         return f"np.where(np.arange({shape[1]}) * {block} < {lengths}.reshape(-1, 1), {text}, {form.sentinel})"
     return f"np.sort({text})" if form.is_sorted else text
+
+
+def _integer_range(draft: Draft, form: Integers, bounds: list[str]) -> tuple[str | int, str]:
+    if form.is_threshold:
+        first_axes = [draft.shape_of(tensor)[0] for tensor, axes in draft.pattern.axes.items() if axes]
+        return 0, max(first_axes, key=len)
+    low: str | int = form.low
+    if form.least:
+        low = draft.spelled(form.least)
+    elif form.is_index or (bounds and form.is_distinct):
+        low = 0
+    elif bounds:
+        low = min(form.low, 1)
+    if len(bounds) > 1:
+        return low, f"min({', '.join(bounds)})"
+    return low, bounds[0] if bounds else str(form.high)
 
 
 def _floats(source: str, form: Floats, given: Array) -> str | None:
