@@ -12,7 +12,7 @@ from conformance.model.leaves import flatten
 
 
 def to_numpy(value: Any) -> Array:
-    packages = _packages(value)
+    packages = packages_of(type(value))
     if "torch" in packages:
         return torch_to_numpy(value)
     if "paddle" in packages:
@@ -27,16 +27,19 @@ def array_if_tensor(value: Any) -> Any:
 def host_tensors(inputs: Any) -> list[str]:
     """Where an example has tensors on a device, those that it has on the CPU belong on the host."""
     example = inputs[0] if isinstance(inputs, list | tuple) else inputs
-    leaves = (
-        [each for item in example.items() for each in flatten(*item).items()] if isinstance(example, Mapping) else []
-    )
-    places = {name: _is_on_a_device(value) for name, value in leaves}
-    return [name for name, is_on_device in places.items() if is_on_device is False] if any(places.values()) else []
+    if not isinstance(example, Mapping):
+        return []
+    places = {
+        path: _is_on_a_device(leaf) for name, value in example.items() for path, leaf in flatten(name, value).items()
+    }
+    if not any(places.values()):
+        return []
+    return [path for path, is_on_device in places.items() if is_on_device is False]
 
 
 def _is_on_a_device(value: Any) -> bool | None:
-    """None for what is no framework's tensor."""
-    packages = _packages(value) if hasattr(value, "shape") else set()
+    """None if the value is not a framework's tensor."""
+    packages = packages_of(type(value)) if hasattr(value, "shape") else set()
     if "torch" in packages:
         return bool(value.device.type != "cpu")
     if "paddle" in packages:
@@ -44,5 +47,6 @@ def _is_on_a_device(value: Any) -> bool | None:
     return True if "pyopencl" in packages else None
 
 
-def _packages(value: Any) -> set[str]:
-    return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+def packages_of(kind: type) -> set[str]:
+    """The top-level packages that define a class and its bases."""
+    return {each.__module__.partition(".")[0] for each in kind.__mro__}

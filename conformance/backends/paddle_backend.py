@@ -41,6 +41,11 @@ def paddle_to_numpy(tensor: Any) -> Array:
     return array.view(name) if name in _CARRIERS else array
 
 
+def paddle_place_name(place: Any) -> str:
+    name = str(place).removeprefix("Place(").removesuffix(")")
+    return "cpu" if name.endswith("pinned") else name
+
+
 class PaddleBackend:
     targets: ClassVar[tuple[str, ...]] = ("paddle:cpu", "paddle:sim:0", "paddle:xpu:0", "paddle:gpu:0", "paddle:npu:0")
     listens_everywhere: ClassVar[bool] = True
@@ -125,9 +130,8 @@ class PaddleBackend:
                 view.get_tensor()._set_dims(list(shape))
         finally:
             self._set_default_place(self._place)
-        if view.data_ptr() != buffer.data_ptr() + offset * buffer.element_size() or not view.place._equals(
-            buffer.place
-        ):
+        address = buffer.data_ptr() + offset * buffer.element_size()
+        if view.data_ptr() != address or not view.place._equals(buffer.place):
             raise Unavailable(f"Paddle copies a view of a tensor on {self._name}")
         return view
 
@@ -145,8 +149,7 @@ class PaddleBackend:
         return int(tensor.data_ptr()) if tensor.size else 0
 
     def place(self, tensor: Any) -> str:
-        name = str(tensor.place).removeprefix("Place(").removesuffix(")")
-        return "cpu" if name.endswith("pinned") else name
+        return paddle_place_name(tensor.place)
 
     def constant(self, kind: str, name: str) -> Any:
         if kind == "device":

@@ -9,6 +9,8 @@ from typing import Any, Final, Protocol
 
 import numpy as np
 
+from conformance.backends.host_arrays import packages_of
+from conformance.backends.paddle_backend import paddle_place_name
 from conformance.capture.watched import RANDOM, CannotCapture
 from conformance.model.placeholders import Constant
 from conformance.stored.capture import FrameworkName
@@ -31,7 +33,7 @@ class Framework(Protocol):
     def is_tensor_type(self, kind: type) -> bool: ...
 
     def form(self, tensor: Any) -> Hashable:
-        """What a signature holds of a tensor. This runs for every call, and must be quick."""
+        """The part of a call's signature that comes from this tensor. This runs for every call, and must be quick."""
 
     def memory(self, tensor: Any) -> Memory | None:
         """None for a tensor that holds nothing yet. Raises `CannotCapture` for one that must not be read."""
@@ -62,8 +64,10 @@ class _Numpy:
         return Constant("numpy dtype", np.dtype(value).name) if is_dtype else None
 
     def random_state(self, place: str) -> object:
+        # Reading NumPy's state would import `numpy.random`, which the program may not have done.
         state: Any = np.random.get_state() if "numpy.random" in sys.modules else ("", np.zeros(0))
-        return random.getstate(), state[1].tobytes(), state[2:]
+        _, keys, *rest = state
+        return random.getstate(), keys.tobytes(), rest
 
 
 class _Torch:
@@ -84,7 +88,8 @@ class _Torch:
         if has_own_dispatch or tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
             raise CannotCapture(_NOT_PLAIN)
         # A copy to the host would spoil the recording.
-        if getattr(getattr(torch, tensor.device.type, None), "is_current_stream_capturing", bool)():
+        module: Any = getattr(torch, tensor.device.type, None)
+        if hasattr(module, "is_current_stream_capturing") and module.is_current_stream_capturing():
             raise CannotCapture(_IN_A_GRAPH)
         return Memory(str(tensor.device), tensor.data_ptr(), tuple(tensor.stride()))
 
@@ -123,27 +128,24 @@ class _Paddle:
             return None
         if not tensor.is_dense() or tensor.is_dist():
             raise CannotCapture(_NOT_PLAIN)
-        if getattr(self._paddle.base.core, "is_cuda_graph_capturing", bool)():
+        core = self._paddle.base.core
+        if hasattr(core, "is_cuda_graph_capturing") and core.is_cuda_graph_capturing():
             raise CannotCapture(_IN_A_GRAPH)
-        return Memory(_paddle_place(tensor.place), tensor.data_ptr() if tensor.size else 0, tuple(tensor.strides))
+        return Memory(paddle_place_name(tensor.place), tensor.data_ptr() if tensor.size else 0, tuple(tensor.strides))
 
     def constant(self, value: Any) -> Constant | None:
         if type(value).__name__.endswith("Place"):
-            return Constant("device", _paddle_place(value))
+            return Constant("device", paddle_place_name(value))
         is_dtype = isinstance(value, self._paddle.dtype | self._paddle.base.core.VarDesc.VarType)
         return Constant("dtype", str(value).removeprefix("paddle.")) if is_dtype else None
 
     def random_state(self, place: str) -> object:
-        core, (kind, _, index) = self._paddle.base.core, place.partition(":")
+        core = self._paddle.base.core
+        kind, _, index = place.partition(":")
         generators = {"gpu": "default_cuda_generator", "xpu": "default_xpu_generator"}
         generator = getattr(core, generators[kind])(int(index)) if kind in generators else core.default_cpu_generator()
         # The state's text holds the address of a copy.
         return [word for word in str(generator.get_state()).split() if not word.startswith("0x")]
-
-
-def _paddle_place(place: Any) -> str:
-    name = str(place).removeprefix("Place(").removesuffix(")")
-    return "cpu" if name.endswith("pinned") else name
 
 
 NUMPY: Framework = _Numpy()
@@ -151,17 +153,21 @@ NUMPY: Framework = _Numpy()
 
 @cache
 def framework_named(name: str) -> Framework:
-    return _Torch() if name == "torch" else _Paddle() if name == "paddle" else NUMPY
+    if name == "torch":
+        return _Torch()
+    if name == "paddle":
+        return _Paddle()
+    return NUMPY
 
 
 _by_type: dict[type, Framework | None] = {}
 
 
 def framework_of(value: object) -> Framework | None:
-    """None for what is no tensor."""
+    """None if the value is not a tensor."""
     kind = type(value)
     if kind not in _by_type:
-        packages = {each.__module__.partition(".")[0] for each in kind.__mro__}
+        packages = packages_of(kind)
         candidates = (framework_named(name) for name in ("torch", "paddle", "numpy") if name in packages)
         _by_type[kind] = next((each for each in candidates if each.is_tensor_type(kind)), None)
     return _by_type[kind]

@@ -30,7 +30,7 @@ from conformance.stored.files import in_mebibytes
 CALLS_PER_SIGNATURE = 3
 # A signature with more elements than this in one tensor is kept once: each layer has such weights of its own.
 _LARGE_TENSOR = 1 << 24
-# A process may end without a word, so its counts are written as they grow: each at first, and later as they double.
+# A process may be killed, so its counts are written as they grow: every count up to this one, and then powers of two.
 _EXACT_COUNTS = 16
 _FILE_HEADER_BYTES = 128
 

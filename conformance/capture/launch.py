@@ -35,14 +35,14 @@ def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, mos
     settings = {"folder": str(folder.resolve()), "watch": list(watch), "start": str(Path.cwd())}
     search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "CONFORMANCE_CAPTURE": json.dumps(settings), "PYTHONPATH": search_path}
-    # A test that runs this command is not one of the command's own.
+    # If a test runs this command, the captured calls must not be attributed to that test.
     environment.pop("PYTEST_CURRENT_TEST", None)
     status = _wait_for(subprocess.Popen(command, env=environment, close_fds=False))
     return status if status >= 0 else _FIRST_SIGNAL_STATUS - status
 
 
 def _wait_for(process: "subprocess.Popen[bytes]") -> int:
-    """What a signal means is for the command to say. A terminal has sent it Ctrl-C already."""
+    """Signals are passed on to the command, except Ctrl-C in a terminal, which reaches it directly."""
 
     def pass_on(number: int, _: object) -> None:
         if number != signal.SIGINT or not os.isatty(0):

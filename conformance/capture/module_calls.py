@@ -13,10 +13,13 @@ import wrapt
 from conformance.capture.origins import home_of
 from conformance.capture.recorder import Recorder
 from conformance.capture.watched import Watched
+from conformance.stored.capture import Home
 
 
 def watch_module(name: str, module: ModuleType, globs: Sequence[str], recorder: Recorder) -> None:
     """An empty glob stands for the public functions."""
+    if not globs:
+        return
     wrappers: dict[str, Any] = {}
 
     def watching(attribute: str, value: Any) -> Any:
@@ -30,9 +33,9 @@ def watch_module(name: str, module: ModuleType, globs: Sequence[str], recorder: 
         return wrappers[attribute]
 
     namespace = vars(module)
-    for attribute, value in list(namespace.items()) if globs else ():
+    for attribute, value in list(namespace.items()):
         namespace[attribute] = watching(attribute, value)
-    if globs and (look_up := namespace.get("__getattr__")):
+    if look_up := namespace.get("__getattr__"):
         namespace["__getattr__"] = lambda attribute: watching(attribute, look_up(attribute))
 
 
@@ -84,6 +87,6 @@ def _signature(function: Any) -> inspect.Signature | None:
         return None
 
 
-def _homes(module: str, recorder: Recorder) -> list[Any]:
+def _homes(module: str, recorder: Recorder) -> list[Home]:
     home = home_of(module, recorder.start)
     return [home] if home and home.root else []

@@ -25,7 +25,7 @@ class Origin:
 
 
 def way_to(path: Path, start: Path) -> str | None:
-    """None where the way leads through the root, and so would spell out an absolute path."""
+    """The relative path. None if the two share only the root, as it would then give away an absolute path."""
     path, start = path.resolve(), start.resolve()
     return None if os.path.commonpath([path, start]) == path.anchor else os.path.relpath(path, start)
 

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from conformance.capture.module_calls import wrapped
 from conformance.capture.recorder import Recorder
-from conformance.capture.watched import COLLECTIVE, RANDOM, UNINITIALISED, Watched
+from conformance.capture.watched import COLLECTIVE, RANDOM, UNINITIALISED, Watched, reason_to_leave_out
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "pow", "mod", "matmul")
 _METHODS = (
@@ -15,7 +15,7 @@ _METHODS = (
     "_getitem_dygraph",
     "_setitem_dygraph",
 )
-_NO_OP = re.compile(r"_.*|get_core_ops.*|run_program")
+_NOT_AN_OP = re.compile(r"_.*|get_core_ops.*|run_program")
 _LEFT_OUT = {
     UNINITIALISED: r"empty(_like)?",
     # With a seed of its own, such an op leaves the framework's generator alone, and still differs by device.
@@ -28,8 +28,8 @@ _LEFT_OUT = {
 def watch_paddle(paddle: ModuleType, recorder: Recorder) -> None:
     wrappers = {}
     for name, function in vars(paddle._C_ops).items():
-        if callable(function) and not _NO_OP.fullmatch(name):
-            reason = next((reason for reason, names in _LEFT_OUT.items() if re.fullmatch(names, name)), None)
+        if callable(function) and not _NOT_AN_OP.fullmatch(name):
+            reason = reason_to_leave_out(name, _LEFT_OUT)
             watched = Watched(f"paddle.{name}", f"paddle:_C_ops.{name}", "paddle", why_left_out=reason)
             wrappers[id(function)] = wrapped(function, watched, recorder)
     # Paddle's own modules have imported some of them by name.
@@ -37,6 +37,7 @@ def watch_paddle(paddle: ModuleType, recorder: Recorder) -> None:
         if name.partition(".")[0] == "paddle" and "libpaddle" not in name and name != "paddle._pir_ops":
             namespace = getattr(module, "__dict__", {})
             namespace.update({key: wrappers[id(value)] for key, value in namespace.items() if id(value) in wrappers})
-    for name in (name for name in _METHODS if name in vars(paddle.Tensor)):
-        watched = Watched(f"paddle.Tensor.{name}", f"paddle:Tensor.{name}", "paddle")
-        setattr(paddle.Tensor, name, wrapped(vars(paddle.Tensor)[name], watched, recorder))
+    for name in _METHODS:
+        if name in vars(paddle.Tensor):
+            watched = Watched(f"paddle.Tensor.{name}", f"paddle:Tensor.{name}", "paddle")
+            setattr(paddle.Tensor, name, wrapped(vars(paddle.Tensor)[name], watched, recorder))

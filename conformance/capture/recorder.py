@@ -22,7 +22,7 @@ from conformance.stored.capture import SEEN_BEFORE
 _MOST_SIGNATURES = 1000
 _TOO_MANY = f"the op has had {_MOST_SIGNATURES:,} signatures"
 _PLAIN = frozenset({bool, int, str, type(None)})
-# Any other object may be new in each call, and its class is all that counts.
+# These are told apart by value. Any other object may be new in each call, so only its class is in a signature.
 _VALUE_CLASSES = ("dtype", "device", "layout", "memory_format", "DataType", "slice")
 
 

@@ -18,7 +18,6 @@ from conformance.model.placeholders import Constant
 from conformance.stored.capture import CapturedCall, StoredTensor, digest_of
 from conformance.stored.examples import encode_values
 
-NO_TENSOR = "it takes and gives no tensor"
 _LARGEST_CONSTANT = 4096
 
 
@@ -59,11 +58,12 @@ class Snapshot:
             self._framework = framework_named(name)
         mutated, returned = self._mutated(), self._returned(result)
         if not self._tensors and not any(framework_of(each) for each in flatten("", result).values()):
-            raise CannotCapture(NO_TENSOR)
+            raise CannotCapture("it takes and gives no tensor")
         if not mutated and not returned and self._watched.framework:
             raise CannotCapture("it changes and returns nothing")
         self.arrays |= {each.digest: each.array for each in (*mutated.values(), *returned.values())}
-        arguments, shared = {each.identity: name for name, each in self._tensors.items()}, _overlaps(self._tensors)
+        arguments = {each.identity: name for name, each in self._tensors.items()}
+        shared = _overlaps(self._tensors)
         return CapturedCall(
             op=self._watched.name,
             source=self._watched.source,
@@ -101,7 +101,8 @@ class Snapshot:
         constant = _python_constant(value) or self._framework.constant(value) or NUMPY.constant(value)
         if constant is None:
             raise CannotCapture(f"it takes an object of the class {type(value).__name__}")
-        self._places |= {constant.value} if constant.kind == "device" else set()
+        if constant.kind == "device":
+            self._places.add(constant.value)
         return constant
 
     def _leaf(self, path: str, tensor: Any) -> Leaf:
@@ -140,10 +141,13 @@ class Snapshot:
     def _returned(self, result: Any) -> dict[str, _Seen]:
         returned = {}
         for name, value in flatten("return", result).items():
-            value = np.array(value) if isinstance(value, int | float | np.generic) else value
-            if value is not None and framework_of(value) is None:
+            if value is None:
+                continue
+            if isinstance(value, int | float | np.generic):
+                value = np.array(value)
+            if framework_of(value) is None:
                 raise CannotCapture(f"it returns an object of the class {type(value).__name__}")
-            if value is not None and (seen := self._read(value)):
+            if seen := self._read(value):
                 returned[name] = seen
         return returned
 
@@ -160,7 +164,7 @@ def _python_constant(value: Any) -> Constant | None:
         ends = (value.start, value.stop, value.step)
         return Constant("slice", ends) if all(each is None or type(each) is int for each in ends) else None
     if type(value) is np.ndarray and value.size <= _LARGEST_CONSTANT and value.dtype.kind in "biuf":
-        # Beside a framework's tensors, an array is no tensor.
+        # In a call that has a framework's tensors, a small NumPy array is kept as a constant.
         return Constant("array", (value.dtype.name, value.shape, value.reshape(-1).tolist()))
     return None
 
@@ -169,13 +173,13 @@ def _stored(seen: _Seen, memory: int | None = None, offset: int = 0) -> StoredTe
     array, strides = seen.array, seen.memory.strides
     axes = zip(array.shape, strides, array.strides, strict=False)
     is_dense = not array.size or all(length == 1 or step * array.itemsize == dense for length, step, dense in axes)
-    # No backend makes a tensor that runs backwards.
+    # No backend can make a tensor with negative strides.
     kept = None if is_dense or min(strides) < 0 else strides
     return StoredTensor(seen.digest, array.dtype.name, array.shape, seen.memory.place, kept, memory, offset)
 
 
 def _overlaps(tensors: Mapping[str, _Seen]) -> dict[str, tuple[int, int]]:
-    """By tensor that has an element in common with another: the number of their memory, and its offset there."""
+    """For each tensor that shares an element with another: the number of their group, and its offset in the group."""
     groups: list[set[str]] = []
     for one, other in itertools.combinations(tensors, 2):
         if _overlap(tensors[one], tensors[other]):
@@ -195,8 +199,10 @@ def _overlap(one: _Seen, other: _Seen) -> bool:
         return False
     if not all(each.array.size and min(each.memory.strides, default=0) >= 0 for each in pair):
         return False
-    # These arrays have the tensors' distances from each other, and are never read.
-    start, size, anchor = min(each.memory.address for each in pair), one.array.itemsize, np.zeros(1, np.uint8)
+    # Device memory cannot be viewed from here. So NumPy compares two stand-ins, which have the tensors' shapes, strides
+    # and distance from each other. They point outside `anchor`, and must never be read.
+    start = min(each.memory.address for each in pair)
+    size, anchor = one.array.itemsize, np.zeros(1, np.uint8)
     firsts = [as_strided(anchor, (2,), (each.memory.address - start,))[1:] for each in pair]
     arrays = [
         as_strided(first, each.array.shape, [step * size for step in each.memory.strides])

@@ -13,7 +13,7 @@ import wrapt
 
 from conformance.capture.recorder import Recorder
 from conformance.capture.torch_homes import Registrations
-from conformance.capture.watched import COLLECTIVE, UNINITIALISED, Watched
+from conformance.capture.watched import COLLECTIVE, UNINITIALISED, Watched, reason_to_leave_out
 
 _VIEW = "it gives a view, and computes nothing"
 _LEFT_OUT = {
@@ -44,7 +44,7 @@ def watch_torch(torch: ModuleType, recorder: Recorder) -> None:
             return recorder.call(describe(op), op, args, kwargs or {})
 
     def start_watched(start: Any, thread: Any, args: Any, kwargs: Any) -> Any:
-        """A mode holds for one thread."""
+        """A mode applies to one thread only, so each new thread enters its own."""
         run = thread.run
 
         def run_watched() -> None:
@@ -63,7 +63,7 @@ def _watched(torch: ModuleType, registrations: Registrations, op: Any) -> Watche
     if not isinstance(op, torch._ops.OpOverload):
         return Watched(str(op), "", why_left_out="it takes a function")
     schema = op._schema
-    reason = next((reason for reason, names in _LEFT_OUT.items() if re.fullmatch(names, schema.name)), None)
+    reason = reason_to_leave_out(schema.name, _LEFT_OUT)
     if op.is_view or torch.Tag.inplace_view in op.tags:
         reason = reason or _VIEW
     return Watched(

@@ -38,7 +38,10 @@ class Registrations:
 
     def _note_op(self, method: Callable[..., Any], library: Any, args: Any, kwargs: Any) -> Any:
         with suppress(Exception):
-            name = str([*args, *kwargs.values()][0]).partition("(")[0].rpartition("::")[2].partition(".")[0]
+            # The first argument is a schema or a name, such as `mylib::scale.out(Tensor x) -> Tensor`.
+            schema = str([*args, *kwargs.values()][0])
+            overload = schema.partition("(")[0].rpartition("::")[2]
+            name = overload.partition(".")[0]
             if library.ns not in _BUILT_IN:
                 self._by_op.setdefault(f"{library.ns}::{name.strip()}", []).extend(_running_module())
         return method(*args, **kwargs)
@@ -49,6 +52,7 @@ class Registrations:
 
 
 def _running_module() -> list[str]:
+    """The innermost module whose top level is running. The list is empty if there is none."""
     return [each.f_globals.get("__name__", "") for each in frames() if each.f_code.co_name == "<module>"][:1]
 
 
@@ -59,5 +63,6 @@ def _extensions_naming(*words: str) -> list[str]:
         file = getattr(module, "__dict__", {}).get("__file__") or ""
         if file.endswith(tuple(EXTENSION_SUFFIXES)) and name.partition(".")[0] not in sys.stdlib_module_names:
             with Path(file).open("rb") as library, mmap.mmap(library.fileno(), 0, prot=mmap.PROT_READ) as contents:
-                found += [name] if all(contents.find(word.encode()) >= 0 for word in words) else []
+                if all(contents.find(word.encode()) >= 0 for word in words):
+                    found.append(name)
     return found

@@ -1,18 +1,24 @@
 """A callable whose calls are captured."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import Parameter, Signature
 from typing import Any
 
 from conformance.stored.capture import Home
 
-RANDOM, UNINITIALISED = "it draws random numbers", "it returns uninitialised memory"
+RANDOM = "it draws random numbers"
+UNINITIALISED = "it returns uninitialised memory"
 COLLECTIVE = "it needs other ranks"
 
 
 class CannotCapture(Exception):
     """The message is the reason. It names no value, so that calls can be counted by it."""
+
+
+def reason_to_leave_out(name: str, patterns_by_reason: Mapping[str, str]) -> str | None:
+    return next((reason for reason, pattern in patterns_by_reason.items() if re.fullmatch(pattern, name)), None)
 
 
 @dataclass(eq=False)
