@@ -82,7 +82,8 @@ def switches_on(target: Target) -> tuple[str, ...]:
     for switch in _of(target):
         # A version of the framework may lack a switch.
         with suppress(Exception):
-            names += [switch.name] if switch.is_on(sys.modules[target.backend]) else []
+            if switch.is_on(sys.modules[target.backend]):
+                names.append(switch.name)
     return tuple(names)
 
 

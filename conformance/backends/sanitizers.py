@@ -61,9 +61,12 @@ def leave_children_unsanitized() -> None:
 def finding_in(report: str) -> tuple[str, str]:
     """One line that names the trouble and its place, and the start of the report."""
     lines = [line for line in report.splitlines() if line.strip("= ")]
-    words = [_NOISE.sub("", line).strip() for line in lines[:2]]
-    headline = ", ".join(words if words[1:] and words[1].startswith(("READ", "WRITE")) else words[:1])
+    first_lines = [_NOISE.sub("", line).strip() for line in lines[:2]]
+    second_names_the_access = len(first_lines) == 2 and first_lines[1].startswith(("READ", "WRITE"))
+    headline = ", ".join(first_lines if second_names_the_access else first_lines[:1])
     places = [each[0] for each in _PLACE.finditer(report) if not any(part in each[0] for part in _LIBRARY_FOLDERS)]
-    # The frames of Python itself say nothing.
+    if places:
+        headline += f" at {places[0]}"
+    # Only the first three frames of a stack are kept. The rest are Python's own.
     own = [line for line in lines if not re.match(r"\s*#\d+ ", line) or re.match(r"\s*#[0-2] ", line)]
-    return f"{headline} at {places[0]}" if places else headline, "\n".join(own[:_MOST_LINES])
+    return headline, "\n".join(own[:_MOST_LINES])

@@ -42,7 +42,9 @@ def read_settings() -> dict[str, Any]:
 
 
 def write_settings(values: dict[str, Any]) -> None:
-    for setting in _settings() if values else ():
+    if not values:
+        return
+    for setting in _settings():
         if setting.name in values:
             setting.write(values[setting.name])
 
@@ -50,7 +52,7 @@ def write_settings(values: dict[str, Any]) -> None:
 def _settings() -> Iterator[Setting]:
     yield Setting("processor", _read_processor, _write_processor)
     for name, settings_of in (("numpy", _of_numpy), ("torch", _of_torch), ("paddle", _of_paddle)):
-        # A framework that is halfway through its import lacks some of its functions.
+        # A framework that is not imported is None here, and one that is halfway through its import lacks functions.
         with suppress(AttributeError):
             yield from settings_of(sys.modules.get(name))
 
@@ -95,7 +97,10 @@ def _of_torch(torch: Any) -> Iterator[Setting]:
 
 def _of_paddle(paddle: Any) -> Iterator[Setting]:
     def write_mode(is_dynamic: bool) -> None:
-        (paddle.disable_static if is_dynamic else paddle.enable_static)()
+        if is_dynamic:
+            paddle.disable_static()
+        else:
+            paddle.enable_static()
 
     yield Setting("paddle mode", paddle.in_dynamic_mode, write_mode)
     yield Setting("paddle dtype", paddle.get_default_dtype, paddle.set_default_dtype)

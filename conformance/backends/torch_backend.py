@@ -54,9 +54,9 @@ class TorchBackend:
                 raise no_such_device(target, f"torch has no {self._kind} support without {package}: {error}") from None
         if package in sys.modules:
             self._versions[package] = str(getattr(sys.modules[package], "__version__", ""))
-        module = getattr(self._torch, self._kind, None)
-        count = module.device_count() if module is not None and getattr(module, "is_available", bool)() else 0
-        if module is None or (target.index or 0) >= count:
+        module: Any = getattr(self._torch, self._kind, None)
+        count = module.device_count() if hasattr(module, "is_available") and module.is_available() else 0
+        if (target.index or 0) >= count:
             raise no_such_device(target, f"torch {self._torch.__version__} sees {count or 'no'} {self._kind} devices")
         if hasattr(module, "set_device"):
             module.set_device(target.index)
@@ -101,10 +101,8 @@ class TorchBackend:
     def constant(self, kind: str, name: str) -> Any:
         if kind == "device":
             return self._device if name == ON_TARGET else self._torch.device("cpu")
-        if not isinstance(
-            found := getattr(self._torch, name, None),
-            self._torch.dtype | self._torch.layout | self._torch.memory_format,
-        ):
+        found = getattr(self._torch, name, None)
+        if not isinstance(found, self._torch.dtype | self._torch.layout | self._torch.memory_format):
             raise Unavailable(f"torch has no {kind} {name}")
         return found
 

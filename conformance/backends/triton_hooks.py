@@ -31,8 +31,10 @@ def _refuse_bfloat16(interpreter: ModuleType) -> None:
 
 def _stop_clock_while_compiling(jit: ModuleType) -> None:
     """The hooks are called before and after each compilation. They moved to `knobs` in Triton 3.4."""
-    owner = jit.knobs.runtime if hasattr(jit, "knobs") else jit.JITFunction
-    names = ("jit_cache_hook", "jit_post_compile_hook") if hasattr(jit, "knobs") else ("cache_hook", "compiled_hook")
-    for name, action in zip(names, (clock.stop, clock.start), strict=True):
+    if hasattr(jit, "knobs"):
+        owner, before, after = jit.knobs.runtime, "jit_cache_hook", "jit_post_compile_hook"
+    else:
+        owner, before, after = jit.JITFunction, "cache_hook", "compiled_hook"
+    for name, action in ((before, clock.stop), (after, clock.start)):
         if getattr(owner, name, None) is None:
             setattr(owner, name, lambda action=action, **_: action())
