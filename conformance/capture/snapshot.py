@@ -16,7 +16,7 @@ from conformance.model.dtypes import Array, is_supported
 from conformance.model.leaves import Leaf, flatten
 from conformance.model.placeholders import Constant
 from conformance.stored.capture import CapturedCall, StoredTensor, digest_of
-from conformance.stored.examples import encode_values
+from conformance.stored.values import encode_values
 
 _LARGEST_CONSTANT = 4096
 

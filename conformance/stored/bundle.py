@@ -16,9 +16,10 @@ from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
 from conformance.model.text import file_name, short_hash
 from conformance.stored.decoding import decode
-from conformance.stored.examples import StoredArgument, decode_values, encode_values
-from conformance.stored.files import read_bytes, read_versioned_json, refusing, write_folder
-from conformance.stored.tensors import read_call, to_safetensors
+from conformance.stored.examples import StoredArgument
+from conformance.stored.files import read_versioned_json, refusing, write_folder
+from conformance.stored.tensors import read_checked_call, to_safetensors
+from conformance.stored.values import decode_values, encode_values
 
 FORMAT = 1
 MANIFEST = "bundle.json"
@@ -127,9 +128,7 @@ def read_bundle(folder: Path, most_bytes: int) -> Bundle:
     manifest = _read_manifest(folder)
 
     def checked(name: str) -> tuple[dict[str, Array], dict[str, Array]]:
-        if hashlib.sha256(read_bytes(folder / name, most_bytes)).hexdigest() != manifest.sha256.get(name):
-            raise UsageError(f"{folder / name} is truncated or was altered: it does not match its checksum")
-        return read_call(folder / name, most_bytes)
+        return read_checked_call(folder / name, manifest.sha256.get(name), most_bytes)
 
     inputs: list[Arguments] = [checked(_name("inputs", number))[0] for number in range(manifest.data)]
     if manifest.values:

@@ -22,7 +22,7 @@ from conformance.stored.tensors import read_tensors, to_safetensors
 
 FORMAT = 1
 MANIFEST, JOURNAL, TENSORS = "capture.json", "calls.jsonl", "tensors"
-#: The reason for leaving a call out that loses nothing.
+#: A call that is left out for this reason is no loss, so summaries list it apart from the others.
 SEEN_BEFORE = "enough calls with that signature are kept"
 _MOST_MANIFEST_BYTES, _MOST_JOURNAL_BYTES, _MOST_TENSOR_BYTES = 1 << 20, 1 << 30, 1 << 36
 
@@ -65,7 +65,7 @@ class CapturedCall(msgspec.Struct, frozen=True, omit_defaults=True, tag="call"):
     signature: str
     positional: Sequence[str]
     keywords: Sequence[str]
-    values: Mapping[str, Any]  # the arguments that are no tensors, as `examples.py` encodes them
+    values: Mapping[str, Any]  # the arguments that are not tensors, as `values.py` encodes them
     tensors: Mapping[str, StoredTensor]  # before the call
     mutated: Mapping[str, _Digest]
     returned: Mapping[str, StoredTensor]
@@ -101,7 +101,8 @@ class CaptureFolder:
 
     @classmethod
     def read(cls, path: Path) -> "CaptureFolder":
-        manifest, calls, latest = read_manifest(path), [], {}
+        manifest = read_manifest(path)
+        calls, latest = [], {}
         with refusing(path, "capture"):
             for record in records_in(read_bytes(path / JOURNAL, _MOST_JOURNAL_BYTES)):
                 if isinstance(record, CapturedCall):

@@ -13,7 +13,7 @@ from conformance.model.dtypes import Array
 from conformance.model.leaves import Leaf, flatten, rebuilt
 from conformance.model.placeholders import OMITTED, ON_HOST, ON_TARGET, Constant, Window, dense_strides
 from conformance.stored.capture import CapturedCall, read_tensor
-from conformance.stored.examples import decode_values
+from conformance.stored.values import decode_values
 
 #: Arguments that overlap, of which the call changes one, are views of a tensor named `memory[0]` and so on.
 SHARED_MEMORY = "memory"
@@ -46,7 +46,7 @@ class Replayed:
 
     @property
     def setup(self) -> Setup:
-        """Where all was on the CPU, every argument moves to the target, and nothing says where a result belongs."""
+        """If the whole call was on the CPU, every argument moves to the target. Otherwise, CPU tensors stay there."""
         call = self.call
         on_host = [self._holder(name) for name, each in call.tensors.items() if each.place == "cpu"]
         results = [name for name, each in call.returned.items() if each.place == "cpu"]
@@ -61,9 +61,8 @@ class Replayed:
         """`names` are those of all the op's calls."""
         arguments: dict[str, Any] = dict.fromkeys(names, OMITTED)
         for name, value in decode_values(self.call.values).items():
-            arguments[name] = rebuilt(
-                name, value, {path: self._moved(each) for path, each in flatten(name, value).items()}
-            )
+            leaves = {path: self._moved(each) for path, each in flatten(name, value).items()}
+            arguments[name] = rebuilt(name, value, leaves)
         arguments |= {name: window for name, window in self._windows.items() if name in names}
         return arguments | self._arrays({})
 
@@ -86,13 +85,13 @@ class Replayed:
         for name, window in self._windows.items():
             part = arrays.pop(name)
             length = max(_end(each) for each in self._windows.values() if each.base == window.base)
-            base, size = arrays.setdefault(window.base, np.zeros(length, part.dtype)), part.itemsize
+            base = arrays.setdefault(window.base, np.zeros(length, part.dtype))
+            size = part.itemsize
             strides = [step * size for step in window.strides]
             np.ndarray(window.shape, part.dtype, base, window.offset * size, strides)[...] = part
         return arrays
 
 
 def _end(window: Window) -> int:
-    return (
-        1 + window.offset + sum((length - 1) * step for length, step in zip(window.shape, window.strides, strict=True))
-    )
+    reach = sum((length - 1) * step for length, step in zip(window.shape, window.strides, strict=True))
+    return window.offset + reach + 1

@@ -57,7 +57,7 @@ def write_file(path: Path, contents: str | bytes) -> None:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """The folder appears whole, or not at all. One that exists already is kept: its name stands for its contents."""
+    """A new folder appears whole, or not at all. In one that exists already, the files are replaced one by one."""
     partial = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
     try:
         partial.mkdir(parents=True, exist_ok=True)

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from conformance.model.dtypes import Array
-from conformance.model.errors import UsageError
 from conformance.model.text import file_name
 from conformance.stored.decoding import decode
-from conformance.stored.files import read_bytes, read_versioned_json, refusing, write_file
-from conformance.stored.tensors import read_call, to_safetensors
+from conformance.stored.files import read_versioned_json, refusing, write_file
+from conformance.stored.tensors import read_checked_call, to_safetensors
 
 FORMAT = 1
 MANIFEST = "recording.json"
@@ -57,9 +56,8 @@ class Recording:
         path = self.folder / _name(op, digest)
         if path.name not in self.manifest.sha256:
             return None
-        if hashlib.sha256(read_bytes(path, most_bytes)).hexdigest() != self.manifest.sha256[path.name]:
-            raise UsageError(f"{path} is truncated or was altered: it does not match its checksum")
-        return read_call(path, most_bytes)[1]
+        _, outputs = read_checked_call(path, self.manifest.sha256[path.name], most_bytes)
+        return outputs
 
 
 def _name(op: str, digest: str) -> str:

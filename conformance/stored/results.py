@@ -85,7 +85,8 @@ def write_results(path: Path, results: Results) -> None:
 def read_results(path: Path) -> Results:
     parsed = read_versioned_json(path, "results file", FORMAT, MOST_BYTES)
     with refusing(path, "results file"):
-        document, shared = decode(parsed, _Document), dict[str, str]()
+        document = decode(parsed, _Document)
+        shared: dict[str, str] = {}
         del parsed["results"]
         # Each entry is replaced as it is read, so that a large file is not held twice.
         results = document.results

@@ -24,7 +24,7 @@ class Spool:
         """Another thread may put results meanwhile."""
         blocks = self._blocks.copy()
         for position in sorted(blocks):
-            yield from _lines(blocks[position])
+            yield from zlib.decompress(blocks[position]).splitlines(keepends=True)
 
     def __iter__(self) -> Iterator[Result]:
         return map(_decoded, self.lines())
@@ -33,10 +33,6 @@ class Spool:
 def encode_result(result: Result) -> bytes:
     entry = {name: value for name, value in zip(Result._fields, result, strict=True) if value is not None}
     return json.dumps({**dict.fromkeys(_ALWAYS_WRITTEN), **entry}, allow_nan=False).encode() + b"\n"
-
-
-def _lines(block: bytes) -> list[bytes]:
-    return zlib.decompress(block).splitlines(keepends=True)
 
 
 def _decoded(line: bytes) -> Result:

@@ -1,5 +1,6 @@
 """Named arrays in `.npz` and `.safetensors` files. Nothing here unpickles."""
 
+import hashlib
 import io
 import math
 import zipfile
@@ -48,6 +49,13 @@ def read_call(path: Path, most_bytes: int) -> tuple[dict[str, Array], dict[str, 
         elif inputs.setdefault(key.removeprefix("in."), array) is not array:
             raise UsageError(f"{path} gives {key.removeprefix('in.')} twice, with and without the prefix in.")
     return inputs, outputs
+
+
+def read_checked_call(path: Path, sha256: str | None, most_bytes: int) -> tuple[dict[str, Array], dict[str, Array]]:
+    """`read_call`, for a file whose checksum is in a manifest."""
+    if hashlib.sha256(read_bytes(path, most_bytes)).hexdigest() != sha256:
+        raise UsageError(f"{path} is truncated or was altered: it does not match its checksum")
+    return read_call(path, most_bytes)
 
 
 def to_safetensors(prefix: str, values: Mapping[str, Any]) -> bytes:
