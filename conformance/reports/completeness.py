@@ -1,4 +1,4 @@
-"""What only the results of all jobs together can show to be missing: shards, and what the config requires."""
+"""Finding what is missing from the results of all jobs together: shards, and what the config requires."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -22,6 +22,7 @@ def missing_shards(runs: Sequence[Run], executed: Collection[SubjectKey]) -> lis
 
 
 def doubts_of_every_shard(runs: Sequence[Run]) -> list[str]:
+    """A doubt is something that one shard did not run. It is a gap only if no other shard ran it either."""
     wholes = _wholes(runs).values()
     return [doubt for shards in wholes for doubt in shards[0].doubts if all(doubt in run.doubts for run in shards)]
 

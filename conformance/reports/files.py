@@ -25,7 +25,7 @@ class ReportFiles:
         return [path for path in (self.json, self.junit, self.html, self.markdown) if path is not None]
 
     def withdraw(self) -> None:
-        """Whatever becomes of this run, no earlier run's verdict may stand for it."""
+        """Remove an earlier run's files, so that they are not taken for this run's if it ends early."""
         for path in self.paths:
             withdraw(path)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from conformance.model.result import SubjectKey
 from conformance.model.text import counted, printable
-from conformance.reports.overview import STATUS_WORDS, Overview
+from conformance.reports.overview import Overview
+from conformance.reports.tallies import STATUS_WORDS
 
 _PAGE = Path(__file__).parent / "page"
 _MOST_CAUSES = 500
@@ -99,4 +100,6 @@ def _draw(picture: Mapping[str, Any]) -> _Drawing:
 
 def _span(axis: str, starts: Sequence[int], block: int) -> str:
     first, last = starts[block], starts[block + 1] - 1
-    return axis and f"{axis} {first}" + (f" to {last}" if last > first else "")
+    if not axis:
+        return ""
+    return f"{axis} {first} to {last}" if last > first else f"{axis} {first}"

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from conformance.model.result import READONLY, STATUSES, Result, notice
+from conformance.model.result import READONLY, Result, notice
 from conformance.model.text import first_line, printable
 from conformance.reports.overview import Overview
+from conformance.reports.tallies import URGENCY
 from conformance.reports.terminal import failure_text
 
 _ELEMENTS = {"error": "error", "fail": "failure", "xpass": "failure", "xfail": "skipped", "skip": "skipped"}
@@ -22,6 +23,7 @@ def junit_xml(results: Iterable[Result], overview: Overview) -> bytes:
         tests = suites.setdefault(result.op or _OURS, {})
         key = (result.subject, result.case, result.rank, result.stage, result.output or result.check)
         kept = tests.setdefault(key, [])
+        # A later pass adds nothing, unless the first result was a skip.
         if not kept or result.status != "pass" or kept[0].status == "skip":
             kept.append(result)
     root = Element("testsuites")
@@ -56,7 +58,7 @@ def _suite(name: str, tests: list[list[Result]]) -> Element:
 
 
 def _test_case(suite: str, results: list[Result]) -> Element:
-    worst = min(results, key=lambda result: STATUSES.index(result.status))
+    worst = min(results, key=lambda result: URGENCY[result.status])
     mode = None if worst.mode == "eager" else worst.mode
     rank = None if worst.rank is None else f"rank {worst.rank}"
     classname = ".".join(filter(None, [suite, worst.impl, worst.target, mode]))

@@ -4,20 +4,24 @@ import re
 from collections.abc import Sequence
 
 from conformance.model.text import counted, printable
-from conformance.reports.overview import STATUS_WORDS, Overview
+from conformance.reports.overview import Overview
+from conformance.reports.tallies import STATUS_WORDS
 from conformance.reports.terminal import failure_text
 
 _MARKS = {"error": "💥", "fail": "❌", "xpass": "❗", "xfail": "⚠️", "pass": "✅", "skip": "⏭️"}
 # GitHub drops a job summary of over 1 MiB.
 _MOST_CAUSES, _MOST_LINES = 30, 100
+# Punctuation with a meaning, an underscore at either end of a word, a list's bullet, and the `//` of a link.
+_MARKUP = re.compile(r"[\\`*\[\]|~#!$@]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=:)/(?=/)")
 
 
 def markdown(overview: Overview) -> str:
     lines = [f"## Conformance: {overview.verdict}", "", overview.totals, ""]
     lines += _section("Problems", overview.problems)
     lines += [*_matrix(overview), ""]
-    for heading, entries in overview.changes.sections if overview.changes else ():
-        lines += _section(heading, entries)
+    if overview.changes:
+        for heading, entries in overview.changes.sections:
+            lines += _section(heading, entries)
     causes = overview.causes
     for cause in causes[:_MOST_CAUSES]:
         block = failure_text(cause.lead)
@@ -42,15 +46,15 @@ def _matrix(overview: Overview) -> list[str]:
 
 
 def _section(heading: str, entries: Sequence[str]) -> list[str]:
-    more = [f"- ... and {len(entries) - _MOST_LINES:,} more"] if len(entries) > _MOST_LINES else []
-    return (
-        [f"### {heading}", "", *(f"- {_plain(entry)}" for entry in entries[:_MOST_LINES]), *more, ""] if entries else []
-    )
+    if not entries:
+        return []
+    items = [f"- {_plain(entry)}" for entry in entries[:_MOST_LINES]]
+    if len(entries) > _MOST_LINES:
+        items.append(f"- ... and {len(entries) - _MOST_LINES:,} more")
+    return [f"### {heading}", "", *items, ""]
 
 
 def _plain(words: str) -> str:
     """Text that no Markdown renderer reads as anything else. An underscore inside a word is harmless."""
     words = printable(words).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(
-        r"[\\`*\[\]|~#!$@]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=:)/(?=/)", lambda match: "\\" + match.group(), words
-    )
+    return _MARKUP.sub(r"\\\g<0>", words)

@@ -1,12 +1,13 @@
-"""One picture from the results of many jobs."""
+"""Merging the results files of several jobs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from conformance.model.errors import UsageError
-from conformance.model.result import AVAILABLE, KNOWN, STATUSES, Result, SubjectKey
+from conformance.model.result import AVAILABLE, KNOWN, Result, SubjectKey
 from conformance.reports.completeness import missing_shards
+from conformance.reports.tallies import URGENCY
 from conformance.runner.known import stale_entries
 from conformance.stored.results import Results, Run, read_results
 
@@ -32,7 +33,7 @@ def merge_files(paths: Sequence[Path]) -> Results:
             if result.executed:
                 ran_in.setdefault(result.subject, set()).add(path)
             earlier = merged.setdefault(result.key, result)
-            if earlier is not result and STATUSES.index(result.status) < STATUSES.index(earlier.status):
+            if URGENCY[result.status] < URGENCY[earlier.status]:
                 merged[result.key] = result
     results = [result for result in merged.values() if not _is_made_up_for(result, ran_in)]
     filled = [_without_filled_gaps(run, path, ran_in) for run, path in runs.values()]
@@ -46,7 +47,7 @@ def _different_inputs(result: Result, files: str, runs: Sequence[Run]) -> UsageE
 
 
 def _is_made_up_for(result: Result, ran_in: Mapping[SubjectKey, set[Path]]) -> bool:
-    """One machine's lack of a device says nothing once another has run it."""
+    """A skip for a missing device is dropped if another job ran that subject."""
     return (result.check, result.status, result.case) == (AVAILABLE, "skip", None) and result.subject in ran_in
 
 
@@ -60,7 +61,7 @@ def _without_filled_gaps(run: Run, path: Path, ran_in: Mapping[SubjectKey, set[P
 def _with_known_failures_settled(
     runs: Sequence[Run], results: list[Result], ran_in: Mapping[SubjectKey, set[Path]]
 ) -> list[Result]:
-    """Only the whole can tell that a known failure is gone, or that it matches nothing."""
+    """Only the complete results of all jobs can tell that a known failure is gone, or that it matches nothing."""
     if missing_shards(runs, ran_in) or any(run.narrowed or not run.complete for run in runs):
         return results
     results = [result for result in results if result.check != KNOWN]

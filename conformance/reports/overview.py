@@ -1,76 +1,20 @@
 """The counts and the failures that every report shows, and the exit status that they add up to."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from conformance.model.implementation import REFERENCE
-from conformance.model.result import (
-    AVAILABLE,
-    GUARDS,
-    KNOWN,
-    LIMITS,
-    READONLY,
-    STATUSES,
-    WEAK_EVIDENCE,
-    Result,
-    SubjectKey,
-)
+from conformance.model.result import GUARDS, KNOWN, LIMITS, READONLY, Result, SubjectKey
 from conformance.model.text import counted, listed
 from conformance.reports.baseline import Changes
 from conformance.reports.completeness import doubts_of_every_shard, missing_shards, unmet_requirements
+from conformance.reports.tallies import URGENCY, Cell, Tally, counts_in_words
 from conformance.stored.results import Results
 
-#: How a status is spoken of in reports. None is a cell in which nothing was even tried.
-STATUS_WORDS = {
-    "error": "error", "fail": "failed", "xpass": "fixed", "xfail": "known", "pass": "passed", "skip": "skipped",
-    None: "never run",
-}  # fmt: skip
-
-
-@dataclass
-class Tally:
-    """Cases, each counted under its most urgent status."""
-
-    cases: dict[str | None, str] = field(default_factory=dict)
-    worst_share: float | None = None  # among the passes
-
-    def add(self, result: Result) -> None:
-        earlier = self.cases.get(result.case)
-        if earlier is None or _URGENCY[result.status] < _URGENCY[earlier]:
-            self.cases[result.case] = result.status
-        if result.status == "pass" and result.error_share is not None:
-            self.worst_share = max(self.worst_share or 0.0, result.error_share)
-
-    @property
-    def counts(self) -> Counter[str]:
-        return Counter(status for case, status in self.cases.items() if case is not None)
-
-    @property
-    def status(self) -> str | None:
-        return min(self.cases.values(), key=_URGENCY.__getitem__, default=None)
-
-    def __str__(self) -> str:
-        counts = self.counts
-        parts = [f"{counts[status]:,} {STATUS_WORDS[status]}" for status in STATUSES if counts[status]]
-        return ", ".join(parts if self.status in counts else [STATUS_WORDS[self.status], *parts])
-
-
-@dataclass
-class Cell:
-    tally: Tally = field(default_factory=Tally)
-    rows: dict[str, Tally] = field(default_factory=dict)  # by output, and one for the checks on memory
-    # Reasons for skips, limits, own tolerances and weak evidence. Some have a count of the cases that they are about.
-    cases_by_note: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def notes(self) -> list[str]:
-        return [f"{note} ({counted(cases, 'case')})" if cases else note for note, cases in self.cases_by_note.items()]
-
-    def add_note(self, result: Result) -> None:
-        if result.message and (result.message in self.cases_by_note or len(self.cases_by_note) < _MOST_NOTES):
-            is_counted = result.check == AVAILABLE or result.message.startswith(WEAK_EVIDENCE)
-            self.cases_by_note[result.message] += is_counted and result.case is not None and not result.rank
+_MEMORY_ROW = "(inputs and guard zones)"
+_CALL_ROW = "(the call itself)"
+_EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 2}
 
 
 @dataclass
@@ -81,15 +25,8 @@ class Cause:
     count: int = 0
 
 
-_URGENCY = {status: rank for rank, status in enumerate(STATUSES)}
-MEMORY_ROW = "(inputs and guard zones)"
-CALL_ROW = "(the call itself)"
-_MOST_NOTES = 20
-_EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 2}
-
-
 class Overview:
-    """One job of several is not the whole, and is not blamed for what the other jobs are to run."""
+    """`is_whole` means that the results are those of all jobs. One job is not blamed for what the others are to run."""
 
     def __init__(
         self, results: Results, is_whole: bool = False, changes: Changes | None = None, only_regressions: bool = False
@@ -105,6 +42,9 @@ class Overview:
         self._call_order = {op: place for run in self.runs for place, op in enumerate(run.call_order)}
         for result in results.results:
             self._add(result)
+        self._add_notices()
+
+    def _add_notices(self) -> None:
         with_a_kernel = {key.op for key in self._executed if key.impl != REFERENCE}
         if without := sorted({key.op for key in self._executed} - with_a_kernel):
             ops = f" for {listed(without)}" if with_a_kernel else ""
@@ -114,7 +54,7 @@ class Overview:
             self.notices.append(
                 f"Not tried, where the op does not promise them: {listed(kinds)} inputs. --probe adds them."
             )
-        if only_regressions:
+        if self._only_regressions:
             self.notices.append("Only changes since the baseline count towards the verdict.")
 
     def _add(self, result: Result) -> None:
@@ -129,15 +69,18 @@ class Overview:
             self.notices.append(result.message or "")
             return
         key = result.subject
-        cell = self.cells.get(key) or self.cells.setdefault(key, Cell())
+        if key not in self.cells:
+            self.cells[key] = Cell()
+        cell = self.cells[key]
         if result.check != LIMITS:
             cell.tally.add(result)
         if result.status in ("pass", "skip"):
             cell.add_note(result)
         if result.case is not None and result.check != KNOWN and (result.output or result.status != "skip"):
-            output = f"{result.stage}: {result.output}" if result.stage and result.output else result.output
-            row = MEMORY_ROW if result.check in (READONLY, GUARDS) else output or CALL_ROW
-            (cell.rows.get(row) or cell.rows.setdefault(row, Tally())).add(result)
+            row = _row_of(result)
+            if row not in cell.rows:
+                cell.rows[row] = Tally()
+            cell.rows[row].add(result)
 
     def _add_to_cause(self, result: Result) -> None:
         kind = result.cause or (result.stage, result.check, result.output)
@@ -149,7 +92,7 @@ class Overview:
     @cached_property
     def causes(self) -> list[Cause]:
         return sorted(
-            self._causes.values(), key=lambda cause: (_URGENCY[cause.lead.status], self._place_of(cause.lead.op))
+            self._causes.values(), key=lambda cause: (URGENCY[cause.lead.status], self._place_of(cause.lead.op))
         )
 
     def _place_of(self, op: str | None) -> int:
@@ -213,5 +156,13 @@ class Overview:
 
     @property
     def totals(self) -> str:
-        parts = [f"{self.counts[status]:,} {STATUS_WORDS[status]}" for status in STATUSES if self.counts[status]]
+        parts = counts_in_words(self.counts)
         return f"{counted(self.counts.total(), 'result')}: {', '.join(parts) or 'none'}"
+
+
+def _row_of(result: Result) -> str:
+    if result.check in (READONLY, GUARDS):
+        return _MEMORY_ROW
+    if not result.output:
+        return _CALL_ROW
+    return f"{result.stage}: {result.output}" if result.stage else result.output

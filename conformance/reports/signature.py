@@ -42,4 +42,6 @@ def _scalar(scalar: Argument) -> str:
         return "one of " + ", ".join(map(repr, scalar.choices))
     if scalar.range:
         return f"{scalar.scalar_type.__name__} from {scalar.range[0]} to {scalar.range[1]}"
-    return scalar.scalar_type.__name__ + (f", equal to {scalar.equals}" if scalar.equals else "")
+    if scalar.equals:
+        return f"{scalar.scalar_type.__name__}, equal to {scalar.equals}"
+    return scalar.scalar_type.__name__

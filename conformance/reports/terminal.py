@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conformance.model.result import STATUSES, Result, SubjectKey
+from conformance.model.result import Result, SubjectKey
 from conformance.model.text import counted, first_line, for_log
-from conformance.reports.overview import Overview, Tally
+from conformance.reports.overview import Overview
+from conformance.reports.tallies import URGENCY, Tally
 
 _STYLES = {"error": "bold red", "fail": "bold red", "xpass": "bold magenta", "xfail": "yellow", "pass": "green"}
 _MOST_CAUSES = 25
@@ -61,7 +62,7 @@ def _matrix(overview: Overview, ran: Sequence[SubjectKey]) -> Table:
     ops = list(by_op)
     if len(ops) > _MOST_OPS:
         # Nobody reads thousands of rows in a log, so those that need attention come first.
-        ops.sort(key=lambda op: min(STATUSES.index(overview.cells[key].tally.status or "skip") for key in by_op[op]))
+        ops.sort(key=lambda op: min(URGENCY[overview.cells[key].tally.status or "skip"] for key in by_op[op]))
     matrix = _by_op(overview, {op: by_op[op] for op in ops[:_MOST_OPS]})
     if len(ops) > _MOST_OPS:
         matrix.add_row(text(f"... and {counted(len(ops) - _MOST_OPS, 'more op')}"))
@@ -75,9 +76,15 @@ def _cell(tally: Tally | None) -> Text:
     return Text.assemble((str(tally), _STYLES.get(tally.status or "", "dim")), (share, "dim"))
 
 
+def _heading(overview: Overview, target: str) -> str:
+    return overview.target_label(target).replace(" ", "\n")
+
+
 def _by_output(overview: Overview, keys: Sequence[SubjectKey]) -> Table:
-    names = sorted({name: None for key in keys for name in overview.cells[key].rows}, key=lambda name: name[0] == "(")
-    headings = [f"{key.implementation}\n{overview.target_label(key.target).replace(' ', chr(10))}" for key in keys]
+    unsorted = dict.fromkeys(name for key in keys for name in overview.cells[key].rows)
+    # The rows that are not outputs have their names in brackets, and come last.
+    names = sorted(unsorted, key=lambda name: name.startswith("("))
+    headings = [f"{key.implementation}\n{_heading(overview, key.target)}" for key in keys]
     rows = [[text(name), *(_cell(overview.cells[key].rows.get(name)) for key in keys)] for name in names]
     matrix = table([keys[0].op, *headings], rows)
     matrix.columns[0].no_wrap = True
@@ -96,7 +103,7 @@ def _by_op(overview: Overview, by_op: Mapping[str, Sequence[SubjectKey]]) -> Tab
             lines = [label + _cell(overview.cells[key].tally) for label, key in zip(labels, here, strict=True)]
             cells.append(Text("\n").join(lines) if lines else _cell(None))
         rows.append([text(op), *cells])
-    return table(["op", *(overview.target_label(target).replace(" ", "\n") for target in targets)], rows)
+    return table(["op", *(_heading(overview, target) for target in targets)], rows)
 
 
 def _notes(overview: Overview) -> list[str]:
