@@ -28,8 +28,9 @@ from conformance.planning.trial import Trial
 from conformance.worker.environment import variables
 from conformance.worker.reference import reference_outputs
 
-# A mutant gets this many times as long as the reference took, and at least the floor.
-_PATIENCE, _LEAST_SECONDS = 30, 1.0
+# A mutant gets this many times as long as the reference took, and at least `_LEAST_SECONDS`.
+_PATIENCE = 30
+_LEAST_SECONDS = 1.0
 _SPARE_MEMORY = 4 << 30
 
 
@@ -121,10 +122,10 @@ class Examiner:
     def catches(self, kernel: Callable[[Sample], Outputs], is_mutant: bool = False) -> bool:
         """A kernel that raises or hangs is caught too, as it would be in a run.
 
-        An error in the playing out of a fault is no such thing: it only shows that the fault does not fit the case.
+        An error in simulating a generic fault is not a catch: it only shows that the fault does not fit the case.
         """
         for position, sample in enumerate(self.samples):
-            _ = sample.outputs
+            _ = sample.outputs  # runs the reference, which sets `sample.seconds`
             try:
                 with _bounded(max(_LEAST_SECONDS, _PATIENCE * sample.seconds)), np.errstate(all="ignore"):
                     outputs = kernel(sample)

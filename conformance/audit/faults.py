@@ -1,7 +1,7 @@
-"""Faults that any kernel can have, played out on top of the reference."""
+"""Faults that any kernel can have. Each is simulated by changing the reference's inputs or outputs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 import numpy as np
@@ -23,37 +23,59 @@ _NARROWINGS = (("int64", "int32"), ("int32", "int16"), ("float32", "bfloat16"))
 class Fault:
     name: str
     description: str
+    _: KW_ONLY
     argument: str | None = None
     on_inputs: Callable[[Arguments], Arguments] | None = None
     on_outputs: Callable[[Arguments, Outputs], Outputs] | None = None
 
 
 def generic_faults(op: Op) -> Iterator[Fault]:
-    for output in (output for output in op.outputs if not output.position):
+    yield from _wrong_outputs(op)
+    yield from _early_stops(op)
+    for size in op.sizes:
+        if _can_be(op, size, _MODEL_WIDTH):
+            description = f"goes wrong where {size} is a large multiple of 64 and no power of two"
+            yield Fault(f"wide-{size}", description, on_outputs=partial(_wrong_at_model_widths, op, size))
+    yield from _lost_precision(op)
+
+
+def _wrong_outputs(op: Op) -> Iterator[Fault]:
+    for output in op.outputs:
+        if output.position:
+            continue
         name = output.name
-        yield Fault(f"{name}-unwritten", f"never writes {name}", name, None, partial(_stop_at, op, [name], 0))
-        yield Fault(f"{name}-zeros", f"fills {name} with zeros", name, None, partial(_scale, name, 0.0))
+        unwritten = partial(_stop_at, op, [name], 0)
+        yield Fault(f"{name}-unwritten", f"never writes {name}", argument=name, on_outputs=unwritten)
+        yield Fault(f"{name}-zeros", f"fills {name} with zeros", argument=name, on_outputs=partial(_scale, name, 0.0))
         if any(map(is_float, output.dtypes)):
-            yield Fault(f"{name}-scaled", f"gives {name} 10% too large", name, None, partial(_scale, name, 1.1))
+            scaled = partial(_scale, name, 1.1)
+            yield Fault(f"{name}-scaled", f"gives {name} 10% too large", argument=name, on_outputs=scaled)
+
+
+def _early_stops(op: Op) -> Iterator[Fault]:
     leading = {output.name: output.shape[0] for output in op.outputs if output.shape and not output.shape[0].isdigit()}
     for axis in dict.fromkeys(leading.values()):
         names = [name for name, first in leading.items() if first == axis]
-        yield Fault(f"last-{axis}", f"leaves out the last {axis}", None, None, partial(_stop_at, op, names, -1))
-        for limit in (limit for limit in _LAUNCH_LIMITS if _can_exceed(op, axis, limit)):
-            stop = partial(_stop_at, op, names, limit)
-            yield Fault(f"first-{limit}-{axis}", f"handles only the first {limit} along {axis}", None, None, stop)
-    for size in (size for size in op.sizes if _can_be(op, size, _MODEL_WIDTH)):
-        description = f"goes wrong where {size} is a large multiple of 64 and no power of two"
-        yield Fault(f"wide-{size}", description, None, None, partial(_wrong_at_model_widths, op, size))
-    for scalar in (each.name for each in op.arguments if _may_be_small(each)):
-        yield Fault(f"small-{scalar}", f"takes a small {scalar} for zero", scalar, partial(_flush_scalar, scalar))
+        yield Fault(f"last-{axis}", f"leaves out the last {axis}", on_outputs=partial(_stop_at, op, names, -1))
+        for limit in _LAUNCH_LIMITS:
+            if _can_exceed(op, axis, limit):
+                stop = partial(_stop_at, op, names, limit)
+                yield Fault(f"first-{limit}-{axis}", f"handles only the first {limit} along {axis}", on_outputs=stop)
+
+
+def _lost_precision(op: Op) -> Iterator[Fault]:
+    for scalar in filter(_may_be_small, op.arguments):
+        name = scalar.name
+        flush = partial(_flush_scalar, name)
+        yield Fault(f"small-{name}", f"takes a small {name} for zero", argument=name, on_inputs=flush)
+    if op.wiring is not None:  # a graph's first stages may round its inputs anyway
+        return
     read = [tensor for tensor in op.tensors if tensor.role is not Role.OUT]
-    for wide, narrow in (map(as_dtype, pair) for pair in _NARROWINGS):
-        # A graph's first stages may round its inputs anyway.
-        if op.wiring is None and any(wide in tensor.dtypes for tensor in read):
-            yield Fault(
-                f"through-{narrow}", f"passes {wide} values through {narrow}", None, partial(_narrow, wide, narrow)
-            )
+    for pair in _NARROWINGS:
+        wide, narrow = map(as_dtype, pair)
+        if any(wide in tensor.dtypes for tensor in read):
+            description = f"passes {wide} values through {narrow}"
+            yield Fault(f"through-{narrow}", description, on_inputs=partial(_narrow, wide, narrow))
 
 
 def _can_be(op: Op, size: str, length: int) -> bool:
@@ -72,7 +94,7 @@ def _wrong_at_model_widths(op: Op, size: str, arguments: Arguments, outputs: Out
 
 
 def _may_be_small(scalar: Argument) -> bool:
-    """Only an epsilon matters when it is small, and its default or its range tells it from a scale."""
+    """Whether the scalar is like an epsilon: its default, or an end of its range, is tiny."""
     values = (scalar.default, *(scalar.range or ()))
     return scalar.scalar_type is float and any(value and 0 < value < _SMALL for value in values)
 

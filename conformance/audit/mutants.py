@@ -18,11 +18,11 @@ _MARK = re.compile(r"#\s*equivalent(?:\[(?P<what>.*?)\])?:\s*(?P<reason>\S[^#]*)
 @dataclass(frozen=True)
 class Mutant:
     line: int
+    last_line: int
     original: str
     replacement: str
     meaning: str | None
     build: Callable[[], Callable[..., Any]]
-    last_line: int
 
 
 class ReferenceSource:
@@ -48,10 +48,8 @@ class ReferenceSource:
 
     def line_of(self, argument: str | None) -> int:
         reference = self._definitions[0]
-        return next(
-            (node.lineno for node in reference.args.args if node.arg == (argument or "").partition("[")[0]),
-            reference.lineno,
-        )
+        parameter = (argument or "").partition("[")[0]
+        return next((node.lineno for node in reference.args.args if node.arg == parameter), reference.lineno)
 
     def mutants(self) -> Iterator[Mutant]:
         for definition in self._definitions:
@@ -64,9 +62,14 @@ class ReferenceSource:
                 place: Any = node.test if isinstance(node, ast.If) else node
                 for replacement, meaning in mutations(node):
                     if not is_idle(replacement, ancestors):
-                        texts = source_of(context), source_of(replaced(context, node, replacement))
-                        build = partial(self._build, node, replacement)
-                        yield Mutant(place.lineno, *texts, meaning, build, place.end_lineno)
+                        yield Mutant(
+                            line=place.lineno,
+                            last_line=place.end_lineno,
+                            original=source_of(context),
+                            replacement=source_of(replaced(context, node, replacement)),
+                            meaning=meaning,
+                            build=partial(self._build, node, replacement),
+                        )
 
     def _build(self, node: ast.AST, replacement: ast.AST) -> Callable[..., Any]:
         closure = inspect.getclosurevars(self._function).nonlocals

@@ -53,8 +53,8 @@ def mutable_nodes(node: ast.AST) -> Iterator[ast.AST]:
 def mutations(node: ast.AST) -> Iterator[tuple[ast.AST, str | None]]:
     """Each replacement for the node, with what its survival would mean where that can be said."""
     if (value := _number(node)) is not None:
-        others = [not value] if isinstance(value, bool) else [value + 1, value - 1] if isinstance(value, int) else []
-        yield from ((ast.Constant(other), None) for other in others or [value * 2 or 1.0])
+        for number in _nearby_numbers(value):
+            yield ast.Constant(number), None
     elif isinstance(node, ast.Compare):
         for position, operator in enumerate(node.ops):
             for other in _COMPARISONS.get(type(operator), ()):
@@ -81,8 +81,16 @@ def mutations(node: ast.AST) -> Iterator[tuple[ast.AST, str | None]]:
         yield ast.Pass(), "the statement never has an effect"
 
 
+def _nearby_numbers(value: int | float) -> list[int | float]:
+    if isinstance(value, bool):
+        return [not value]
+    if isinstance(value, int):
+        return [value + 1, value - 1]
+    return [value * 2 if value else 1.0]
+
+
 def is_idle(replacement: ast.AST, ancestors: list[ast.AST]) -> bool:
-    """Index -1 for 0 is no mistake that a kernel makes, and on an axis of one element it changes nothing."""
+    """Whether the mutant puts -1 in an index. No kernel makes that mistake, and on an axis of length 1 it is none."""
     holder = next((node for node in ancestors if not isinstance(node, ast.Tuple)), None)
     return isinstance(holder, ast.Subscript) and _number(replacement) == -1
 

@@ -1,22 +1,18 @@
 """The audit of one op."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from conformance.audit.examiner import Examiner, Sample
 from conformance.audit.faults import Fault, generic_faults
+from conformance.audit.idle import idle_inputs, idle_outputs
 from conformance.audit.mutants import Mutant, ReferenceSource
 from conformance.inputs.plan import plan_cases
 from conformance.inputs.probing import kinds_not_promised
 from conformance.inputs.space import Space
-from conformance.model.argument import Argument, Role, Trait
 from conformance.model.call import Outputs
-from conformance.model.dtypes import is_float, same_bits
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
 from conformance.planning.settings import Settings
@@ -56,13 +52,14 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
     examiner = Examiner([make_trial(op, case, settings) for case in cases], settings.timeout)
     # The reference has no backward pass of its own to mutate.
     op = op.forward
-    source, audit = ReferenceSource(body), Audit(len(cases), not_tried=[] if files else kinds_not_promised(op))
+    source = ReferenceSource(body)
+    audit = Audit(len(cases), not_tried=[] if files else kinds_not_promised(op))
 
     def finding(kind: str, message: str, argument: str | None, line: int) -> Finding:
         place = f"{op.file}:{line}: {source.lines[line - 1].strip()}"
         return Finding(kind, f"{message}\n  {place}", argument, str(op.file), line)
 
-    for kind, message, argument in (*_idle_outputs(op, examiner.samples), *_idle_inputs(op, examiner)):
+    for kind, message, argument in (*idle_outputs(op, examiner.samples), *idle_inputs(op, examiner)):
         audit.findings.append(finding(kind, message, argument, source.line_of(argument)))
     # A graph's stages are ops, each with an audit of its own.
     faults = [*(source.mutants() if op.reference else ()), *generic_faults(op)]
@@ -94,51 +91,3 @@ def _mutated(op: Op, mutant: Mutant) -> Callable[[Sample], Outputs]:
 def _with_fault(fault: Fault, sample: Sample) -> Outputs:
     outputs = sample.run(sample.trial.op, fault.on_inputs(sample.arguments)) if fault.on_inputs else sample.outputs
     return fault.on_outputs(sample.arguments, outputs) if fault.on_outputs else outputs
-
-
-def _idle_outputs(op: Op, samples: Sequence[Sample]) -> Iterator[tuple[str, str, str]]:
-    for name in (output.name for output in op.outputs):
-        pairs = [
-            (each.asked.question.arguments.get(name), each.outputs[name]) for each in samples if name in each.outputs
-        ]
-        if op.named[name].position is not None and not pairs:
-            continue
-        if all(before is not None and same_bits(before, after) for before, after in pairs):
-            yield "unexercised", f"{name} is never exercised: the reference leaves it as the cases supplied it.", name
-        elif len({each.asked for each in samples}) > 1 and _is_constant([after for _, after in pairs]):
-            yield "constant", f"{name} never changes: it holds one value in every case.", name
-
-
-def _is_constant(arrays: Sequence[np.ndarray[Any, Any]]) -> bool:
-    filled = [array for array in arrays if array.size]
-    return all((array == filled[0].flat[0]).all() for array in filled)
-
-
-def _idle_inputs(op: Op, examiner: Examiner) -> Iterator[tuple[str, str, str]]:
-    for argument in op.arguments:
-        has_values = argument.role is Role.IN or (argument.scalar_type in (bool, int, float) and not argument.equals)
-        is_seed = any(each.seed == argument.name for each in op.sampled.values())
-        if (has_values or argument.choices) and not is_seed and Trait.UNUSED not in argument.traits:
-            kernels = (partial(_with_other_values, argument, variant) for variant in range(3))
-            if not any(map(examiner.catches, kernels)):
-                hint = "if the op ignores its values, mark it Unused"
-                yield (
-                    "irrelevant",
-                    f"{argument.name} never matters: changing it changes no output; {hint}.",
-                    argument.name,
-                )
-
-
-def _with_other_values(argument: Argument, variant: int, sample: Sample) -> Outputs:
-    value = sample.arguments[argument.name]
-    if value is None:
-        return sample.outputs
-    if argument.choices:
-        other: Any = argument.choices[(argument.choices.index(value) + 1 + variant) % len(argument.choices)]
-    else:
-        array = np.asarray(value)
-        step = array.dtype.type(1)
-        changed = [np.zeros_like(array), array + step, ~array if array.dtype.kind == "b" else array - step][variant]
-        changed = array * array.dtype.type(2) if variant == 2 and is_float(array.dtype) else changed
-        other = np.asarray(changed, array.dtype) if argument.is_tensor else changed.item()
-    return sample.run(sample.trial.op, {**sample.arguments, argument.name: other})
