@@ -27,10 +27,11 @@ def capture(
     from conformance.model.errors import UsageError
     from conformance.stored.capture import CaptureFolder
 
-    # `--watch a b` gives the second as a bare word.
-    command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else words or []
-    more = (words or [])[: len(words or []) - len(command)]
-    status = run_captured(command, [*watch, *more], out, limit_mb << 20)
+    words = words or []
+    command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else words
+    # In `--watch a b -- command`, Typer takes `b` for the first word of the command.
+    also_watched = words[: len(words) - len(command)]
+    status = run_captured(command, [*watch, *also_watched], out, limit_mb << 20)
     try:
         lines = list(summary_of(CaptureFolder.read(out)))
     except UsageError as error:

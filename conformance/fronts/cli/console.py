@@ -59,8 +59,9 @@ def conclude(results: "Results", overview: "Overview", files: "ReportFiles") -> 
     unwritten = files.write(results, overview)
     if overview.counts:
         print_overview(console(), overview)
-    for heading, entries in overview.changes.sections if overview.changes else ():
-        print_line("\n  ".join([f"{heading}:", *(entries or ["nothing"])]))
+    if overview.changes:
+        for heading, entries in overview.changes.sections:
+            print_line("\n  ".join([f"{heading}:", *(entries or ["nothing"])]))
     for problem in dict.fromkeys([*overview.problems, *unwritten]):
         print_error(problem)
     raise typer.Exit(2 if unwritten else overview.exit_status)

@@ -34,7 +34,7 @@ _PREFIXES = (
     "TRITON_",
     "XPU",
 )
-# A report is pasted in public.
+# Users paste the report in public, so variables with these words in their names are left out.
 _SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL")
 
 
@@ -108,14 +108,15 @@ def _bindings(pool: "Pool", working: Sequence[Target]) -> Iterator[str]:
 
     ops_by_verdict: dict[tuple[str, str], list[str]] = {}
     for op in catalogue().values():
-        for binding in (
-            each for each in op.implementations if Target.parse(each.targets[0]).device not in (None, "cpu")
-        ):
+        for binding in op.implementations:
+            home = Target.parse(binding.targets[0])
+            if home.device in (None, "cpu"):
+                continue
             own = sorted(filter(binding.runs_on, working), key=lambda each: each.is_host)
-            others = [each for each in working if each.backend == Target.parse(binding.targets[0]).backend]
+            others = [each for each in working if each.backend == home.backend]
             if not others:
                 continue
-            subject = Subject(op, binding if own else replace(binding, device=None), (own or others)[0])
+            subject = Subject(op, binding, own[0]) if own else Subject(op, replace(binding, device=None), others[0])
             try:
                 pool.load(subject, pool.seat_for(subject, None))
                 verdict = "it matches"

@@ -33,10 +33,12 @@ def list_ops(
         print_line(f"{op.name}: {op.summary}" if op.summary else op.name)
         configured = [each for name, each in config.implementations if name.lower() == op.name.lower()]
         implementations = [f"{each.name} ({', '.join(each.targets)})" for each in (*op.implementations, *configured)]
-        lines = ["; ".join(implementations)]
         if cases:
             lines = list(op.examples) or [case.id for case in plan_cases(Space(op), level)]
-        for line in filter(None, [*signature_lines(op), *lines] if ops and not cases and not op.capture else lines):
+        else:
+            lines = signature_lines(op) if ops and not op.capture else []
+            lines.append("; ".join(implementations))
+        for line in filter(None, lines):
             print_line(f"    {line}")
 
 
@@ -54,4 +56,6 @@ def graph(
     op = pick_op(name, ops_in([*options.load_config(config_file).ops, *(op_paths or ())]))
     if onnx:
         write_file(onnx, onnx_bytes(op))
-    print_line(f"Wrote {onnx}." if onnx else "\n".join(stage_lines(op)))
+        print_line(f"Wrote {onnx}.")
+    else:
+        print_line("\n".join(stage_lines(op)))

@@ -49,13 +49,14 @@ def load_config(file: Path | None) -> "Config":
 def withdraw_named_outputs(words: Sequence[str]) -> None:
     """Remove the files that this command line is to write, before anything can be wrong with it.
 
-    So not even a mistyped option leaves an earlier run's verdict in place. A file that is also to be read stays.
+    Then even a mistyped option cannot leave an earlier run's verdict in place. A file that is also an input stays.
     """
     if "--help" in words or words[:1] not in (["run"], ["replay"], ["report"], ["audit"]):
         return
     outputs, others, remaining = {}, [], list(words[1:])
     while remaining:
-        flag, equals, value = (word := remaining.pop(0)).partition("=")
+        word = remaining.pop(0)
+        flag, equals, value = word.partition("=")
         if flag in _OUTPUT_FLAGS and (equals or remaining):
             outputs[flag] = Path(value if equals else remaining.pop(0))
         else:
@@ -79,5 +80,7 @@ def require_writable(*paths: Path | None) -> None:
     """Refuse a bad destination before the run, and not after it."""
     for path in filter(None, paths):
         existing = next(folder for folder in path.absolute().parents if folder.exists())
-        if path.is_dir() or not existing.is_dir():
-            raise UsageError(f"cannot write {path}: {'it is a folder' if path.is_dir() else f'{existing} is a file'}")
+        if path.is_dir():
+            raise UsageError(f"cannot write {path}: it is a folder")
+        if not existing.is_dir():
+            raise UsageError(f"cannot write {path}: {existing} is a file")

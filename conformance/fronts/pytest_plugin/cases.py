@@ -43,7 +43,7 @@ class CaseRunner:
         self._has_deselected = False
 
     def note_deselection(self) -> None:
-        """A suite that is deselected whole has no part, and a known failure may live in it."""
+        """A suite with every test deselected is never planned, so an unmatched known failure may belong to it."""
         self._has_deselected = True
 
     def plan(self, tests: Mapping[pytest.Item, CaseTest]) -> None:
@@ -75,7 +75,8 @@ class CaseRunner:
             self._news.append(Ran(part.number, entry))
             part.explainer.note(test.subject, test.case, entry)
             for explained in part.explainer.explain(all_cases_ran=False):
-                self._news[-1], entry = Ran(part.number, explained), explained
+                entry = explained
+                self._news[-1] = Ran(part.number, entry)
         while part.explainer.bundles:
             self._ship(part.explainer.bundles.pop())
         _report(entry, subtests)

@@ -63,7 +63,7 @@ class Controller:
             results = self._ledger.close(is_narrowed=self._leaves_tests_out())
             overview = Overview(results)
             unwritten = [*self._unwritten, *self._files.write(results, overview)]
-            # A session with no suite is pytest's own to judge, as `check` fails its test.
+            # With no suite, pytest decides the exit status: a `check` that fails has already failed its test.
             is_required = any(run.required_targets or run.required_implementations for run in results.runs)
             is_ours = self._ledger.has_work or is_required or bool(uncollected)
             problems = [*(overview.problems if is_ours else ()), *unwritten]
@@ -97,11 +97,9 @@ class Controller:
         return stopped_by_failure
 
     def _leaves_tests_out(self) -> bool:
-        """In ways that no suite can see, because their files or functions are never collected."""
-        options = ("ignore", "ignore_glob", "lf", "stepwise")
-        return any(self._config.getoption(name, None) for name in options) or any(
-            "::" in each for each in self._config.args
-        )
+        """Whether pytest was told not to collect some files or functions, which no suite can see for itself."""
+        has_option = any(self._config.getoption(name, None) for name in ("ignore", "ignore_glob", "lf", "stepwise"))
+        return has_option or any("::" in each for each in self._config.args)
 
     def _path(self, name: str) -> Path | None:
         value = self._config.getoption(f"--conformance-{name}")
@@ -109,7 +107,7 @@ class Controller:
 
 
 def _as_expected(checked: Results) -> Results:
-    """A test may catch the error of its `check`, or be marked xfail. It has then not failed, and nor must a report."""
+    """A test that catches the error of its `check`, or is marked xfail, has not failed. The reports must agree."""
 
     def excused(result: Result) -> Result:
         if not result.is_failure:
