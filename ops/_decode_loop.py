@@ -25,7 +25,7 @@ def in_one_step_mode() -> bool:
 
 
 def some(source: Source) -> Array:
-    """Flags that mostly leave a majority clear, so that the rules behind them still get their turn."""
+    """Flags of which most are usually clear, so that the rules for the slots with a clear flag are tested too."""
     return np.asarray(source.flags(source.pick((0, 0.1, 0.1, 0.2, 0.2, 0.2, 0.3, 0.3, 0.3, 0.5, 0.5, 0.9))))
 
 

@@ -79,7 +79,7 @@ def _bind(request: LoadRequest, revision: str, safe_values: SafeValues | None) -
 
 
 def _require_form(wanted: str, name: str, other: _Form) -> None:
-    """Never guess: one form's offsets are wild addresses to another."""
+    """Never guess the form: given another form's offsets, a kernel would access wild addresses."""
     witness = _exported(other.witness)
     arguments = _argument_names(witness) if witness else None
     if arguments is None:

@@ -33,4 +33,4 @@ def empty(queue: Any, shape: tuple[int, ...], dtype: Any = np.float32) -> Any:
 
 
 def round_up(count: int, group: int) -> int:
-    return -(-count // group) * group
+    return (count + group - 1) // group * group

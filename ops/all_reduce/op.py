@@ -12,7 +12,8 @@ REDUCTIONS: dict[str, Any] = {"sum": np.sum, "max": np.max, "min": np.min, "prod
 
 def inputs(draw: Draw) -> dict[str, Any]:
     rows, columns, axes = draw.sizes("rows", "columns", "axes")
-    source = draw["x"].shaped(draw.ranks, *[(rows * columns,), (rows, columns), (rows, 1, columns)][axes - 1])
+    shapes = {1: (rows * columns,), 2: (rows, columns), 3: (rows, 1, columns)}
+    source = draw["x"].shaped(draw.ranks, *shapes[axes])
     reduction = draw.params["reduction"]
     if draw.params["dtype"] != "int32":
         return {"x": source.floats("ordinary" if reduction == "prod" and draw.has("extreme") else None)}

@@ -9,7 +9,8 @@ from .._fastdeploy import implementations
 
 
 def inputs(draw: Draw) -> dict[str, Any]:
-    (L,), source = draw.sizes("L"), draw["seq_len"]
+    (L,) = draw.sizes("L")
+    source = draw["seq_len"]
     ragged = within(source, 1, L) * ~some(source)
     # A decode step feeds at most one token for each slot, and a batch may be empty or full.
     used = source.pick([ragged] * 9 + [np.minimum(ragged, 1), np.zeros_like(ragged), np.full_like(ragged, L)])
@@ -17,7 +18,8 @@ def inputs(draw: Draw) -> dict[str, Any]:
 
 
 def inputs_with_offsets(draw: Draw) -> dict[str, Any]:
-    (L,), used = draw.sizes("L"), inputs(draw)["seq_len"]
+    (L,) = draw.sizes("L")
+    used = inputs(draw)["seq_len"]
     return {"cum_offsets": np.cumsum(L - used), "token_num": used.sum(keepdims=True), "seq_len": used}
 
 

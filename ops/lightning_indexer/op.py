@@ -20,15 +20,16 @@ def inputs(draw: Draw) -> dict[str, Any]:
     signs = draw.family if draw.family in ("same-signed", "tiny") else "ordinary"
     weights = draw["weights"].floats("same-signed" if draw.family in ("rising", "huge-negative") else signs)
     if draw.family in ("tied", "nearly-tied"):
-        key, k_scale = (
-            key[0, draw["key"].shaped(NB, BS, dtype=int).choice([0, -1])],
-            draw["k_scale"].floats("nearly-tied"),
-        )
-        k_scale[...] = 1 if draw.family == "tied" else k_scale
+        # Every position gets one of two keys.
+        key = key[0, draw["key"].shaped(NB, BS, dtype=int).choice([0, -1])]
+        k_scale = draw["k_scale"].floats("nearly-tied")
+        if draw.family == "tied":
+            k_scale[...] = 1
     elif draw.family == "rising":
         along = draw["k_scale"].positions(table, lengths, NB, BS)[:, :, None]
-        query, key, k_scale = query | 64, key & 31 | 64, 0.25 + 4 * along * along * along
-        query &= 127
+        # Queries from 64 to 127 and keys from 64 to 95 give similar positive products, so the scale sets the order.
+        query, key = (query & 63) | 64, (key & 31) | 64
+        k_scale = 0.25 + 4 * along * along * along
     elif draw.family == "huge":
         query, key = draw["query"].choice([-128, -128, 127]), draw["key"].choice([-128, -128, 127])
         k_scale = k_scale * 8192

@@ -31,18 +31,15 @@ def inputs(draw: Draw) -> dict[str, Any]:
     scale = _attention.softmax_scale(draw, D)
     along = np.arange(SK)[:, None] / SK
     query, key = _attention.query_and_key(draw, ("query", "key"), D, scale, along, draw.params["dtype"])
+    quantized = draw.has("quantized")
     return {
         "query": query,
         "key": key,
         "value": _attention.values(draw, "value"),
         "atten_mask": _attention.mask(draw, "atten_mask") if draw.has("masked") else None,
         # The largest scales saturate, and the last passes 16 bits on the way.
-        "quant_scale2": draw["quant_scale2"].choice([1, 7.5, 20, 20, 45, 45, 150, 60_000])
-        if draw.has("quantized")
-        else None,
-        "quant_offset2": draw["quant_offset2"].uniform(-20, 20)
-        if draw.has("quantized") and draw.has("shifted")
-        else None,
+        "quant_scale2": draw["quant_scale2"].choice([1, 7.5, 20, 20, 45, 45, 150, 60_000]) if quantized else None,
+        "quant_offset2": draw["quant_offset2"].uniform(-20, 20) if quantized and draw.has("shifted") else None,
         "scale_value": scale,
     }
 
