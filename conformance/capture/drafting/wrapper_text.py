@@ -70,7 +70,7 @@ def _constant(draft: Draft, constant: Constant) -> str:
         case "slice", ends:
             return f"slice{ends}"
         case "array", (dtype, shape, items):
-            return f"numpy.array({items}, {quoted(dtype)}).reshape({shape})"
+            return f"numpy.array([{', '.join(map(literal, items))}], {quoted(dtype)}).reshape({shape})"
         case "numpy dtype", name:
             return f"numpy.dtype({quoted(name)})"
         case "device", place:
