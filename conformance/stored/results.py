@@ -1,6 +1,7 @@
 """The results file, from which every report is rendered."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -102,7 +103,11 @@ def _result(entry: Any, where: str, shared: dict[str, str]) -> Result:
     result = Result._make([shared.setdefault(value, value) if type(value) is str else value for value in values])
     if result.status not in STATUSES:
         raise UsageError(f"{where} has the unknown status {result.status!r}")
-    return result
+    # Python reads NaN and Infinity, which are not JSON, and which we could not write again.
+    if not (math.isfinite(result.error_share or 0) and math.isfinite(result.duration or 0)):
+        raise UsageError(f"{where} has an error_share or a duration that is not a finite number")
+    # Any other field may be left out, but the reports need a string here.
+    return result._replace(check="") if result.check is None else result
 
 
 def _run(entry: Mapping[str, Any], where: str, results: Sequence[Result]) -> Run:
