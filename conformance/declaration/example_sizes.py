@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from conformance.model.call import Arguments
-from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError, unknown_name
+from conformance.model.expressions import evaluate
 from conformance.model.leaves import covers
 from conformance.model.pattern import Pattern
 
@@ -52,37 +52,31 @@ def sized(examples: Sequence[Arguments], keep: Sequence[Any]) -> Pattern:
 def with_sizes_from_data(pattern: Pattern) -> Pattern:
     """Find the offsets that are one longer than a size, and the sizes and numbers that are a sum of lengths."""
     first, equals = pattern.examples[0], dict(pattern.equals)
-    derived: dict[str, str] = {}
-    measured: dict[str, str] = {}
     vectors = [name for name in pattern.axes if is_integer_vector(first[name]) and name not in pattern.kept]
-    for name in vectors:
-        own = pattern.axes[name][0]
-        shorter = (
-            size
-            for size in pattern.lengths
-            if own and _holds(pattern, own, lambda each, s=size: size_in(pattern, s, each) + 1)
-        )
-        if own and (size := next(shorter, None)):
-            derived[own] = f"{size} + 1"
+    lengths = {size: [size_in(pattern, size, each) for each in pattern.examples] for size in pattern.lengths}
+    numbers = _single_integers(pattern)
+
+    derived: dict[str, str] = {}
+    for own in filter(None, (pattern.axes[name][0] for name in vectors)):
+        one_less = [length - 1 for length in lengths[own]]
+        if shorter := next((size for size in lengths if lengths[size] == one_less), None):
+            derived[own] = f"{shorter} + 1"
+
+    measured: dict[str, str] = {}
     inner = {size for axes in pattern.axes.values() for size in axes[1:]}
     for name in vectors:
-        for expression, total in _totals(name, pattern.examples):
-            for size in pattern.lengths.keys() - inner - {*pattern.axes[name], *derived, *measured}:
-                if _holds(pattern, size, total):
-                    measured[size] = expression
-            for other in _single_integers(pattern):
-                if other not in equals and all(
-                    1 < total(each) == np.asarray(each[other]).item() for each in pattern.examples
-                ):
+        for expression, totals in _totals(name, pattern).items():
+            taken = {*inner, *pattern.axes[name], *derived, *measured}
+            measured |= {size: expression for size in lengths if size not in taken and lengths[size] == totals}
+            for other, values in numbers.items():
+                if other not in equals and values == totals and min(totals) > 1:
                     equals[other] = expression
-    for other in (other for other in _single_integers(pattern) if other not in equals):
-        for size in pattern.lengths:
-            if (
-                isinstance(first[other], np.ndarray)
-                and size in measured
-                and _holds(pattern, size, lambda each, o=other: each[o].item())
-            ):
-                equals[other] = size
+
+    for other, values in numbers.items():
+        if other not in equals and isinstance(first[other], np.ndarray):
+            for size in lengths:
+                if size in measured and lengths[size] == values:
+                    equals[other] = size
     return replace(pattern, derived=derived, measured=measured, equals=equals)
 
 
@@ -93,6 +87,10 @@ def size_in(pattern: Pattern, size: str, example: Arguments) -> int:
     return int(next(example[name] for name, equal in pattern.equals.items() if equal == size))
 
 
+def value_in(pattern: Pattern, expression: str, example: Arguments) -> int:
+    return evaluate(expression, {**example, **{size: size_in(pattern, size, example) for size in pattern.lengths}})
+
+
 def is_integer_vector(value: Any) -> bool:
     """`[n, 1]` counts too."""
     return (
@@ -100,27 +98,33 @@ def is_integer_vector(value: Any) -> bool:
     )
 
 
-def _totals(name: str, examples: Sequence[Arguments]) -> list[tuple[str, Any]]:
-    def values(example: Arguments) -> Array:
-        return np.asarray(example[name]).reshape(-1).astype(np.int64)
+def _totals(name: str, pattern: Pattern) -> dict[str, list[int]]:
+    """The expressions that may give the total length of a vector, each with its value in every example."""
+    vectors = [array.reshape(-1).astype(np.int64) for array in pattern.arrays_of(name)]
+    if not name.isidentifier() or any((each < 0).any() for each in vectors):
+        return {}
+    totals = {}
+    are_offsets = all(each[0] == 0 and (np.diff(each) >= 0).all() for each in vectors)
+    if are_offsets:
+        totals[f"{name}[-1]"] = [int(each[-1]) for each in vectors]
+    totals[f"sum({name})"] = [int(each.sum()) for each in vectors]
+    return totals
 
-    if not name.isidentifier() or any((values(each) < 0).any() for each in examples):
-        return []
-    totals: list[tuple[str, Any]] = [(f"sum({name})", lambda example: int(values(example).sum()))]
-    if all(values(each)[0] == 0 and (np.diff(values(each)) >= 0).all() for each in examples):
-        totals.append((f"{name}[-1]", lambda example: int(values(example)[-1])))
-    return totals[::-1]
 
+def _single_integers(pattern: Pattern) -> dict[str, list[int]]:
+    """The scalars and tensors that hold one integer, each with its value in every example."""
 
-def _single_integers(pattern: Pattern) -> list[str]:
     def is_one(value: Any) -> bool:
         return type(value) is int or (isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.size == 1)
 
-    return [name for name, value in pattern.examples[0].items() if is_one(value) and name not in pattern.kept]
-
-
-def _holds(pattern: Pattern, size: str, expected: Any) -> bool:
-    return all(size_in(pattern, size, example) == expected(example) for example in pattern.examples)
+    given = {
+        name: [each[name] for each in pattern.examples] for name in pattern.examples[0] if name not in pattern.kept
+    }
+    return {
+        name: [np.asarray(value).item() for value in values]
+        for name, values in given.items()
+        if all(map(is_one, values))
+    }
 
 
 def _divides_an_axis(values: tuple[int, ...], axes: Sequence[tuple[int, ...]]) -> bool:

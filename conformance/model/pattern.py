@@ -178,6 +178,10 @@ class Pattern:
         products = (name for name, form in self.integers.items() if form.bounds and " * " in form.bounds[0])
         return [name for name in products if not self.integers[name].is_index and not self.integers[name].is_of_a_piece]
 
+    def arrays_of(self, name: str) -> list[Array]:
+        """One for each example."""
+        return [example[name] for example in self.examples]
+
     def axis_of(self, size: str) -> str | None:
         """Such as `x.shape[1]`."""
         places = (f"{name}.shape[{axes.index(size)}]" for name, axes in self.axes.items() if size in axes)

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.declaration.example_values import candidate_bounds, row_widths, value_in
+from conformance.declaration.example_integers import candidate_bounds, row_widths
+from conformance.declaration.example_sizes import value_in
 from conformance.model.call import Arguments, Outputs
 from conformance.model.dtypes import same_bits
 from conformance.model.expressions import names_in

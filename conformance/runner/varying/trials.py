@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.declaration.example_values import floats_in
+from conformance.declaration.example_floats import floats_in
 from conformance.inputs.draw import Draw
 from conformance.inputs.fitting import LONGEST_FLOAT16
 from conformance.inputs.varying import varied_arguments
