@@ -24,7 +24,7 @@ def draw_cases(space: Space, level: str) -> Iterator[Case]:
     outputs = [op.named[name] for name in op.sampled]
     row_sizes = [name for output in outputs for name in output.size_names if name in space.sizes]
     others = [name for tensor in op.tensors for name in tensor.size_names[-1:] if name not in row_sizes]
-    plainest = {name: values[0] for name, values in space.choices.items()}
+    plainest = space.plainest_choices()
     shapes = _SHAPES[:1] if level == "quick" else _SHAPES
     for rows, positions in shapes if outputs else ():
         sizes = {**dict.fromkeys(space.sizes, 2), **dict.fromkeys(others[:1], positions)}

@@ -31,7 +31,7 @@ _ALIGNMENT = 128
 def small_cases(space: Space) -> Iterator[tuple[str, Case]]:
     """Each size that the shapes allow to be repeated, with small cases to repeat along it. The plainest come first."""
     op = space.op
-    plainest = {name: values[0] for name, values in space.choices.items()}
+    plainest = space.plainest_choices()
     for param in op.dtype_params.values():
         plainest[param] = min(space.choices[param], key=lambda name: as_dtype(name).itemsize)
     for size in (size for size in op.sizes if _axes_of(op, size)):

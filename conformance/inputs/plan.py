@@ -97,7 +97,7 @@ def _probe_cases(space: Space, kind: str, level: str) -> Iterator[Case]:
 
 
 def _quick(space: Space) -> Iterator[Case | None]:
-    plainest = {name: values[0] for name, values in space.choices.items()}
+    plainest = space.plainest_choices()
     yield space.case({**plainest, **dict.fromkeys(space.sizes, 0)})
     for name, value in itertools.product(space.sizes, _QUICK):
         yield stretched_case(space, {name: value}, "quick")

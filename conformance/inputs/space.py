@@ -37,6 +37,9 @@ class Space:
             if not values:
                 raise UsageError(f"the limits leave {op.name} no value of {name}")
 
+    def plainest_choices(self) -> dict[str, Any]:
+        return {name: values[0] for name, values in self.choices.items()}
+
     def case(self, wanted: Mapping[str, Any], tags: Collection[str] = (), pinned: Collection[str] = ()) -> Case | None:
         """The valid case nearest to `wanted`, or None. Sizes that bound a `pinned` one grow to make room for it."""
         wanted = dict(wanted)
@@ -61,7 +64,7 @@ class Space:
 
     def stated_case(self, stated: Mapping[str, Any], production_name: str | None = None) -> Case | None:
         """A case exactly as the op states it, derived sizes and extra values included."""
-        params = {name: values[0] for name, values in self.choices.items()}
+        params = self.plainest_choices()
         for name, size in self.sizes.items():
             params[name] = stated.get(name, size.nearest(2, params))
         params |= {name: value for name, value in stated.items() if name != "tags"}

@@ -6,6 +6,8 @@ import numpy as np
 
 from conformance.inputs.draw import Source
 from conformance.model.dtypes import Array
+from conformance.model.errors import Vetoed
+from conformance.model.expressions import ceil_div
 from conformance.model.pattern import Integers
 
 
@@ -36,7 +38,7 @@ def varied_integers(source: Source, taken: Array, form: Integers, room: Room, is
         fresh = _fresh(source, values, form, low, top)
     elif room.top is not None and room.top_in_example:
         # Rounding up keeps what is not zero above zero.
-        fresh = np.clip(-(-values * room.top // room.top_in_example), low, top)
+        fresh = np.clip(ceil_div(values * room.top, room.top_in_example), low, top)
     else:
         fresh = values
     values = np.where(is_real, fresh, values)
@@ -46,6 +48,22 @@ def varied_integers(source: Source, taken: Array, form: Integers, room: Room, is
 def enlarged(source: Source, values: Array, large: int) -> Array:
     """Zeros and sentinels often have a meaning of their own, and stay."""
     return np.where((values > 0) & source.flags(0.75), values + large + source.integers(0, large // 2), values)
+
+
+def with_dtype_ends(quantized: Array, is_mixed: bool) -> Array:
+    """Values that fill most of their dtype may fill all of it. A symmetric quantizer never gives -128."""
+    values, top = quantized.reshape(-1), np.iinfo(quantized.dtype).max if quantized.dtype.kind in "iu" else None
+    if not is_mixed or top is None or values.max() <= top * 3 // 4:
+        return values
+    ends = [top, -top] if values.min() < -top * 3 // 4 else [top]
+    return np.append(values, np.repeat(ends, 1 + values.size // 64)).astype(values.dtype)
+
+
+def in_dtype_of(values: Array, example: Array) -> Array:
+    fitted = values.astype(example.dtype)
+    if not np.array_equal(fitted, values):
+        raise Vetoed("an integer does not fit its dtype")
+    return fitted
 
 
 def _range(form: Integers, room: Room) -> tuple[int, int]:

@@ -9,7 +9,18 @@ from conformance.inputs.plan import plan_cases
 from conformance.inputs.space import Space
 from conformance.model.case import ADDED, VARIANT, Case
 from conformance.model.expressions import names_in
-from conformance.model.pattern import FLAGS, GROWING, INTEGERS, LONGEST, MIXED, Pattern
+from conformance.model.pattern import (
+    EXAMPLE,
+    FLAG_SETTINGS,
+    FLAGS,
+    GROWING,
+    INTEGERS,
+    LONGEST,
+    MIXED,
+    ROWS,
+    SCALARS,
+    Pattern,
+)
 
 _MOST_WORK, _USUAL_WIDTH = 1 << 21, 768
 # By a flag tensor's number of axes: more slots than a byte can count, or more than one tile each way.
@@ -18,17 +29,31 @@ _MANY_FLAGS = {1: 700, 2: 140}
 _VERY_LONG, _LONG, _PAST_A_TILE = 100_000, 4500, 2311
 
 
+def choices_of(pattern: Pattern) -> Mapping[str, list[Any]]:
+    """The parameters of a varied case other than its sizes."""
+    first = {name: value for name, value in pattern.examples[0].items() if name not in pattern.kept}
+    flags = [name for name in pattern.axes if name in first and first[name].dtype == bool and first[name].size > 1]
+    large = [f"large:{name}" for name, form in pattern.integers.items() if form.large]
+    growing = [GROWING] if any(form.bounds and not form.is_index for form in pattern.integers.values()) else []
+    has_integers = any(name not in pattern.floats for name in pattern.axes)
+    choices: dict[str, list[Any]] = {
+        EXAMPLE: list(range(len(pattern.examples))),
+        **{name: [value, not value] for name, value in first.items() if type(value) is bool},
+        FLAGS: [None, *(f"{name}:{setting}" for name in flags for setting in FLAG_SETTINGS)],
+        INTEGERS: [ROWS, MIXED, *growing, *large] if has_integers else [],
+        SCALARS: [None, "other"] if any(type(value) is float and 0 < value < 1 for value in first.values()) else [],
+    }
+    # A case picks among a choice's values evenly, and most cases should be of the usual kind.
+    choices[FLAGS] += [None] * len(choices[FLAGS])
+    choices[INTEGERS] += [MIXED] * (1 + len(large)) if has_integers else []
+    return {name: values for name, values in choices.items() if len(set(values)) > 1}
+
+
 def plan_varied_cases(space: Space, pattern: Pattern, level: str) -> list[Case]:
     cases = [case for case in plan_cases(space, level) if level == "full" or _is_cheap(case)]
     if level != "quick":
-        cases += filter(
-            None,
-            [
-                *_near_the_example(space, pattern),
-                *_with_many_flags(space, pattern),
-                *_with_long_lengths(space, pattern),
-            ],
-        )
+        for more in (_near_the_example, _with_many_flags, _with_long_lengths):
+            cases += filter(None, more(space, pattern))
     return list({case.id: case for case in cases}.values())
 
 
@@ -40,7 +65,7 @@ def _is_cheap(case: Case) -> bool:
 
 def _near_the_example(space: Space, pattern: Pattern) -> Iterator[Case | None]:
     """A kernel is tuned for the example's sizes, and may take no others. So these stay close to it."""
-    usual: dict[str, Any] = {name: values[0] for name, values in space.choices.items()}
+    usual = space.plainest_choices()
     usual |= {size: pattern.lengths[size] for size in space.sizes}
     usual |= {INTEGERS: MIXED} if INTEGERS in usual else {}
     changes: list[Mapping[str, Any]] = [{"values": family} for family in space.choices.get("values", ())]
@@ -66,14 +91,15 @@ def _with_long_lengths(space: Space, pattern: Pattern) -> Iterator[Case | None]:
         factors = pattern.integers[name].bounds[0].split(" * ")
         if not set(names_in(" * ".join(factors))) <= space.sizes.keys() or "1" in factors:
             continue
-
-        def reaching(length: int, others: Mapping[str, Any], factors: list[str] = factors) -> Case | None:
-            sizes = {**dict.fromkeys(space.sizes, 2), **dict.fromkeys(factors, math.isqrt(length))}
-            fixed = {**sizes, **others, INTEGERS: LONGEST}
-            case = stretched_case(space, fixed)
-            return case if case and case.work <= _MOST_WORK else None
-
         for family in ("ordinary", "rising", "tied"):
-            yield reaching(_VERY_LONG, with_family(space, family))
-        for size in (size for size in space.sizes if size not in factors):
-            yield reaching(_LONG, {size: _PAST_A_TILE, **with_family(space, "ordinary")})
+            yield _reaching(space, factors, _VERY_LONG, with_family(space, family))
+        for size in space.sizes:
+            if size not in factors:
+                yield _reaching(space, factors, _LONG, {size: _PAST_A_TILE, **with_family(space, "ordinary")})
+
+
+def _reaching(space: Space, factors: list[str], length: int, others: Mapping[str, Any]) -> Case | None:
+    """A case in which the product of the two `factors` is about `length`."""
+    sizes = {**dict.fromkeys(space.sizes, 2), **dict.fromkeys(factors, math.isqrt(length))}
+    case = stretched_case(space, {**sizes, **others, INTEGERS: LONGEST})
+    return case if case and case.work <= _MOST_WORK else None

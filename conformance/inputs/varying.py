@@ -5,7 +5,6 @@ the example, and whatever holds within those rows still holds. Values are change
 """
 
 import math
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,18 +13,17 @@ import numpy as np
 from conformance.inputs.draw import Draw, Source
 from conformance.inputs.relations import with_relations_kept
 from conformance.inputs.varied_floats import varied_floats
-from conformance.inputs.varied_integers import NoRoom, Room, enlarged, varied_integers
+from conformance.inputs.varied_integers import NoRoom, Room, enlarged, in_dtype_of, varied_integers, with_dtype_ends
+from conformance.inputs.varied_masks import with_same_triangles
 from conformance.model.dtypes import Array
 from conformance.model.errors import Vetoed
 from conformance.model.expressions import ceil_div, evaluate, names_in
 from conformance.model.pattern import (
     EXAMPLE,
-    FLAG_SETTINGS,
     FLAGS,
     GROWING,
     INTEGERS,
     LONGEST,
-    MIXED,
     ROWS,
     SCALARS,
     Owners,
@@ -33,7 +31,7 @@ from conformance.model.pattern import (
 )
 
 _MOST_ELEMENTS = 1 << 23
-# No half type holds the product of a round number and this.
+# A round number times this is not exact in float16 or bfloat16.
 _OTHER_SCALE = 0.7313
 _SAME_SIGNED = ("same-signed", "huge-negative")
 _SHORT = 8
@@ -97,7 +95,8 @@ class _Builder:
         free = [name for name, form in forms.items() if form.is_symmetric and not form.is_special]
         if len(free) < 2 or self._draw.family not in _SAME_SIGNED:
             return None
-        return free[0] if self._draw.call % 2 == (self._draw.family == "same-signed") else None
+        parity = 1 if self._draw.family == "same-signed" else 0
+        return free[0] if self._draw.call % 2 == parity else None
 
     @cached_property
     def _flags(self) -> Array:
@@ -124,16 +123,14 @@ class _Builder:
         if given.dtype == bool and given.size == 1:
             return self._source(name, bool).flags(0.5) if is_mixed else taken
         if (form := self._pattern.integers.get(name)) is None:
-            return _with_same_triangles(taken, given)
+            return with_same_triangles(taken, given)
         source = self._source(name, np.int64)
-        if (
-            form.is_sorted
-            and form.low == 0
-            and f"{name}[-1]" in (*self._pattern.measured.values(), *self._pattern.equals.values())
-        ):
+        totals = (*self._pattern.measured.values(), *self._pattern.equals.values())
+        if form.is_sorted and form.low == 0 and f"{name}[-1]" in totals:
             return self._offsets(name, source)
         if form.filled_by:
-            lengths, block = self._value(form.filled_by[0]).reshape(-1, 1), self._evaluate(form.filled_by[1])
+            lengths_name, block_size = form.filled_by
+            lengths, block = self._value(lengths_name).reshape(-1, 1), self._evaluate(block_size)
             if ceil_div(int(lengths.max(initial=0)), block) > taken.shape[1]:
                 raise Vetoed("a table is too short for its lengths")
             taken = np.where(np.arange(taken.shape[1]) * block < lengths, form.high, form.sentinel or -1)
@@ -143,23 +140,23 @@ class _Builder:
             raise Vetoed(f"{name} has no room for values like the example's") from None
         if form.large and self._mode == f"large:{name}":
             values = enlarged(source, values, form.large)
-        return _fitted(values, given)
+        return in_dtype_of(values, given)
 
     def _room(self, name: str) -> Room:
         form, pattern = self._pattern.integers[name], self._pattern
         others = self._value(form.apart_from) if form.apart_from else None
         if not form.bounds:
             return Room(None, None, others)
-        then = {**pattern.examples[0], **pattern.lengths}
+        example_sizes = {**pattern.examples[0], **pattern.lengths}
         top = min(self._evaluate(bound) for bound in form.bounds)
         least = self._evaluate(form.least or "0")
         if self._mode == GROWING and not self._draw.call and not (form.is_index or form.is_of_a_piece):
             # A kernel may keep a plan that it made for its first lengths.
             top = min(top, max(least, _SHORT))
-        top_then = max(min(evaluate(bound, then) for bound in form.bounds), form.high)
+        top_in_example = max(min(evaluate(bound, example_sizes) for bound in form.bounds), form.high)
         if self._mode == LONGEST and name in pattern.lengths_of_tables:
             least = max(least, top - top // 16)
-        return Room(min(top, np.iinfo(self._example[name].dtype).max), top_then, others, least)
+        return Room(min(top, np.iinfo(self._example[name].dtype).max), top_in_example, others, least)
 
     def _offsets(self, name: str, source: Source) -> Array:
         given, shape = self._example[name], self._shape(name)
@@ -168,7 +165,7 @@ class _Builder:
         lengths = steps.choice(gaps) if self._mode == ROWS else steps.integers(min(gaps.min(), 1), 2 * gaps.max())
         if longest := self._pattern.integers[name].longest_gap:
             lengths = np.minimum(lengths, self._evaluate(longest))
-        return _fitted(np.append(0, lengths.cumsum()).reshape(shape), given)
+        return in_dtype_of(np.append(0, lengths.cumsum()).reshape(shape), given)
 
     def _by_formula(self, name: str) -> Array:
         formula, shape = self._pattern.formulas[name], self._shape(name)
@@ -183,39 +180,42 @@ class _Builder:
         if math.prod(shape) < len(lengths) or not len(values):
             raise Vetoed("a running sum is shorter than its lengths")
         padded = np.append(values, np.full(math.prod(shape), values[-1]))
-        return _fitted(padded[: math.prod(shape)].reshape(shape), self._example[name])
+        return in_dtype_of(padded[: math.prod(shape)].reshape(shape), self._example[name])
 
     def _taken(self, name: str, on_its_own: bool) -> Array:
+        """The example's elements in the case's shape. `on_its_own` picks rows apart from the other tensors."""
         given, shape = self._example[name], self._shape(name)
-        axes = enumerate(self._pattern.axes[name])
         if not given.size:
             return np.zeros(shape, given.dtype)
         if given.itemsize == 1 and given.dtype != bool and given.ndim > 1 and len(np.unique(given)) > 16:
             # Quantized data. Repeated rows would hide a read of the wrong one.
-            return self._source(name, given.dtype).choice(_with_ends(given, on_its_own))
-        for axis, size in sorted(axes, key=lambda each: shape[each[0]] / given.shape[each[0]]):
-            if size is not None:
-                given = given.take(self._map(size, given.shape[axis], name if on_its_own and not axis else None), axis)
+            return self._source(name, given.dtype).choice(with_dtype_ends(given, on_its_own))
+        # The axes that shrink come first, so that the arrays in between stay small.
+        growth = [length / example_length for length, example_length in zip(shape, given.shape, strict=True)]
+        for axis in sorted(range(given.ndim), key=growth.__getitem__):
+            if (size := self._pattern.axes[name][axis]) is not None:
+                owner = name if on_its_own and axis == 0 else None
+                given = given.take(self._map(size, given.shape[axis], owner), axis)
         return np.asarray(given)
 
-    def _map(self, size: str, length_then: int, owner: str | None) -> Array:
+    def _map(self, size: str, example_length: int, owner: str | None) -> Array:
         """For each place along a size, the example's place that it takes."""
         if (size, owner) not in self._maps:
-            self._maps[size, owner] = self._new_map(size, length_then, owner)
-        return self._maps[size, owner] % length_then
+            self._maps[size, owner] = self._new_map(size, example_length, owner)
+        return self._maps[size, owner] % example_length
 
-    def _new_map(self, size: str, length_then: int, owner: str | None) -> Array:
+    def _new_map(self, size: str, example_length: int, owner: str | None) -> Array:
         pattern, length = self._pattern, self._evaluate(size)
         source = self._draw[f"{size} of {owner}"].shaped(length, dtype=np.int64)
-        drawn = source.choice(np.arange(length_then))
-        if self._has_a_flag_per_slot(size, length_then):
+        drawn = source.choice(np.arange(example_length))
+        if self._has_a_flag_per_slot(size, example_length):
             # Each slot takes a row of the example whose flag is as wanted.
-            given, wanted = self._example[self._flag].reshape(-1)[:length_then], self._flags.reshape(-1)[:length]
+            given, wanted = self._example[self._flag].reshape(-1)[:example_length], self._flags.reshape(-1)[:length]
             for value in np.unique(given):
                 drawn = np.where(wanted == value, source.choice(np.flatnonzero(given == value)), drawn)
         if all(axes[:1] != (size,) for axes in pattern.axes.values()):
             # Within a row the order has a meaning, so the example's own comes first.
-            drawn[:length_then] = np.arange(min(length, length_then))
+            drawn[:example_length] = np.arange(min(length, example_length))
         for shorter, bounds in pattern.sizes.items():
             if bounds.max == size and owner is None and any(axes[:1] == (shorter,) for axes in pattern.axes.values()):
                 tensor = next(name for name, axes in pattern.axes.items() if axes[:1] == (shorter,))
@@ -223,9 +223,9 @@ class _Builder:
                 drawn[: len(used)] = used[:length]
         return drawn
 
-    def _has_a_flag_per_slot(self, size: str, length_then: int) -> bool:
+    def _has_a_flag_per_slot(self, size: str, example_length: int) -> bool:
         flags, pattern = self._example.get(self._flag), self._pattern
-        if flags is None or not flags.size == len(flags) >= length_then:
+        if flags is None or not flags.size == len(flags) >= example_length:
             return False
         slots = pattern.axes[self._flag][0]
         return slots is not None and (size == slots or (size in pattern.sizes and pattern.sizes[size].max == slots))
@@ -248,57 +248,3 @@ class _Builder:
         if name not in pattern.lengths and name not in self._params:
             return self._value(name)
         return self._evaluate(pattern.measured[name]) if name in pattern.measured else self._params[name]
-
-
-def _with_ends(quantized: Array, is_mixed: bool) -> Array:
-    """Values that fill most of their dtype may fill all of it. A symmetric quantizer never gives -128."""
-    values, top = quantized.reshape(-1), np.iinfo(quantized.dtype).max if quantized.dtype.kind in "iu" else None
-    if not is_mixed or top is None or values.max() <= top * 3 // 4:
-        return values
-    ends = [top, -top] if values.min() < -top * 3 // 4 else [top]
-    return np.append(values, np.repeat(ends, 1 + values.size // 64)).astype(values.dtype)
-
-
-def _fitted(values: Array, example: Array) -> Array:
-    fitted = values.astype(example.dtype)
-    if not np.array_equal(fitted, values):
-        raise Vetoed("an integer does not fit its dtype")
-    return fitted
-
-
-def _with_same_triangles(taken: Array, example: Array) -> Array:
-    """A causal mask stays one, with the last query still level with the last key."""
-    if example.ndim < 2 or min(example.shape[-2:]) < 2:
-        return taken
-    sides = _sides(example.shape)
-    parts = [np.unique(example[..., sides == side]) for side in (-1, 0, 1)]
-    if any(len(part) != 1 for part in parts) or parts[0] == parts[2]:
-        return taken
-    if taken.shape[-2] > taken.shape[-1]:
-        raise Vetoed("a triangular mask would have more rows than columns")
-    return np.broadcast_to(np.concatenate(parts)[_sides(taken.shape) + 1], taken.shape).copy()
-
-
-def _sides(shape: tuple[int, ...]) -> Array:
-    rows, columns = shape[-2:]
-    return np.asarray(np.sign(np.arange(columns) - np.arange(rows)[:, None] - (columns - rows)))
-
-
-def choices_of(pattern: Pattern) -> Mapping[str, list[Any]]:
-    """The parameters of a varied case that are no sizes."""
-    first = {name: value for name, value in pattern.examples[0].items() if name not in pattern.kept}
-    flags = [name for name in pattern.axes if name in first and first[name].dtype == bool and first[name].size > 1]
-    large = [f"large:{name}" for name, form in pattern.integers.items() if form.large]
-    growing = [GROWING] if any(form.bounds and not form.is_index for form in pattern.integers.values()) else []
-    has_integers = any(name not in pattern.floats for name in pattern.axes)
-    choices: dict[str, list[Any]] = {
-        EXAMPLE: list(range(len(pattern.examples))),
-        **{name: [value, not value] for name, value in first.items() if type(value) is bool},
-        FLAGS: [None, *(f"{name}:{setting}" for name in flags for setting in FLAG_SETTINGS)],
-        INTEGERS: [ROWS, MIXED, *growing, *large] if has_integers else [],
-        SCALARS: [None, "other"] if any(type(value) is float and 0 < value < 1 for value in first.values()) else [],
-    }
-    # A case picks among a choice's values evenly, and most cases should be of the usual kind.
-    choices[FLAGS] += [None] * len(choices[FLAGS])
-    choices[INTEGERS] += [MIXED] * (1 + len(large)) if has_integers else []
-    return {name: values for name, values in choices.items() if len(set(values)) > 1}

@@ -10,7 +10,7 @@ from conformance.declaration.example_integers import with_least_lengths
 from conformance.declaration.example_sizes import sized, with_sizes_from_data
 from conformance.declaration.example_values import with_values
 from conformance.declaration.inference import with_pattern
-from conformance.inputs.varying import choices_of
+from conformance.inputs.varied_plan import choices_of
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
 from conformance.model.errors import UsageError
