@@ -23,17 +23,8 @@ from conformance.planning.implementations import (
     is_stage_override,
     with_distinct_names,
 )
-from conformance.planning.subject import (
-    NUMPY,
-    OWN_REFERENCE,
-    ExpectedFrom,
-    NotCompared,
-    OtherSubject,
-    Recorded,
-    StageChoices,
-    Subject,
-    Widened,
-)
+from conformance.planning.references import has_usable_reference, with_references
+from conformance.planning.subject import NUMPY, Recorded, StageChoices, Subject
 from conformance.stored.config import Config
 from conformance.stored.recording import Recording
 
@@ -71,7 +62,7 @@ class Selection:
 
     @cached_property
     def named_ops(self) -> list[Op]:
-        """A file or a folder names no one op of those that it holds."""
+        """An op that is only in a named file or folder does not count as named."""
         return [self._ops_meant_by(entry)[0] for entry in self.ops if not self._is_path(entry)]
 
     @cached_property
@@ -80,9 +71,8 @@ class Selection:
 
     @cached_property
     def named_implementations(self) -> list[str]:
-        return list(
-            dict.fromkeys(each.name for chosen in self._implementations.values() for each in chosen if self._refs)
-        )
+        names = dict.fromkeys(each.name for chosen in self._implementations.values() for each in chosen)
+        return list(names) if self._refs else []
 
     @cached_property
     def configured(self) -> dict[Op, list[Implementation]]:
@@ -114,7 +104,7 @@ class Selection:
         subjects += [subject for op in self.named_ops for subject in self._bindings_of_other_forms(op)]
         if not self.targets:
             # With no target named, a subject whose reference cannot run it was never asked for.
-            subjects = [subject for subject in subjects if _has_usable_reference(subject)] or subjects
+            subjects = [subject for subject in subjects if has_usable_reference(subject)] or subjects
         for target in self.named_targets:
             if all(subject.target != target for subject in subjects):
                 raise UsageError(f"no selected implementation runs on {target}{spelling_hint(target)}")
@@ -191,8 +181,8 @@ class Selection:
         ]
         if self.recording:
             return [replace(subject, expected_from=Recorded(self.recording)) for subject in subjects]
-        references: list[Subject] = []
-        return [replace(each, expected_from=self._expected_from(each, subjects[0], references)) for each in subjects]
+        is_named = bool(self.reference or self.reference_impl)
+        return with_references(subjects, self._named_reference if is_named else None)
 
     def _targets_for(self, op: Op, implementation: Implementation) -> list[Target]:
         if self.targets:
@@ -206,29 +196,6 @@ class Selection:
             usual = default_targets(implementation)
         return list(dict.fromkeys([*usual, *required]))
 
-    def _expected_from(self, subject: Subject, first: Subject, references: list[Subject]) -> ExpectedFrom:
-        """An op with no NumPy reference takes its `first` subject. Subjects with one reference share its outputs."""
-        op = subject.op
-        if self.reference or self.reference_impl:
-            wanted = self._named_reference(subject)
-        elif op.has_reference:
-            return OWN_REFERENCE
-        elif op.capture:
-            return _widened(op, references)
-        else:
-            wanted = first
-        reference = next((known for known in references if known.runs_the_same_code_as(wanted)), wanted)
-        references.append(reference)
-        name = str(reference.target)
-        # A bare `numpy` is the name of the op's own reference.
-        if reference.implementation.name != subject.implementation.name or reference.target == NUMPY:
-            name += f" ({reference.implementation.name})"
-        if not subject.runs_the_same_code_as(reference):
-            return OtherSubject(name, reference)
-        if op.capture:
-            return _widened(op, references)
-        return OWN_REFERENCE if op.has_reference else NotCompared(name)
-
     def _named_reference(self, subject: Subject) -> Subject:
         op, implementation = subject.op, subject.implementation
         if ref := self.reference_impl:
@@ -238,12 +205,6 @@ class Selection:
             implementation = found
         target = resolve_target(self.reference) if self.reference else default_targets(implementation)[0]
         return Subject(op, implementation, target, stages=self.stages)
-
-
-def _widened(op: Op, references: list[Subject]) -> Widened:
-    assert op.capture is not None
-    references.append(Subject(op, op.implementations[0], op.capture.cpu))
-    return Widened(next(each for each in references if each.runs_the_same_code_as(references[-1])))
 
 
 def _meant_by(ref: ImplementationRef, op: Op, declared: Mapping[str, Implementation]) -> Implementation | None:
@@ -257,8 +218,3 @@ def _meant_by(ref: ImplementationRef, op: Op, declared: Mapping[str, Implementat
 def _unknown_implementation(name: str, ops: Sequence[Op], known: set[str]) -> UsageError:
     kind = f"implementation of {ops[0].name}" if len(ops) == 1 else "implementation"
     return UsageError(f"{unknown_name(kind, name, known)} (your own is given as file.py:name or file.cc:name)")
-
-
-def _has_usable_reference(subject: Subject) -> bool:
-    source = subject.expected_from
-    return not isinstance(source, OtherSubject) or source.subject.implementation.runs_on(source.subject.target)
