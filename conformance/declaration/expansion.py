@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from conformance.model.argument import Argument, Role
 from conformance.model.dtypes import is_float
-from conformance.model.errors import DefinitionError, unknown_name
+from conformance.model.errors import DefinitionError, require_known
 from conformance.model.op import Op
 from conformance.model.sizes import Size
 
@@ -50,8 +50,7 @@ def with_gradients(op: OpType, names: Sequence[str]) -> OpType:
     if not names:
         return op
     inputs = {each.name: each for each in op.tensors if all(map(is_float, each.dtypes)) and each.position is None}
-    for name in (name for name in names if name not in inputs):
-        raise unknown_name("float tensor for gradients", name, inputs)
+    require_known("float tensor for gradients", names, inputs)
     outputs = [each for each in op.returns if all(map(is_float, each.dtypes))]
     if op.has_ranks or not outputs or any(each.is_output for each in op.tensors):
         raise DefinitionError("gradients need an op that returns floats, changes no argument and has no ranks")

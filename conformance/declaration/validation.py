@@ -56,8 +56,9 @@ def validate(op: Op) -> None:
 def require_distinct_names(implementations: Sequence[Implementation]) -> None:
     """They are chosen by name, in any letter case."""
     names = [implementation.name.lower() for implementation in implementations]
-    for name in (name for position, name in enumerate(names) if name in names[:position]):
-        raise DefinitionError(f"two implementations have the same name, {name!r}; give each its own")
+    for position, name in enumerate(names):
+        if name in names[:position]:
+            raise DefinitionError(f"two implementations have the same name, {name!r}; give each its own")
 
 
 def validate_implementation(op: Op, implementation: Implementation) -> None:
@@ -123,22 +124,12 @@ def _is_dtype(spec: object, dtype: DType) -> bool:
 
 
 def _validate_sizes(op: Op) -> None:
-    for name in {*op.sizes, *op.derived, *op.measured, *op.choices} & set(_RESERVED_PARAMS):
-        raise DefinitionError(f"{name!r} is reserved; give that size or choice another name")
+    for name in (*op.sizes, *op.derived, *op.measured, *op.choices):
+        if name in _RESERVED_PARAMS:
+            raise DefinitionError(f"{name!r} is reserved; give that size or choice another name")
     earlier: list[str] = []
     for name, size in op.sizes.items():
-        if not isinstance(size, Size):
-            raise DefinitionError(f"size {name} must be a Size or an expression, not {size!r}")
-        numbers = [bound for bound in (size.min, size.max) if not isinstance(bound, str | None)]
-        if not all(isinstance(each, Integral) and each >= 0 for each in (*numbers, *size.only, size.multiple_of - 1)):
-            raise DefinitionError(f"size {name} needs whole numbers that are not negative, and has {size!r}")
-        for bound in (bound for bound in (size.min, size.max) if isinstance(bound, str)):
-            if bound in op.derived or bound in op.measured or not bound.isidentifier():
-                remedy = "choose a smaller number, or meet the bound in an `inputs` function"
-                raise DefinitionError(f"a bound of {name} must be a number or a plain size, not {bound!r}; {remedy}")
-        require_known("earlier size", [bound for bound in (size.min, size.max) if isinstance(bound, str)], earlier)
-        if isinstance(size.min, int) and not isinstance(size.max, str) and size.nearest(size.min, {}) is None:
-            raise DefinitionError(f"size {name} allows no value")
+        _validate_size(op, name, size, earlier)
         earlier.append(name)
     for name, expression in op.derived.items():
         try:
@@ -160,3 +151,19 @@ def _validate_sizes(op: Op) -> None:
         used = {name for argument in op.named.values() for name in argument.size_names}
         used |= {name for expression in (*op.derived.values(), *op.measured.values()) for name in names_in(expression)}
         require_known("size", [name for name in op.sizes if name not in used], used)
+
+
+def _validate_size(op: Op, name: str, size: object, earlier: Sequence[str]) -> None:
+    if not isinstance(size, Size):
+        raise DefinitionError(f"size {name} must be a Size or an expression, not {size!r}")
+    numbers = [bound for bound in (size.min, size.max) if not isinstance(bound, str | None)]
+    if not all(isinstance(each, Integral) and each >= 0 for each in (*numbers, *size.only, size.multiple_of - 1)):
+        raise DefinitionError(f"size {name} needs whole numbers that are not negative, and has {size!r}")
+    named_bounds = [bound for bound in (size.min, size.max) if isinstance(bound, str)]
+    for bound in named_bounds:
+        if bound in op.derived or bound in op.measured or not bound.isidentifier():
+            remedy = "choose a smaller number, or meet the bound in an `inputs` function"
+            raise DefinitionError(f"a bound of {name} must be a number or a plain size, not {bound!r}; {remedy}")
+    require_known("earlier size", named_bounds, earlier)
+    if isinstance(size.min, int) and not isinstance(size.max, str) and size.nearest(size.min, {}) is None:
+        raise DefinitionError(f"size {name} allows no value")

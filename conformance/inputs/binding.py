@@ -1,4 +1,4 @@
-"""Holding given arrays against an op's declaration, for inputs that we did not generate."""
+"""Checking given arrays against an op's declaration, for inputs that we did not generate."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -101,6 +101,32 @@ def bind_params(op: Op, arguments: Arguments) -> dict[str, Any]:
 
 def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
     """Work the sizes out from the shapes, and refuse shapes that contradict one another."""
+    facts = _facts(op, arguments)
+    sizes: dict[str, int] = {}
+    origins: dict[str, str] = {}
+    known = -1
+    # A size that one pass finds can settle an expression that came before it.
+    while known < len(sizes):
+        known = len(sizes)
+        products = [name for name in op.derived if name in sizes and _is_product(op.derived[name])]
+        derived = [(op.derived[name], sizes[name], origins[name]) for name in products]
+        for expression, length, origin in facts + derived:
+            unknown = [name for name in names_in(expression) if name not in sizes]
+            if len(unknown) == 1 and (solution := _solve(expression, unknown[0], length, sizes)) is not None:
+                sizes[unknown[0]], origins[unknown[0]] = solution, origin
+            elif len(unknown) <= 1 and (unknown or evaluate(expression, sizes) != length):
+                others = "; ".join(dict.fromkeys(origins[name] for name in names_in(expression) if name in origins))
+                raise UsageError(f"{origin}, which does not fit {expression}" + (f" ({others})" if others else ""))
+    for name, expression in op.measured.items():
+        with suppress(NameError):
+            length = evaluate(expression, {**sizes, **arguments})
+            if sizes.setdefault(name, length) != length:
+                raise UsageError(f"{origins[name]}, which does not fit {name} = {expression} = {length}")
+    return sizes
+
+
+def _facts(op: Op, arguments: Arguments) -> list[tuple[str, int, str]]:
+    """Each is an expression of sizes, its value, and where that was seen, in words."""
     facts: list[tuple[str, int, str]] = []
     for argument in op.arguments:
         value = arguments[argument.name]
@@ -115,26 +141,7 @@ def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
             if len(shape) != len(argument.shape):
                 raise UsageError(f"{origin}, and is declared as [{', '.join(argument.shape)}]")
             facts += [(axis, length, origin) for axis, length in zip(argument.shape, shape, strict=True)]
-    sizes: dict[str, int] = {}
-    origins: dict[str, str] = {}
-    known = -1
-    # A size that one pass finds can settle an expression that came before it.
-    while known < len(sizes):
-        known = len(sizes)
-        derived = [(op.derived[name], sizes[name], origins[name]) for name in op.derived if name in sizes]
-        for expression, length, origin in facts + [fact for fact in derived if _is_product(fact[0])]:
-            unknown = [name for name in names_in(expression) if name not in sizes]
-            if len(unknown) == 1 and (solution := _solve(expression, unknown[0], length, sizes)) is not None:
-                sizes[unknown[0]], origins[unknown[0]] = solution, origin
-            elif len(unknown) <= 1 and (unknown or evaluate(expression, sizes) != length):
-                others = "; ".join(dict.fromkeys(origins[name] for name in names_in(expression) if name in origins))
-                raise UsageError(f"{origin}, which does not fit {expression}" + (f" ({others})" if others else ""))
-    for name, expression in op.measured.items():
-        with suppress(NameError):
-            length = evaluate(expression, {**sizes, **arguments})
-            if sizes.setdefault(name, length) != length:
-                raise UsageError(f"{origins[name]}, which does not fit {name} = {expression} = {length}")
-    return sizes
+    return facts
 
 
 def _is_product(expression: str) -> bool:

@@ -21,12 +21,14 @@ _FIRST_STEPS = (1, 2, 1 << 16)
 
 def draw_cases(space: Space, level: str) -> Iterator[Case]:
     op = space.op
+    if not op.sampled:
+        return
     outputs = [op.named[name] for name in op.sampled]
     row_sizes = [name for output in outputs for name in output.size_names if name in space.sizes]
     others = [name for tensor in op.tensors for name in tensor.size_names[-1:] if name not in row_sizes]
     plainest = space.plainest_choices()
     shapes = _SHAPES[:1] if level == "quick" else _SHAPES
-    for rows, positions in shapes if outputs else ():
+    for rows, positions in shapes:
         sizes = {**dict.fromkeys(space.sizes, 2), **dict.fromkeys(others[:1], positions)}
         sizes |= dict.fromkeys(row_sizes[:1], rows)
         case = space.case({**plainest, **with_family(space, "ordinary"), **sizes, VARIANT: MANY_DRAWS})

@@ -45,8 +45,8 @@ def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) 
     try:
         with np.errstate(all="ignore"):
             given = dict(op.inputs(draw)) if op.inputs else {}
-        for name in given.keys() - {argument.name for argument in op.arguments}:
-            raise unknown_name("argument", name, op.named)
+        if unknown := given.keys() - {argument.name for argument in op.arguments}:
+            raise unknown_name("argument", unknown.pop(), op.named)
         arguments = _arguments(op, case, draw, _with_leaves(op, case, given))
         return probed_arguments(op, case, arguments, Stream(seed, op.name, case.id, input_set))
     except (Exception, SystemExit) as error:
@@ -96,17 +96,17 @@ def _with_leaves(op: Op, case: Case, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
-    if argument.is_past_the_end(draw.params) or (argument.length and given.get(argument.name, argument) is None):
+    is_given_as_none = argument.name in given and given[argument.name] is None
+    if argument.is_past_the_end(draw.params) or (argument.length and is_given_as_none):
         return None
     if argument.leaves:
         return [Leaf(name) for name in argument.leaves[: draw.params[argument.length or ""]]]
     if not argument.is_tensor:
         return _scalar(argument, draw, given)
     if argument.name in given:
-        value = given[argument.name]
-        if value is None and argument.optional:
+        if is_given_as_none and argument.optional:
             return None
-        array = _conform(op, argument, draw, np.asarray(value))
+        array = _conform(op, argument, draw, np.asarray(given[argument.name]))
     elif argument.optional and _is_left_out(op, case, argument):
         return None
     else:

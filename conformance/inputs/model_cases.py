@@ -56,7 +56,9 @@ def _dominant_values(space: Space) -> Iterator[Case | None]:
 
 
 def _zero_rows(space: Space) -> Iterator[Case | None]:
-    for dtype in _dtypes(space) if "values" in space.choices else ():
+    if "values" not in space.choices:
+        return
+    for dtype in _dtypes(space):
         fixed = {**dtype, **with_family(space, "ordinary"), VARIANT: ZERO_ROWS}
         yield fitted_case(space, Stream(space.op.name, fixed), fixed, USUAL_WORK, tags=())
 
@@ -64,10 +66,14 @@ def _zero_rows(space: Space) -> Iterator[Case | None]:
 def _small_scalars(space: Space) -> Iterator[Case | None]:
     """An epsilon matters only beside values that are tiny, or all alike."""
     floats = [each for each in space.op.arguments if each.scalar_type is float and not (each.choices or each.equals)]
-    for dtype in _dtypes(space) if floats else ():
+    if not floats:
+        return
+    for dtype in _dtypes(space):
         fixed = {**dtype, **with_family(space, "tiny"), VARIANT: SMALL_SCALARS}
         yield fitted_case(space, Stream(space.op.name, fixed), fixed, USUAL_WORK, tags=())
-        for family in ("ordinary", "tiny", "tied") if DEFAULTS in space.tags else ():
+        if DEFAULTS not in space.tags:
+            continue
+        for family in ("ordinary", "tiny", "tied"):
             fixed = {**dtype, **with_family(space, family)}
             yield fitted_case(space, Stream(space.op.name, fixed, DEFAULTS), fixed, USUAL_WORK, tags=[DEFAULTS])
 

@@ -56,8 +56,9 @@ def plan_cases(space: Space, level: str, probe: bool = False) -> list[Case]:
         stated = map(space.stated_case, production, names)
         cases |= {case.id: case for case in (*columns, *stated) if case is not None}
     # These come last, because the choice of the mixed cases depends on how many others there are.
-    for case in model_cases(space) if level != "quick" else ():
-        cases.setdefault(case.id, case)
+    if level != "quick":
+        for case in model_cases(space):
+            cases.setdefault(case.id, case)
     cases |= {case.id: replace(case, tags=case.tags | {ADDED}) for case in draw_cases(space, level)}
     for kind in PROBE_KINDS:
         if (probe or kind in space.op.tags) and kind not in space.without:
@@ -132,11 +133,10 @@ def _standard(space: Space) -> Iterator[Case | None]:
         yield stretched_case(space, {first: 140, second: 70}, tags=())
         yield stretched_case(space, {first: 16, second: 16})
     # A kernel may look at one tensor's layout and assume it of the rest.
-    for tensor in space.op.tensors if STRIDED in space.tags else ():
-        large = dict.fromkeys(tensor.size_names, 9)
-        yield stretched_case(
-            space, {**large, **with_family(space, "ordinary"), "transposed": tensor.name}, tags=[STRIDED]
-        )
+    if STRIDED in space.tags:
+        for tensor in space.op.tensors:
+            large = {**dict.fromkeys(tensor.size_names, 9), **with_family(space, "ordinary")}
+            yield stretched_case(space, {**large, "transposed": tensor.name}, tags=[STRIDED])
     others = [(name, value) for name, values in space.choices.items() if name != "dtype" for value in values]
     for dtype, (name, value), medium in itertools.product(dtypes, others, (False, True)):
         fixed = {**dtype, name: value}

@@ -29,9 +29,9 @@ _MOST_TENSORS = 6
 
 
 def variants_of(op: Op, kind: str) -> Iterator[str]:
-    if kind in (STRIDED, OFFSET):
-        # An op with this tag has such cases already.
-        yield from [] if kind in op.tags else [kind]
+    # An op with one of these tags has such cases already.
+    if kind in (STRIDED, OFFSET) and kind not in op.tags:
+        yield kind
     if kind == STRIDED:
         tensors = _with_rows(op.tensors)
         yield from (f"transposed={tensor.name}" for tensor in tensors if kind not in op.tags)

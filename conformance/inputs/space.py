@@ -54,9 +54,10 @@ class Space:
             if params[name] is None:
                 return None
         word, emptied = parts_of(wanted)
-        for name, size in self.sizes.items() if word == EMPTY else ():
-            if name == emptied or (isinstance(size.max, str) and params[size.max] == 0):
-                params[name] = 0
+        if word == EMPTY:
+            for name, size in self.sizes.items():
+                if name == emptied or (isinstance(size.max, str) and params[size.max] == 0):
+                    params[name] = 0
         params |= {name: wanted[name] for name in ("draw", VARIANT) if wanted.get(name)}
         if wanted.get("transposed") and STRIDED in tags:
             params["transposed"] = wanted["transposed"]

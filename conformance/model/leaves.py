@@ -66,6 +66,7 @@ def with_lists(outputs: Sequence[Argument], leaves: Mapping[str, Any]) -> dict[s
 
 
 def covers(name: str, leaf: str) -> bool:
+    """Whether `name` is the leaf itself, or a container that holds it."""
     return leaf == name or leaf.startswith(f"{name}[")
 
 

@@ -10,7 +10,7 @@ from conformance.model.call import Arguments
 from conformance.model.dtypes import Array
 from conformance.model.sizes import Size
 
-# The parameters of a varied case that are no sizes. Each has the plainest value first.
+# The parameters of a varied case other than its sizes. Each has the plainest value first.
 EXAMPLE, FLAGS, INTEGERS, SCALARS = "example", "flags", "integers", "scalars"
 #: For `INTEGERS`: whole rows of the example, new values in new combinations, or small ones before those.
 ROWS, MIXED, GROWING = "rows", "mixed", "growing"
@@ -44,18 +44,21 @@ class Floats:
     def __str__(self) -> str:
         if self.is_special:
             return "only the example's values"
-        words = (
-            [f"from {self.low:g} to {self.high:g}"] if self.high - self.low < float("inf") or self.is_signless else []
-        )
-        words += ["sorted"] if self.is_sorted else []
-        return ", ".join([*words, self.norm.value] if self.norm else words)
+        words = []
+        if self.high - self.low < float("inf") or self.has_one_sign:
+            words.append(f"from {self.low:g} to {self.high:g}")
+        if self.is_sorted:
+            words.append("sorted")
+        if self.norm:
+            words.append(self.norm.value)
+        return ", ".join(words)
 
     @property
     def is_symmetric(self) -> bool:
         return self.low == -self.high and not self.is_sorted and self.norm is None
 
     @property
-    def is_signless(self) -> bool:
+    def has_one_sign(self) -> bool:
         return self.low >= 0 or self.high <= 0
 
 
@@ -81,10 +84,12 @@ class Integers:
 
     @property
     def is_of_a_piece(self) -> bool:
+        """Whether its values depend on each other, so that none can be changed alone."""
         return self.is_distinct or self.is_sorted or self.apart_from is not None
 
     def __str__(self) -> str:
         words = [f"at most {' and '.join(each.removesuffix(' * 1') for each in self.bounds)}"] if self.bounds else []
+        lengths = self.filled_by[0] if self.filled_by else None
         flags = {
             f"at least {self.least}": self.least,
             f"padded with {self.sentinel}": self.sentinel is not None,
@@ -93,7 +98,7 @@ class Integers:
             f"apart from {self.apart_from}": self.apart_from,
             "sorted": self.is_sorted,
             f"in steps of at most {self.longest_gap}": self.longest_gap,
-            f"as long as {(self.filled_by or ('',))[0]} needs": self.filled_by,
+            f"as long as {lengths} needs": self.filled_by,
             "only copied or added": self.large,
             "a threshold": self.is_threshold,
         }
@@ -113,7 +118,8 @@ class RunningSum:
         return np.append(0, sums) if self.starts_at_zero else sums
 
     def __str__(self) -> str:
-        return f"the running sum of {f'{self.total} - ' if self.total else ''}{self.lengths}"
+        terms = f"{self.total} - {self.lengths}" if self.total else self.lengths
+        return f"the running sum of {terms}"
 
 
 @dataclass(frozen=True)

@@ -92,17 +92,13 @@ def _arguments(replays: Sequence[Replayed]) -> tuple[Argument, ...]:
     """Of all the calls together. From the first one that any call passes by keyword, all go by keyword."""
     positional = max([list(each.call.positional) for each in replays], key=len)
     keywords = [name for each in replays for name in each.call.keywords]
-    keywords += positional[
-        min((positional.index(name) for name in keywords if name in positional), default=len(positional)) :
-    ]
+    first_keyword = min((positional.index(name) for name in keywords if name in positional), default=len(positional))
+    keywords += positional[first_keyword:]
     tensors = dict.fromkeys(name for each in replays for name in each.tensors)
     mutated = {name for each in replays for name in each.mutated}
+    roles = dict.fromkeys(tensors, Role.IN) | dict.fromkeys(mutated, Role.IN_OUT)
     return tuple(
-        Argument(
-            name,
-            Role.IN_OUT if name in mutated else Role.IN if name in tensors else Role.SCALAR,
-            traits=frozenset({Trait.KEYWORD} if name in keywords else ()),
-        )
+        Argument(name, roles.get(name, Role.SCALAR), traits=frozenset({Trait.KEYWORD} if name in keywords else ()))
         for name in dict.fromkeys([*positional, *keywords, *tensors])
     )
 

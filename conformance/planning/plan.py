@@ -157,8 +157,9 @@ def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
     captures = [op.capture for op in selection.chosen_ops if op.capture]
     if request.settings.vary and not captures:
         notices.append("--vary changed nothing: it varies captured calls, and a declared op's cases vary already.")
-    for capture in captures if not selection.named_ops else ():
-        notices += [f"Not replayed, as {reason}: {listed(ops)}." for reason, ops in capture.left_out.items()]
+    if not selection.named_ops:
+        for capture in captures:
+            notices += [f"Not replayed, as {reason}: {listed(ops)}." for reason, ops in capture.left_out.items()]
     if selection.impls or selection.targets:
         return notices
     tested = {(subject.op, subject.implementation.name) for subject in subjects}

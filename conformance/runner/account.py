@@ -1,4 +1,4 @@
-"""Holding what one plan got against what it needs: a run is whole only when everything planned has a verdict."""
+"""Comparing the results of one plan with what it needs. A run is complete when everything planned has a verdict."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -49,7 +49,8 @@ class _Record:
         if entry.why_no_verdict is not None:
             self.without_verdict[entry.why_no_verdict] += 1
         self.was_given_up |= entry.was_given_up
-        self.executed_cases += any(result.executed for result in entry.results)
+        if any(result.executed for result in entry.results):
+            self.executed_cases += 1
         for result in filter(None, (entry.obstacle, *entry.results)):
             self.statuses.add(result.status)
             if result.executed:
@@ -82,6 +83,7 @@ class Account:
 
     def add(self, entry: Entry) -> None:
         self._records[entry.slot.subject].add(entry)
+        # A new dict, because the checkpoint's thread may be reading the old one.
         self._devices = {**self._devices, **entry.devices}
         self._waiting.pop(entry.slot, None)
 
@@ -106,7 +108,8 @@ class Account:
             if unwritten and self._has_many_cases(record) and not record.failed:
                 yield f"No case of {key.op} changes {listed(unwritten)}, so a kernel need not write there to pass."
         for key, messages in self._empty_comparisons().items():
-            yield from messages if messages and self._is_excused(key) else ()
+            if messages and self._is_excused(key):
+                yield from messages
 
     def run_so_far(self) -> Run:
         return replace(self.outline.header, complete=False, environment=describe_environment(self._devices))
@@ -157,11 +160,14 @@ class Account:
 
     def _gaps_in_comparisons(self) -> Iterator[Gap]:
         for key, messages in self._empty_comparisons().items():
-            yield from map(Gap, messages) if messages and not self._is_excused(key) else ()
+            if messages and not self._is_excused(key):
+                yield from map(Gap, messages)
 
     def _empty_comparisons(self) -> dict[SubjectKey, list[str]]:
+        if VALUES in self.outline.header.skipped_checks:
+            return {}
         found: dict[SubjectKey, list[str]] = {}
-        for key, record in self._records.items() if VALUES not in self.outline.header.skipped_checks else ():
+        for key, record in self._records.items():
             subject = self.outline.subjects[key]
             is_of_use = any(self._records[other].statuses - {"skip"} for other in subject.is_reference_of)
             if record.executed_cases and not (record.was_compared or record.failed or is_of_use):

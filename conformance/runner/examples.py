@@ -142,8 +142,9 @@ def _with_reference_asked(op: Op, check: Check, referee_of: Callable[[Op], Refer
     }
     op = with_what_the_reference_shows(referee_of(replace(op, compare=compare)))
     outputs = [*(each.name for each in op.outputs), *op.shown.overwritten]
-    for name in (name for name in check.compare if not any(covers(name, output) for output in outputs)):
-        raise unknown_name("output to compare", name, outputs)
+    for name in check.compare:
+        if not any(covers(name, output) for output in outputs):
+            raise unknown_name("output to compare", name, outputs)
     for name, comparison in compare.items():
         validate_comparison(op, op.named[name], comparison)
     return with_varied_cases(referee_of(op), check.keep) if check.vary else op

@@ -7,7 +7,7 @@ from conformance.stored.results import Run
 
 
 class KnownFailures:
-    """Entries are filed by the op that they name, so a result is held against few of them."""
+    """Entries are filed by the op that they name, so a result is compared with few of them."""
 
     def __init__(self, entries: Iterable[KnownFailure]) -> None:
         self._order = {entry: position for position, entry in enumerate(dict.fromkeys(entries))}
@@ -35,7 +35,9 @@ def stale_entries(runs: Sequence[Run], results: Iterable[Result], has_all_shards
         return []
     known, passed = KnownFailures(unconfirmed), dict[KnownFailure, Result]()
     for result in results:
-        for entry in known.matching(result) if result.executed else ():
+        if not result.executed:
+            continue
+        for entry in known.matching(result):
             if result.status == "pass":
                 passed.setdefault(entry, result)
             else:

@@ -17,6 +17,8 @@ from conformance.worker.environment import describe_environment
 
 # Within a slot, the note on its subject comes before the results of its case.
 _NOTE, _CASE = 0, 1
+# What comes after the results of all the parts, in this order.
+_NOTICES, _ABSORBED_RUNS, _STALE_ENTRIES = 0, 1, 2
 
 
 class Ledger:
@@ -35,7 +37,8 @@ class Ledger:
         self._gaps: list[Gap] = []
         self._notices: list[str] = []
         self._ending = Ending.FINISHED
-        self._checkpoint, self._checkpoints = checkpoint, None if checkpoint is None else Checkpoints(self._save)
+        self._checkpoint = checkpoint
+        self._checkpoints = None if checkpoint is None else Checkpoints(self._save)
 
     @property
     def has_plan(self) -> bool:
@@ -83,7 +86,7 @@ class Ledger:
 
     def absorb(self, finished: Results) -> None:
         """Take in a run that had a ledger of its own."""
-        self._spool.put(self._after_the_parts(1, len(self._finished_runs)), list(finished.results))
+        self._spool.put(self._after_the_parts(_ABSORBED_RUNS, len(self._finished_runs)), list(finished.results))
         self._has_absorbed_failure |= any(result.status == "fail" for result in finished.results)
         self._finished_runs = [*self._finished_runs, *finished.runs]
         self._note_change()
@@ -112,23 +115,23 @@ class Ledger:
             narrowed=runs[0].narrowed or is_narrowed or bool(self._gaps),
         )
         self._add_notes()
-        self._spool.put(self._after_the_parts(2), stale_entries(runs, self._spool))
+        self._spool.put(self._after_the_parts(_STALE_ENTRIES), stale_entries(runs, self._spool))
         return Results(runs, self._spool)
 
     def _add_notes(self) -> None:
         outlines = [account.outline for account in self._accounts.values()]
         messages = [*(message for outline in outlines for message in outline.notices), *self._notices]
         messages += [message for account in self._accounts.values() for message in account.notices()]
-        for message in outlines[0].idle_regressions if outlines else ():
+        if outlines:
             # A bundle that one suite has no use for may be another's.
-            if all(message in outline.idle_regressions for outline in outlines):
-                messages.append(message)
+            idle = outlines[0].idle_regressions
+            messages += [each for each in idle if all(each in outline.idle_regressions for outline in outlines)]
         notes = [notice(message) for message in dict.fromkeys(messages)]
         for part, account in self._accounts.items():
             unheard = [key for key in account.outline.subjects if (part, key) not in self._first_positions]
             if self._ending is Ending.FINISHED:
                 notes += filter(None, map(account.note_on, unheard))
-        self._spool.put(self._after_the_parts(0), notes)
+        self._spool.put(self._after_the_parts(_NOTICES), notes)
 
     def _after_the_parts(self, *position: int) -> Position:
         return (math.inf, *position)

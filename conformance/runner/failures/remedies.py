@@ -16,7 +16,7 @@ from conformance.planning.subject import Subject
 from conformance.runner.failures.causes import Failure
 from conformance.runner.session import Session
 
-# An error is absolute, and no fault, only if it is within this many ulps of 1.
+# We suggest a `floor` only for errors within this many ulps of 1.
 _FLOOR_IN_ULPS = 4
 _SHORTEST_NARROW_SUM = 16
 
@@ -36,13 +36,8 @@ def remedies(
         limits = f'limits=Limits(reason, without=["{EXTREME}"])'
         yield f"Only cases with huge values fail. If the kernel never gets those, give its implementation {limits}."
     example = subject.op.examples.get(group[0].case.id)
-    if (
-        shown.check in BREAKDOWNS
-        and example
-        and example.captured
-        and example.captured.was_on_host
-        and not subject.target.is_host
-    ):
+    was_on_host = example and example.captured and example.captured.was_on_host
+    if shown.check in BREAKDOWNS and was_on_host and not subject.target.is_host:
         yield "It was captured on the CPU, so every tensor was moved. If some belong on the host, capture on a device."
     if shown.check != VALUES or shown.output is None or shown.stage or subject.op.is_inferred:
         return

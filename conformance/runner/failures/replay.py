@@ -103,9 +103,10 @@ class _Finder:
         if source := next(filter(None, map(self._source, texts)), None):
             return next((each for each in namesakes if each.source == source), None) or self._rebuilt(op, source)
         # The first release stored absolute paths, which mean nothing in another checkout.
-        for each in namesakes if origin.is_ops_own is None else ():
-            if Path(source_text(each.source) or "").name == Path(origin.impl_source or "").name:
-                return each
+        if origin.is_ops_own is None:
+            for each in namesakes:
+                if Path(source_text(each.source) or "").name == Path(origin.impl_source or "").name:
+                    return each
         where = f" was {origin.impl_source}, which" if origin.impl_source else ""
         raise UsageError(f"the kernel {origin.impl}{where} cannot be found here; name an implementation with --impl")
 

@@ -92,7 +92,7 @@ class Reproducer:
         return min(same, key=lambda finding: finding.call, default=None)
 
     def _sequences(self, shrunk: Case) -> Iterator[tuple[Trial, str | None]]:
-        """Sequences that may show the failure, the shortest first, each with what its doing so would mean."""
+        """Sequences that may show the failure, the shortest first, each with a note to give if it does."""
         trial, original = self._trial(shrunk), self._failure.case
         if finding := self._findings.get(shrunk.id):
             yield _joined([(trial, [replace(trial.calls[finding.call], purpose=Purpose.FIRST)])]), None

@@ -45,7 +45,8 @@ def are_told_apart(op: Op, some: Sequence[Case], others: Sequence[Case]) -> bool
     some, others = _with_params(some), _with_params(others)
     if len(some) < _FEWEST_CASES or not others:
         return False
-    return not _best_conditions(op, some, others, known=some)[1]
+    _, unexplained = _best_conditions(op, some, others, known=some)
+    return not unexplained
 
 
 def _with_params(cases: Sequence[Case]) -> list[Case]:

@@ -49,7 +49,7 @@ def _holds_in_examples(pattern: Pattern, relation: object) -> bool:
 
 
 def _within_its_rows(pattern: Pattern, name: str, form: Integers) -> Integers:
-    """A reference may slice past the end of a row without a word."""
+    """A reference may slice past the end of a row and raise no error."""
     if form.large or form.low < 0:
         return form
     first_axes = {axes[0] for axes in pattern.axes.values() if axes}
@@ -80,7 +80,7 @@ def _learned(referee: Referee, pattern: Pattern, name: str, usual: Outputs) -> I
                 form = replace(form, is_distinct=False, has_distinct_rows=False)
             return replace(form, bounds=(), large=large, apart_from=None)
         if answer.veto is None:
-            # A reference may clip to a size without a word. A product or a sum of sizes is met by chance.
+            # A reference may clip to a size and raise no error. A product or a sum of sizes is met by chance.
             plain = [each for each in form.bounds if " * " not in each and names_in(each)[0] not in pattern.measured]
             return form if form.is_of_a_piece else replace(form, bounds=tuple(plain))
     return _with_true_bound(referee, pattern, name, form)

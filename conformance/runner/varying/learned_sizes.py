@@ -34,7 +34,7 @@ def with_learned_sizes(referee: Referee, pattern: Pattern) -> Pattern:
     sizes, derived = {}, {}
     names = {factor: _name(factor, learner.rest, factors) for factor in factors}
     for factor in factors:
-        sizes[names[factor]] = Size(_least(pattern, factor, learner.rest))
+        sizes[names[factor]] = Size(_least(pattern, factor))
     for size, rest in learner.rest.items():
         if size not in sizes:
             parts = [names[factor] for factor in factors if size in factor.sizes]
@@ -78,7 +78,7 @@ class _Learner:
         return None
 
     def _is_no_block(self, sizes: Sequence[str], value: int) -> bool:
-        """A reference may take a remainder without a word, or work a block's size out from the shapes."""
+        """A reference may accept a remainder silently, or work a block's size out from the shapes."""
         lengths, is_multiple = self._pattern.lengths, False
         for size, other in itertools.product(sizes, self.rest.keys() - set(sizes)):
             if lengths[size] % lengths[other] or not self._pattern.axis_of(other):
@@ -102,7 +102,7 @@ def _name(factor: _Factor, rest: Mapping[str, int], factors: Sequence[_Factor]) 
     return "_".join(size.rstrip("_") for size in factor.sizes) + "_factor"
 
 
-def _least(pattern: Pattern, factor: _Factor, rest: Mapping[str, int]) -> int:
+def _least(pattern: Pattern, factor: _Factor) -> int:
     """A small integer scalar may be a position or a count along the last axis of some tensor."""
     example = pattern.examples[0]
     numbers = [value for name, value in example.items() if type(value) is int and name not in pattern.equals]
@@ -140,7 +140,7 @@ def _are_alike(pattern: Pattern, one: str, other: str) -> bool:
 
 
 def _both_count_slots(pattern: Pattern, one: str, other: str) -> bool:
-    """A reference may cut the longer tensors to the shorter ones' length, and take the reverse without a word."""
+    """A reference may cut the longer tensors to the shorter ones' length, and silently accept the reverse too."""
     example = pattern.examples[0]
     vectors = [
         name for name in pattern.axes if name not in pattern.floats and example[name].shape[:1] == (example[name].size,)
@@ -152,26 +152,25 @@ def _with_room_for_distinct_values(pattern: Pattern) -> Pattern:
     """A size that distinct indices point into grows with their number, as a cache does with its block table."""
     sizes, derived, lengths = dict(pattern.sizes), dict(pattern.derived), dict(pattern.lengths)
     for name, form in pattern.integers.items():
-        bound = names_in(form.bounds[0]) if len(form.bounds) == 1 else ()
-        needs = pattern.axes[name][-1:] if not form.is_distinct else pattern.axes[name]
-        needs = tuple(None if derived.get(each or "", "").isdigit() else each for each in needs)
-        is_used = any(each in names_in(expression) for expression in derived.values() for each in bound)
-        if (
-            len(bound) != 1
-            or bound[0] not in sizes
-            or bound[0] in needs
-            or is_used
-            or not (form.is_distinct or form.has_distinct_rows)
-        ):
+        bounded_by = names_in(form.bounds[0]) if len(form.bounds) == 1 else ()
+        if len(bounded_by) != 1 or not (form.is_distinct or form.has_distinct_rows):
             continue
-        if all(each in sizes for each in filter(None, needs)) and all(each.max != bound[0] for each in sizes.values()):
+        (bound,) = bounded_by
+        axes = pattern.axes[name] if form.is_distinct else pattern.axes[name][-1:]
+        needs = [None if derived.get(each or "", "").isdigit() else each for each in axes]
+        is_a_term = any(bound in names_in(expression) for expression in derived.values())
+        is_a_max = any(each.max == bound for each in sizes.values())
+        if bound not in sizes or bound in needs or is_a_term or is_a_max:
+            continue
+        if all(each in sizes for each in filter(None, needs)):
             shape = pattern.examples[0][name].shape[-len(needs) :]
             count = " * ".join(size or str(length) for size, length in zip(needs, shape, strict=True))
-            spare = f"{bound[0]}_spare"
-            lengths[spare] = max(lengths[bound[0]] - math.prod(shape), 0)
-            del sizes[bound[0]]
-            sizes |= {spare: Size(0)} if lengths[spare] else {}
-            derived[bound[0]] = f"{count} + {spare}" if lengths[spare] else count
+            spare = f"{bound}_spare"
+            lengths[spare] = max(lengths[bound] - math.prod(shape), 0)
+            del sizes[bound]
+            if lengths[spare]:
+                sizes[spare] = Size(0)
+            derived[bound] = f"{count} + {spare}" if lengths[spare] else count
     return replace(pattern, sizes=sizes, derived=derived, lengths=lengths)
 
 

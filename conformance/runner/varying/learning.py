@@ -58,17 +58,19 @@ def with_varied_cases(referee: Referee, keep: Sequence[Any]) -> Op:
     examples = {name: each.read() for name, each in referee.op.examples.items()}
     first = _form(next(iter(examples.values())))
     alike = {name: each for name, each in examples.items() if _form(each) == first}
-    pattern = with_values(with_sizes_from_data(replace(sized(list(alike.values()), keep), example_ids=list(alike))))
-    pattern = with_least_lengths(with_learned_sizes(referee, with_learned_integers(referee, pattern)))
+    pattern = replace(sized(list(alike.values()), keep), example_ids=list(alike))
+    pattern = with_sizes_from_data(pattern)
+    pattern = with_values(pattern)
+    pattern = with_learned_integers(referee, pattern)
+    pattern = with_learned_sizes(referee, pattern)
+    pattern = with_least_lengths(pattern)
     return with_pattern(referee.op, pattern, choices_of(pattern))
 
 
 def _form(arguments: Arguments) -> dict[str, object]:
     def kind(value: Any) -> object:
-        return (
-            (value.ndim, value.dtype.kind in "iu", value.dtype == bool)
-            if isinstance(value, np.ndarray)
-            else type(value)
-        )
+        if isinstance(value, np.ndarray):
+            return value.ndim, value.dtype.kind in "iu", value.dtype == bool
+        return type(value)
 
     return {name: kind(value) for name, value in arguments.items()}

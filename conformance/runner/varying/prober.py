@@ -1,4 +1,4 @@
-"""Putting changed copies of the first example to the reference."""
+"""Trying the reference on copies of the first example at other sizes."""
 
 from collections.abc import Mapping
 from dataclasses import replace

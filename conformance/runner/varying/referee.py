@@ -1,4 +1,4 @@
-"""The reference of an inferred op, as something to put inputs to."""
+"""The reference of an inferred op, which we ask whether it takes some inputs."""
 
 from collections.abc import Sequence
 

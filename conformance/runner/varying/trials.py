@@ -54,9 +54,11 @@ def _vetted_trial(referee: Referee, case: Case, settings: Settings, scale: float
     example_id = _example_behind(op, case)
     example = op.examples[example_id]
     sets = _given_sets(op, case) if is_given else _varied_sets(referee, case, settings, scale)
-    sets = sets[:1] if REUSE in settings.skipped_checks else sets
+    if REUSE in settings.skipped_checks:
+        sets = sets[:1]
     seconds = (_MOST_SECONDS_WITH_FLOATS if op.takes_floats else _MOST_SECONDS) + 2 * op.shown.seconds
-    seconds *= _PATIENCE_WITH_LONGEST if case.params.get(INTEGERS) == LONGEST else 1
+    if case.params.get(INTEGERS) == LONGEST:
+        seconds *= _PATIENCE_WITH_LONGEST
     queries = [
         Query(
             arguments,
@@ -168,12 +170,17 @@ def _example_behind(op: Op, case: Case) -> str:
     return case.id if op.pattern is None or GIVEN in case.tags else op.pattern.example_ids[case.params.get(EXAMPLE, 0)]
 
 
+def _number_of_sets(op: Op, case: Case) -> int:
+    if case.work <= _SMALL_WORK and not op.takes_floats:
+        return 3
+    return 2 if case.work <= _LARGE_WORK or case.params.get(INTEGERS) == GROWING else 1
+
+
 def _varied_sets(referee: Referee, case: Case, settings: Settings, scale: float) -> list[Arguments]:
     op, sets = referee.op, list[Arguments]()
     assert op.pattern is not None
     reason = None
-    is_cheap = case.work <= _SMALL_WORK and not op.takes_floats
-    for number in range(1 + is_cheap + (case.work <= _LARGE_WORK or case.params.get(INTEGERS) == GROWING)):
+    for number in range(_number_of_sets(op, case)):
         try:
             arguments = varied_arguments(op.pattern, Draw(op, case, settings.seed, number, 1), scale)
         except Vetoed as error:

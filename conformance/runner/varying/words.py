@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from conformance.model.case import Case
 from conformance.model.op import Op
 from conformance.model.pattern import FLAG_SETTINGS, FLAGS, INTEGERS, ROWS, SCALARS, Pattern
-from conformance.model.result import Result
+from conformance.model.result import AVAILABLE, Result
 from conformance.model.text import counted, listed
 from conformance.planning.settings import Settings
 
@@ -16,8 +16,10 @@ VETOED, REFUSED = "varied inputs were vetoed", "it refuses varied inputs"
 def summaries(ops: Sequence[Op], settings: Settings, results: Iterable[Result]) -> Iterator[str]:
     """One for each op that was to be varied."""
     by_op: dict[str | None, list[Result]] = {op.name: [] for op in ops if op.pattern}
-    for result in results if by_op else ():
-        by_op.get(result.op, []).append(result)
+    if by_op:
+        for result in results:
+            if result.op in by_op:
+                by_op[result.op].append(result)
     for op in ops:
         if op.pattern:
             yield summary(op, by_op[op.name])
@@ -31,7 +33,7 @@ def summary(op: Op, results: Iterable[Result]) -> str:
     varied = [each for each in results if each.case is not None and each.case not in op.examples]
     ran = {each.case for each in varied if each.executed}
     reasons = Counter(
-        message for _, message in {(each.case, each.message or "") for each in varied if each.check == "available"}
+        message for _, message in {(each.case, each.message or "") for each in varied if each.check == AVAILABLE}
     )
     vetoed, refused = (
         sum(n for message, n in reasons.items() if message.startswith(word)) for word in (VETOED, REFUSED)
@@ -102,14 +104,13 @@ def _changes(op: Op, pattern: Pattern, case: Case) -> dict[str, tuple[str, list[
         if name == FLAGS:
             changes[name] = f"{kind} is {FLAG_SETTINGS[rest]}", [kind]
         elif name == INTEGERS and params[name] != ROWS:
-            changes[name] = (
-                (f"{rest} has large values", [rest]) if rest else ("the integers are new", list(pattern.integers))
-            )
+            if rest:
+                changes[name] = f"{rest} has large values", [rest]
+            else:
+                changes[name] = "the integers are new", list(pattern.integers)
         elif name == SCALARS:
-            changes[name] = (
-                "the float scalars are smaller",
-                [each for each, value in pattern.examples[0].items() if type(value) is float],
-            )
+            scalars = [each for each, value in pattern.examples[0].items() if type(value) is float]
+            changes[name] = "the float scalars are smaller", scalars
         elif name in op.named:
             changes[name] = f"{name} is {params[name]}", [name]
     return changes
