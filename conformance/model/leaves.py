@@ -1,12 +1,14 @@
 """Arrays inside lists, tuples and dicts. Each is a leaf of its own, with a name such as `caches[0]`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from conformance.model.argument import Argument
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,15 @@ def with_lists(outputs: Sequence[Argument], leaves: Mapping[str, Any]) -> dict[s
 def covers(name: str, leaf: str) -> bool:
     """Whether `name` is the leaf itself, or a container that holds it."""
     return leaf == name or leaf.startswith(f"{name}[")
+
+
+def for_each_leaf(by_name: Mapping[str, T], leaves: Iterable[str]) -> dict[str, T]:
+    """Each leaf takes its own entry, or else that of the innermost container that has one."""
+    found = {}
+    for leaf in leaves:
+        if covering := [name for name in by_name if covers(name, leaf)]:
+            found[leaf] = by_name[max(covering, key=len)]
+    return found
 
 
 def is_leaf_name(name: str) -> bool:

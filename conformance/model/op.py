@@ -14,6 +14,7 @@ from conformance.model.dtypes import FLOAT64, Array, DType, as_dtype, is_float
 from conformance.model.example import Capture, Example
 from conformance.model.expressions import evaluate, names_in
 from conformance.model.implementation import Implementation
+from conformance.model.leaves import for_each_leaf
 from conformance.model.pattern import Pattern
 from conformance.model.sizes import Size
 from conformance.model.target import Target
@@ -160,9 +161,10 @@ class Op:
 
     def by_leaf(self, by_output: Mapping[str, T]) -> dict[str, T]:
         """What is said of a list is said of each of its leaves."""
-        lists = {each.whole_name for each in self.outputs if each.position is not None} & by_output.keys()
-        of_leaves = {each.name: by_output[each.whole_name] for each in self.outputs if each.whole_name in lists}
-        return of_leaves | {name: value for name, value in by_output.items() if name not in lists}
+        leaves = [each for each in self.outputs if each.position is not None]
+        lists = {each.whole_name for each in leaves}
+        others = {name: value for name, value in by_output.items() if name not in lists}
+        return for_each_leaf(by_output, (each.name for each in leaves)) | others
 
     def packed(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """As kernels and files hold them."""

@@ -17,7 +17,7 @@ from conformance.model.case import Case
 from conformance.model.comparisons import Comparison
 from conformance.model.errors import DeviceLost, Unavailable, UsageError, unknown_name
 from conformance.model.implementation import Implementation
-from conformance.model.leaves import covers, is_leaf_name
+from conformance.model.leaves import covers, for_each_leaf, is_leaf_name
 from conformance.model.op import Op
 from conformance.model.result import notice
 from conformance.planning.implementations import given_implementation
@@ -134,12 +134,7 @@ def _first_guess(check: Check, name: str) -> Op:
 
 
 def _with_reference_asked(op: Op, check: Check, referee_of: Callable[[Op], Referee]) -> Op:
-    compare = {
-        each.name: value
-        for name, value in check.compare.items()
-        for each in op.named.values()
-        if covers(name, each.name)
-    }
+    compare = for_each_leaf(check.compare, op.named)
     op = with_what_the_reference_shows(referee_of(replace(op, compare=compare)))
     outputs = [*(each.name for each in op.outputs), *op.shown.overwritten]
     for name in check.compare:
