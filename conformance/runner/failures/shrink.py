@@ -25,8 +25,9 @@ class Shrinker:
             for name, values in self._space.choices.items():
                 if name not in self._space.op.dtype_params.values() and case.params[name] != values[0]:
                     case = self._attempt(case, {name: values[0]}) or case
-            for tag in case.tags.intersection(self._space.tags):
-                case = self._attempt(case, {}, without={tag}) or case
+            for tag in self._space.tags:
+                if tag in case.tags:
+                    case = self._attempt(case, {}, without={tag}) or case
             if case is start:
                 return case
 
