@@ -26,7 +26,8 @@ def integers_in(pattern: Pattern, name: str) -> Integers:
     found = Integers(int(real.min()), int(real.max()), sentinel)
     if found.low < 0 or arrays[0].itemsize == 1:
         return found
-    rows = [row[row >= 0] for array in arrays if array.ndim > 1 for row in array.reshape(-1, array.shape[-1])[:256]]
+    tables = [array for array in arrays if array.ndim > 1 and array.size]
+    rows = [row[row >= 0] for array in tables for row in array.reshape(-1, array.shape[-1])[:256]]
     wholes = [array[array >= 0] for array in arrays]
     vectors = wholes if is_integer_vector(arrays[0]) else rows
     return replace(
@@ -60,7 +61,7 @@ def row_widths(pattern: Pattern, name: str) -> list[str]:
         return []
     slots = pattern.axes[name][0]
     widths = {axes[1] for axes in pattern.axes.values() if len(axes) == 2 and axes[0] == slots}
-    high = max(int(each[name].max()) for each in pattern.examples)
+    high = max(int(each[name].max(initial=0)) for each in pattern.examples)
     fitting = (each for each in candidate_bounds(pattern, name) if each in widths)
     return [each for each in fitting if high * FAR_BELOW > pattern.lengths[each]]
 
@@ -94,7 +95,9 @@ def _plain_bounds(pattern: Pattern, name: str, high: int) -> tuple[str, ...]:
     bounds: list[str] = []
     for each in candidate_bounds(pattern, name):
         values = [value_in(pattern, each, example) for example in pattern.examples]
-        is_reached = any(example[name].max() == value for example, value in zip(pattern.examples, values, strict=True))
+        is_reached = any(
+            array.size and array.max() == value for array, value in zip(pattern.arrays_of(name), values, strict=True)
+        )
         is_near = high * (2 if bounds else FAR_BELOW) > min(values)
         # A product is likely only as the first bound, and only where some value reaches it.
         is_likely = (is_reached and not bounds) if " * " in each else is_near
@@ -109,9 +112,9 @@ def _longest_gap(pattern: Pattern, name: str) -> str | None:
     if not is_integer_vector(pattern.examples[0][name]) or not _are_sorted(vectors):
         return None
     gaps = [{**each, name: np.diff(each[name].reshape(-1))} for each in pattern.examples]
-    longest, first = max(each[name].max() for each in gaps), pattern.examples[0]
+    longest, first = max(each[name].max(initial=0) for each in gaps), pattern.examples[0]
     scalars = [each for each, value in first.items() if type(value) is int and value < FAR_BELOW * longest]
-    fitting = [each for each in scalars if all(example[name].max() <= example[each] for example in gaps)]
+    fitting = [each for each in scalars if all(example[name].max(initial=0) <= example[each] for example in gaps)]
     return min(fitting, key=first.__getitem__, default=None)
 
 

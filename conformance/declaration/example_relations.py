@@ -61,7 +61,7 @@ def _follows(pattern: Pattern, example: Arguments, name: str, formula: RunningSu
     values, lengths = example[name].reshape(-1), example[formula.lengths].reshape(-1).astype(np.int64)
     if isinstance(formula, Owners):
         return (
-            lengths.min() >= 0
+            lengths.min(initial=0) >= 0
             and lengths.sum() == len(values)
             and np.array_equal(values, np.repeat(np.arange(len(lengths)), lengths))
         )

@@ -104,7 +104,7 @@ def _totals(name: str, pattern: Pattern) -> dict[str, list[int]]:
     if not name.isidentifier() or any((each < 0).any() for each in vectors):
         return {}
     totals = {}
-    are_offsets = all(each[0] == 0 and (np.diff(each) >= 0).all() for each in vectors)
+    are_offsets = all(each.size and each[0] == 0 and (np.diff(each) >= 0).all() for each in vectors)
     if are_offsets:
         totals[f"{name}[-1]"] = [int(each[-1]) for each in vectors]
     totals[f"sum({name})"] = [int(each.sum()) for each in vectors]
@@ -146,6 +146,8 @@ def _kept(example: Arguments, keep: Sequence[Any]) -> tuple[list[str], list[tupl
             arguments += covered
             continue
         tensors = [each for each in covered if isinstance(example[each], np.ndarray)]
+        if not isinstance(axis, int | np.integer):
+            raise UsageError(f"keep: an axis of {name} must be an integer, not {axis!r}")
         if not tensors or not all(-example[each].ndim <= axis < example[each].ndim for each in tensors):
             raise UsageError(f"keep: {name} has no axis {axis}")
         axes += [(each, axis) for each in tensors]

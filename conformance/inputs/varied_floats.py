@@ -15,7 +15,7 @@ def varied_floats(source: Source, family: str, form: Floats, example: Array, axi
     values = source.floats(axis=axis).astype(FLOAT64) * scale
     if not values.size:
         return values.astype(example.dtype)
-    if family not in _UNSCALED and form.norm is None:
+    if family not in _UNSCALED and form.norm is None and example.size:
         # Sampled, and rounded to a power of two, so that no machine's sums give another scale.
         usual = np.median(np.abs(example.reshape(-1)[:: 1 + example.size // 4096].astype(FLOAT64)))
         values *= 2.0 ** np.frexp(usual)[1]

@@ -161,6 +161,8 @@ class _Builder:
     def _offsets(self, name: str, source: Source) -> Array:
         given, shape = self._example[name], self._shape(name)
         gaps = np.diff(given.reshape(-1).astype(np.int64))
+        if not gaps.size:
+            raise Vetoed(f"{name} has no step to take from its example")
         steps = source.shaped(math.prod(shape) - 1)
         lengths = steps.choice(gaps) if self._mode == ROWS else steps.integers(min(gaps.min(), 1), 2 * gaps.max())
         if longest := self._pattern.integers[name].longest_gap:

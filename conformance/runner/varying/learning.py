@@ -13,6 +13,7 @@ from conformance.declaration.inference import with_pattern
 from conformance.inputs.varied_plan import choices_of
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
+from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
 from conformance.oracles.vetting import Query
@@ -36,7 +37,7 @@ def with_what_the_reference_shows(referee: Referee) -> Op:
     changed = {name for answer in answers for name in answer.dtypes}
     # A buffer that starts as zeros may be overwritten with zeros.
     tensors = {name: value for name, value in queries[0].arguments.items() if isinstance(value, np.ndarray)}
-    candidates = [name for name, array in tensors.items() if name in changed or (array == array.reshape(-1)[:1]).all()]
+    candidates = [name for name, array in tensors.items() if name in changed or _is_constant(array)]
     (first,) = referee.ask(
         [replace(queries[0], may_be_overwritten=candidates, is_quick=False, may_be_unsteady=op.capture is not None)]
     )
@@ -65,6 +66,10 @@ def with_varied_cases(referee: Referee, keep: Sequence[Any]) -> Op:
     pattern = with_learned_sizes(referee, pattern)
     pattern = with_least_lengths(pattern)
     return with_pattern(referee.op, pattern, choices_of(pattern))
+
+
+def _is_constant(array: Array) -> bool:
+    return not array.size or bool((array == array.flat[0]).all())
 
 
 def _form(arguments: Arguments) -> dict[str, object]:
