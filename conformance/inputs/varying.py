@@ -48,7 +48,7 @@ class _Builder:
         self._pattern, self._draw, self._params = pattern, draw, draw.params
         self._example = pattern.examples[self._params.get(EXAMPLE, 0)]
         self._mode = self._params.get(INTEGERS, ROWS)
-        self._flag, _, self._flag_setting = str(self._params.get(FLAGS)).partition(":")
+        self._flag, _, self._flag_setting = str(self._params.get(FLAGS)).rpartition(":")
         self._made: dict[str, Any] = {}
         self._maps: dict[tuple[str, str | None], Array] = {}
 

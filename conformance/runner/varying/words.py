@@ -100,12 +100,13 @@ def _changes(op: Op, pattern: Pattern, case: Case) -> dict[str, tuple[str, list[
         floats = [name for name, form in pattern.floats.items() if not form.is_special]
         changes["values"] = f"the floats are {params['values']}", floats
     for name in (name for name in op.choices if params[name] != op.choices[name][0]):
-        kind, _, rest = str(params[name]).partition(":")
         if name == FLAGS:
-            changes[name] = f"{kind} is {FLAG_SETTINGS[rest]}", [kind]
+            tensor, _, setting = str(params[name]).rpartition(":")
+            changes[name] = f"{tensor} is {FLAG_SETTINGS[setting]}", [tensor]
         elif name == INTEGERS and params[name] != ROWS:
-            if rest:
-                changes[name] = f"{rest} has large values", [rest]
+            _, _, tensor = str(params[name]).partition(":")
+            if tensor:
+                changes[name] = f"{tensor} has large values", [tensor]
             else:
                 changes[name] = "the integers are new", list(pattern.integers)
         elif name == SCALARS:
