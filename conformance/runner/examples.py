@@ -17,7 +17,7 @@ from conformance.model.case import Case
 from conformance.model.comparisons import Comparison
 from conformance.model.errors import DeviceLost, Unavailable, UsageError, unknown_name
 from conformance.model.implementation import Implementation
-from conformance.model.leaves import covers, is_leaf_name
+from conformance.model.leaves import covers, for_each_leaf, is_leaf_name
 from conformance.model.op import Op
 from conformance.model.result import notice
 from conformance.planning.implementations import given_implementation
@@ -134,16 +134,12 @@ def _first_guess(check: Check, name: str) -> Op:
 
 
 def _with_reference_asked(op: Op, check: Check, referee_of: Callable[[Op], Referee]) -> Op:
-    compare = {
-        each.name: value
-        for name, value in check.compare.items()
-        for each in op.named.values()
-        if covers(name, each.name)
-    }
+    compare = for_each_leaf(check.compare, op.named)
     op = with_what_the_reference_shows(referee_of(replace(op, compare=compare)))
     outputs = [*(each.name for each in op.outputs), *op.shown.overwritten]
-    for name in (name for name in check.compare if not any(covers(name, output) for output in outputs)):
-        raise unknown_name("output to compare", name, outputs)
+    for name in check.compare:
+        if not any(covers(name, output) for output in outputs):
+            raise unknown_name("output to compare", name, outputs)
     for name, comparison in compare.items():
         validate_comparison(op, op.named[name], comparison)
     return with_varied_cases(referee_of(op), check.keep) if check.vary else op

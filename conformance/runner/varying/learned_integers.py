@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.declaration.example_values import candidate_bounds, row_widths, value_in
+from conformance.declaration.example_integers import candidate_bounds, row_widths
+from conformance.declaration.example_sizes import value_in
 from conformance.model.call import Arguments, Outputs
 from conformance.model.dtypes import same_bits
 from conformance.model.expressions import names_in
@@ -48,7 +49,7 @@ def _holds_in_examples(pattern: Pattern, relation: object) -> bool:
 
 
 def _within_its_rows(pattern: Pattern, name: str, form: Integers) -> Integers:
-    """A reference may slice past the end of a row without a word."""
+    """A reference may slice past the end of a row and raise no error."""
     if form.large or form.low < 0:
         return form
     first_axes = {axes[0] for axes in pattern.axes.values() if axes}
@@ -79,7 +80,7 @@ def _learned(referee: Referee, pattern: Pattern, name: str, usual: Outputs) -> I
                 form = replace(form, is_distinct=False, has_distinct_rows=False)
             return replace(form, bounds=(), large=large, apart_from=None)
         if answer.veto is None:
-            # A reference may clip to a size without a word. A product or a sum of sizes is met by chance.
+            # A reference may clip to a size and raise no error. A product or a sum of sizes is met by chance.
             plain = [each for each in form.bounds if " * " not in each and names_in(each)[0] not in pattern.measured]
             return form if form.is_of_a_piece else replace(form, bounds=tuple(plain))
     return _with_true_bound(referee, pattern, name, form)

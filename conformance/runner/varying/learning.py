@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from conformance.declaration.example_integers import with_least_lengths
 from conformance.declaration.example_sizes import sized, with_sizes_from_data
-from conformance.declaration.example_values import with_least_lengths, with_values
+from conformance.declaration.example_values import with_values
 from conformance.declaration.inference import with_pattern
-from conformance.inputs.varying import choices_of
+from conformance.inputs.varied_plan import choices_of
 from conformance.model.argument import Role
 from conformance.model.call import Arguments
+from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
 from conformance.oracles.vetting import Query
@@ -35,7 +37,7 @@ def with_what_the_reference_shows(referee: Referee) -> Op:
     changed = {name for answer in answers for name in answer.dtypes}
     # A buffer that starts as zeros may be overwritten with zeros.
     tensors = {name: value for name, value in queries[0].arguments.items() if isinstance(value, np.ndarray)}
-    candidates = [name for name, array in tensors.items() if name in changed or (array == array.reshape(-1)[:1]).all()]
+    candidates = [name for name, array in tensors.items() if name in changed or _is_constant(array)]
     (first,) = referee.ask(
         [replace(queries[0], may_be_overwritten=candidates, is_quick=False, may_be_unsteady=op.capture is not None)]
     )
@@ -57,17 +59,23 @@ def with_varied_cases(referee: Referee, keep: Sequence[Any]) -> Op:
     examples = {name: each.read() for name, each in referee.op.examples.items()}
     first = _form(next(iter(examples.values())))
     alike = {name: each for name, each in examples.items() if _form(each) == first}
-    pattern = with_values(with_sizes_from_data(replace(sized(list(alike.values()), keep), example_ids=list(alike))))
-    pattern = with_least_lengths(with_learned_sizes(referee, with_learned_integers(referee, pattern)))
+    pattern = replace(sized(list(alike.values()), keep), example_ids=list(alike))
+    pattern = with_sizes_from_data(pattern)
+    pattern = with_values(pattern)
+    pattern = with_learned_integers(referee, pattern)
+    pattern = with_learned_sizes(referee, pattern)
+    pattern = with_least_lengths(pattern)
     return with_pattern(referee.op, pattern, choices_of(pattern))
+
+
+def _is_constant(array: Array) -> bool:
+    return not array.size or bool((array == array.flat[0]).all())
 
 
 def _form(arguments: Arguments) -> dict[str, object]:
     def kind(value: Any) -> object:
-        return (
-            (value.ndim, value.dtype.kind in "iu", value.dtype == bool)
-            if isinstance(value, np.ndarray)
-            else type(value)
-        )
+        if isinstance(value, np.ndarray):
+            return value.ndim, value.dtype.kind in "iu", value.dtype == bool
+        return type(value)
 
     return {name: kind(value) for name, value in arguments.items()}
