@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -125,6 +126,10 @@ def test_what_would_pass_the_memory_limit_is_refused_before_it_is_allocated(cli)
     cli("run", "paged_attention", "--target", "numpy", "--level", "full", "--case", "production*").expect(
         2, "limit of 100 MiB"
     )
+
+
+def test_version_prints_the_installed_version(cli):
+    assert cli("--version").expect(0).stdout == f"op-conformance {metadata.version('op-conformance')}\n"
 
 
 def test_list_shows_ops_and_cases_without_a_framework(cli):

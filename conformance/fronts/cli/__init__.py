@@ -2,11 +2,12 @@
 
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
 from conformance.fronts.cli import authoring, capturing, diagnosis, information, reporting, running
-from conformance.fronts.cli.console import describe_trouble, print_error
+from conformance.fronts.cli.console import describe_trouble, print_error, print_line
 from conformance.fronts.cli.options import withdraw_named_outputs
 from conformance.runner.exits import no_early_exit
 from conformance.runner.interruptions import interrupt_on_signals
@@ -28,6 +29,23 @@ app.command()(diagnosis.doctor)
 app.command()(authoring.new)
 app.command()(running.record)
 app.command()(information.graph)
+
+
+def _print_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        from conformance.worker.environment import own_version
+
+        print_line(f"op-conformance {own_version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
