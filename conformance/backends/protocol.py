@@ -9,33 +9,54 @@ from conformance.model.target import Device, Target
 
 
 class Backend(Protocol):
-    """A backend whose kernels get a copy of a strided tensor also sets `writes_strided = False`."""
+    """The methods that an adapter to a framework must have. Your class does not need to inherit from this one.
 
-    #: The targets to try when the user names none, with the plainest first.
+    Register the class under the entry-point group `conformance.backends`, and test it with `check_backend`. It has
+    these class attributes:
+
+    - `targets` lists the targets to try when the user names none. Put the plainest first.
+    - `writes_strided` is optional. Set it to `False` if kernels get a copy of a strided tensor, so that they cannot
+      write to it.
+    """
+
     targets: ClassVar[tuple[str, ...]]
 
     def __init__(self, target: Target) -> None:
-        """Open the device, or raise `Unavailable` with the reason."""
+        """Open the device of `target`, or raise `Unavailable` with the reason. Import the framework here."""
 
-    def describe(self) -> Device: ...
+    def describe(self) -> Device:
+        """Return the name of the device and the versions of its software."""
 
     def allocate(self, contents: Array, host: bool) -> Any:
-        """A new buffer that holds a copy of a one-dimensional array, on the device or in host memory."""
+        """Return a new buffer with a copy of `contents`, which is a NumPy array with one axis.
+
+        The buffer is in host memory if `host` is true, and otherwise on the device.
+        """
 
     def view(self, buffer: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Any:
-        """A tensor on the buffer's own memory, or `Unavailable`. Counts are in elements; no strides means dense."""
+        """Return a tensor of the given `shape` that uses the memory of `buffer`, or raise `Unavailable`.
+
+        The tensor starts at `offset`. The offset and the `strides` are counted in elements. With no strides, the tensor
+        is dense.
+        """
 
     def write(self, buffer: Any, contents: Array) -> None:
-        """Replace a buffer's contents, keeping its memory."""
+        """Copy the NumPy array `contents` into `buffer`, which must keep its memory.
+
+        In a giant case, `buffer` may also be a dense view.
+        """
 
     def read(self, tensor: Any) -> Array:
-        """A copy of a buffer or a tensor, with the same bits. Anything else is a `TypeError`."""
+        """Return a NumPy copy of `tensor`, with the same bits.
+
+        It may be a buffer or a tensor. For anything else, raise `TypeError`.
+        """
 
     def address(self, tensor: Any) -> int:
-        """Where the tensor's memory starts."""
+        """Return the address at which the memory of `tensor` starts."""
 
     def synchronize(self) -> None:
-        """Wait for all work on the device."""
+        """Wait until all work on the device has finished."""
 
 
 @runtime_checkable
@@ -43,7 +64,10 @@ class Compiler(Protocol):
     """A backend with a compiled mode."""
 
     def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
-        """Called once for each sequence of calls."""
+        """Return `kernel` compiled with the implementation's `options`.
+
+        It is called once for each sequence of calls.
+        """
 
 
 @runtime_checkable
@@ -51,10 +75,13 @@ class Differentiator(Protocol):
     """A backend with autograd."""
 
     def tracked(self, tensor: Any) -> Any:
-        """A tensor on the same memory, whose uses autograd records."""
+        """Return a tensor that has the same memory as `tensor`, and whose uses autograd records."""
 
     def gradients(self, outputs: Sequence[Any], upstream: Sequence[Any], inputs: Sequence[Any]) -> list[Any] | None:
-        """One for each tracked input, with zeros for an unused one. None where autograd recorded no output."""
+        """Return a gradient for each of the tracked `inputs`, with zeros for one that is not used.
+
+        `upstream` holds a gradient for each of the `outputs`. Return `None` if autograd recorded no output.
+        """
 
 
 @runtime_checkable
@@ -62,7 +89,7 @@ class SignatureReader(Protocol):
     """A backend whose custom ops say which arguments they change."""
 
     def mutated_arguments(self, kernel: Callable[..., Any]) -> list[int]:
-        """Their places in the call. A function that is no custom op has none."""
+        """Return the positions of the arguments that `kernel` changes. A plain function has none."""
 
 
 @runtime_checkable
@@ -70,7 +97,11 @@ class Translator(Protocol):
     """A backend whose kernels take dtypes or devices as arguments."""
 
     def constant(self, kind: str, name: str) -> Any:
-        """Its own object for a `dtype` or a `layout`, or for the `device` named `target` or `host`."""
+        """Return the framework's own object for a constant in a captured call.
+
+        `kind` is `"dtype"`, `"layout"` or `"device"`, and `name` says which one. The name of a device is `"target"` or
+        `"host"`.
+        """
 
 
 @runtime_checkable
@@ -78,14 +109,15 @@ class Locator(Protocol):
     """A backend whose tensors can be on more than one device."""
 
     def place(self, tensor: Any) -> str:
-        """The name of the device that holds the tensor, such as `cpu` or `xpu:0`."""
+        """Return the name of the device that holds `tensor`, such as `cpu` or `xpu:0`."""
 
 
 @runtime_checkable
 class SourceBuilder(Protocol):
     """A backend that can build a kernel from a source file that is not Python."""
 
-    def build(self, source: Path, name: str) -> Callable[..., Any]: ...
+    def build(self, source: Path, name: str) -> Callable[..., Any]:
+        """Build the file `source`, and return its kernel called `name`."""
 
 
 @runtime_checkable
@@ -94,15 +126,21 @@ class Preparer(Protocol):
 
     @staticmethod
     def prepare(target: Target) -> None:
-        """Called for every target before any is opened, where several will share a process."""
+        """Take note of `target`. If several targets share a process, this is called for each before any is opened."""
 
 
 @runtime_checkable
 class Collective(Protocol):
-    """A backend with collectives of its own."""
+    """A backend with collectives of its own.
 
-    #: Whether joining listens on more than loopback, so that ranks need a network of their own.
+    It also sets the class attribute `listens_everywhere`. That is true if joining listens on more than loopback, so
+    that the ranks need a network of their own.
+    """
+
     listens_everywhere: ClassVar[bool]
 
     def join(self, rank: int, ranks: int, meeting_place: Path | None) -> None:
-        """Join the other ranks, which share the folder `meeting_place`. Without one, stand alone and open no port."""
+        """Join a group of `ranks` workers as number `rank`.
+
+        All of them share the folder `meeting_place`. If that is `None`, stay alone and open no port.
+        """

@@ -16,13 +16,25 @@ from conformance.model.errors import DefinitionError
 from conformance.model.packing import Packing
 
 Host = Trait.HOST
+"""The tensor stays in host memory on every target. Write it after the shape: `In[int32, "B", Host]`."""
+
 Unused = Trait.UNUSED
+"""The argument's values change no output, and the audit must not report that. Write it after the shape."""
+
 PerRank = Trait.PER_RANK
+"""The tensor differs from rank to rank. Write it after the shape.
+
+The reference and the `inputs` function see it with one more axis in front, for the ranks.
+"""
+
 Agreed = Trait.AGREED
+"""The output must end with the same bits on every rank. Write it after the shape."""
 
 
 @dataclass(frozen=True)
 class DTypeSet:
+    """The dtype of a tensor in an op's signature, or several of them joined with `|`."""
+
     members: tuple[DType, ...]
     packing: Packing | None = None
 
@@ -40,7 +52,11 @@ class DTypeSet:
 
 @dataclass(frozen=True)
 class Packed:
-    """After the shape of an `int4` or `uint4` tensor: the dtype that a kernel gets, and the axis that shrinks."""
+    """How a kernel gets an `int4` or `uint4` tensor. Write it after the shape.
+
+    - `dtype` is the integer dtype that holds the packed values. The first value is in the lowest four bits.
+    - `axis` is the axis that becomes shorter. Its size needs a `multiple_of`: 2 for `uint8`, and 8 for `int32`.
+    """
 
     dtype: Any = "uint8"
     axis: int = -1
@@ -116,6 +132,8 @@ def _packing(kind: Any, stated: list[Packed], shape: tuple[str, ...] | None) -> 
 
 @dataclass(frozen=True)
 class _RoleWord:
+    """`In`, `InOut`, `Out`, `Returned` or `Scalar`: what an op does with one argument."""
+
     role: Role
 
     def __getitem__(self, items: Any) -> Annotation:
@@ -147,23 +165,72 @@ if TYPE_CHECKING:
     from typing import Annotated as Returned, Annotated as Scalar  # isort: skip
 
     bool_: TypeAlias = Array
+    """Booleans."""
     int8: TypeAlias = Array
+    """Signed 8-bit integers."""
     uint8: TypeAlias = Array
+    """Unsigned 8-bit integers."""
     int4: TypeAlias = Array
+    """Integers from -8 to 7. The reference sees them as int8, and a kernel gets them packed."""
     uint4: TypeAlias = Array
+    """Integers from 0 to 15. The reference sees them as int8, and a kernel gets them packed."""
     uint16: TypeAlias = Array
+    """Unsigned 16-bit integers. The Paddle backend skips them."""
     uint32: TypeAlias = Array
+    """Unsigned 32-bit integers. The Paddle backend skips them."""
     int16: TypeAlias = Array
+    """Signed 16-bit integers."""
     int32: TypeAlias = Array
+    """Signed 32-bit integers."""
     int64: TypeAlias = Array
+    """Signed 64-bit integers."""
     float8_e4m3fn: TypeAlias = Array
+    """8-bit floats with 4 exponent bits and 3 mantissa bits. They have no infinity."""
     float8_e5m2: TypeAlias = Array
+    """8-bit floats with 5 exponent bits and 2 mantissa bits."""
     float16: TypeAlias = Array
+    """16-bit floats with 5 exponent bits and 10 mantissa bits."""
     bfloat16: TypeAlias = Array
+    """16-bit floats with 8 exponent bits and 7 mantissa bits."""
     float32: TypeAlias = Array
+    """32-bit floats."""
     float64: TypeAlias = Array
+    """64-bit floats."""
 else:
-    In, InOut, Out, Returned, Scalar = map(_RoleWord, (Role.IN, Role.IN_OUT, Role.OUT, Role.RETURNED, Role.SCALAR))
+    In = _RoleWord(Role.IN)
+    """A tensor that the kernel only reads, as in `In[int32, "B", "T"]`.
+
+    - The dtype comes first. `float16 | float32` is a set of dtypes. Tensors with the same set have the same dtype in
+      one call.
+    - Each axis is a number, the name of a size, or an expression such as `"B * S + 1"`. `"..."` means any shape.
+    - `In[list[float32], "L", "N"]` is a list of `L` tensors, each of shape `[N]`.
+    - `In[int32, "B"] | None` may also be `None`.
+    """
+
+    InOut = _RoleWord(Role.IN_OUT)
+    """A tensor that the kernel reads and changes in place. It is written like `In`."""
+
+    Out = _RoleWord(Role.OUT)
+    """A tensor that the kernel must overwrite completely. It is written like `In`.
+
+    It starts with fill values that show an element which was not written.
+    """
+
+    Returned = _RoleWord(Role.RETURNED)
+    """A tensor that the kernel returns, as in `Returned[int32, "total", "B"]`.
+
+    Its name comes between the dtype and the shape. Use it as the return annotation, alone or inside `tuple[...]`. A
+    size that appears only here depends on the data.
+    """
+
+    Scalar = _RoleWord(Role.SCALAR)
+    """A Python value with a constraint. For a value with none, write plain `int`, `float` or `bool`.
+
+    - `Scalar[int, "H"]` is equal to the size `H`.
+    - `Scalar[float, 1e-6, 1e-3]` lies in that range, which includes both ends.
+    - `Scalar[list[int], "E"]` is a list of `E` integers.
+    """
+
     bool_, int8, uint8, int16, int32, int64, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64 = (
         DTypeSet((np.dtype(name),))
         for name in (

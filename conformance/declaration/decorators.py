@@ -33,7 +33,7 @@ _EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `@op` and `@graph`. `docs/ops.md` explains each."""
+    """The keywords of `@op` and `@graph`. The docstring of `op` explains each."""
 
     name: str
     reference_target: str
@@ -57,7 +57,39 @@ def op(function: Function, /) -> DeclaredOp: ...
 @overload
 def op(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]: ...
 def op(function: Function | None = None, /, **options: Any) -> DeclaredOp | Callable[[Function], DeclaredOp]:
-    """Declare an op. The signature is the contract, and the body, where there is one, is the reference."""
+    """Declare an op. Write `@op` or `@op(...)` above a function, and the function becomes an `Op`.
+
+    The signature of `function` is the contract. Its body is the reference, which gets every float tensor as float64 or
+    float32 and must work in both. If the body is only a docstring, the op has no reference. A wrong declaration raises
+    `DefinitionError`.
+
+    These keywords are the `options`:
+
+    - `name` is the op's name. The default is the name of the function.
+    - `sizes` maps the name of a size to a `Size`, or to an expression such as `"B * S"` or `"sum(lengths)"`. A size
+      that is only used in shapes is 1 or more.
+    - `inputs` is a function that takes a `Draw` and returns some of the arguments, by name. Use it for arguments that
+      have constraints. The other arguments are generated.
+    - `choices` maps the name of a further case parameter to its values. Put the plainest value first.
+    - `environment` is like `choices`, but each parameter is also set as an environment variable around the reference
+      and the kernel. The value `None` unsets the variable.
+    - `tags` lists properties that a case may have. `inputs` asks for one with `draw.has(tag)`. The tags `strided`,
+      `offset`, `broadcast` and `nonfinite` promise that the op takes such inputs. The tag `columns` adds cases that
+      pass a tensor of shape `[n]` as `[n, 1]`.
+    - `cases` lists further cases for the standard level. Each is a dict of parameters, and may have `"tags"`.
+    - `production` lists such cases for the full level.
+    - `work` is an expression for the cost of one call. Each level has a limit on that cost. The default is the number
+      of elements.
+    - `compare` maps the name of an output to its comparison, such as `Exact()`. A comparison may also be a function,
+      which returns `None` or a text that says what is wrong. It takes any of these by name: `actual`, `expected`, the
+      op's arguments, and `after`, a dict of all the kernel's outputs.
+    - `allowance` maps the name of an output to an `Allowance` that every implementation gets.
+    - `unspecified` maps the name of an output to a function. That function takes any of the op's arguments by name, and
+      returns a mask of the elements that may hold anything.
+    - `implementations` lists the op's kernels, each as an `Implementation`.
+    - `reference_target` is the target whose tensors the body takes, such as `"torch:cpu"`. The default is `"numpy"`.
+    - `gradients` names the inputs whose gradients are checked too. The input `x` adds the output `grad_x`.
+    """
 
     def declare(function: Function) -> DeclaredOp:
         has_body = any(
@@ -69,7 +101,11 @@ def op(function: Function | None = None, /, **options: Any) -> DeclaredOp | Call
 
 
 def graph(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]:
-    """Declare a graph. The body calls ops, `astype` and `reshape` on its arguments, and each call is a stage."""
+    """Declare a graph of ops. Write `@graph()` above a function, and the function becomes an `Op`.
+
+    The body calls ops, `astype` and `reshape` on its arguments. Each such call is a stage. The `options` are the
+    keywords of `op`, except `gradients` and `reference_target`. A wrong declaration raises `DefinitionError`.
+    """
     if unfit := options.keys() & {"gradients", "reference_target"}:
         raise DefinitionError(f"a graph takes no {min(unfit)}; give it to the op of a stage")
     return lambda function: _announced(replace(_declare(function, options), wiring=function))

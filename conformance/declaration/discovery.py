@@ -49,7 +49,10 @@ def own_file(op: Op) -> Path | None:
 
 
 def find_op(name: str) -> DeclaredOp:
-    """An op of the catalogue, for use as a stage of a graph."""
+    """Return an op of the catalogue, for example to call it as a stage of a graph.
+
+    `name` is the op's name, in any letter case. An unknown name raises `UsageError`.
+    """
     return cast(DeclaredOp, pick_op(name, {}))
 
 

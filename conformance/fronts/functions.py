@@ -16,7 +16,20 @@ def suite(
     targets: Sequence[str] = (),
     level: str = "standard",
 ) -> Callable[..., None]:
-    """Assign the result to a `test_` name, and pytest gets a test per op, implementation, target and case."""
+    """Make pytest tests for declared ops: one for each op, implementation, target and case.
+
+    Assign the result to a name that starts with `test_`, at the top level of a test file. A call inside a test raises
+    `TypeError`. Pytest reports a wrong argument when it collects the file.
+
+    - `ops` are the ops to test. Each is an `Op`, the name of an op, or the path of a file or a folder of ops. With
+      none, the suite takes the ops of the config, or else the whole catalogue.
+    - `impls` are the kernels to test. Each is a callable, an `Implementation`, the name of a declared implementation,
+      or a source such as `"file.py:name"`. With none, every declared implementation runs.
+    - `targets` are the targets to run on, such as `"numpy"` or `"paddle:xpu:0"`. With none, each implementation runs on
+      its usual targets.
+    - `level` says how many cases run. It is `"quick"`, `"standard"` or `"full"`. The pytest option
+      `--conformance-level` replaces it.
+    """
     from conformance.fronts.pytest_plugin.suite import Suite
 
     frame = inspect.stack(0)[1]
@@ -48,15 +61,27 @@ def check(
     keep: Sequence[Any] = (),
     compare: Mapping[str, Comparison] | None = None,
 ) -> None:
-    """Run `fn` on each target, and compare what it mutates and returns with `reference`, or with the first target.
+    """Test a kernel on example calls, with no declaration.
 
-    `inputs` maps argument names to tensors and scalars. It may be a list of such maps, or a function from a seed to
-    one. `host` names the tensors that stay in host memory. `subtests` is pytest's fixture or a `unittest.TestCase`;
-    without it, one `AssertionError` names every output that differs.
+    The kernel runs on each target. What it changes and what it returns is compared with `reference`, or else with the
+    results of the first target.
 
-    `reference` has the arguments of `fn`, takes the tensors of `reference_target`, and gets its floats widened.
-    `vary` adds cases with other sizes and values, apart from the arguments and axes (`x.shape[0]`) in `keep`.
-    `compare` is as in `op`.
+    - `fn` is the kernel. It is a callable, or a source such as `"file.py:name"`.
+    - `inputs` maps the names of the arguments to tensors and scalars. It may also be a list of such maps, or a function
+      that takes a seed and returns one.
+    - `targets` are the targets to run on, such as `["paddle:cpu", "paddle:xpu:0"]`.
+    - `host` names the tensors that stay in host memory.
+    - `subtests` is pytest's fixture of that name, or a `unittest.TestCase`. Each output then gets a subtest.
+    - `reference` is a function with the same arguments as `fn`. It gets its floats in a wider dtype. With a reference,
+      one target is enough.
+    - `reference_target` is the target whose tensors `reference` takes.
+    - `vary` adds cases with other sizes and values. It needs a `reference`, or a CPU as the first target.
+    - `keep` names the arguments and the axes that `vary` must not change, as in `["x", "y.shape[1]"]`.
+    - `compare` maps the name of an output to its comparison, as in `op`. A returned tensor is named `return`, or
+      `return[0]` and so on.
+
+    A kernel that fails raises `AssertionError` in the subtest of each wrong output. Without `subtests`, one
+    `AssertionError` names them all. A wrong argument, or a target that cannot run, raises `UsageError`.
     """
     __tracebackhide__ = True
     from conformance.fronts.checking import run_check
@@ -79,11 +104,18 @@ def check(
 def assert_close(
     actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None, check_dtype: bool = True
 ) -> None:
-    """Compare two NumPy, Paddle or torch tensors of one shape and dtype.
+    """Raise `AssertionError` unless two tensors have the same shape and dtype, and close values.
 
-    Integers must be equal. Floats get a default for their dtype, scaled to the size of the values in `expected`.
-    Where one of `rtol` and `atol` is given, the other is zero. With `check_dtype=False`, `expected` may be a wider
-    float, or another integer dtype.
+    By default, integers and booleans must be equal. Floats get a default limit for their dtype, which is scaled to the
+    size of the expected values.
+
+    - `actual` is the tensor to test, and `expected` holds the right values. Each may come from NumPy, Paddle or torch.
+    - `rtol` and `atol` replace the default limit with `atol + rtol * abs(expected)`. If you give only one of them, the
+      other is zero.
+    - With `check_dtype=False`, `expected` may have a wider float dtype, or another integer dtype.
+
+    A negative or NaN tolerance raises `ValueError`. A tensor that does not hold booleans, integers or floats raises
+    `TypeError`.
     """
     __tracebackhide__ = True
     from conformance.backends.host_arrays import to_numpy
@@ -104,7 +136,13 @@ def assert_close(
 
 
 def check_backend(target: str) -> None:
-    """The contract test for a backend's author: open `target` in this process and try the whole protocol on it."""
+    """Test that a backend does what `Backend` asks. This is for the author of a backend.
+
+    `target` is one of the backend's targets, such as `"acme:0"`. It is opened in this process.
+
+    One `AssertionError` lists everything that the backend does wrongly. An unknown target raises `UsageError`, and a
+    target that cannot be opened raises `Unavailable`.
+    """
     __tracebackhide__ = True
     from conformance.backends.contract import broken_promises
     from conformance.backends.lookup import backend_class, resolve_target

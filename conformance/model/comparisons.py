@@ -9,12 +9,18 @@ from conformance.model.dtypes import Array
 
 @dataclass(frozen=True)
 class Exact:
-    """Every bit must match, except that any NaN equals any NaN."""
+    """Every bit of the output must match, except that any NaN is equal to any NaN.
+
+    The reference then runs in the declared dtypes, and not in wider ones.
+    """
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Each element may be off by `atol + rtol * |expected|`."""
+    """Each element may be off by `atol + rtol * abs(expected)`. This replaces the calibrated limit.
+
+    `rtol` is the relative tolerance, and `atol` is the absolute tolerance.
+    """
 
     rtol: float = 0.0
     atol: float = 0.0
@@ -25,10 +31,10 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Allowance:
-    """What a kernel may do beyond the calibrated limit.
+    """An error that a kernel may have on top of the calibrated limit.
 
-    `floor` is an absolute error that every element may have. With `narrow_accumulator`, a long sum may be kept in the
-    half type of its inputs.
+    - `floor` is an absolute error that every element may have.
+    - With `narrow_accumulator`, the kernel may keep a long sum in the 16-bit dtype of its inputs.
     """
 
     floor: float = 0.0
@@ -46,11 +52,12 @@ class Allowance:
 
 @dataclass(frozen=True)
 class TopK:
-    """The last axis holds the positions of the highest scores, in any order, and then `padding`.
+    """The last axis of the output holds the positions of the highest scores, in any order.
 
-    `scores` takes any of the op's arguments by name. It returns a row of scores for each row of the output, with
-    NaN at positions that may not be chosen. Where a score is a float32 sum, it returns a pair: the scores and the
-    sums of their terms' magnitudes, which set how far rounding can move them.
+    - `scores` is a function that takes any of the op's arguments by name. It returns a row of scores for each row of
+      the output, with NaN at the positions that must not be chosen. If a score is a float32 sum, it returns a pair: the
+      scores, and the sums of the absolute values of their terms. Those sums say how far rounding can move a score.
+    - `padding` is the value that fills the end of a row when too few positions can be chosen.
     """
 
     scores: Callable[..., Array | tuple[Array, Array]]
@@ -59,9 +66,10 @@ class TopK:
 
 @dataclass(frozen=True)
 class Quantized:
-    """The reference gives unrounded values, which the kernel rounds and saturates to the integer `dtype`.
+    """The reference gives unrounded values, and the kernel rounds and saturates them to integers.
 
-    With `when`, that holds only in calls where the argument of that name is not None.
+    - `dtype` is the dtype of those integers.
+    - `when` names an argument. The output is then quantized only in the calls where that argument is not `None`.
     """
 
     dtype: Any
@@ -70,11 +78,12 @@ class Quantized:
 
 @dataclass(frozen=True)
 class Follows:
-    """The output depends on a free choice in the outputs `leaders`, such as the indices of a top-k.
+    """The output depends on a free choice that the kernel made in other outputs, such as the indices of a top-k.
 
-    `value` takes the kernel's own leaders, and any of the op's arguments, by name. It returns what the output should
-    then be, and is calibrated like a reference. A name in its place means that argument's elements at the leader's
-    positions, along the last axis.
+    - `leaders` is the name of that other output, or a list of such names.
+    - `value` is a function that returns what the output should then be. It takes the kernel's own leaders, and any of
+      the op's arguments, by name. It is calibrated like a reference. With one leader, it may be the name of a tensor
+      argument instead. The output must then hold that tensor's elements at the leader's positions, along the last axis.
     """
 
     leaders: str | Sequence[str]
@@ -87,17 +96,22 @@ class Follows:
 
 @dataclass(frozen=True)
 class AnyOrder:
-    """The slices along `axis` may come in any order. The axes before it are kept apart."""
+    """The slices of the output along `axis` may come in any order.
+
+    The axes before `axis` keep their order, and each index into them is compared by itself.
+    """
 
     axis: int = -1
 
 
 @dataclass(frozen=True)
 class Sampled:
-    """Each element is a position that is drawn at random, independently of the others.
+    """Each element of the output is a position that is drawn at random, independently of the others.
 
-    `weights` takes any of the op's arguments by name. It returns the output's shape with one more axis, along which
-    each position has a weight in proportion to its chance. `seed` names the integer argument that decides the draws.
+    - `weights` is a function that takes any of the op's arguments by name. It returns an array with the output's shape
+      and one more axis. Along that axis, each position has a weight in proportion to its chance.
+    - `seed` names the integer argument that decides the draws. Without it, every call must be independent of the
+      others.
     """
 
     weights: Callable[..., Array]

@@ -10,11 +10,14 @@ _MOST_CHARACTERS = 4000
 
 
 class UsageError(Exception):
-    """The request cannot be carried out. Fronts show the message and no traceback."""
+    """The request cannot be carried out, for example because a name is unknown or a target cannot run.
+
+    It is never a verdict on a kernel. The command line shows its message with no traceback, and exits with status 2.
+    """
 
 
 class DefinitionError(UsageError):
-    """An op's declaration, generator or reference is at fault."""
+    """A `UsageError` for a mistake in an op's declaration, in its `inputs` function or in its reference."""
 
 
 class DidNotCompile(UsageError):
@@ -26,7 +29,10 @@ class BrokenReference(DefinitionError):
 
 
 class Unavailable(Exception):
-    """A target, an implementation or a layout cannot run here. The message becomes the reason for a skip."""
+    """Raise this in a loader or a backend when a kernel, a target or a layout cannot run on this machine.
+
+    Its message is shown as the reason for the skip.
+    """
 
 
 class Withdrawn(Unavailable):

@@ -13,9 +13,13 @@ MODES = ("eager", "compiled")
 
 @dataclass(frozen=True)
 class Limits:
-    """The part of an op's input space that an implementation takes, and why.
+    """The part of an op's inputs that one implementation takes.
 
-    `allow` maps `dtype`, a size or a choice to a list of values, or a size to a `Size`. `without` lists tags.
+    Its cases stay within these limits, and reports show them.
+
+    - `reason` says why the implementation is limited.
+    - `allow` maps `"dtype"`, a size or a choice to the list of its allowed values. A size may also map to a `Size`.
+    - `without` lists the tags of the cases to leave out, such as `"extreme"` or `"giant"`.
     """
 
     reason: str
@@ -36,10 +40,22 @@ def _allowed(values: Any) -> str:
 
 @dataclass(frozen=True)
 class Implementation:
-    """`source` is `file.py:name`, `package.module:name`, `file.cc:name` or a callable.
+    """A kernel that claims to meet an op's contract.
 
-    Without one, the op's own reference runs as the kernel. `targets` are patterns such as `torch` or `paddle:xpu`.
-    `device` is a prefix that the device's name must have, or several of which it must have one.
+    - `name` is the name that reports show, and that `--impl` selects.
+    - `source` is the kernel: a callable, a loader, `"file.py:name"`, `"package.module:name"` or `"file.cc:name"`. In an
+      op's declaration, a file is relative to the op's file. With no source, the op's own reference runs as the kernel,
+      and a graph runs stage by stage.
+    - `targets` lists patterns for the targets that it runs on, such as `"torch"` or `"paddle:xpu"`.
+    - `modes` lists `"eager"`, `"compiled"` or both.
+    - `compile_options` are passed to `torch.compile` or `paddle.jit.to_static` in compiled mode.
+    - `limits` says which of the op's inputs it takes, if it does not take them all.
+    - `tolerance` maps the name of an output to a `Tolerance`, which replaces the calibrated limit.
+    - `device` is a prefix that the name of the device must have, such as `"Ascend910B"`. With a list, one of the
+      prefixes must match.
+    - `allowance` maps the name of an output to an `Allowance`, which adds to the calibrated limit.
+    - `launcher` lists the words to put before the command that starts its worker, such as a sanitizer's.
+    - `environment` holds environment variables for that worker.
     """
 
     name: str
@@ -51,8 +67,8 @@ class Implementation:
     tolerance: Mapping[str, Tolerance] = field(default_factory=dict)
     device: str | Sequence[str] | None = None
     allowance: Mapping[str, Allowance] = field(default_factory=dict)
-    launcher: Sequence[str] = ()  # the words before its worker's command
-    environment: Mapping[str, str] = field(default_factory=dict)  # of its worker
+    launcher: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def device_prefixes(self) -> tuple[str, ...]:
@@ -64,7 +80,12 @@ class Implementation:
 
 @dataclass(frozen=True)
 class LoadRequest:
-    """What a loader is asked for."""
+    """What a loader gets.
+
+    - `op` is the name of the op.
+    - `arguments` holds the names of the op's arguments, in their order.
+    - `target` is the target that the kernel will run on.
+    """
 
     op: str
     arguments: tuple[str, ...]
@@ -77,6 +98,9 @@ class Loader:
 
 
 def loader(build: Callable[[LoadRequest], Callable[..., Any]]) -> Loader:
-    """Mark a function that builds a kernel. It runs once in the worker, outside the timeout, and may raise
-    `Unavailable`."""
+    """Mark a function that builds a kernel. Use the result wherever a kernel is expected.
+
+    `build` takes a `LoadRequest` and returns the kernel. It runs once in the worker, and the timeout of a call does not
+    apply to it. It may raise `Unavailable` to skip the implementation.
+    """
     return Loader(build)

@@ -9,11 +9,13 @@ from conformance.model.expressions import ceil_div
 
 @dataclass(frozen=True)
 class Size:
-    """The values that one symbolic size may take.
+    """The values that one size of an op may take.
 
-    `min` and `max` are inclusive, and each may name an earlier size. `only` lists every allowed value.
-    `typical` lists the values to use while a case stretches another size. `stretch` stops generated cases short of
-    `max`, without narrowing the contract.
+    - `min` and `max` are the smallest and the largest value. Each may be the name of an earlier size.
+    - `multiple_of` is a number that must divide the size.
+    - `only` lists every allowed value.
+    - `typical` lists the values to use while a case makes another size large.
+    - `stretch` is the largest value for generated cases. Unlike `max`, it does not change the contract.
     """
 
     min: int | str = 1

@@ -10,6 +10,15 @@ _TARGET = re.compile(r"([a-z]\w*)(?::([a-z]\w*))?(?::(\d+))?")
 
 @dataclass(frozen=True)
 class Target:
+    """A backend and a device. A backend gets one when it is opened, and a loader finds one in its request.
+
+    `str(target)` is its usual name, such as `paddle:xpu:0`.
+
+    - `backend` is the name of the backend, such as `"paddle"`.
+    - `device` is the kind of device, such as `"xpu"`. It is `None` in `numpy` and in `opencl:0`.
+    - `index` is the number of the device. It is `None` in `numpy` and in `paddle:cpu`.
+    """
+
     backend: str
     device: str | None = None
     index: int | None = None
@@ -43,10 +52,17 @@ class Target:
 
 @dataclass(frozen=True)
 class Device:
-    """What a backend says of the device that it opened."""
+    """What a backend says about the device that it opened. Results record it.
+
+    - `name` is the name of the device. The `device` of an `Implementation` is compared with it.
+    - `versions` maps the name of each library or driver to its version.
+    - `emulated` is true if the device is not real hardware. Reports then say so.
+    - `count` is the number of devices of this kind on the machine.
+    - `settings` lists the settings that were on when it was opened and that may change results, such as TF32.
+    """
 
     name: str
     versions: dict[str, str] = field(default_factory=dict)
     emulated: bool = False
-    count: int = 1  # devices of this kind on the machine
-    settings: tuple[str, ...] = ()  # what was in force when it was opened, and may bear on results
+    count: int = 1
+    settings: tuple[str, ...] = ()
