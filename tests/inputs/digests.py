@@ -1,7 +1,12 @@
-"""Print a digest of each catalogue op's inputs. To pin them, save the output as tests/data/digests.json."""
+"""Pin the inputs of the catalogue's cases in tests/data/digests.json: `python tests/inputs/digests.py pin`.
+
+A new case gets a pin. A case that has a pin cannot get another one until GENERATOR_VERSION is raised.
+With `forwards` or `backwards`, the script only prints what it finds, for the tests.
+"""
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -12,14 +17,52 @@ from conformance.inputs.space import Space
 from conformance.inputs.stream import GENERATOR_VERSION
 from conformance.model.case import ADDED
 
-step = -1 if "backwards" in sys.argv[-1] else 1
-digests = {}
-for name, op in list(catalogue().items())[::step]:
-    cases = plan_cases(Space(op), "standard")
-    # Added cases are pinned apart, so that adding one cannot hide a change to the others.
-    groups = {name: {}, f"{name} {ADDED}": {}}
-    for case in cases[::step]:
-        group = groups[f"{name} {ADDED}" if ADDED in case.tags else name]
-        group[case.id] = digest(generate(op, case, 0, call, 2) for call in (0, 1))
-    digests |= {key: digest([dict(sorted(group.items()))]) for key, group in groups.items()}
-print(json.dumps({"generator": GENERATOR_VERSION, "numpy": np.__version__, **digests}, indent=1))
+PINS = Path(__file__).parent.parent / "data/digests.json"
+PIN_LENGTH = 8
+
+
+def find_digests(step=1):
+    """`cases` has a digest for each op and case id. `ops` has one for each op, made as the first release made it."""
+    cases, ops = {}, {}
+    for name, op in list(catalogue().items())[::step]:
+        planned = plan_cases(Space(op), "standard")[::step]
+        by_case = {case.id: digest(generate(op, case, 0, call, 2) for call in (0, 1)) for case in planned}
+        cases[name] = {case: value[:PIN_LENGTH] for case, value in by_case.items()}
+        original = sorted(case.id for case in planned if ADDED not in case.tags)
+        ops[name] = digest([{case: by_case[case] for case in original}])
+    return {"numpy": np.__version__, "cases": cases, "ops": ops}
+
+
+def changed_cases(pins, cases):
+    """The cases that have a pin, and now have other inputs."""
+    changed = []
+    for name, found in cases.items():
+        pinned = pins["retired"].get(name, {}) | pins["cases"].get(name, {})
+        changed += [f"{name} {case}" for case, value in found.items() if pinned.get(case, value) != value]
+    return changed
+
+
+def repinned(pins, cases, generator):
+    if generator > pins["generator"]:
+        return {"generator": generator, "cases": cases, "retired": {}}
+    if generator < pins["generator"]:
+        raise SystemExit("GENERATOR_VERSION must not go down")
+    if changed := changed_cases(pins, cases):
+        raise SystemExit(f"{len(changed)} cases have new inputs, such as {changed[0]}; raise GENERATOR_VERSION")
+    # A case that is no longer planned keeps its pin, so that its id cannot come back with other inputs.
+    retired = {}
+    for name in pins["retired"] | pins["cases"]:
+        pinned = pins["retired"].get(name, {}) | pins["cases"].get(name, {})
+        if gone := {case: value for case, value in pinned.items() if case not in cases.get(name, {})}:
+            retired[name] = gone
+    return {"generator": generator, "cases": cases, "retired": retired}
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["pin"]:
+        pins = repinned(json.loads(PINS.read_text()), find_digests()["cases"], GENERATOR_VERSION)
+        PINS.write_text(json.dumps(pins, indent=0, sort_keys=True) + "\n")
+    elif sys.argv[1:] in (["forwards"], ["backwards"]):
+        print(json.dumps(find_digests(step=1 if sys.argv[1] == "forwards" else -1)))
+    else:
+        raise SystemExit(__doc__)

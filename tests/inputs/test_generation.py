@@ -21,9 +21,11 @@ from conformance.inputs.plan import plan_cases
 from conformance.inputs.space import Space
 from conformance.inputs.stream import GENERATOR_VERSION, Stream
 from conformance.model.case import FAMILIES
+from tests.inputs.digests import PINS, changed_cases, repinned
 from tests.support import DATA, ROOT
 
 NUMPY_1 = Path(sys.prefix) / "numpy-1.26"
+PIN_AGAIN = "run `python tests/inputs/digests.py pin`"
 INT64 = st.integers(-(2**63), 2**63 - 1)
 
 
@@ -37,17 +39,42 @@ def cases(name, level="standard"):
 
 @pytest.mark.parametrize("order", ["forwards", "backwards under NumPy 1.26"])
 def test_pinned_digests_hold_in_another_process(order):
-    """A failure here means that inputs changed: raise GENERATOR_VERSION, and rerun the script to pin them anew."""
     environment = {**os.environ, "PYTHONHASHSEED": str(len(order))}
     if order != "forwards":
         if not (NUMPY_1 / "numpy").exists():
             pytest.skip("`make test` installs NumPy 1.26 for this")
-        environment["PYTHONPATH"] = str(NUMPY_1)
-    script = [sys.executable, ROOT / "tests/inputs/digests.py", order]
+        environment["PYTHONPATH"] = os.pathsep.join([str(NUMPY_1), str(ROOT)])
+    script = [sys.executable, ROOT / "tests/inputs/digests.py", order.split()[0]]
     found = json.loads(subprocess.run(script, env=environment, check=True, capture_output=True).stdout)
-    assert found.pop("numpy").startswith("1.26") or order == "forwards"
-    pinned = json.loads((DATA / "digests.json").read_text())
-    assert found == {name: pinned[name] for name in found} and pinned["generator"] == GENERATOR_VERSION
+    assert found["numpy"].startswith("1.26") or order == "forwards"
+
+    pins = json.loads(PINS.read_text())
+    assert pins["generator"] == GENERATOR_VERSION, PIN_AGAIN
+    assert not changed_cases(pins, found["cases"]), "undo the change of inputs, or raise GENERATOR_VERSION"
+    assert not [
+        name for name in pins["cases"] | found["cases"] if pins["cases"].get(name) != found["cases"].get(name)
+    ], PIN_AGAIN
+
+    # The first release wrote this file, and no script writes it again.
+    released = json.loads((DATA / "released-digests.json").read_text())
+    del released["numpy"]
+    if released.pop("generator") == GENERATOR_VERSION:
+        assert {name: found["ops"].get(name) for name in released} == released
+
+
+def test_a_case_gets_another_pin_only_under_a_higher_generator_version():
+    pins = {"generator": 2, "cases": {"op": {"N=1": "aa", "N=2": "bb"}}, "retired": {}}
+    changed = {"op": {"N=1": "aa", "N=2": "cc"}}
+    for generator in (1, 2):
+        with pytest.raises(SystemExit, match="GENERATOR_VERSION"):
+            repinned(pins, changed, generator)
+    assert repinned(pins, changed, 3)["cases"] == changed
+
+    one_added_and_one_dropped = {"op": {"N=1": "aa", "N=3": "dd"}}
+    later = repinned(pins, one_added_and_one_dropped, 2)
+    assert later["cases"] == one_added_and_one_dropped
+    with pytest.raises(SystemExit, match="op N=2"):
+        repinned(later, changed, 2)
 
 
 def test_the_seed_and_the_call_change_the_inputs():
