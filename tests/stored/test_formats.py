@@ -20,6 +20,14 @@ def test_a_bundle_of_format_1_replays(cli):
     cli("replay", FORMAT_1 / "bundle", "--impl", "reference").expect(0)
 
 
+def test_a_bundle_of_format_1_replays_with_its_stored_rules(cli):
+    """The fault is smaller than the default limit for float32, so only the stored limit can show it."""
+    shutil.copytree(FORMAT_1 / "rules", cli.folder, dirs_exist_ok=True)
+    assert (cli.folder / "bundle/rules.safetensors").is_file()
+    cli("replay", "bundle").expect(1, "triple · slightly_off")
+    cli("replay", "bundle", "--impl", "plain").expect(0)
+
+
 def test_results_of_format_1_render(cli):
     cli("report", FORMAT_1 / "results.json", "--html", "page.html").expect(1, "draft_tokens")
     assert "Heat map" in (cli.folder / "page.html").read_text()
