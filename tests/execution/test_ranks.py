@@ -1,6 +1,7 @@
 """Ops and graphs on several ranks, with real processes and real collectives."""
 
 import os
+from importlib import metadata
 
 import onnx
 import pytest
@@ -88,14 +89,21 @@ def test_a_run_without_ranks_opens_no_port(cli, target):
     cli("run", "all_reduce", "--level", "quick", "--target", target, "--impl", f"{FAULTS}:sees_no_socket").expect(0)
 
 
-def test_paddles_gloo_is_found_to_add_float16_wrongly_in_a_private_network(cli):
+def test_paddles_gloo_runs_in_a_private_network(cli):
     common = ("run", "all_reduce", "--target", "paddle:cpu", "--ranks", 2, "--level", "quick")
     private = cli(*common, "--impl", f"{FAULTS}:sees_only_loopback", "--case", "*reduction=max*")
     if "no network namespace can be made" in private.stderr:
         pytest.skip(private.stderr)
+    # That kernel reduces nothing, so it fails. Its own assertion would show as an exception.
     assert "exception" not in {result["check"] for result in private.expect(1).results}
-    failed = cli(*common, "--case", "float*reduction=sum*").expect(1).having("fail")
-    assert {result["case"].split(",")[0] for result in failed} == {"float16"}
+
+    summed = cli(*common, "--case", "float*reduction=sum*")
+    passed, failed = ({result["case"].split(",")[0] for result in summed.having(each)} for each in ("pass", "fail"))
+    summed.expect(1 if failed else 0)
+    assert "float32" in passed and "float16" in passed | failed and failed <= {"float16"}
+    # This release adds float16 wrongly, and that must be found. A later one may be right.
+    if metadata.version("paddlepaddle") == "3.3.1":
+        assert failed == {"float16"}
 
 
 def test_paddle_ranks_are_skipped_where_no_private_network_can_be_made(cli):

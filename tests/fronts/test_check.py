@@ -14,7 +14,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import conformance
-from conformance.model.errors import UsageError
+from conformance import UsageError
 from tests.support import ROOT, Workspace
 
 BOTH = ["numpy", "torch:cpu"]
@@ -56,6 +56,38 @@ def test_unittest_gets_a_subtest_for_the_output_that_differs():
 
     result = Test().run(unittest.TestResult())
     assert [dict(test.params) for test, _ in result.failures] == [{"output": "total"}]
+
+
+def test_pytest_counts_a_subtest_for_each_output(pytester):
+    pytester.makepyfile(
+        """
+        import numpy as np
+        import conformance
+
+        def reference(a, b, unchanged):
+            a += 1
+            b += 2
+            return a * unchanged
+
+        def port(a, b, unchanged):
+            b += 1
+            return reference(a, b, unchanged)
+
+        def test_port(subtests):
+            example = {name: np.arange(4) for name in ("a", "b", "unchanged")}
+            conformance.check(port, example, targets=["numpy"], reference=reference, subtests=subtests)
+        """
+    )
+    pytester.makeconftest(
+        """
+        def pytest_runtest_logreport(report):
+            if hasattr(report, "context"):
+                with open("subtests.txt", "a") as file:
+                    print(report.context.kwargs["output"].strip("'"), report.outcome, file=file)
+        """
+    )
+    assert pytester.runpytest_subprocess().ret == 1
+    assert (pytester.path / "subtests.txt").read_text().splitlines() == ["a passed", "b failed", "return passed"]
 
 
 def test_one_error_names_every_output_that_differs():
