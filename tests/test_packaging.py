@@ -1,6 +1,8 @@
 """The wheel, used from outside the checkout."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -43,7 +45,15 @@ def test_the_wheel_works_with_no_framework(unpacked, tmp_path):
 
 
 def test_every_public_name_is_in_the_manual():
-    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    assert [
-        name for name in conformance.__all__ if f"`{name}" not in manual and f"conformance.{name}" not in manual
-    ] == []
+    """The API page lists every name, so it does not count. Errors and types that users only receive need no guide."""
+    only_received = {"Op", "Source", "Target", "UsageError", "DefinitionError"}
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md") if path.name != "api.md")
+    named = set(re.findall(r"(?:`conformance\.|`|\bconformance\.)(\w+)", manual))
+    assert set(conformance.__all__) - only_received - named == set()
+
+
+def test_the_projects_workflow_passes_actionlint():
+    if not shutil.which("actionlint"):
+        pytest.skip("actionlint is not on the PATH")
+    linted = subprocess.run(["actionlint", ROOT / ".github/workflows/ci.yml"], capture_output=True, text=True)
+    assert linted.returncode == 0, linted.stdout
