@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from conformance import Draw
+from conformance import Draw, Source
 
 Array: TypeAlias = NDArray[Any]
-Source: TypeAlias = Any  # what `draw[name]` gives
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1

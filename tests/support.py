@@ -78,7 +78,8 @@ class Workspace:
         self.write("site/acme-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: acme\nVersion: 1\n")
         self.write("site/acme-1.dist-info/entry_points.txt", "[conformance.backends]\nacme = acme_backend:Acme\n")
         self.write("site/acme_backend.py", (DATA / "acme_backend.py").read_text())
-        return {**os.environ, "PYTHONPATH": str(self.folder / "site")}
+        search_path = filter(None, [str(self.folder / "site"), os.environ.get("PYTHONPATH")])
+        return {**os.environ, "PYTHONPATH": os.pathsep.join(search_path)}
 
     def kernel(self, body, name="kernel"):
         """An implementation of CLEAR that does its job and then runs `body`."""

@@ -43,6 +43,13 @@ def catalogue() -> Mapping[str, Op]:
     return ops_in([CATALOGUE])
 
 
+@cache
+def forms_in_catalogue(name: str) -> Mapping[str, Op]:
+    """The op of that name and its other forms. They share a folder, so the rest need not be imported."""
+    folder = name.partition(".")[0].lower()
+    return ops_in([CATALOGUE / folder]) if folder in {file.parent.name for file in CATALOGUE.glob("*/op.py")} else {}
+
+
 def own_file(op: Op) -> Path | None:
     """The file that `--ops` must name for this op to be found, which an op of the catalogue does not need."""
     return None if op.file is None or op.file.is_relative_to(CATALOGUE) else op.file
@@ -58,7 +65,7 @@ def find_op(name: str) -> DeclaredOp:
 
 def pick_op(name: str, own: Mapping[str, Op]) -> Op:
     """The op of that name in any letter case. The user's `own` ops come before the catalogue's."""
-    if op := _named(name, own) or _named(name, catalogue()):
+    if op := _named(name, own) or _named(name, forms_in_catalogue(name)):
         return op
     error = unknown_name("op", name, [*own, *catalogue()])
     raise UsageError(f"{error}{'' if own else ' (your own ops are found with --ops PATH)'}")
@@ -98,6 +105,7 @@ def _ops_in_file(file: Path) -> list[Op]:
     names = {op.name for op in ops}
     unnamed = {op.name: op for op in vars(module).get(DECLARED_OPS, ()) if op.file == file and op.name not in names}
     defined = Counter(name.decode() for name in _DECLARED_NAME.findall(file.read_bytes()))
-    for name in (name for name, count in defined.items() if count > 1 and isinstance(vars(module).get(name), Op)):
-        raise DefinitionError(f"op {name} is declared twice in {file}, and the second hides the first")
+    for name, count in defined.items():
+        if count > 1 and isinstance(vars(module).get(name), Op):
+            raise DefinitionError(f"op {name} is declared twice in {file}, and the second hides the first")
     return [*ops, *unnamed.values()]

@@ -11,7 +11,10 @@ from conformance.model.op import Op
 
 
 class DeclaredOp(Op):
-    """What `@op` and `@graph` give. Inside a graph's body, calling one adds a stage."""
+    """What `@op` and `@graph` give. Inside a graph's body, calling one adds a stage.
+
+    It is public as `conformance.Op`. Of its attributes, only `name` and `reference` are public.
+    """
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Returns the op's outputs, mutated ones included, as new values of the graph."""

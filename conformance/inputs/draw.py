@@ -223,12 +223,13 @@ class Draw:
             self._streams[name] = Stream(*self._key, name)
         variant = self.params.get(VARIANT)
         family = variant if variant in (DOMINANT, ZERO_ROWS) else self.family
-        source = Source(self._streams[name], (), None, family, thresholds_of(self._op), self.call)
         argument = self._op.named.get(name)
         if argument is not None and argument.leaves:
             argument = self._op.named[argument.leaves[0]]
-        if argument is None or not argument.is_tensor or self._op.is_inferred:
-            return source
-        shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
-        ends = argument.packing.ends if argument.packing else None
-        return replace(source, shape=shape, _dtype=self._op.dtype_for(argument, self.params), _ends=ends)
+        shape: Shape = ()
+        dtype, ends = None, None
+        if argument is not None and argument.is_tensor and not self._op.is_inferred:
+            shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
+            dtype = self._op.dtype_for(argument, self.params)
+            ends = argument.packing.ends if argument.packing else None
+        return Source(self._streams[name], shape, dtype, family, thresholds_of(self._op), self.call, ends)

@@ -20,6 +20,7 @@ from conformance.model.sizes import Size
 from conformance.model.target import Target
 
 T = TypeVar("T")
+_NO_ALLOWANCE = Allowance()
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,11 @@ class Op:
         lists = {each.whole_name for each in leaves}
         others = {name: value for name, value in by_output.items() if name not in lists}
         return for_each_leaf(by_output, (each.name for each in leaves)) | others
+
+    def allowance_for(self, output: str, added: Mapping[str, Allowance]) -> Allowance:
+        """An implementation's allowances are `added` to the op's own."""
+        own = self.allowance.get(output, _NO_ALLOWANCE)
+        return own | added[output] if output in added else own
 
     def packed(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """As kernels and files hold them."""

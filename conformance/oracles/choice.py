@@ -48,12 +48,15 @@ class Oracles:
     def _with_followers(self, oracle: Oracle, subject: Subject, trial: Trial) -> Oracle:
         if not trial.op.followers or isinstance(oracle, NoValues):
             return oracle
-        questions = [replace(question, about_followers=True) for question in _first_questions(trial, subject)]
+        questions = [
+            replace(question, about_followers=True)
+            for question in questions_about(trial, subject, first_look(trial.op))
+        ]
         return WithFollowers(oracle, FromOutcome(oracle.name, trial, questions, partial(self._ask, subject.op)))
 
     def _oracle(self, subject: Subject, trial: Trial) -> Oracle:
         source, ask = subject.expected_from, partial(self._ask, subject.op)
-        questions = _first_questions(trial, subject)
+        questions = questions_about(trial, subject, first_look(trial.op))
         if stored := stored_outputs(trial, self._settings.memory_limit):
             is_truth = stored.name == STORED_OUTPUTS
             questions = _given(questions, stored.outputs, is_truth)
@@ -137,11 +140,7 @@ def first_look(op: Op) -> Look:
     return Look.GLANCE if op.takes_floats else Look.USUAL
 
 
-def _first_questions(trial: Trial, subject: Subject) -> list[Question]:
-    return [replace(question, look=first_look(trial.op)) for question in questions_about(trial, subject)]
-
-
-def questions_about(trial: Trial, subject: Subject | None = None) -> list[Question]:
+def questions_about(trial: Trial, subject: Subject | None = None, look: Look = Look.USUAL) -> list[Question]:
     """One for each set of inputs."""
     return [
         Question(
@@ -156,6 +155,7 @@ def questions_about(trial: Trial, subject: Subject | None = None) -> list[Questi
             is_extreme=EXTREME in trial.case.tags,
             tolerances={} if subject is None else subject.tolerances,
             allowances={} if subject is None else subject.allowances,
+            look=look,
         )
         for inputs in trial.inputs
     ]

@@ -43,7 +43,9 @@ class _Estimator:
         if start.stage is None or start in known:
             estimates = [self._exactly(name, known[start][rank, ...], rank) for rank in range(self._question.ranks)]
         else:
-            estimates = self._of_stage(start.stage, start, known, self._question.allowance_for(self._graph, name))
+            estimates = self._of_stage(
+                start.stage, start, known, self._graph.allowance_for(name, self._question.allowances)
+            )
         suspects = [self._traced.stages[stage] for stage in stages_behind(start, known) if stage.op]
         for stage in rearrangements:
             estimates = [self._rearranged(estimate, stage) for estimate in estimates]
@@ -87,7 +89,7 @@ class _Estimator:
         return (
             estimates
             if reference is None
-            else _with_drift(estimates, value, reference, usual.allowance_for(stage.op, value.name))
+            else _with_drift(estimates, value, reference, stage.op.allowance_for(value.name, usual.allowances))
         )
 
     def _with_exact_stages(self, stages: Sequence[Stage], known: Values) -> Values:

@@ -82,7 +82,7 @@ def _estimate(op: Op, question: Question, runs: ReferenceRuns, output: Argument,
         value, limit = of_rank(runs.truth[name]), of_rank(runs.limits[name])
     elif needs_limit and given is not None:
         precision = runs.precision(dtype)
-        limit = _default_limit(given, precision, question.sum_length, question.allowance_for(op, name))
+        limit = _default_limit(given, precision, question.sum_length, op.allowance_for(name, question.allowances))
     elif given is None and (question.needs_values or not is_ranked_in_place):
         value = of_rank((runs.native if isinstance(op.compare.get(name), Exact) else runs.truth)[name])
     if comparison is None and not needs_limit and op.reference is not None and op.takes_floats and name in runs.spans:

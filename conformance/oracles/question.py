@@ -7,7 +7,6 @@ from conformance.comparison.rules import Rule
 from conformance.model.call import Arguments, Outputs
 from conformance.model.comparisons import Allowance, Comparison, Tolerance
 from conformance.model.dtypes import Array, DType
-from conformance.model.op import Op
 from conformance.oracles.looks import Look
 from conformance.oracles.unstable import Span
 
@@ -44,9 +43,6 @@ class Question:
     def may_jump(self) -> bool:
         """Nobody chose the huge values of a varied case, and rounding may change which of two such scores wins."""
         return self.is_extreme and bool(self.output_dtypes)
-
-    def allowance_for(self, op: Op, output: str) -> Allowance:
-        return op.allowance.get(output, Allowance()) | self.allowances.get(output, Allowance())
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class ReferenceRuns:
             return {name: np.zeros(array.shape) for name, array in self.truth.items()}
         wanted, floats = {}, {}
         for name in self.truth:
-            dtype, allowance = self.dtype(name), self._question.allowance_for(self._op, name)
+            dtype, allowance = self.dtype(name), self._op.allowance_for(name, self._question.allowances)
             if name in self._op.followers:
                 continue
             if is_float(dtype):

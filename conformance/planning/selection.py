@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from conformance.backends.lookup import resolve_target, spelling_hint
-from conformance.declaration.discovery import catalogue, own_file, pick_op
+from conformance.declaration.discovery import catalogue, forms_in_catalogue, own_file, pick_op
 from conformance.declaration.validation import validate_implementation
 from conformance.model.errors import UsageError, one_of, unknown_name
 from conformance.model.implementation import MODES, REFERENCE, Implementation, Loader
@@ -117,7 +117,7 @@ class Selection:
         has_own_reference = self.reference_impl is not None and not is_name(self.reference_impl)
         if op.file is None or has_own_reference:  # such a reference fits the named form alone
             return []
-        known = catalogue() if own_file(op) is None else self.own_ops
+        known = forms_in_catalogue(op.name) if own_file(op) is None else self.own_ops
         subjects = []
         for form in (each for each in known.values() if each.is_form_of(op.name) and each not in self.chosen_ops):
             chosen = [each.name for each in self._implementations[op] if each in op.implementations]

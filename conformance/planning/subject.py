@@ -133,9 +133,6 @@ class Subject:
     def tolerances(self) -> dict[str, Tolerance]:
         return self.op.by_leaf(self.implementation.tolerance)
 
-    def allowance_for(self, output: str) -> Allowance:
-        return self.op.allowance.get(output, Allowance()) | self.allowances.get(output, Allowance())
-
     def runs_the_same_code_as(self, other: Subject) -> bool:
         if (self.op, self.target, self.mode) != (other.op, other.target, other.mode):
             return False

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from conformance.backends.precision import advice
 from conformance.checks.finding import Doubt, Evidence, Finding
 from conformance.checks.table import run_checks
-from conformance.comparison.precision import has_size_of_tf32
+from conformance.comparison.precision import TF32_SIZE, has_size_of_tf32
 from conformance.comparison.verdict import Verdict
 from conformance.execution.direct import Step
 from conformance.execution.executors import Executors, cannot_be_the_reference
@@ -253,7 +253,7 @@ class Session:
         if finding.check == VALUES and finding.stage is None:
             if tolerance := subject.tolerances.get(name):
                 lines.append(f"Judged by the implementation's own tolerance: {tolerance}.")
-            elif words := str(subject.allowance_for(name)):
+            elif words := str(subject.op.allowance_for(name, subject.allowances)):
                 lines.append(f"The limit of {name} allows for {words}.")
         return self._portable("\n".join(filter(None, lines))) or None
 
@@ -289,7 +289,7 @@ def _as_refusal(trial: Trial, raised: Finding) -> Finding:
 def _about_tf32(subject: Subject, actual: Array, verdict: Verdict, switches: tuple[str, ...]) -> list[str]:
     if not has_size_of_tf32(actual, verdict):
         return []
-    return [f"The errors are of the size that TF32 gives. {advice(subject.target, switches)}"]
+    return [f"{TF32_SIZE} {advice(subject.target, switches)}"]
 
 
 def _costs_a_worker(subject: Subject, result: Result) -> bool:

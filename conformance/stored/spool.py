@@ -8,6 +8,7 @@ from conformance.model.result import Result
 
 Position = tuple[float, ...]
 _ALWAYS_WRITTEN = ("op", "impl", "target", "mode", "case", "rank", "stage", "check", "output", "status", "message")
+_ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False)
 
 
 class Spool:
@@ -21,19 +22,24 @@ class Spool:
         self._blocks[position] = zlib.compress(b"".join(map(encode_result, results)), 1)
 
     def lines(self) -> Iterator[bytes]:
-        """Another thread may put results meanwhile."""
-        blocks = self._blocks.copy()
-        for position in sorted(blocks):
-            yield from zlib.decompress(blocks[position]).splitlines(keepends=True)
+        for block in self._blocks_in_order():
+            yield from _lines(block)
 
     def __iter__(self) -> Iterator[Result]:
-        return map(_decoded, self.lines())
+        for block in self._blocks_in_order():
+            entries = json.loads(b"[" + b",".join(_lines(block)) + b"]")
+            yield from (Result(**entry) for entry in entries)
+
+    def _blocks_in_order(self) -> list[bytes]:
+        """Another thread may put results meanwhile."""
+        blocks = self._blocks.copy()
+        return [blocks[position] for position in sorted(blocks)]
 
 
 def encode_result(result: Result) -> bytes:
     entry = {name: value for name, value in zip(Result._fields, result, strict=True) if value is not None}
-    return json.dumps({**dict.fromkeys(_ALWAYS_WRITTEN), **entry}, allow_nan=False).encode() + b"\n"
+    return _ENCODER.encode({**dict.fromkeys(_ALWAYS_WRITTEN), **entry}).encode() + b"\n"
 
 
-def _decoded(line: bytes) -> Result:
-    return Result(**json.loads(line))
+def _lines(block: bytes) -> list[bytes]:
+    return zlib.decompress(block).splitlines(keepends=True)

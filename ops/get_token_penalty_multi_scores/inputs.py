@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance import Draw
+from conformance import Draw, Source
 
-from .._decode_loop import INT64_MAX, Array, Source, mix, some, within
+from .._decode_loop import INT64_MAX, Array, mix, some, within
 
 
 def inputs(draw: Draw) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance import Draw
+from conformance import Draw, Source
 
-from .._decode_loop import Array, Source, distinct_tokens, lengths, lookalikes, mix, some, within
+from .._decode_loop import Array, distinct_tokens, lengths, lookalikes, mix, some, within
 
 _PLANTED_SHARES = (0.5, 0.6, 0.9)
 

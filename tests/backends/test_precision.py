@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from conformance import In, Returned, find_op, float32, op
 from conformance.backends.precision import advice, switches_on
 from conformance.model.target import Target
 from tests.support import messages, run
@@ -37,9 +38,16 @@ def test_a_failure_of_tf32s_size_names_the_switch_and_the_results_record_it(cli)
     [lambda x1, x2: x1 @ x2 * 1.001, lambda x1, x2: x1 @ x2 + 0.3, lambda x1, x2: x1[..., 1:] @ x2[:, 1:]],
 )
 def test_other_faults_are_not_put_down_to_tf32(kernel):
-    from conformance import find_op
-
     text = messages(run(find_op("batch_matmul"), kernel, case="float32*=17*[0-9]"))
+    assert text and "TF32" not in text
+
+
+def test_one_wrong_element_is_not_put_down_to_tf32():
+    @op
+    def total(x: In[float32, "N"]) -> Returned[float32, "y", 1]:
+        return x.sum(keepdims=True)
+
+    text = messages(run(total, lambda x: x.sum(keepdims=True) * 1.001))
     assert text and "TF32" not in text
 
 

@@ -59,3 +59,11 @@ def test_a_draft_of_an_op_of_torch(cli):
         '"B", "A"', '"A", "B"'
     )
     cli("new", "other", "--from", "calls").expect(2, "choose from aten__softmax, aten_add_Tensor")
+
+
+def test_a_draft_keeps_an_infinite_constant(cli):
+    cli.write("masks.py", "import torch\ndef masked(x, masks): return x + torch.as_tensor(masks[0]).float()")
+    program = "import masks, numpy, torch; masks.masked(torch.randn(3, 2), [numpy.array([0, -numpy.inf])])"
+    cli("capture", "--watch", "masks", "--out", "calls", "--", sys.executable, "-c", program).expect(0)
+    assert "does not run" not in cli("new", "masked", "--from", "calls").expect(0).stdout
+    assert 'float("-inf")' in (cli.folder / "masked/kernel.py").read_text()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import conformance
-from conformance import AnyOrder, TopK
+from conformance import AnyOrder, Exact, Tolerance, TopK
 from conformance.model.errors import UsageError
 from conformance.planning.settings import Settings
 from conformance.runner.examples import Check, check_examples
@@ -293,3 +293,47 @@ def test_values_that_overflow_an_exponential_are_tried_where_their_product_overf
     example = {"x": X, "y": X[::-1].copy()}
     assert not checked(gated, example, gated)[0]
     assert checked(through_exp, example, gated, keep=["x.shape[0]", "x.shape[1]"], level="standard")[0]
+
+
+def ints(*values):
+    return np.array(values, np.int32)
+
+
+@pytest.mark.parametrize("names", [("return[0]", "return"), ("return", "return[0]")])
+def test_a_leafs_own_comparison_wins_over_its_containers(names):
+    compare = {name: Tolerance(1, 1) if name == "return" else Exact() for name in names}
+    failures, _ = checked(lambda x: (x + 0.5, x * 2), {"x": X}, lambda x: (x * 1, x * 2), vary=False, compare=compare)
+    assert {each.output for each in failures} == {"return[0]"}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    "examples",
+    [
+        [(ints(1, 2), X[:0])],
+        [(ints(1, 2, 3), X), (ints(4), X)],
+        [(ints(0, 2, 3), X), (ints(), X)],
+        [(ints(3, 1, 2, 2), X), (ints(), X[:0])],
+        [(ints(0, 1, 3, 4), X), (ints(0), X[:0])],
+        [(ints(3, 1, 2, 5).reshape(2, 2), X), (ints().reshape(2, 0), X)],
+        [(ints(2, 1), ints(3)), (ints(2, 1, 4), ints(3, 4))],
+    ],
+)
+def test_an_example_may_have_one_slot_or_none(examples):
+    inputs = [{"n": n, "x": x} for n, x in examples]
+    failures, _ = checked(lambda n, x: (n // 2, -x), inputs, lambda n, x: (n // 2, -x))
+    assert not failures
+
+
+def test_an_axis_to_keep_must_be_an_integer():
+    with pytest.raises(UsageError, match="must be an integer"):
+        checked(lambda x: -x, {"x": X}, lambda x: -x, keep=[("x", "0")])
+
+
+def test_a_flag_tensor_may_have_a_colon_in_its_name():
+    def wrong_where_all_are_set(d):
+        return d["m:0"] & (d["m:0"].size < 32 or not d["m:0"].all())
+
+    inputs = {"d": {"m:0": np.arange(64) % 2 == 0}}
+    failures, _ = checked(wrong_where_all_are_set, inputs, lambda d: d["m:0"].copy(), level="standard")
+    assert failures

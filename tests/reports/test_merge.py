@@ -130,3 +130,14 @@ def test_another_job_makes_up_for_a_named_kernel_that_one_could_not_run(cli):
     cli(*command, "--json", "without.json").expect(2, "implementation vendor ran no kernel")
     cli("report", "without.json").expect(2, "implementation vendor ran no kernel")
     cli("report", "without.json", "with.json").expect(0)
+
+
+def test_an_error_share_that_is_not_finite_is_refused(cli):
+    file = cli.write("r.json", '{"format": 1, "results": [{"status": "pass", "check": "values", "error_share": NaN}]}')
+    cli("report", file).expect(2, "not a finite number")
+
+
+def test_a_result_with_no_check_renders(cli):
+    file = cli.write("r.json", '{"format": 1, "results": [{"op": "a", "case": "c", "status": "fail"}]}')
+    cli("report", file, "--junit", "j.xml").expect(1)
+    assert "<failure" in (cli.folder / "j.xml").read_text()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from conformance.comparison.picture import picture_of
+from conformance.comparison.precision import TF32_SIZE
 from conformance.model.argument import Role
 from conformance.model.case import GIVEN, Case
 from conformance.model.errors import UsageError
@@ -88,7 +89,8 @@ class Explainer:
         reproducer = Reproducer(self._session, subject, group[0], history)
         reproduction = reproducer.reproduce(seconds)
         finding, case = reproduction.finding, reproduction.trial.case
-        lines = [self._session.message_of(subject, finding), reproduction.note]
+        described = self._session.message_of(subject, finding) or ""
+        lines = [described, None if TF32_SIZE in described else _about_tf32(group), reproduction.note]
         if all_cases_ran:
             failing = {failure.case.id: failure.case for failure in group}
             passing = [other for other in history if other.id not in failing]
@@ -119,6 +121,13 @@ class Explainer:
             bundle=bundle,
             picture={} if shares is None or not shares.size else picture_of(shares, finding.axes),
         )
+
+
+def _about_tf32(group: Sequence[Failure]) -> str | None:
+    """What most failures say of it. One that is shrunk to a few elements cannot tell."""
+    lines = [line for failure in group for line in (failure.result.message or "").splitlines()]
+    hints = [line for line in lines if line.startswith(TF32_SIZE)]
+    return hints[0] if 2 * len(hints) > len(group) else None
 
 
 def _other_outputs(group: Sequence[Failure]) -> str | None:
