@@ -57,7 +57,7 @@ def plain_suite_rejects(subject):
     with Pool() as pool:
         session = Session(Request(Selection()), pool)
         for case in cases[::step][:PLAIN_SHAPES]:
-            trial = session.trial(subject, case)
+            trial = session.trials.of(subject, case)
             trial = replace(trial, inputs=trial.inputs[:1], calls=[Call(0, Purpose.FIRST, Fill.ZEROS)])
             (only_step,) = session.executors.of(subject).steps(trial)
             outcome = only_step.run()

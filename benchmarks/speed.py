@@ -119,7 +119,7 @@ def second_implementation():
     (case,) = production_cases(subjects[0].op)
 
     def runner_work(subject):
-        trial = session.trial(subject, case)
+        trial = session.trials.of(subject, case)
         session.oracles.consult(subject, trial).expectations(Outcome({0: [Observation({})]}))
 
     with Pool() as pool:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from conformance.execution.group import Meanwhile
 from conformance.execution.pool import Pool, Seat
 from conformance.model.call import Call, Observation, Outcome, Outputs, Purpose
 from conformance.model.errors import Unavailable, Withdrawn
@@ -51,10 +52,10 @@ class DirectExecutor:
     def restart(self) -> None:
         self._pool.restart(self._seat)
 
-    def steps(self, trial: Trial) -> Iterator[Step]:
-        yield Step(self._subject, trial, partial(self.call, trial))
+    def steps(self, trial: Trial, meanwhile: Meanwhile = None) -> Iterator[Step]:
+        yield Step(self._subject, trial, partial(self.call, trial, 0, meanwhile))
 
-    def call(self, trial: Trial, first_rank: int = 0) -> Outcome:
+    def call(self, trial: Trial, first_rank: int, meanwhile: Meanwhile) -> Outcome:
         """An op with ranks runs on all of them. Any other runs on the worker of `first_rank`, as its rank 0."""
         try:
             group, key = self._pool.load(self._subject, self._seat)
@@ -64,7 +65,7 @@ class DirectExecutor:
             first_rank + rank: CallKernel(key, _planned(trial, rank), trial.setup) for rank in range(trial.ranks)
         }
         is_giant = trial.setup.tiling is not None
-        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout)
+        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout, meanwhile)
         if is_giant:
             # A framework keeps the memory that it has once been given.
             self.restart()

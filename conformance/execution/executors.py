@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from conformance.execution.direct import DirectExecutor, Step, first_outputs
+from conformance.execution.group import Meanwhile
 from conformance.execution.pool import Pool
 from conformance.execution.staged import StagedExecutor
 from conformance.model.call import Outcome, Outputs
@@ -23,7 +24,7 @@ class Executor(Protocol):
         Raises `Unavailable` where the subject cannot run here, and `UsageError` where it is broken.
         """
 
-    def steps(self, trial: Trial) -> Iterator[Step]:
+    def steps(self, trial: Trial, meanwhile: Meanwhile = None) -> Iterator[Step]:
         """The last step holds the op's own outputs."""
 
     def restart(self) -> None:

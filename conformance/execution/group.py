@@ -32,6 +32,9 @@ from conformance.worker.messages import (
     TryContract,
 )
 
+#: What the runner does while a worker makes its calls.
+Meanwhile = Callable[[], None] | None
+
 _TORCH_CPU = Target("torch", "cpu")
 
 
@@ -79,9 +82,12 @@ class WorkerGroup:
         if request.key not in self.loaded:
             self.loaded[request.key] = self._prepare(dict.fromkeys(self._workers, request))
 
-    def call(self, requests: Mapping[int, CallKernel], timeout: float) -> Outcome:
+    def call(self, requests: Mapping[int, CallKernel], timeout: float, meanwhile: Meanwhile = None) -> Outcome:
         """Make a sequence of calls on each of some ranks. Raises `Unavailable` where a layout cannot be made."""
-        conversations = listen(self._send(requests), timeout)
+        workers = self._send(requests)
+        if meanwhile is not None:
+            meanwhile()
+        conversations = listen(workers, timeout)
         ends = [conversation.end for conversation in conversations.values()]
         breakdown = breakdown_of({rank: self._workers[rank] for rank in requests}, conversations)
         if not self._can_be_trusted(conversations) or (breakdown and breakdown.check == CRASH):

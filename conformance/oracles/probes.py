@@ -92,18 +92,22 @@ def cancelled_inputs(probed: Probed) -> dict[str, list[str]]:
     return cancelled
 
 
-def copied_elements(probed: Probed, dtypes: Mapping[str, DType]) -> dict[str, Array]:
-    """By output, the elements that the reference keeps or copies from an input, with no arithmetic on them.
-
-    Each input element is replaced by a signalling NaN that holds its position. Only a copy stays signalling.
-    """
+def possible_copies(probed: Probed, dtypes: Mapping[str, DType]) -> dict[str, Array]:
+    """By output, the elements whose truth needs no rounding. It takes no run to find them."""
     with np.errstate(all="ignore"):
         fits = {
             name: convert(probed.truth[name], dtype).astype(FLOAT64) == probed.truth[name]
             for name, dtype in dtypes.items()
         }
-    candidates = [name for name in dtypes if (fits[name] & (probed.truth[name] != 0)).any()]
-    if not candidates or not probed.inputs:
+    return {name: each for name, each in fits.items() if probed.inputs and (each & (probed.truth[name] != 0)).any()}
+
+
+def copied_elements(probed: Probed, dtypes: Mapping[str, DType]) -> dict[str, Array]:
+    """By output, the elements that the reference keeps or copies from an input, with no arithmetic on them.
+
+    Each input element is replaced by a signalling NaN that holds its position. Only a copy stays signalling.
+    """
+    if not (candidates := possible_copies(probed, dtypes)):
         return {}
     starts = dict(zip(probed.inputs, np.cumsum([1, *(array.size for array in probed.inputs.values())]), strict=False))
     marked = probed.altered(lambda name, array: marks(array, int(starts[name])))
@@ -114,7 +118,7 @@ def copied_elements(probed: Probed, dtypes: Mapping[str, DType]) -> dict[str, Ar
         sources = _values_at((words[is_copy] - _SIGNALLING_NAN).astype(np.int64), probed.inputs, starts)
         # A reference that chooses by value has chosen otherwise among NaNs, and its choices are no plain copies.
         if np.array_equal(sources, probed.truth[name][is_copy], equal_nan=True):
-            copies[name] = is_copy & fits[name]
+            copies[name] = is_copy & candidates[name]
     return copies
 
 

@@ -17,7 +17,7 @@ from conformance.model.op import Op
 from conformance.oracles.limits import Wanted, calibrated_limits
 from conformance.oracles.looks import Look
 from conformance.oracles.noise import Perturb
-from conformance.oracles.probes import Probed, copied_elements, marks
+from conformance.oracles.probes import Probed, copied_elements, marks, possible_copies
 from conformance.oracles.question import Question
 from conformance.oracles.unstable import Span, unstable_spans
 from conformance.worker.reference import Prepare, run_reference
@@ -81,7 +81,8 @@ class ReferenceRuns:
                 wanted[name] = Wanted(dtype, self.precision(dtype), allowance)
             elif is_quantized(self._op.compare.get(name), self._arguments):
                 wanted[name] = Wanted(self.precision(dtype), self.precision(dtype), allowance)
-        copies = copied_elements(self._probed, floats)
+        find_copies = possible_copies if self._question.look is Look.GLANCE else copied_elements
+        copies = find_copies(self._probed, floats)
         computed = {name: each for name, each in wanted.items() if name not in copies or not copies[name].all()}
         limits = calibrated_limits(self._probed, computed, self._coarsest, self._question) if computed else {}
         limits |= {name: np.where(is_copy, 0.0, limits.get(name, 0.0)) for name, is_copy in copies.items()}

@@ -33,7 +33,7 @@ def record(request: Request, folder: Path, progress: Progress) -> tuple[int, lis
         for number, task in enumerate(tasks):
             (subject,) = (each for each in task.subjects if each in chosen)
             progress(subject.op.name, number, len(tasks))
-            trial = session.trial(subject, task.case)
+            trial = session.trials.of(subject, task.case)
             try:
                 outputs = session.executors.outputs(subject, trial)
             except (Withdrawn, DeviceLost) as error:

@@ -1,25 +1,19 @@
 """Running one case on one subject. Every front goes through `Session.run`."""
 
-import math
 import re
 import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from conformance.backends.precision import advice
-from conformance.checks.finding import Doubt, Evidence, Finding
+from conformance.checks.finding import Evidence, Finding
 from conformance.checks.table import run_checks
-from conformance.comparison.precision import TF32_SIZE, has_size_of_tf32
-from conformance.comparison.verdict import Verdict
 from conformance.execution.direct import Step
 from conformance.execution.executors import Executors, cannot_be_the_reference
 from conformance.execution.pool import Pool
 from conformance.inputs.probing import kind_of, may_be_refused
 from conformance.model.call import Outcome
-from conformance.model.case import EXTREME, GIANT, Case
-from conformance.model.dtypes import Array
+from conformance.model.case import EXTREME, Case
 from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError, Withdrawn
-from conformance.model.op import Op
 from conformance.model.result import (
     AVAILABLE,
     BREAKDOWNS,
@@ -29,7 +23,6 @@ from conformance.model.result import (
     REPEAT,
     TIMEOUT,
     VALUES,
-    WEAK_EVIDENCE,
     Result,
 )
 from conformance.model.text import first_line
@@ -39,12 +32,13 @@ from conformance.oracles.looks import Look, are_clear_passes, are_near_misses
 from conformance.oracles.truth_estimates import CAPTURED_OUTPUTS
 from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
-from conformance.planning.trial import Trial, make_trial
+from conformance.planning.trial import Trial
 from conformance.runner.entry import Entry, Slot
-from conformance.runner.giant import giant_trial, require_enough_memory
+from conformance.runner.giant import require_enough_memory
 from conformance.runner.known import KnownFailures
-from conformance.runner.varying.referee import Referee
-from conformance.runner.varying.trials import inferred_trial, is_varied, origin_of
+from conformance.runner.labels import Judgement, labelled, portable
+from conformance.runner.trials import Trials
+from conformance.runner.varying.trials import is_varied
 from conformance.runner.varying.words import REFUSED
 
 _HOPELESS_SECONDS = 300.0
@@ -69,19 +63,13 @@ class _Streak:
         return self.length >= patience and (self.seconds > _HOPELESS_SECONDS or not self.ever_finished)
 
 
-@dataclass(frozen=True)
-class Judgement:
-    findings: list[Finding]
-    expected_from: str
-
-
 class Session:
     def __init__(self, request: Request, pool: Pool) -> None:
         self.request, self.settings = request, request.settings
         self.executors = Executors(pool, self.settings)
         self.oracles = Oracles(self.executors, self.settings)
         self._known = KnownFailures(self.settings.known_failures)
-        self._latest: tuple[tuple[Op, Case], Trial] | None = None
+        self.trials = Trials(pool, self.oracles, self.settings)
         self._obstacles: dict[Subject, Result | None] = {}
         self._streaks: defaultdict[Subject, _Streak] = defaultdict(_Streak)
 
@@ -93,7 +81,7 @@ class Session:
         slot, streak = Slot(subject.key, case.id), self._streaks[subject]
 
         def only(check: str, status: str, reason: object) -> list[Result]:
-            return [subject.result(check, status, self._portable(str(reason)), case.id)]
+            return [subject.result(check, status, portable(self.request, str(reason)), case.id)]
 
         if obstacle := self.obstacle(subject):
             return Entry(slot, obstacle=obstacle)
@@ -102,7 +90,9 @@ class Session:
             return Entry(slot, only(AVAILABLE, "skip", reason), why_no_verdict=reason, was_given_up=True)
         started = time.monotonic()
         try:
-            trial = self._probe_trial(subject, case) if may_be_refused(subject.op, case) else self.trial(subject, case)
+            trial = (
+                self._probe_trial(subject, case) if may_be_refused(subject.op, case) else self.trials.of(subject, case)
+            )
             judgement = self.judge(subject, trial)
         except Withdrawn as error:
             return Entry(slot, only(AVAILABLE, "skip", error), why_no_verdict=str(error))
@@ -115,7 +105,7 @@ class Session:
                 streak.add(broke_down=True, seconds=time.monotonic() - started)
             return Entry(slot, only(DEFINITION, "error", error))
         seconds = time.monotonic() - started
-        results = list(map(self._known.excused, self._label(subject, trial, judgement, seconds)))
+        results = list(map(self._known.excused, labelled(self.request, subject, trial, judgement, seconds)))
         streak.add(any(_costs_a_worker(subject, result) for result in results), seconds)
         passes = [
             each for each in judgement.findings if (each.check, each.status, each.stage) == (VALUES, "pass", None)
@@ -134,30 +124,17 @@ class Session:
                 if isinstance(subject.expected_from, OtherSubject):
                     self._load_reference(subject.expected_from.subject, subject, identity)
             except Unavailable as error:
-                self._obstacles[subject] = subject.result(AVAILABLE, "skip", self._portable(str(error)))
+                self._obstacles[subject] = subject.result(AVAILABLE, "skip", portable(self.request, str(error)))
             except DeviceLost as error:
-                self._obstacles[subject] = subject.result(AVAILABLE, "error", self._portable(str(error)))
+                self._obstacles[subject] = subject.result(AVAILABLE, "error", portable(self.request, str(error)))
             except UsageError as error:
-                self._obstacles[subject] = subject.result(DEFINITION, "error", self._portable(str(error)))
+                self._obstacles[subject] = subject.result(DEFINITION, "error", portable(self.request, str(error)))
         return self._obstacles[subject]
-
-    def trial(self, subject: Subject, case: Case) -> Trial:
-        """The latest trial is kept, so subjects that take a case in turn share its inputs and expected values."""
-        if GIANT in case.tags:
-            return giant_trial(subject, case, self.oracles, self.settings)
-        if self._latest is None or self._latest[0] != (subject.op, case):
-            self.forget_trial()
-            if subject.op.is_inferred and case.path is None:
-                referee = Referee(subject, self.executors.pool, self.settings.timeout)
-                self._latest = (subject.op, case), inferred_trial(referee, case, self.settings)
-            else:
-                self._latest = (subject.op, case), make_trial(subject.op, case, self.settings)
-        return self._latest[1]
 
     def _probe_trial(self, subject: Subject, case: Case) -> Trial:
         """The op does not promise such a case, so its own code may not take it either."""
         try:
-            trial = self.trial(subject, case)
+            trial = self.trials.of(subject, case)
             self.oracles.consult(subject, trial).require_answer()
         except UsageError:
             raise Unavailable(
@@ -165,14 +142,10 @@ class Session:
             ) from None
         return trial
 
-    def forget_trial(self) -> None:
-        self._latest = None
-        self.oracles.forget()
-
     def judge(self, subject: Subject, trial: Trial) -> Judgement:
         """For each step: ask the oracle, make the calls, and put the checks to what came of them."""
         findings: list[Finding] = []
-        for step in self.executors.of(subject).steps(trial):
+        for step in self.executors.of(subject).steps(trial, self.trials.make_ahead):
             oracle = self.oracles.consult(step.subject, step.trial)
             outcome = step.run()
             require_enough_memory(step.trial, outcome)
@@ -218,50 +191,6 @@ class Session:
             names = f"{subject.implementation.name} and its reference {reference.implementation.name}"
             raise UsageError(f"{names} are one function, which would be compared only with itself")
 
-    def _label(self, subject: Subject, trial: Trial, judgement: Judgement, seconds: float) -> list[Result]:
-        has_failure = any(finding.status == "fail" for finding in judgement.findings)
-        command = self.request.rerun_command(subject, trial.case) if has_failure else None
-        return [
-            Result(
-                *subject.key,
-                case=trial.case.id,
-                check=finding.check,
-                status=finding.status,
-                output=finding.output,
-                message=self.message_of(subject, finding),
-                rank=finding.rank if subject.op.has_ranks else None,
-                stage=finding.stage,
-                reference=finding.source or judgement.expected_from,
-                digest=trial.digest,
-                error_share=_storable(finding.share),
-                command=command if finding.status == "fail" else None,
-                duration=round(seconds, 4),
-                reduced_precision=finding.reduced_precision or None,
-                origin=origin_of(subject.op, trial.case) if finding.status == "fail" else None,
-            )
-            for finding in judgement.findings
-        ]
-
-    def message_of(self, subject: Subject, finding: Finding) -> str | None:
-        lines, name = [finding.message], finding.output or ""
-        if finding.doubt is Doubt.WEAK:
-            lines.append(f"{WEAK_EVIDENCE}: {name} {Doubt.WEAK.value}.")
-        if finding.check == VALUES and finding.actual is not None and finding.verdict is not None:
-            lines += _about_tf32(subject, finding.actual, finding.verdict, finding.reduced_precision)
-        if finding.source:
-            lines.append(f"Compared with {finding.source}, as the op gives no truth in float64.")
-        if finding.check == VALUES and finding.stage is None:
-            if tolerance := subject.tolerances.get(name):
-                lines.append(f"Judged by the implementation's own tolerance: {tolerance}.")
-            elif words := str(subject.op.allowance_for(name, subject.allowances)):
-                lines.append(f"The limit of {name} allows for {words}.")
-        return self._portable("\n".join(filter(None, lines))) or None
-
-    def _portable(self, message: str) -> str:
-        """Tracebacks name the project's files as any checkout would."""
-        project = self.request.project
-        return message if project == project.parent else message.replace(f"{project}/", "")
-
 
 def _values_clearly_pass(findings: list[Finding]) -> bool:
     of_values = [each for each in findings if each.check in (VALUES, REPEAT)]
@@ -286,16 +215,6 @@ def _as_refusal(trial: Trial, raised: Finding) -> Finding:
     return Finding(AVAILABLE, "skip", message=f"it refuses {kind_of(trial.case)} inputs with {error}")
 
 
-def _about_tf32(subject: Subject, actual: Array, verdict: Verdict, switches: tuple[str, ...]) -> list[str]:
-    if not has_size_of_tf32(actual, verdict):
-        return []
-    return [f"{TF32_SIZE} {advice(subject.target, switches)}"]
-
-
 def _costs_a_worker(subject: Subject, result: Result) -> bool:
     is_device_error = result.check == EXCEPTION and result.status == "fail" and not subject.target.is_host
     return result.check in (CRASH, TIMEOUT) or is_device_error
-
-
-def _storable(share: float | None) -> float | None:
-    return round(share, 4) if share is not None and math.isfinite(share) else None

@@ -32,6 +32,7 @@ class ReturnReader:
         """`read` is given the name of a returned tensor, and the tensor."""
         self._backend, self._signature, self._read = backend, signature, read
         self._on_host = on_host
+        self._locator = backend if isinstance(backend, Locator) else None
         self._places: dict[bool, str] = {}
 
     def read(self, value: Any, tensors: Mapping[str, Any]) -> Returned:
@@ -40,11 +41,11 @@ class ReturnReader:
 
     def misplacement(self, name: str, tensor: Any, on_host: bool) -> str | None:
         """A result on another device often means that the kernel fell back to the CPU."""
-        if not isinstance(self._backend, Locator) or 0 in tensor.shape:
+        if self._locator is None or 0 in tensor.shape:
             return None
         if on_host not in self._places:
-            self._places[on_host] = self._backend.place(self._backend.allocate(np.zeros(1, np.float32), on_host))
-        if (place := self._backend.place(tensor)) == self._places[on_host]:
+            self._places[on_host] = self._locator.place(self._backend.allocate(np.zeros(1, np.float32), on_host))
+        if (place := self._locator.place(tensor)) == self._places[on_host]:
             return None
         problem = f"{name} is on {place}, and must be on {self._places[on_host]}."
         if on_host:

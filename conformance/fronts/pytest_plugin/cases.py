@@ -67,7 +67,7 @@ class CaseRunner:
         __tracebackhide__ = True
         part, test = self._tests[item]
         if self._latest is not None and self._latest is not part:
-            self._latest.session.forget_trial()
+            self._latest.session.trials.forget()
         self._latest = part
         with no_early_exit():
             entry = part.session.run(test.subject, test.case)

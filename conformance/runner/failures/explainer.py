@@ -24,6 +24,7 @@ from conformance.runner.failures.causes import Failure, group_by_cause, symptom
 from conformance.runner.failures.remedies import remedies, worst_case
 from conformance.runner.failures.reproduction import Reproducer, Reproduction
 from conformance.runner.failures.separation import separate
+from conformance.runner.labels import message_of
 from conformance.runner.session import Session
 from conformance.runner.varying.trials import is_varied, origin_of
 from conformance.runner.varying.words import difference
@@ -89,7 +90,7 @@ class Explainer:
         reproducer = Reproducer(self._session, subject, group[0], history)
         reproduction = reproducer.reproduce(seconds)
         finding, case = reproduction.finding, reproduction.trial.case
-        described = self._session.message_of(subject, finding) or ""
+        described = message_of(self._session.request, subject, finding) or ""
         lines = [described, None if TF32_SIZE in described else _about_tf32(group), reproduction.note]
         if all_cases_ran:
             failing = {failure.case.id: failure.case for failure in group}

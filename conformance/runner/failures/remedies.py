@@ -73,7 +73,7 @@ def _excuses(session: Session, subject: Subject, group: Sequence[Failure], outpu
     tried = (failures[0], max(failures, key=_share), max(failures, key=lambda failure: failure.case.work))
     try:
         for case in {failure.case.id: failure.case for failure in tried}.values():
-            findings = session.judge(lenient, session.trial(subject, case)).findings
+            findings = session.judge(lenient, session.trials.of(subject, case)).findings
             if any(each.status == "fail" and each.output in (output, None) for each in findings):
                 return False
     except (Unavailable, UsageError, DeviceLost):

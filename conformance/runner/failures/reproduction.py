@@ -69,7 +69,7 @@ class Reproducer:
         return changed is not None and changed.work <= MOST_WORK["standard"] and self._fails(changed)
 
     def _trial(self, case: Case) -> Trial:
-        return self._session.trial(self._subject, case)
+        return self._session.trials.of(self._subject, case)
 
     def _fails(self, case: Case) -> bool:
         try:
