@@ -4,6 +4,7 @@ This module runs before anything else is imported, while it is still safe to for
 """
 
 import ctypes
+import gc
 import os
 import resource
 import select
@@ -31,8 +32,12 @@ def start_worker(lifeline: int, requests: int, replies: int) -> None:
     worker_process = os.getpid()
     os.setpgid(0, 0)
     die_with_parent(keeper)
+    # Imports make many objects and no garbage, so the collector need not walk them, now or later.
+    gc.disable()
     from conformance.worker.server import serve
 
+    gc.freeze()
+    gc.enable()
     serve(requests, replies)
 
 
