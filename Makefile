@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+QUICK_TESTS := $(addprefix tests/,checks comparison declaration inputs model oracles runner test_api.py)
 
-.PHONY: run test lint bench bench-faults bench-real bench-vary
+.PHONY: run test test-quick lint bench bench-faults bench-real bench-vary
 
 run: .venv/.run
 	$(BIN)/conformance run speculate_update_v3
 
 test: .venv/.test
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-quick: .venv/.quick
+	$(BIN)/python -m pytest -n 2 -m 'not framework and not slow' $(QUICK_TESTS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -39,10 +43,14 @@ $(BIN)/python:
 	$(BIN)/python -m compileall -q conformance ops
 	touch $@
 
+.venv/.quick: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -c constraints.txt -e . hypothesis pytest-xdist
+	touch $@
+
 # The tests also generate inputs under NumPy 1.26, which has no wheels for Python 3.13 and later.
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -c constraints.txt -e '.[paddle,torch,pocl,onnx,dev]'
 	$(INSTALL) --no-deps --no-compile -c constraints.txt 'triton; sys_platform == "linux" and python_version >= "3.11"'
 	$(INSTALL) --upgrade --target .venv/numpy-1.26 'numpy==1.26.4; python_version < "3.13"'
 	$(BIN)/python -m compileall -q conformance ops
-	touch $@ .venv/.run
+	touch $@ .venv/.run .venv/.quick

@@ -1,9 +1,18 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import Workspace  # noqa: E402
+
+# Two tests run at once, so more threads would only wait.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Optimising is a third of the time of each C++ build.
+os.environ.setdefault("CXXFLAGS", "-O0")
+# This plug-in would cost half a second in each pytest that a test starts.
+os.environ["PYTEST_ADDOPTS"] = "-p no:hypothesispytest"
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -12,3 +21,8 @@ settings.load_profile("quick")
 @pytest.fixture
 def cli(tmp_path):
     return Workspace(tmp_path)
+
+
+def pytest_itemcollected(item):
+    if {"cli", "pytester"} & set(item.fixturenames):
+        item.add_marker("slow")

@@ -4,7 +4,6 @@ This module runs before anything else is imported, while it is still safe to for
 """
 
 import ctypes
-import gc
 import os
 import resource
 import select
@@ -12,6 +11,8 @@ import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
+
+from conformance.worker.memory import importing
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -32,12 +33,9 @@ def start_worker(lifeline: int, requests: int, replies: int) -> None:
     worker_process = os.getpid()
     os.setpgid(0, 0)
     die_with_parent(keeper)
-    # Imports make many objects and no garbage, so the collector need not walk them, now or later.
-    gc.disable()
-    from conformance.worker.server import serve
+    with importing():
+        from conformance.worker.server import serve
 
-    gc.freeze()
-    gc.enable()
     serve(requests, replies)
 
 

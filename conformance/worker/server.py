@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,12 @@ from conformance.model.call import Observation
 from conformance.model.errors import DidNotCompile, Unavailable, Unsupported, UsageError, describe_exception
 from conformance.model.op import Op
 from conformance.model.target import Device
-from conformance.worker.allocator import keep_freed_memory
 from conformance.worker.buffers import Buffers
 from conformance.worker.channel import Channel
 from conformance.worker.environment import variables
 from conformance.worker.giant_buffers import GiantBuffers
 from conformance.worker.kernel import Kernel
+from conformance.worker.memory import importing, keep_freed_memory
 from conformance.worker.messages import (
     CallKernel,
     Clock,
@@ -208,7 +209,10 @@ def serve(requests_descriptor: int, replies_descriptor: int) -> None:
     server = Server(replies.send)
     while True:
         try:
-            server.handle(requests.receive())
+            request = requests.receive()
+            with importing() if isinstance(request, Open | LoadKernel | LoadOp) else nullcontext():
+                server.handle(request)
+            del request  # its arrays may be large
         except EOFError:
             return
         except SystemExit as request_to_exit:

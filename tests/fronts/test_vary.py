@@ -23,9 +23,9 @@ def bundles_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def checked(fn, inputs, reference, *, level="quick", explain=False, **options):
+def checked(fn, inputs, reference, *, level="quick", explain=False, in_process=True, **options):
     check = Check(fn, inputs, ["numpy"], reference=reference, **{"vary": True, **options})
-    found = check_examples(check, Settings(level=level, explain=explain))
+    found = check_examples(check, Settings(level=level, explain=explain, in_process=in_process))
     results = list(found.results.results)
     assert not [each for each in results if each.status == "error"]
     return [each for each in results if each.status == "fail"], found.summary

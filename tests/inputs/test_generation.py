@@ -37,6 +37,7 @@ def cases(name, level="standard"):
     return plan_cases(Space(find_op(name)), level)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["forwards", "backwards under NumPy 1.26"])
 def test_pinned_digests_hold_in_another_process(order):
     environment = {**os.environ, "PYTHONHASHSEED": str(len(order))}

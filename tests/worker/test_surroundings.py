@@ -91,10 +91,10 @@ def test_a_kernel_gets_the_helper_beside_it_and_not_the_working_directorys(cli):
 def test_an_edit_in_the_same_second_is_not_hidden_by_bytecode(cli):
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     for value, status in ((0, 0), (1, 1)):
-        os.utime(cli.write("kernels/k.py", f"def clear(a, b): a[b == 0] = {value}"), (0, 0))
+        os.utime(cli.write("my_kernels/k.py", f"def clear(a, b): a[b == 0] = {value}"), (0, 0))
         if not value:
-            py_compile.compile(cli.folder / "kernels/k.py")
-        cli("run", CLEAR, "--impl", "kernels.k:clear", "--case", "B=17", env=environment).expect(status)
+            py_compile.compile(cli.folder / "my_kernels/k.py")
+        cli("run", CLEAR, "--impl", "my_kernels.k:clear", "--case", "B=17", env=environment).expect(status)
 
 
 def test_packages_with_no_init_file_can_be_imported_by_each_op(cli):

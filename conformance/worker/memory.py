@@ -1,0 +1,25 @@
+"""Sparing a worker the costs of Python's garbage collector and of the C library's allocator."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_LARGEST_KEPT_BYTES = 31 << 20
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Imports make many objects and little garbage. Walking them again and again is a third of importing torch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
+
+
+def keep_freed_memory() -> None:
+    """The GNU C library gives each large array new pages, until it has seen a larger block freed."""
+    bytes(_LARGEST_KEPT_BYTES)
