@@ -23,6 +23,7 @@ from conformance.inputs.space import Space
 from conformance.model.call import Observation, Outcome
 from conformance.model.result import Result
 from conformance.oracles.answers import expectations_for
+from conformance.oracles.looks import Look
 from conformance.oracles.question import Question
 from conformance.planning.request import Request
 from conformance.planning.selection import Selection
@@ -97,21 +98,18 @@ def inputs():
 
 
 def inputs_and_expected():
-    def ours(op, case):
+    def ours(op, case, look):
         arguments = generate(op, case, 0)
         (output,) = op.outputs
-        ((expectations,),) = expectations_for(op, [Question(arguments, sum_length=case.params["len"])])
+        ((expectations,),) = expectations_for(op, [Question(arguments, sum_length=case.params["len"], look=look)])
         expectations[output.name].judge(output.name, np.zeros_like(arguments[output.name]))
 
     for op in map(find_op, PRODUCTION_OPS):
         cases, loop = production_cases(op), getattr(vendor_loops, op.name)
         baseline = seconds(lambda: [loop(**vendor_loops.inputs(op, case)) for case in cases], 2)
-        speedup_row(
-            f"Inputs, reference and tolerance, `{op.name}`",
-            baseline,
-            seconds(lambda: [ours(op, case) for case in cases], 2),
-            1,
-        )
+        for look, words in ((Look.GLANCE, "tolerance at a glance"), (Look.USUAL, "whole tolerance")):
+            our_time = seconds(lambda: [ours(op, case, look) for case in cases], 2)
+            speedup_row(f"Inputs, reference and {words}, `{op.name}`", baseline, our_time, 1)
 
 
 def second_implementation():

@@ -10,7 +10,7 @@ import wrapt
 from conformance.backends import clock
 from conformance.model.errors import Unsupported
 
-_NO_BFLOAT16 = "Triton's interpreter gives wrong bfloat16 values without a word, so that dtype needs a device"
+_NO_BFLOAT16 = "Triton's interpreter silently gives wrong bfloat16 values, so that dtype needs a device"
 
 
 @cache

@@ -76,6 +76,7 @@ def test_explicit_tolerances_replace_the_default():
         assert_close(expected, expected, rtol=-1)
 
 
+@pytest.mark.framework
 def test_tensors_of_different_frameworks_compare():
     import paddle
     import torch

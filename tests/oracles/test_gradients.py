@@ -6,6 +6,8 @@ import pytest
 from conformance import In, InOut, Returned, Size, bfloat16, float32, op
 from tests.support import failures, messages, run
 
+pytestmark = pytest.mark.framework
+
 F = bfloat16 | float32
 OPTIONS = {"sizes": {"B": Size(stretch=20), "N": Size(stretch=70)}, "gradients": ["x", "bias"]}
 

@@ -11,6 +11,8 @@ from conformance.planning.settings import Settings
 from conformance.runner.run import results_of
 from tests.support import failures
 
+pytestmark = pytest.mark.slow
+
 F = float16 | float32
 
 

@@ -29,6 +29,7 @@ def bundle(first_64, tmp_path):
     return shutil.copytree(first_64.folder / lead_of(first_64)["bundle"], tmp_path / "bundle")
 
 
+@pytest.mark.slow
 def test_one_bug_is_one_shrunk_message(first_64, bundle):
     assert len({result["output"] for result in first_64.having("fail")}) > 2
     assert first_64.stdout.count("FAIL ") == 1

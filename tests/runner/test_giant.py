@@ -79,6 +79,7 @@ def scan(x: In[float32, "L", "B"]) -> Returned[float32, "y", "L", "B"]:
     return x.cumsum(axis=0)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("target", ["numpy", "torch:cpu", "paddle:cpu"])
 def test_the_reference_shows_which_size_may_be_repeated(scaled_down, target):
     def stops_early(x):
