@@ -40,7 +40,7 @@ class Buffers:
         self._on_host = {*setup.on_host, *(each.name for each in every if Trait.HOST in each.traits)}
         self._is_inferred = signature.is_inferred
         self._forbid_aliases = setup.forbid_aliases
-        self._reader = ReturnReader(backend, signature, self._on_host, self._read_returned)
+        self._reader = ReturnReader(backend, signature, self._on_host)
         self._tensors = [argument for argument in signature.arguments if argument.is_tensor]
         self._placed: dict[str, _Placed] = {}
         # Replaced buffers stay alive, so that new ones cannot land on the addresses that a kernel remembers.
@@ -131,7 +131,8 @@ class Buffers:
 
     def observe(self, value: Any) -> Observation:
         self._backend.synchronize()
-        returned = self._reader.read(value, {name: placed.tensor for name, placed in self._placed.items()})
+        tensors = {name: placed.tensor for name, placed in self._placed.items()}
+        returned = self._reader.read(value, tensors, self._read_returned)
         outputs, problems = returned.outputs, returned.problems
         for name, address in returned.addresses.items() if self._forbid_aliases else ():
             if argument_name := self._holder_of(address):

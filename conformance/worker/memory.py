@@ -11,6 +11,7 @@ _LARGEST_KEPT_BYTES = 31 << 20
 def importing() -> Iterator[None]:
     """Imports make many objects and little garbage. Walking them again and again is a third of importing torch."""
     was_enabled = gc.isenabled()
+    gc.collect()  # what is frozen below is never collected
     gc.disable()
     try:
         yield

@@ -15,6 +15,9 @@ from conformance.model.text import counted
 from conformance.worker.autograd import NoGradient
 from conformance.worker.messages import Signature
 
+#: Given the name of a returned tensor, and the tensor.
+ReadTensor = Callable[[str, Any], Array]
+
 
 @dataclass
 class Returned:
@@ -26,18 +29,17 @@ class Returned:
 
 
 class ReturnReader:
-    def __init__(
-        self, backend: Backend, signature: Signature, on_host: Collection[str], read: Callable[[str, Any], Array]
-    ) -> None:
-        """`read` is given the name of a returned tensor, and the tensor."""
-        self._backend, self._signature, self._read = backend, signature, read
+    def __init__(self, backend: Backend, signature: Signature, on_host: Collection[str]) -> None:
+        self._backend, self._signature = backend, signature
         self._on_host = on_host
         self._locator = backend if isinstance(backend, Locator) else None
         self._places: dict[bool, str] = {}
 
-    def read(self, value: Any, tensors: Mapping[str, Any]) -> Returned:
+    def read(self, value: Any, tensors: Mapping[str, Any], read: ReadTensor) -> Returned:
         """`tensors` are the arguments of the call."""
-        return self._read_whatever_came(value, tensors) if self._signature.is_inferred else self._read_declared(value)
+        if self._signature.is_inferred:
+            return self._read_whatever_came(value, tensors, read)
+        return self._read_declared(value, read)
 
     def misplacement(self, name: str, tensor: Any, on_host: bool) -> str | None:
         """A result on another device often means that the kernel fell back to the CPU."""
@@ -53,7 +55,7 @@ class ReturnReader:
         remedy = "name it in `host`" if self._signature.is_inferred else "declare it Host"
         return f"{problem} If it belongs on the host, {remedy}."
 
-    def _read_declared(self, returned: Any) -> Returned:
+    def _read_declared(self, returned: Any, read: ReadTensor) -> Returned:
         declared, found = {each.name: each for each in self._signature.returns}, Returned()
         if not declared:
             return found
@@ -67,14 +69,16 @@ class ReturnReader:
             output = declared.get(name, Argument(name, Role.RETURNED))
             if isinstance(value, NoGradient):
                 (found.problems if value.is_fault else found.skips)[name] = f"There is no {name}: {value.reason}."
-            elif (value is not None or not output.gradient_of) and (unreadable := self._read_one(output, value, found)):
+            elif value is None and output.gradient_of:
+                continue
+            elif unreadable := self._read_one(output, value, found, read):
                 found.problems[name] = unreadable
         return found
 
-    def _read_one(self, output: Argument, value: Any, found: Returned) -> str | None:
+    def _read_one(self, output: Argument, value: Any, found: Returned, read: ReadTensor) -> str | None:
         name, outputs = output.name, found.outputs
         try:
-            outputs |= unpacked([output], {name: self._read(name, value)})
+            outputs |= unpacked([output], {name: read(name, value)})
         except TypeError as error:
             return f"The returned {name} cannot be read: {error}."
         except UsageError as error:
@@ -87,7 +91,7 @@ class ReturnReader:
                 return f"{name} shares its memory with {owner}, and must be a tensor of its own."
         return self.misplacement(name, value, name in self._on_host)
 
-    def _read_whatever_came(self, returned: Any, tensors: Mapping[str, Any]) -> Returned:
+    def _read_whatever_came(self, returned: Any, tensors: Mapping[str, Any], read: ReadTensor) -> Returned:
         found, own_tensors = Returned(), {}
         arguments = {self._identity(tensor): name for name, tensor in tensors.items()}
         kinds = {type(tensor) for tensor in tensors.values()}
@@ -97,7 +101,7 @@ class ReturnReader:
             if isinstance(value, int | float | np.ndarray | np.generic):
                 found.outputs[name] = np.array(value, order="C")
             else:
-                found.outputs[name] = self._read(name, value)
+                found.outputs[name] = read(name, value)
                 own_tensors[name] = value
             if type(value) in kinds and (argument := arguments.get(self._identity(value))):
                 found.aliases[name] = argument

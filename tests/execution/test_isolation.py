@@ -162,3 +162,13 @@ def test_parallel_jobs_lose_no_finished_case_to_one_that_hangs(cli):
     runner.terminate()
     assert runner.wait() == 2
     cli("report", results).expect(2, "1 of 12 planned cases did not run, as it was interrupted")
+
+
+def test_the_tensors_of_a_case_are_freed_without_the_garbage_collector(cli):
+    body = """
+        import gc, weakref
+        gc.disable()
+        kernel.seen = [*getattr(kernel, "seen", []), weakref.ref(accept_num)]
+        assert len({id(each()) for each in kernel.seen if each() is not None}) <= 2
+    """
+    cli(*QUICK, "--impl", cli.kernel(body)).expect(0)
