@@ -5,7 +5,6 @@ import itertools
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 import tracemalloc
@@ -13,7 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import vendor_loops
-from whole_runs import COMMAND, cost_of, fresh_comparison, unpack_first_release, write_small_ops
+from whole_runs import (
+    COMMAND,
+    ROOT,
+    cost_of,
+    fresh_comparison,
+    released_small_cases,
+    unpack_first_release,
+    write_small_ops,
+)
 
 from conformance import assert_close, find_op
 from conformance.execution.pool import Pool
@@ -127,34 +134,35 @@ def second_implementation():
     row(work, f"{first:.3f} s", f"{second:.4f} s", f"{second / first:.2%} of the first", "none", second < first / 100)
 
 
+def small_case_milliseconds(name):
+    (subject,) = Selection([name], ["reference"], ["numpy"]).subjects()
+    cases = sorted(plan_cases(Space(subject.op), "standard"), key=lambda case: case.work)[:30]
+    with Pool() as pool:
+        session = Session(Request(Selection()), pool)
+        for case in cases:
+            session.run(subject, case)
+        return 1000 * statistics.median(seconds(lambda: session.run(subject, case), 1) for case in cases * 5)
+
+
 def small_case():
-    for name in ("speculate_clear_accept_nums", "speculate_update_v3", "add_rms_norm"):
-        (subject,) = Selection([name], ["reference"], ["numpy"]).subjects()
-        cases = sorted(plan_cases(Space(subject.op), "standard"), key=lambda case: case.work)[:30]
-        with Pool() as pool:
-            session = Session(Request(Selection()), pool)
-            for case in cases:
-                session.run(subject, case)
-            cost = 1000 * statistics.median(seconds(lambda: session.run(subject, case), 1) for case in cases * 5)
-        row(f"A small case, kernel included, `{name}`", "", f"{cost:.1f} ms", "", "5 ms", cost <= 5)
+    with tempfile.TemporaryDirectory() as release:
+        unpack_first_release(release)
+        rounds = [released_small_cases(release) for _ in range(3)]
+    for name in rounds[0]:
+        baseline, ours = min(each[name] for each in rounds), min(small_case_milliseconds(name) for _ in range(3))
+        measured = f"{baseline / ours:.1f}× as fast"
+        row(f"A small case of `{name}`", f"{baseline:.1f} ms", f"{ours:.1f} ms", measured, "1×", ours <= baseline)
 
 
 def listing():
-    with tempfile.TemporaryDirectory() as cache:
-        # An installed package has its bytecode, so both commands get theirs.
-        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
-        baseline, ours = (
-            seconds(lambda: subprocess.run(command, check=True, capture_output=True, env=environment), 8)
-            for command in ([sys.executable, "-c", "import numpy"], [*COMMAND, "list"])
-        )
-    row(
-        "`conformance list`",
-        f"{baseline:.3f} s",
-        f"{ours:.3f} s",
-        f"{ours / baseline:.1f}× as long",
-        "5×",
-        ours <= 5 * baseline,
-    )
+    def list_ops(source, folder):
+        environment = {**os.environ, "PYTHONPATH": str(source)}
+        subprocess.run([*COMMAND, "list"], check=True, capture_output=True, cwd=folder, env=environment)
+
+    with tempfile.TemporaryDirectory() as release, tempfile.TemporaryDirectory() as folder:
+        unpack_first_release(release)
+        baseline, ours = (seconds(lambda: list_ops(source, folder), 15) for source in (release, ROOT))
+    speedup_row("`conformance list`", baseline, ours, 1)
 
 
 def standard_levels():

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -66,10 +67,17 @@ def cost_of(*words, folder, source=ROOT):
 
 def unpack_first_release(folder):
     """With its bytecode, as the present source has."""
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "conformance", "ops"], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "conformance", "ops", "benchmarks"], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     for tree in (Path(folder), ROOT):
         subprocess.run([sys.executable, "-m", "compileall", "-q", "conformance", "ops"], cwd=tree, check=True)
+
+
+def released_small_cases(source):
+    """By op, in milliseconds. The release's own `speed.py` measures them, as its internal classes differ."""
+    command = [sys.executable, "benchmarks/speed.py", "--only", "small_case"]
+    table = subprocess.check_output(command, cwd=source, env={**os.environ, "PYTHONPATH": str(source)}, text=True)
+    return {name: float(time) for name, time in re.findall(r"`(\w+)` \|  \| ([\d.]+) ms", table)}
 
 
 def write_small_ops(file, count):

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from conformance.backends.paddle_backend import paddle_to_numpy
-from conformance.backends.torch_backend import torch_to_numpy
 from conformance.model.dtypes import Array
 from conformance.model.leaves import flatten
 
@@ -14,8 +12,12 @@ from conformance.model.leaves import flatten
 def to_numpy(value: Any) -> Array:
     packages = packages_of(type(value))
     if "torch" in packages:
+        from conformance.backends.torch_backend import torch_to_numpy
+
         return torch_to_numpy(value)
     if "paddle" in packages:
+        from conformance.backends.paddle_backend import paddle_to_numpy
+
         return paddle_to_numpy(value)
     return np.asarray(value.get() if "pyopencl" in packages else value)
 

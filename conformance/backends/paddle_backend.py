@@ -30,12 +30,18 @@ _MOST_SPARE_BYTES = 1 << 20
 _FIRST_PORT = 29_500  # any port is free in the ranks' own network
 
 
+def _size_of(tensor: Any) -> int:
+    """Paddle's own `size` takes longer than copying a small tensor."""
+    return int(math.prod(tensor.shape))
+
+
 def paddle_to_numpy(tensor: Any) -> Array:
     name = str(tensor.dtype).removeprefix("paddle.")
-    if not tensor.size:
+    count = _size_of(tensor)
+    if not count:
         return np.empty(tensor.shape, name)
     # `numpy` copies all the memory that a tensor is a part of.
-    if tensor._holder_size() > tensor.size * tensor.element_size() + _MOST_SPARE_BYTES:
+    if tensor._holder_size() > count * tensor.element_size() + _MOST_SPARE_BYTES:
         tensor = tensor.detach().clone()
     array = np.asarray(tensor.numpy())
     return array.view(name) if name in _CARRIERS else array
@@ -146,7 +152,7 @@ class PaddleBackend:
         return np.asarray(paddle_to_numpy(tensor), order="C")
 
     def address(self, tensor: Any) -> int:
-        return int(tensor.data_ptr()) if tensor.size else 0
+        return int(tensor.data_ptr()) if _size_of(tensor) else 0
 
     def place(self, tensor: Any) -> str:
         return paddle_place_name(tensor.place)

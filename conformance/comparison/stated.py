@@ -23,6 +23,8 @@ _SAMPLE = 1 << 14
 _SHORTEST_ROW = 16
 # A few huge elements, such as masked logits, must not loosen the limit for the rest of their row.
 _ROW_SCALE_CAP = 16
+# Below this, a row whose float32 sum overflows has the cap as its scale anyway.
+_LARGEST_SUMMABLE = 1e30
 
 
 def stated_limit(expected: Array, dtype: DType, tolerance: Tolerance | None, typical: float | None = None) -> Array:
@@ -70,7 +72,12 @@ def _typical_magnitude(expected: Array) -> float:
     with np.errstate(all="ignore"):
         sample = np.abs(expected.flat[::step].astype(FLOAT64))
     sample = sample[np.isfinite(sample) & (sample > 0)]
-    return float(np.median(sample)) if sample.size else 0.0
+    if not sample.size:
+        return 0.0
+    # The first call of `np.median` imports masked arrays, which takes as long as comparing 200 MB.
+    middle = [(sample.size - 1) // 2, sample.size // 2]
+    low, high = np.partition(sample, middle)[middle]
+    return float(low + (high - low) / 2)
 
 
 def _has_rows(shape: tuple[int, ...]) -> bool:
@@ -94,7 +101,9 @@ def _all_close(actual: Array, expected: Array, tolerance: Tolerance | None) -> b
         for actual_part, expected_part in zip(_chunks(actual), _chunks(expected), strict=True):
             if dtype.itemsize == 2 and _within_ulps(actual_part, expected_part, rtol, tolerance):
                 continue
-            if _within_limit(actual_part, expected_part, rtol, typical, tolerance, scratch):
+            if typical < _LARGEST_SUMMABLE and _within_limit(
+                actual_part, expected_part, rtol, typical, tolerance, scratch
+            ):
                 continue
             limit = stated_limit(expected_part, dtype, tolerance, typical)
             if error_shares(actual_part, expected_part, limit).max(initial=0.0) > 1:
@@ -136,10 +145,13 @@ def _within_limit(
         actual, expected = widen(actual, FLOAT32), widen(expected, FLOAT32)
     error, limit = (row[: expected.size].reshape(expected.shape) for row in scratch)
     np.subtract(actual, expected, out=error)
-    np.abs(error, out=error)
     np.abs(expected, out=limit)
+    floor = rtol * _scale(limit, typical) if tolerance is None else tolerance.atol
+    # Most errors are within the part of the limit that every element has.
+    if max(error.max(), -error.min()) < np.min(floor):
+        return True
+    np.abs(error, out=error)
     limit *= rtol
-    if tolerance is None:
-        limit += _scale(limit, typical * rtol)
     error -= limit
-    return bool(error.max() <= (0.0 if tolerance is None else tolerance.atol))
+    error -= floor
+    return bool(error.max() <= 0)

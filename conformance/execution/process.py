@@ -20,7 +20,7 @@ import conformance.worker
 from conformance.execution.output import OutputTail
 from conformance.model.errors import UsageError, describe_exception
 from conformance.worker.channel import Channel
-from conformance.worker.environment import differences
+from conformance.worker.environment import VariableChanges
 from conformance.worker.messages import CallKernel, Died, Evaluate, Reply, Request
 from conformance.worker.server import Server
 
@@ -55,7 +55,7 @@ class ProcessWorker:
         their_requests, requests = os.pipe()
         replies, their_replies = os.pipe()
         self._requests, self.replies = Channel(requests), Channel(replies)
-        self._output, self._inherited = OutputTail(), dict(os.environ)
+        self._output, self._variables = OutputTail(), VariableChanges()
         descriptors = (their_lifeline, their_requests, their_replies)
         search_path = json.dumps([*map(str, sys.path), str(_PACKAGE.parent)])
         try:
@@ -79,7 +79,7 @@ class ProcessWorker:
         self._output.clear()
         if isinstance(request, CallKernel | Evaluate):
             # A pytest fixture may have set variables for this one test.
-            request = replace(request, variables=differences(self._inherited, dict(os.environ)))
+            request = replace(request, variables=self._variables.so_far())
         with contextlib.suppress(BrokenPipeError):  # `receive` reports the death
             self._requests.send(request)
 

@@ -45,6 +45,25 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str
     return {name: after.get(name) for name in {**after, **before} if before.get(name) != after.get(name)}
 
 
+class VariableChanges:
+    """How this process's environment variables have changed since this object was made."""
+
+    def __init__(self) -> None:
+        self._at_start, self._raw_at_start = dict(os.environ), dict(_raw_variables())
+
+    def so_far(self) -> dict[str, Any]:
+        # This runs for every request, and decoding all the variables is a tenth of a small case.
+        if _raw_variables() == self._raw_at_start:
+            return {}
+        return differences(self._at_start, dict(os.environ))
+
+
+def _raw_variables() -> Mapping[Any, Any]:
+    """A test may have put a plain dict in the place of `os.environ`."""
+    raw: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
+    return raw
+
+
 @cache
 def own_version() -> str:
     from importlib import metadata

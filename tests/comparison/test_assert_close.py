@@ -102,6 +102,18 @@ def test_the_quick_paths_agree_with_the_plain_rule(dtype, pairs, tolerance):
     assert compare_stated(actual, expected, tolerance).passed == plain.passed
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e29, 5e37])
+@pytest.mark.parametrize("row", [0, 1])
+def test_each_row_has_its_own_limit_at_any_magnitude(scale, row):
+    expected = (normal(2, 4096).clip(-4, 4) * [[scale], [scale / 1000]]).astype(np.float32)
+    limit = stated_limit(expected, expected.dtype, None)[row, 5]
+    near, far = expected.copy(), expected.copy()
+    near[row, 5] -= 0.9 * limit
+    far[row, 5] -= 1.1 * limit
+    assert_close(near, expected)
+    fails(far, expected, "1 of 8,192 elements differs")
+
+
 def test_a_pass_needs_little_memory():
     expected = normal(1 << 23)
     actual = expected * np.float32(1 + 1e-6)
