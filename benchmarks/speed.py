@@ -161,7 +161,8 @@ def listing():
 
     with tempfile.TemporaryDirectory() as release, tempfile.TemporaryDirectory() as folder:
         unpack_first_release(release)
-        baseline, ours = (seconds(lambda: list_ops(source, folder), 15) for source in (release, ROOT))
+        pairs = [[seconds(lambda: list_ops(source, folder), 1) for source in (release, ROOT)] for _ in range(15)]
+    baseline, ours = map(min, zip(*pairs, strict=True))
     speedup_row("`conformance list`", baseline, ours, 1)
 
 

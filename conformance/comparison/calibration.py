@@ -84,6 +84,10 @@ class Noise:
         """Whether some deviation is so large that a threshold or a floor may have caused it."""
         return self._precision != FLOAT64 and bool((self._smooth > self._step_size).any())
 
+    def drop_possible_steps(self) -> None:
+        """What is left is no more than `add_apart` would keep of the same runs."""
+        self._smooth = np.where(self._smooth > self._step_size, 0.0, self._smooth)
+
     def add_apart(self, run: Array, slope_at: Callable[[float], Array], nudged_in: DType) -> None:
         """Like `add`, but keeping steps out of the noise.
 

@@ -37,7 +37,9 @@ def measure_noise(
     is_narrow = coarsest_input.itemsize < 4
     noise, nudged = silence(), _Nudger(count, is_narrow)
     _add(noise, run(nudged))
-    if look is Look.GLANCE and not _may_hold_steps(noise):
+    if look is Look.GLANCE:
+        for each in noise.values():
+            each.drop_possible_steps()
         return noise
     for _ in range(count - 1):
         _add(noise, run(nudged))

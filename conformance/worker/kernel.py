@@ -14,9 +14,7 @@ from conformance.model.leaves import assemble, is_leaf_name
 from conformance.model.op import Op
 from conformance.model.placeholders import is_omitted
 from conformance.model.target import Target
-from conformance.stored.capture import MANIFEST
 from conformance.worker.autograd import with_gradients
-from conformance.worker.captured import captured_callable
 from conformance.worker.messages import Loaded, LoadKernel
 from conformance.worker.parcel import Parcel
 from conformance.worker.reference import ReferenceKernel
@@ -112,7 +110,9 @@ def _find(source: str | Parcel, backend: Backend, target: Target) -> Any:
         raise UsageError(f"there is no such file: {place}")
     if isinstance(place, str) or place.suffix == ".py":
         return import_source(source)
-    if place.name == MANIFEST:
+    if place.suffix == ".json":  # a capture's manifest
+        from conformance.worker.captured import captured_callable
+
         return captured_callable(place.parent, name)
     if not isinstance(backend, SourceBuilder):
         raise UsageError(f"the {target.backend} backend cannot build {place.name}")

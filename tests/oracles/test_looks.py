@@ -12,6 +12,7 @@ from conformance.inputs.space import Space
 from conformance.oracles.answers import expectations_for
 from conformance.oracles.choice import questions_about
 from conformance.oracles.looks import Look
+from conformance.oracles.question import Question
 from conformance.planning.settings import Settings
 from conformance.planning.trial import make_trial
 from tests.support import failures, run
@@ -32,6 +33,17 @@ def test_no_limit_is_wider_at_a_glance(name):
                 assert not (limit > usual[output]).any(), case.id
                 compared += 1
     assert compared
+
+
+@op(sizes={"N": Size(stretch=70)})
+def stairs(x: In[float32, "N"]) -> Returned[float32, "y", "N"]:
+    return np.floor(x) + np.sign(x)
+
+
+def test_a_step_does_not_widen_a_limit_at_a_glance():
+    question = Question({"x": np.arange(-8, 8, dtype=np.float32)})
+    glance, usual = (limits(stairs, question, look)["y"] for look in (Look.GLANCE, Look.USUAL))
+    assert (glance <= usual).all() and usual.max() < 0.01
 
 
 def test_a_clear_pass_takes_two_runs_of_the_reference_and_a_failure_takes_more():

@@ -1,7 +1,8 @@
 """`list` and `graph`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,6 +10,9 @@ from conformance.fronts.cli import options
 from conformance.fronts.cli.console import print_line
 from conformance.model.case import LEVELS
 from conformance.model.errors import one_of
+
+if TYPE_CHECKING:
+    from conformance.model.op import Op
 
 
 def list_ops(
@@ -22,13 +26,12 @@ def list_ops(
     from conformance.declaration.discovery import catalogue, pick_op
     from conformance.inputs.plan import plan_cases
     from conformance.inputs.space import Space
-    from conformance.planning.captured_ops import ops_at
     from conformance.reports.signature import signature_lines
 
     config = options.load_config(config_file)
-    own = ops_at([*config.ops, *(op_paths or ())])
+    own = _ops_at([*config.ops, *(op_paths or ())])
     level = one_of("level", level or config.level or "standard", LEVELS)
-    every = ops_at(op_paths) if op_paths else {**catalogue(), **own}
+    every = _ops_at(op_paths) if op_paths else {**catalogue(), **own}
     for op in [pick_op(name, own) for name in ops or ()] or every.values():
         print_line(f"{op.name}: {op.summary}" if op.summary else op.name)
         configured = [each for name, each in config.implementations if name.lower() == op.name.lower()]
@@ -40,6 +43,15 @@ def list_ops(
             lines.append("; ".join(implementations))
         for line in filter(None, lines):
             print_line(f"    {line}")
+
+
+def _ops_at(paths: Sequence[Path]) -> "dict[str, Op]":
+    """Listing the catalogue does not need the code that reads captures."""
+    if not paths:
+        return {}
+    from conformance.planning.captured_ops import ops_at
+
+    return ops_at(paths)
 
 
 def graph(
