@@ -11,6 +11,8 @@ from tests.support import Workspace  # noqa: E402
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Optimising is a third of the time of each C++ build.
 os.environ.setdefault("CXXFLAGS", "-O0")
+# Without its cache of bytecode, each pytest that a test starts would rewrite every module of a plug-in.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # This plug-in would cost half a second in each pytest that a test starts.
 os.environ["PYTEST_ADDOPTS"] = "-p no:hypothesispytest"
 

@@ -95,7 +95,7 @@ def run(declared, kernel, *, target="numpy", mode=None, case=None, **settings):
     Starting workers would take most of a small test's time. So NumPy and eager torch run in this process by default.
     """
     targets = {target, str(getattr(declared, "reference_target", None) or "numpy")}
-    settings.setdefault("in_process", targets <= {"numpy", "torch:cpu"} and mode is None)
+    settings.setdefault("in_process", targets <= {"numpy", "torch:cpu"} and mode is None and "ranks" not in settings)
     selection = Selection([declared], [kernel] if kernel else [], [target], mode)
     request = Request(selection, Scope(case), Settings(**{"level": "quick", "explain": False, **settings}))
     results = list(results_of(make_plan(request)).results)

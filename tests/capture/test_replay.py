@@ -1,5 +1,6 @@
 """Replaying captured calls: what is found, and what is no false alarm."""
 
+import os
 import sys
 
 import pytest
@@ -174,21 +175,21 @@ THEIR_TEST = f"""
 """
 
 
-@pytest.mark.parametrize("slots", ["in_use", "(on_device ? std::min<int64_t>(in_use, 256) : in_use)"])
-def test_an_unchanged_unittest_file_leads_to_a_fault_that_it_passes_itself(cli, slots):
-    source = (ROOT / "ops/speculate_update_v3/kernel.cc").read_text().replace("slot < in_use", f"slot < {slots}")
+def test_an_unchanged_unittest_file_leads_to_a_fault_that_it_passes_itself(cli):
+    source = (ROOT / "ops/speculate_update_v3/kernel.cc").read_text()
+    source = source.replace("slot < in_use", "slot < (is_faulty ? std::min<int64_t>(in_use, 256) : in_use)")
     # A call that was captured wholly on the CPU has all its tensors moved.
     source, launch = source.replace("not_need_stop.is_cpu()", "true"), "  conformance::Launch("
-    source = source.replace(launch, f"  const bool on_device = !draft_tokens.is_cpu();\n{launch}")
+    source = source.replace(
+        launch, f'  const bool is_faulty = !draft_tokens.is_cpu() && !std::getenv("MENDED");\n{launch}'
+    )
     cli.write("fastdeploy/model_executor/ops/xpu/kernel.cc", source)
     cli.write("fastdeploy/model_executor/ops/xpu/__init__.py", STAND_IN)
     capture(cli, THEIR_TEST, "fastdeploy.model_executor.ops.xpu")
     replay = ("run", "--ops", "calls", "--target", "paddle:sim", "--reference", "paddle:cpu")
     cli(*replay).expect(0)
-    if slots == "in_use":
-        cli(*replay, "--vary").expect(0, "varied cases ran")
-    else:
-        cli(*replay, "--vary").expect(1, "in the test TestSpeculateUpdate.test_it", "is 257")
+    cli(*replay, "--vary").expect(1, "in the test TestSpeculateUpdate.test_it", "is 257")
+    cli(*replay, "--vary", env={**os.environ, "MENDED": "1"}).expect(0, "varied cases ran")
 
 
 def test_a_paddle_model_passes_on_the_emulated_device(cli):

@@ -3,7 +3,14 @@
 import pytest
 
 from conformance.declaration.discovery import catalogue
-from tests.support import VECTORS
+from conformance.execution.pool import Pool
+from conformance.planning.plan import make_plan
+from conformance.planning.request import Request
+from conformance.planning.selection import Selection
+from conformance.planning.settings import Scope, Settings
+from conformance.runner.ledger import Ledger
+from conformance.runner.run import run_plan
+from tests.support import VECTORS, failures
 
 HERE = {"numpy", "paddle:cpu", "paddle:sim:0", "torch:cpu", "opencl:0"}
 
@@ -19,11 +26,22 @@ def test_every_implementation_passes_the_quick_level(cli):
     assert "compiled" in {result["mode"] for result in finished.having("pass")}
 
 
+@pytest.fixture(scope="module")
+def pool():
+    with Pool() as shared:
+        yield shared
+
+
 @pytest.mark.parametrize(
     "folder", [path for path in sorted(VECTORS.iterdir()) if path.is_dir()], ids=lambda path: path.name
 )
-def test_fastdeploys_recorded_calls_are_matched(cli, folder):
-    passed = cli("run", folder.name, "--inputs", folder).expect(0).having("pass")
+def test_fastdeploys_recorded_calls_are_matched(pool, folder):
+    ledger = Ledger()
+    run_plan(
+        make_plan(Request(Selection([folder.name]), Scope(inputs=[folder]), Settings(explain=False))), ledger, pool
+    )
+    results = ledger.close().results
+    assert not failures(results)
     for subject in (("reference", "numpy"), ("cpp", "paddle:cpu"), ("cpp", "paddle:sim:0")):
-        cases = {result["case"] for result in passed if (result["impl"], result["target"]) == subject}
+        cases = {each.case for each in results if (each.impl, each.target, each.status) == (*subject, "pass")}
         assert cases == {path.name for path in folder.iterdir()}

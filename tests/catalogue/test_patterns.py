@@ -18,10 +18,10 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_failure_is_shrunk_bundled_and_replayed(cli, name):
     kernel = f"{KERNELS}/patterns/{name}.py:{FAULTS[name]}"
-    options = ("--target", "torch:cpu", "--level", "quick", "--fail-fast")
+    options = ("--target", "torch:cpu", "--level", "quick", "--fail-fast", "--in-process")
     bundle = cli("run", name, "--impl", kernel, *options).expect(1, "Shrunk to").having("fail")[0]["bundle"]
     cli("replay", bundle).expect(1)
-    both = ("--impl", "torch", "--impl", "reference", "--target", "torch:cpu", "--target", "numpy")
+    both = ("--impl", "torch", "--impl", "reference", "--target", "torch:cpu", "--target", "numpy", "--in-process")
     finished = cli("run", name, *both, "--inputs", bundle, "--inputs", f"{bundle}/inputs.safetensors").expect(0)
     assert len({(each["impl"], each["case"]) for each in finished.having("pass")}) == 4
 

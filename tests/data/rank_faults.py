@@ -91,4 +91,7 @@ def sees_no_socket(x, reduction):
 
 
 def sees_only_loopback(x, reduction):
+    from paddle import distributed
+
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    distributed.all_reduce(x, distributed.ReduceOp.MAX)

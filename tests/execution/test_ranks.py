@@ -6,13 +6,17 @@ from importlib import metadata
 import onnx
 import pytest
 
-from tests.support import DATA, processes_in
+from tests.support import DATA, processes_in, run
 
 FAULTS = DATA / "rank_faults.py"
 ON_TWO = ("--target", "torch:cpu", "--ranks", 2, "--level", "quick")
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 4])
+def blamed(results):
+    return {(result.stage, result.output) for result in results if result.is_failure}
+
+
+@pytest.mark.parametrize("ranks", [1, 4])
 def test_the_graph_passes_with_a_result_for_each_rank_and_output(cli, ranks):
     results = cli("run", "pfa_hcom", "--target", "torch:cpu", "--ranks", ranks, "--level", "quick").expect(0).results
     whole = {(result["rank"], result["output"]) for result in results if result["stage"] is None}
@@ -20,24 +24,27 @@ def test_the_graph_passes_with_a_result_for_each_rank_and_output(cli, ranks):
 
 
 @pytest.mark.parametrize(
-    ("stage", "fault"),
+    ("stage", "fault", "ranks"),
     [
-        ("prompt_flash_attention", "inverted_mask"),
-        ("all_reduce", "mean_for_sum"),
-        ("all_reduce", "last_rank_left_out"),
-        ("add_rms_norm", "wrong_epsilon"),
+        ("prompt_flash_attention", "inverted_mask", {}),
+        ("all_reduce", "last_rank_left_out", {"ranks": 2}),
+        ("add_rms_norm", "wrong_epsilon", {}),
     ],
 )
-def test_the_first_stage_at_fault_is_blamed(cli, stage, fault):
-    finished = cli("run", "pfa_hcom", *ON_TWO, "--impl", f"{stage}={FAULTS}:{fault}").expect(1)
-    assert {result["stage"] for result in finished.having("fail")} == {stage}
-    assert f"downstream of the stage {stage}" in {result["message"] for result in finished.having("skip")}
-    if fault == "mean_for_sum":
-        cli("replay", finished.having("fail")[0]["bundle"]).expect(1, "stage all_reduce")
+def test_the_first_stage_at_fault_is_blamed(stage, fault, ranks):
+    results = run("pfa_hcom", f"{stage}={FAULTS}:{fault}", target="torch:cpu", **ranks)
+    assert {stage for stage, _ in blamed(results)} == {stage}
+    assert f"downstream of the stage {stage}" in {result.message for result in results if result.status == "skip"}
+
+
+def test_a_stage_that_fails_on_two_ranks_replays(cli):
+    finished = cli("run", "pfa_hcom", *ON_TWO, "--impl", f"all_reduce={FAULTS}:mean_for_sum").expect(1)
+    assert {result["stage"] for result in finished.having("fail")} == {"all_reduce"}
+    cli("replay", finished.having("fail")[0]["bundle"]).expect(1, "stage all_reduce")
 
 
 @pytest.mark.parametrize(
-    ("name", "blamed"),
+    ("name", "at_fault"),
     [
         ("fused", set()),
         ("fused_without_rounding", set()),
@@ -46,20 +53,19 @@ def test_the_first_stage_at_fault_is_blamed(cli, stage, fault):
         ("fused_with_inverted_mask", {(None, "mm")}),
     ],
 )
-def test_a_fused_graph_is_judged_from_its_own_earlier_outputs(cli, name, blamed):
-    finished = cli("run", "pfa_hcom", *ON_TWO, "--impl", f"{FAULTS}:{name}").expect(1 if blamed else 0)
-    assert {(result["stage"], result["output"]) for result in finished.having("fail")} == blamed
+def test_a_fused_graph_is_judged_from_its_own_earlier_outputs(name, at_fault):
+    assert blamed(run("pfa_hcom", f"{FAULTS}:{name}", target="torch:cpu", ranks=2)) == at_fault
 
 
 def test_a_graph_can_take_another_target_as_its_reference(cli):
-    common = ("run", "pfa_hcom", "--level", "quick", "--target", "torch:cpu", "--reference", "numpy")
+    common = ("run", "pfa_hcom", "--level", "quick", "--target", "torch:cpu", "--reference", "numpy", "--in-process")
     cli(*common).expect(0)
     cli(*common, "--reference-impl", "stages", "--impl", f"{FAULTS}:fused_with_inverted_mask").expect(1, "mm")
 
 
-def test_outputs_must_agree_across_ranks(cli):
-    finished = cli("run", "all_reduce", *ON_TWO, "--case", "float32*", "--impl", f"{FAULTS}:one_bit_off_on_rank_one")
-    assert {(result["check"], result["rank"]) for result in finished.expect(1).having("fail")} == {("agreement", 1)}
+def test_outputs_must_agree_across_ranks():
+    results = run("all_reduce", f"{FAULTS}:one_bit_off_on_rank_one", target="torch:cpu", ranks=2, case="float32*")
+    assert {(result.check, result.rank) for result in results if result.is_failure} == {("agreement", 1)}
 
 
 @pytest.mark.parametrize(
@@ -90,16 +96,14 @@ def test_a_run_without_ranks_opens_no_port(cli, target):
 
 
 def test_paddles_gloo_runs_in_a_private_network(cli):
-    common = ("run", "all_reduce", "--target", "paddle:cpu", "--ranks", 2, "--level", "quick")
-    private = cli(*common, "--impl", f"{FAULTS}:sees_only_loopback", "--case", "*reduction=max*")
+    kernel = ("--impl", f"{FAULTS}:sees_only_loopback", "--case", "float32*reduction=max*")
+    private = cli("run", "all_reduce", "--target", "paddle:cpu", "--ranks", 2, "--level", "quick", *kernel)
     if "no network namespace can be made" in private.stderr:
         pytest.skip(private.stderr)
-    # That kernel reduces nothing, so it fails. Its own assertion would show as an exception.
-    assert "exception" not in {result["check"] for result in private.expect(1).results}
+    private.expect(0)
 
-    summed = cli(*common, "--case", "float*reduction=sum*")
-    passed, failed = ({result["case"].split(",")[0] for result in summed.having(each)} for each in ("pass", "fail"))
-    summed.expect(1 if failed else 0)
+    summed = run("all_reduce", None, target="paddle:cpu", ranks=2, case="float*reduction=sum*")
+    passed, failed = ({r.case.split(",")[0] for r in summed if r.status == status} for status in ("pass", "fail"))
     assert "float32" in passed and "float16" in passed | failed and failed <= {"float16"}
     # This release adds float16 wrongly, and that must be found. A later one may be right.
     if metadata.version("paddlepaddle") == "3.3.1":

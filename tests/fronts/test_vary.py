@@ -201,12 +201,29 @@ def test_a_torch_reference_framework_tensors_nested_results_and_comparisons():
             conformance.check(lambda x, parts: reversed_order(x, parts, 1), examples, **options)
 
 
+# By the output that each spoils: a part of the correct kernel, and what takes its place.
 CPP_FAULTS = {
-    "none": ("", ""),
-    "not_need_stop": ("finished < *stop_at", "finished < *stop_at + on_device"),
-    "seq_lens_decoder": ("slot < in_use", "slot < (on_device ? std::min<int64_t>(in_use, 256) : in_use)"),
-    "draft_tokens": ("}\n      encoder", "if (on_device) drafts[slot * width] = int(drafts[slot * width]);}encoder"),
-}  # fmt: skip
+    "not_need_stop": ("finished < *stop_at", 'finished < *stop_at + (fault == "not_need_stop")'),
+    "seq_lens_decoder": ("slot < in_use", 'slot < in_use && !(fault == "seq_lens_decoder" && slot >= 256)'),
+    "draft_tokens": (
+        "}\n      encoder",
+        'if (fault == "draft_tokens") drafts[slot * width] = int(drafts[slot * width]);}encoder',
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def cpp_port(tmp_path_factory):
+    """One build has every fault. The variable FAULT picks the one that strikes on a device."""
+    source = (ROOT / "ops/speculate_update_v3/kernel.cc").read_text()
+    for right, wrong in CPP_FAULTS.values():
+        assert right in source
+        source = source.replace(right, wrong)
+    launch = "  conformance::Launch("
+    choice = '  const std::string fault = draft_tokens.is_cpu() ? "none" : std::getenv("FAULT");\n'
+    file = tmp_path_factory.mktemp("port") / "k.cc"
+    file.write_text(source.replace(launch, choice + launch))
+    return f"{file}:speculate_update_v3"
 
 
 def fastdeploys_example():
@@ -214,18 +231,14 @@ def fastdeploys_example():
         return {name.removeprefix("in."): saved[name] for name in saved if name.startswith("in.")}
 
 
-@pytest.mark.parametrize("output", CPP_FAULTS)
-def test_one_recorded_call_and_the_cpu_catch_a_cpp_kernel_on_the_emulated_device(tmp_path, output):
-    source = (ROOT / "ops/speculate_update_v3/kernel.cc").read_text().replace(*CPP_FAULTS[output])
-    launch = "  conformance::Launch("
-    (tmp_path / "k.cc").write_text(
-        source.replace(launch, f"  const bool on_device = !draft_tokens.is_cpu();\n{launch}")
-    )
+@pytest.mark.parametrize("output", ["none", *CPP_FAULTS])
+def test_one_recorded_call_and_the_cpu_catch_a_cpp_kernel_on_the_emulated_device(cpp_port, monkeypatch, output):
+    monkeypatch.setenv("FAULT", output)
 
     class Test(unittest.TestCase):
         def runTest(self):
             options = {"targets": ["paddle:cpu", "paddle:sim"], "host": ["not_need_stop"], "subtests": self}
-            conformance.check(f"{tmp_path}/k.cc:speculate_update_v3", fastdeploys_example(), vary=True, **options)
+            conformance.check(cpp_port, fastdeploys_example(), vary=True, **options)
 
     result = Test().run(unittest.TestResult())
     failed = [test.params["output"] for test, _ in result.failures]

@@ -21,7 +21,8 @@ KERNELS = """
 
 
 def test_a_device_is_compared_with_the_cpu(cli):
-    finished = cli("run", "speculate_update_v3", "--target", "paddle:sim:0", "--reference", "paddle:cpu").expect(0)
+    targets = ("--target", "paddle:sim:0", "--reference", "paddle:cpu")
+    finished = cli("run", "speculate_update_v3", *targets, "--level", "quick").expect(0)
     assert {(result["target"], result["reference"]) for result in finished.results} == {("paddle:sim:0", "paddle:cpu")}
 
 
