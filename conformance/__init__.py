@@ -1,6 +1,7 @@
 """Prove that a custom op behaves the same on every backend.
 
 Names are imported on first use, so that the pytest plug-in costs an unrelated test run nothing.
+A capture imports this package before pytest starts, and pytest would warn of that but for this: PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

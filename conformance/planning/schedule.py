@@ -22,6 +22,11 @@ from conformance.planning.subject import NotCompared, Subject, Widened
 # Each case costs seconds to compile.
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
 
+_ITS_OWN_TRUTH = (
+    "its values are compared only with its own, as it has no floats to make more precise; "
+    "name another target, or a function with --reference-impl"
+)
+
 
 @dataclass(frozen=True)
 class Task:
@@ -78,7 +83,7 @@ class Schedule:
         if (count := len(self.cases(subject))) < len(self._planned(subject)):
             notes.append(f"compiled mode runs {count} of {counted(len(self._planned(subject)), 'case')}")
         if _is_its_own_truth(subject):
-            notes.append("it takes no floats, so its values are compared only with its own; name another target")
+            notes.append(_ITS_OWN_TRUTH)
         if subject.op.has_ranks and not self._settings.ranks:
             notes.append("one rank only: pass --ranks to run more")
         return subject.result(LIMITS, "skip", "; ".join(notes)) if notes else None

@@ -33,7 +33,7 @@ from conformance.runner.session import Session
 from conformance.runner.varying.learning import with_varied_cases, with_what_the_reference_shows
 from conformance.runner.varying.referee import Referee
 from conformance.runner.varying.weakness import weak_examples
-from conformance.runner.varying.words import summary
+from conformance.runner.varying.words import refusals, summary
 from conformance.stored.results import Results
 from conformance.worker.kernel import by_keyword
 from conformance.worker.parcel import CannotBeSent, Parcel
@@ -80,14 +80,18 @@ def check_examples(check: Check, settings: Settings) -> Checked:
     with Pool(settings.in_process) as pool:
         learned = learn(check, settings, pool)
         op = learned.op
-        run_plan(make_plan(_request(check, settings, op, learned.targets)), ledger, pool)
+        plan = make_plan(_request(check, settings, op, learned.targets))
+        run_plan(plan, ledger, pool)
     results = ledger.close()
     weaknesses = list(learned.weaknesses)
-    words = summary(op, results.results) if op.pattern else None
-    if words and not any(each.executed and each.case not in op.examples for each in results.results):
+    verdicts = list(results.results)
+    words = summary(op, plan, verdicts) if op.pattern else None
+    if words and not any(each.executed and each.case not in op.examples for each in verdicts):
         weaknesses.append(f"no varied input was compared, so only the examples were tested\n{words}")
     notices = [notice(text) for text in weaknesses]
-    return Checked(replace(results, results=[*results.results, *notices]), words, weaknesses)
+    # pytest hides what a passing test prints, and shows its warnings.
+    warned = weaknesses or list(filter(None, [refusals(op, plan, verdicts)]))
+    return Checked(replace(results, results=[*verdicts, *notices]), words, warned)
 
 
 def learn(check: Check, settings: Settings, pool: Pool) -> Learned:

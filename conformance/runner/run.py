@@ -64,7 +64,7 @@ class _Run:
         if request.settings.explain:
             for entry in self._explainer.explain(all_cases_ran=True, progress=self._progress):
                 self._ledger.amend(entry)
-        for words in summaries(request.selection.chosen_ops, request.settings, self._ledger.results):
+        for words in summaries(self._plan, self._ledger.results):
             self._ledger.add_notice(words)
 
     def _record(self, subject: Subject, case: Case, entry: Entry) -> None:

@@ -1,6 +1,7 @@
 """Running one case on one subject. Every front goes through `Session.run`."""
 
 import re
+import textwrap
 import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -86,7 +87,7 @@ class Session:
         if obstacle := self.obstacle(subject):
             return Entry(slot, obstacle=obstacle)
         if streak.is_hopeless(self.settings.patience):
-            reason = f"not run, after {streak.length} crashes or hangs in a row"
+            reason = f"not run, after {streak.length} crashes, hangs or device errors in a row"
             return Entry(slot, only(AVAILABLE, "skip", reason), why_no_verdict=reason, was_given_up=True)
         started = time.monotonic()
         try:
@@ -209,7 +210,8 @@ def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:
 def _as_refusal(trial: Trial, raised: Finding) -> Finding:
     """Only the error's type is kept. Its words often hold the case's sizes, and refusals are counted together."""
     if is_varied(trial.op, trial.case):
-        words = re.sub(r"\d+", "#", first_line(raised.message).partition(" raised ")[2])[:_MOST_WORDS_OF_A_REFUSAL]
+        words = re.sub(r"(?<![A-Za-z\d])\d+", "#", first_line(raised.message).partition(" raised ")[2])
+        words = textwrap.shorten(words, _MOST_WORDS_OF_A_REFUSAL, placeholder=" ...")
         return Finding(AVAILABLE, "skip", message=f"{REFUSED} with {words}")
     error = first_line(raised.message).partition(" raised ")[2].partition(":")[0]
     return Finding(AVAILABLE, "skip", message=f"it refuses {kind_of(trial.case)} inputs with {error}")

@@ -170,3 +170,9 @@ def test_a_damaged_folder_is_refused(cli, file, change, message):
 def test_a_folder_of_format_1_replays(cli):
     run = cli("run", "--ops", ROOT / "tests/data/format-1/capture").expect(0)
     assert {each["op"] for each in run.having("pass")} == {"cumsum", "copyto", "concatenate"}
+
+
+def test_a_captured_pytest_gets_no_warning(cli):
+    cli.write("test_it.py", "import numpy\ndef test_it(): numpy.cumsum(numpy.ones(3))")
+    pytest_run = (sys.executable, "-m", "pytest", "-W", "error", "test_it.py")
+    cli("capture", "--watch", "numpy:cumsum", "--out", "calls", "--", *pytest_run).expect(0, "1 passed in")

@@ -55,7 +55,7 @@ def test_a_faulty_cpp_kernel_gets_the_right_verdict(cli, name, target, check, ou
 
 
 def test_a_kernel_that_always_crashes_is_given_up_on(cli):
-    finished = cli(*QUICK, "--impl", cli.kernel("os._exit(3)")).expect(1, "crashes or hangs in a row")
+    finished = cli(*QUICK, "--impl", cli.kernel("os._exit(3)")).expect(1, "not run, after 8 crashes")
     assert len(finished.having("fail")) == 8
 
 

@@ -98,6 +98,27 @@ def test_a_refusal_is_no_failure_and_a_vetoed_input_never_reaches_the_kernel():
     assert "the reference raises AssertionError" in summary and "with ValueError: the width # is odd" in summary
 
 
+def test_a_refusal_is_warned_of_with_its_condition():
+    def kernel(x):
+        if x.shape[1] > 256:
+            raise ValueError(f"{x.shape[1]} float16 values do not fit")
+        return x * 2
+
+    with pytest.warns(UserWarning, match="The kernel raises when x_1 > 256"):
+        conformance.check(kernel, {"x": X}, targets=["numpy"], reference=lambda x: x * 2, vary=True)
+
+
+def test_a_lost_tail_is_named_although_many_cases_with_a_tail_pass():
+    def kernel(x, seen):
+        return np.where(seen & (np.arange(x.shape[1]) < x.shape[1] // 32 * 32), -x, x)
+
+    example = {"x": X, "seen": RNG.random(X.shape) < 0.3}
+    with pytest.raises(AssertionError, match="Fails only when x_1 is not a multiple of 32 and flags is not seen:none"):
+        conformance.check(
+            kernel, example, targets=["numpy"], reference=lambda x, seen: np.where(seen, -x, x), vary=True
+        )
+
+
 LENGTHS = np.array([3, 1, 4, 2], np.int32)
 PRECONDITIONS = {
     "distinct slots in range": (

@@ -205,3 +205,7 @@ def test_a_reference_that_says_nothing_about_an_output_is_no_silent_pass(cli, bo
     signature = "def two(x: InOut[int32, 'N'], y: InOut[int32, 'N']) -> None"
     cli.write("op.py", f"from conformance import *\n@op({options})\n{signature}:\n    {body}")
     cli("run", "--ops", "op.py", "--target", "numpy", "--level", "quick").expect(status, words)
+
+
+def test_a_function_given_as_the_reference_target_is_pointed_to_its_flag(cli):
+    cli("run", CLEAR, "--reference", cli.kernel("")).expect(2, "write --reference-impl kernel.py:kernel")

@@ -10,7 +10,7 @@ from conformance.model.case import Case
 from conformance.model.op import Op
 from conformance.model.result import CRASH, EXCEPTION, REPEAT, VALUES, Result
 from conformance.model.text import first_line
-from conformance.runner.failures.separation import are_told_apart
+from conformance.runner.failures.separation import what_tells_apart
 
 
 @dataclass(frozen=True)
@@ -64,4 +64,4 @@ def _go_together(op: Op, more: Mapping[str, Case], fewer: Mapping[str, Case]) ->
     """Most cases in which one output fails also fail the other, and no parameter tells the rest apart."""
     if 2 * len(more.keys() & fewer.keys()) <= len(fewer):
         return False
-    return not are_told_apart(op, list(fewer.values()), [case for name, case in more.items() if name not in fewer])
+    return not what_tells_apart(op, list(fewer.values()), [case for name, case in more.items() if name not in fewer])

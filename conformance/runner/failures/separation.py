@@ -9,6 +9,7 @@ from conformance.model.op import Op
 from conformance.model.text import counted
 
 _FEWEST_CASES = 3
+_MOST_LUCK, _MOST_LUCK_FOR_A_PART = 2e-3, 1e-5
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256, 512)
 
 
@@ -31,22 +32,26 @@ def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: C
     chosen, unexplained = _best_conditions(op, failing, passing, known=[*failing, shrunk])
     if not chosen:
         return plain
-    words, others = " and ".join(condition.words for condition in chosen), len(passing) - len(unexplained)
+    words, others = _in_words(chosen), len(passing) - len(unexplained)
     if not unexplained:
         return f"Fails when {words} ({counted(len(failing), 'case')}), passes otherwise ({counted(others, 'case')})."
     share = f"{len(failing):,} of {len(failing) + len(unexplained):,} such cases"
     return f"Fails only when {words} ({share}), passes otherwise ({counted(others, 'case')})."
 
 
-def are_told_apart(op: Op, some: Sequence[Case], others: Sequence[Case]) -> bool:
-    """Whether the parameters of a case show, without exception, which of the two kinds it is."""
+def what_tells_apart(op: Op, some: Sequence[Case], others: Sequence[Case]) -> str | None:
+    """A condition on a case's parameters that holds for all of `some`, and for none of the `others`."""
     if any(case.path for case in (*some, *others)):
-        return False
+        return None
     some, others = _with_params(some), _with_params(others)
     if len(some) < _FEWEST_CASES or not others:
-        return False
-    _, unexplained = _best_conditions(op, some, others, known=some)
-    return not unexplained
+        return None
+    chosen, unexplained = _best_conditions(op, some, others, known=some)
+    return None if unexplained else _in_words(chosen)
+
+
+def _in_words(conditions: Sequence[_Condition]) -> str:
+    return " and ".join(condition.words for condition in conditions)
 
 
 def _with_params(cases: Sequence[Case]) -> list[Case]:
@@ -65,7 +70,8 @@ def _best_conditions(
         remaining = list(filter(best.holds, unexplained))
         # Among dozens of conditions, some hold for all failing cases by luck. This is the chance that one would.
         luck = ((len(failing) + len(remaining)) / (len(failing) + len(unexplained))) ** len(failing)
-        if luck > 0.002 or 2 * len(remaining) > len(unexplained):
+        explains_most = 2 * len(remaining) <= len(unexplained)
+        if luck > (_MOST_LUCK if explains_most else _MOST_LUCK_FOR_A_PART):
             break
         chosen.append(best)
         unexplained = remaining
@@ -77,7 +83,7 @@ def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
     sizes = [*op.sizes, *op.derived]
     for name in (*op.dtype_params.values(), *op.choices, "values"):
         values = list(dict.fromkeys(case.params.get(name) for case in failing))
-        yield _one_of(name, values)
+        yield _one_of(name, values, op.choices.get(name, ()))
     variants = list(dict.fromkeys(case.params.get(VARIANT) for case in failing))
     if None not in variants:
         yield _Condition(
@@ -99,7 +105,11 @@ def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
             yield _relation(name, "is a multiple of", other, lambda value, step: step > 0 and value % step == 0)
 
 
-def _one_of(name: str, values: list[object]) -> _Condition:
+def _one_of(name: str, values: list[object], choices: Sequence[object]) -> _Condition:
+    others = [choice for choice in dict.fromkeys(choices) if choice not in values]
+    if 0 < 2 * len(others) < len(values):
+        words = f"{name} is not {' or '.join(map(str, others))}"
+        return _Condition(words, lambda case: case.params.get(name) not in others)
     words = f"{name} {'are' if name == 'values' else 'is'} {' or '.join(map(str, values))}"
     return _Condition(words, lambda case: case.params.get(name) in values)
 

@@ -8,13 +8,15 @@ from conformance.model.op import Op
 from conformance.model.pattern import FLAG_SETTINGS, FLAGS, INTEGERS, ROWS, SCALARS, Pattern
 from conformance.model.result import AVAILABLE, Result
 from conformance.model.text import counted, listed
-from conformance.planning.settings import Settings
+from conformance.planning.plan import Plan
+from conformance.runner.failures.separation import what_tells_apart
 
 VETOED, REFUSED = "varied inputs were vetoed", "it refuses varied inputs"
 
 
-def summaries(ops: Sequence[Op], settings: Settings, results: Iterable[Result]) -> Iterator[str]:
+def summaries(plan: Plan, results: Iterable[Result]) -> Iterator[str]:
     """One for each op that was to be varied."""
+    ops = plan.request.selection.chosen_ops
     by_op: dict[str | None, list[Result]] = {op.name: [] for op in ops if op.pattern}
     if by_op:
         for result in results:
@@ -22,12 +24,12 @@ def summaries(ops: Sequence[Op], settings: Settings, results: Iterable[Result]) 
                 by_op[result.op].append(result)
     for op in ops:
         if op.pattern:
-            yield summary(op, by_op[op.name])
-        elif op.capture and settings.vary:
+            yield summary(op, plan, by_op[op.name])
+        elif op.capture and plan.request.settings.vary:
             yield f"{op.name} was not varied: that needs a call that the CPU takes, with no large tensor."
 
 
-def summary(op: Op, results: Iterable[Result]) -> str:
+def summary(op: Op, plan: Plan, results: Sequence[Result]) -> str:
     pattern = op.pattern
     assert pattern is not None
     varied = [each for each in results if each.case is not None and each.case not in op.examples]
@@ -44,7 +46,20 @@ def summary(op: Op, results: Iterable[Result]) -> str:
         f"Varied: {', '.join([*varying, *op.choices, *(['float values'] if op.takes_floats else [])]) or 'nothing'}.",
         f"Inferred: {'; '.join(_inferred(pattern)) or 'no precondition'}.",
     ]
-    return "\n".join([*lines, *(f"{counted(count, 'case')}: {message}" for message, count in sorted(reasons.items()))])
+    lines += [f"{counted(count, 'case')}: {message}" for message, count in sorted(reasons.items())]
+    return "\n".join(filter(None, [*lines, refusals(op, plan, results)]))
+
+
+def refusals(op: Op, plan: Plan, results: Sequence[Result]) -> str | None:
+    """Which varied inputs a kernel raised on. They are untested, and the user may not expect that."""
+    refused = {each.case for each in results if each.check == AVAILABLE and (each.message or "").startswith(REFUSED)}
+    if not refused:
+        return None
+    taken = {each.case for each in results if each.executed} - refused
+    cases = [task.case for task in plan.tasks if task.subjects[0].op.name == op.name]
+    condition = what_tells_apart(op, *([case for case in cases if case.id in ids] for ids in (refused, taken)))
+    which = f"when {condition}" if condition else f"on some inputs, such as {min(map(str, refused))}"
+    return f"The kernel raises {which}. That is no failure, but those inputs are not tested."
 
 
 def _inferred(pattern: Pattern) -> Iterator[str]:
