@@ -1,7 +1,9 @@
 """Working a tolerance out from the reference alone. `docs/tolerance.md` gives the rule and its margins."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 
 import numpy as np
@@ -28,7 +30,7 @@ _FAINT_BITS, _BITS_THAT_FLOAT32_RESOLVES = 43, 17
 # By a random byte, a nudge in 256ths of an ulp. Sizes vary a little, or two equal inputs would often move as one.
 _MOVES = np.array([sign * (96 + step // 2) for sign in (1, -1) for step in range(128)], np.int16)
 _CHUNK = 1 << 16
-_LOOKUP_CHUNK = 1 << 14  # leaves room for the table in the processor's cache
+_PER_THREAD, _MOST_THREADS = 1 << 21, 4
 
 
 def coarsest(dtypes: Iterable[DType]) -> DType:
@@ -224,11 +226,20 @@ def _nudged_table(narrow: DType, wide: DType) -> Array:
 def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes | None = None) -> Array:
     """NumPy converts half types one element at a time, and a table is several times as fast."""
     codes, flat = bits(array).reshape(-1), result.reshape(-1)
-    for start in range(0, codes.size, _LOOKUP_CHUNK):
-        index = codes[start : start + _LOOKUP_CHUNK].astype(np.intp)
-        if random_bytes is not None:
-            # The table of nudges has two entries for each value, and a random bit picks one.
-            index *= 2
-            index += np.unpackbits(random_bytes(_LOOKUP_CHUNK // 8), count=index.size)
-        table.take(index, out=flat[start : start + _LOOKUP_CHUNK], mode="wrap")
+    random_bits = None if random_bytes is None else random_bytes(math.ceil(codes.size / 8))
+
+    def fill(first: int) -> None:
+        for start in range(first, min(first + _PER_THREAD, codes.size), _CHUNK):
+            index = codes[start : start + _CHUNK].astype(np.intp)
+            if random_bits is not None:
+                # The table of nudges has two entries for each value, and a random bit picks one.
+                index *= 2
+                index += np.unpackbits(random_bits[start // 8 :][: _CHUNK // 8], count=index.size)
+            table.take(index, out=flat[start : start + _CHUNK], mode="wrap")
+
+    if codes.size <= _PER_THREAD:
+        fill(0)
+    else:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+            list(threads.map(fill, range(0, codes.size, _PER_THREAD)))
     return result

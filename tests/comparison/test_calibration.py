@@ -61,3 +61,11 @@ def test_the_limit_is_four_units_in_a_half_type():
 @pytest.mark.parametrize(("dtype", "terms", "allowance"), [(FLOAT32, 256, 1), (FLOAT32, 1024, 4), (FLOAT16, 9999, 1)])
 def test_only_a_long_float32_sum_widens_the_limit(dtype, terms, allowance):
     assert calibration.sum_allowance(dtype, terms) == allowance
+
+
+def test_an_array_that_is_shared_among_threads_is_converted_whole():
+    values = np.resize(np.arange(1, 2000, dtype=np.float16), (5 << 20) + 3)
+    assert same_bits(calibration.widen(values, FLOAT32), values.astype(FLOAT32))
+    (nudged,) = calibration.nudges(values, FLOAT32, values.dtype, 1, Stream("test").bytes)
+    moves = nudged / values - 1
+    assert (moves != 0).all() and np.abs(moves).max() <= 2.0**-11 and 0.49 < (moves > 0).mean() < 0.51
