@@ -80,7 +80,7 @@ class Selection:
 
     @cached_property
     def recording(self) -> Recording | None:
-        if self.reference and ".py:" in self.reference:
+        if self.reference and ".py:" in self.reference and not Path(self.reference).is_dir():
             raise UsageError(f"--reference takes a target or a recording; write --reference-impl {self.reference}")
         is_folder = self.reference and (Path(self.reference).is_dir() or "/" in self.reference)
         return Recording.read(Path(self.reference)) if self.reference and is_folder else None

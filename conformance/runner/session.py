@@ -210,7 +210,7 @@ def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:
 def _as_refusal(trial: Trial, raised: Finding) -> Finding:
     """Only the error's type is kept. Its words often hold the case's sizes, and refusals are counted together."""
     if is_varied(trial.op, trial.case):
-        words = re.sub(r"(?<![A-Za-z\d])\d+", "#", first_line(raised.message).partition(" raised ")[2])
+        words = re.sub(r"(?<!float)(?<!int)(?<!\d)\d+", "#", first_line(raised.message).partition(" raised ")[2])
         words = textwrap.shorten(words, _MOST_WORDS_OF_A_REFUSAL, placeholder=" ...")
         return Finding(AVAILABLE, "skip", message=f"{REFUSED} with {words}")
     error = first_line(raised.message).partition(" raised ")[2].partition(":")[0]
