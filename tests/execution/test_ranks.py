@@ -6,14 +6,15 @@ from importlib import metadata
 import onnx
 import pytest
 
-from tests.support import DATA, processes_in, run
+from tests.support import DATA, failures, processes_in, run
 
 FAULTS = DATA / "rank_faults.py"
 ON_TWO = ("--target", "torch:cpu", "--ranks", 2, "--level", "quick")
 
 
 def blamed(results):
-    return {(result.stage, result.output) for result in results if result.is_failure}
+    assert not [result for result in results if result.status == "error"]
+    return {(result.stage, result.output) for result in results if result.status == "fail"}
 
 
 @pytest.mark.parametrize("ranks", [1, 4])
@@ -65,7 +66,8 @@ def test_a_graph_can_take_another_target_as_its_reference(cli):
 
 def test_outputs_must_agree_across_ranks():
     results = run("all_reduce", f"{FAULTS}:one_bit_off_on_rank_one", target="torch:cpu", ranks=2, case="float32*")
-    assert {(result.check, result.rank) for result in results if result.is_failure} == {("agreement", 1)}
+    assert failures(results) == {("agreement", "x")}
+    assert {result.rank for result in results if result.status == "fail"} == {1}
 
 
 @pytest.mark.parametrize(
@@ -104,6 +106,7 @@ def test_paddles_gloo_runs_in_a_private_network(cli):
 
     summed = run("all_reduce", None, target="paddle:cpu", ranks=2, case="float*reduction=sum*")
     passed, failed = ({r.case.split(",")[0] for r in summed if r.status == status} for status in ("pass", "fail"))
+    assert bool(failures(summed)) == bool(failed)
     assert "float32" in passed and "float16" in passed | failed and failed <= {"float16"}
     # This release adds float16 wrongly, and that must be found. A later one may be right.
     if metadata.version("paddlepaddle") == "3.3.1":
