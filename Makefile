@@ -9,7 +9,7 @@ run: .venv/.run
 	$(BIN)/conformance run speculate_update_v3
 
 test: .venv/.test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-quick: .venv/.quick
 	$(BIN)/python -m pytest -n 2 -m 'not framework and not slow' $(QUICK_TESTS)
@@ -24,7 +24,8 @@ bench: .venv/.test
 	$(BIN)/python benchmarks/speed.py
 
 bench-faults: .venv/.test
-	$(BIN)/python benchmarks/faults.py
+	$(BIN)/python benchmarks/score.py --ops catalogue --seeds 5
+	$(BIN)/python benchmarks/score.py --way plain
 
 bench-real: .venv/.test
 	$(INSTALL) -c constraints.txt onnxruntime transformers expecttest
@@ -32,8 +33,8 @@ bench-real: .venv/.test
 	$(BIN)/python benchmarks/real_kernels.py
 
 bench-vary: .venv/.test
-	$(BIN)/python benchmarks/vary.py --times
-	$(BIN)/python benchmarks/vary.py
+	$(BIN)/python benchmarks/score.py --way example
+	$(BIN)/python benchmarks/score.py --way vary
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

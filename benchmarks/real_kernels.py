@@ -9,8 +9,8 @@ from collections import Counter
 from pathlib import Path
 
 from conformance.declaration.discovery import ops_in
-from conformance.declaration.sources import import_file
 from conformance.execution.pool import Pool
+from conformance.loading.sources import import_file
 from conformance.planning.plan import make_plan
 from conformance.planning.request import Request
 from conformance.planning.selection import Selection

@@ -40,7 +40,7 @@ from conformance.declaration.tracing import DeclaredOp
 from conformance.fronts.functions import assert_close, check, check_backend, suite
 from conformance.inputs.draw import Draw, Source
 from conformance.model.comparisons import Allowance, AnyOrder, Exact, Follows, Quantized, Sampled, Tolerance, TopK
-from conformance.model.errors import DefinitionError, Unavailable, UsageError
+from conformance.model.errors import DefinitionError, Inconclusive, Unavailable, UsageError
 from conformance.model.implementation import Implementation, Limits, LoadRequest, loader
 from conformance.model.sizes import Size
 from conformance.model.target import Device, Target
@@ -72,5 +72,5 @@ __all__ = [  # noqa: RUF022
     # Adding implementations and backends
     "Implementation", "Limits", "loader", "LoadRequest", "Target", "Backend", "Device", "check_backend",
     # Errors
-    "UsageError", "DefinitionError", "Unavailable",
+    "UsageError", "Inconclusive", "DefinitionError", "Unavailable",
 ]  # fmt: skip

@@ -25,6 +25,7 @@ def _add_rms_norm(x1, x2, gamma, y, rstd, total, height, width, epsilon, ROWS: t
 
 
 def add_rms_norm(x1, x2, gamma, epsilon=1e-6):
+    x1, x2, gamma = x1.contiguous(), x2.contiguous(), gamma.contiguous()  # the kernel is given no strides
     y, total = torch.empty_like(x1), torch.empty_like(x1)
     rstd = torch.empty((*x1.shape[:-1], 1), dtype=torch.float32, device=x1.device)
     height, width = rstd.numel(), x1.shape[-1]

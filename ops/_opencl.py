@@ -23,6 +23,12 @@ def build_kernel(context: Any, source: Path, name: str, *defines: str) -> Any:
     return pyopencl.Kernel(_build_program(context, source, defines), name)
 
 
+def require_dense(*tensors: Any) -> None:
+    """A kernel gets only a tensor's memory, and none of its strides."""
+    if not all(tensor.flags.c_contiguous for tensor in tensors):
+        raise ValueError("this kernel takes only dense tensors")
+
+
 def storage_of(tensor: Any) -> str:
     """The define that makes `stored`, `load` and `store` in a kernel fit this tensor's dtype."""
     return f"STORED_{tensor.dtype.name.upper()}"

@@ -3,10 +3,6 @@ import os
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("tests.support")
-
-from tests.support import Workspace  # noqa: E402
-
 # Two tests run at once, so more threads would only wait.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Optimising is a third of the time of each C++ build.
@@ -15,6 +11,10 @@ os.environ.setdefault("CXXFLAGS", "-O0")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # This plug-in would cost half a second in each pytest that a test starts.
 os.environ["PYTEST_ADDOPTS"] = "-p no:hypothesispytest"
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import Workspace  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

@@ -18,14 +18,14 @@ from conformance.planning.request import Request
 from conformance.planning.selection import Selection
 from conformance.planning.settings import Scope, Settings
 from conformance.runner.run import results_of
+from tests.commands import run_command
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
 VECTORS = DATA / "vectors"
-KERNELS = ROOT / "benchmarks/kernels"
+CORPUS = ROOT / "benchmarks/corpus"
 WRONG_PORT = f"{ROOT}/examples/wrong_port.py:speculate_update_v3"
 CLEAR = "speculate_clear_accept_nums"
-COMMAND = [sys.executable, "-m", "conformance"]
 
 
 @dataclass
@@ -61,11 +61,10 @@ class Workspace:
         self.folder = folder
 
     def __call__(self, *words, env=None):
-        done = subprocess.run([*COMMAND, *map(str, words)], cwd=self.folder, env=env, capture_output=True, text=True)
-        return Finished(done.returncode, done.stdout, done.stderr, self.folder)
+        return Finished(*run_command(list(map(str, words)), self.folder, env or os.environ), self.folder)
 
-    def python(self, *words):
-        return subprocess.run([sys.executable, *words], cwd=self.folder, capture_output=True, text=True)
+    def python(self, *words, env=None):
+        return subprocess.run([sys.executable, *words], cwd=self.folder, env=env, capture_output=True, text=True)
 
     def write(self, name, text):
         path = self.folder / name

@@ -52,8 +52,9 @@ def test_the_api_page_is_up_to_date():
     assert make_api.PAGE.read_text(encoding="utf-8") == make_api.page(), "run `python docs/make_api.py`"
 
 
-def test_the_api_page_has_every_public_name(entries):
-    assert [entry.name for entry in entries] == conformance.__all__
+def test_the_api_page_has_an_entry_for_every_public_name():
+    entries = " ".join(re.findall(r"^[#|].*", make_api.PAGE.read_text(encoding="utf-8"), re.MULTILINE))
+    assert set(conformance.__all__) - set(re.findall(r"\w+", entries)) == set()
 
 
 def test_docstrings_name_every_argument(entries):

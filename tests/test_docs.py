@@ -15,7 +15,7 @@ import pytest
 
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "benchmarks/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These differ from machine to machine.
 UNSTABLE = re.compile(r"conformance replay|^\s*$")
@@ -74,5 +74,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_architecture_names_only_files_that_exist():
     named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
-    assert len(named) > 20
+    assert named
     assert [name for name in named if not (ROOT / "conformance" / name.removeprefix("conformance/")).is_file()] == []

@@ -1,4 +1,4 @@
-"""Putting a stand-in kernel through an op's cases, with the runner's own comparisons."""
+"""Putting a stand-in kernel through an op's cases, and judging it as a run would."""
 
 import resource
 import signal
@@ -12,20 +12,17 @@ from types import FrameType
 import numpy as np
 import psutil
 
-from conformance.comparison.rules import Expectation, Expectations
-from conformance.comparison.verdict import Verdict
+from conformance.checks.judge import judge
 from conformance.inputs.poison import refilled
-from conformance.model.call import Arguments, Outputs
+from conformance.loading.surroundings import variables
+from conformance.model.call import Arguments, Call, Observation, Outcome, Outputs, Purpose
 from conformance.model.errors import BrokenReference, DefinitionError
-from conformance.model.leaves import with_lists
 from conformance.model.op import Op
-from conformance.oracles.answers import expectations_for, values_for
-from conformance.oracles.choice import questions_about
-from conformance.oracles.kinds import with_comparisons
-from conformance.oracles.looks import Look, are_near_misses
-from conformance.oracles.question import Question
+from conformance.model.result import GUARDS, READONLY
+from conformance.oracles.answers import values_for
+from conformance.oracles.choice import oracle_in_this_process, questions_about
+from conformance.oracles.kinds import Oracle
 from conformance.planning.trial import Trial
-from conformance.worker.environment import variables
 from conformance.worker.reference import reference_outputs
 
 # A mutant gets this many times as long as the reference took, and at least `_LEAST_SECONDS`.
@@ -39,46 +36,12 @@ class _Hung(BaseException):
 
 
 @dataclass(eq=False)
-class Asked:
-    """One set of inputs. The calls that share it share its expected values."""
-
-    op: Op
-    question: Question
-
-    @cached_property
-    def expectations(self) -> Expectations:
-        return with_comparisons(self.op, [self.question], expectations_for(self.op, [self.question]))[0]
-
-    @cached_property
-    def closer(self) -> "Asked":
-        return Asked(self.op, replace(self.question, look=Look.CLOSER))
-
-    def failures(self, outputs: Outputs) -> list[Verdict]:
-        """The outputs that follow others are judged only if the rest hold."""
-        failures = self._failures(self.expectations, outputs)
-        if failures or not self.op.followers:
-            return failures
-        observed = {name: array[None] for name, array in outputs.items()}
-        about_followers = replace(self.question, about_followers=True, observed=observed)
-        return self._failures(expectations_for(self.op, [about_followers])[0], outputs)
-
-    def _failures(self, expectations: Expectations, outputs: Outputs) -> list[Verdict]:
-        verdicts = []
-        for rank, by_name in enumerate(expectations):
-            of_rank = {name: array[rank, ...] for name, array in outputs.items()} if self.op.has_ranks else outputs
-            for name, array in of_rank.items():
-                if isinstance(expectation := by_name.get(name), Expectation):
-                    verdicts.append(expectation.seeing(with_lists(self.op.outputs, of_rank)).judge(name, array))
-        return [verdict for verdict in verdicts if not verdict.passed]
-
-
-@dataclass(eq=False)
 class Sample:
-    """One call of one case."""
+    """One call of one case. The samples of one set of inputs share a trial of that set alone, and its oracle."""
 
     trial: Trial
+    oracle: Oracle
     arguments: Arguments
-    asked: Asked
     timeout: float
     seconds: float = 0.0
 
@@ -97,27 +60,24 @@ class Sample:
 
     def run(self, op: Op, arguments: Arguments) -> Outputs:
         if op.wiring is not None:
-            return values_for(op, [replace(self.asked.question, arguments=arguments)])[0]
+            return values_for(op, [replace(questions_about(self.trial)[0], arguments=arguments)])[0]
         with variables(self.trial.setup.environment):
             return reference_outputs(op, arguments)
 
     def accepts(self, outputs: Outputs) -> bool:
-        if self.trial.op.has_ranks and any(len(array) != self.trial.ranks for array in outputs.values()):
-            return False
-        failures = self.asked.failures(outputs)
-        if are_near_misses(verdict.share for verdict in failures):
-            failures = self.asked.closer.failures(outputs)
-        return not failures
+        trial, by_rank = self.trial, [dict(outputs)]
+        if trial.op.has_ranks:
+            if any(len(array) != trial.ranks for array in outputs.values()):
+                return False
+            by_rank = [{name: array[rank, ...] for name, array in outputs.items()} for rank in range(trial.ranks)]
+        outcome = Outcome({rank: [Observation(each)] for rank, each in enumerate(by_rank)})
+        return all(finding.status != "fail" for finding in judge(trial, outcome, self.oracle, (READONLY, GUARDS)))
 
 
 class Examiner:
     def __init__(self, trials: Sequence[Trial], timeout: float) -> None:
-        self.samples = []
-        for trial in sorted(trials, key=lambda trial: trial.case.work):
-            asked = [Asked(trial.op.forward, question) for question in questions_about(trial)]
-            for call in {(call.input_set, call.fill): call for call in trial.calls}.values():
-                arguments = refilled(trial.op, trial.inputs[call.input_set].arguments, call.fill)
-                self.samples.append(Sample(trial, arguments, asked[call.input_set], timeout))
+        by_work = sorted(trials, key=lambda trial: trial.case.work)
+        self.samples = [sample for trial in by_work for sample in _samples_of(trial, timeout)]
 
     def catches(self, kernel: Callable[[Sample], Outputs], is_mutant: bool = False) -> bool:
         """A kernel that raises or hangs is caught too, as it would be in a run.
@@ -138,6 +98,14 @@ class Examiner:
                 self.samples.insert(0, self.samples.pop(position))
                 return True
         return False
+
+
+def _samples_of(trial: Trial, timeout: float) -> Iterator[Sample]:
+    first_call = Call(0, Purpose.FIRST)
+    alone = [replace(trial, op=trial.op.forward, inputs=[inputs], calls=[first_call]) for inputs in trial.inputs]
+    oracles = list(map(oracle_in_this_process, alone))
+    for number, fill in dict.fromkeys((call.input_set, call.fill) for call in trial.calls):
+        yield Sample(alone[number], oracles[number], refilled(trial.op, trial.inputs[number].arguments, fill), timeout)
 
 
 @contextmanager

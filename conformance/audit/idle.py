@@ -24,14 +24,14 @@ class Idle(NamedTuple):
 def idle_outputs(op: Op, samples: Sequence[Sample]) -> Iterator[Idle]:
     for name in (output.name for output in op.outputs):
         pairs = [
-            (each.asked.question.arguments.get(name), each.outputs[name]) for each in samples if name in each.outputs
+            (each.trial.inputs[0].arguments.get(name), each.outputs[name]) for each in samples if name in each.outputs
         ]
         if op.named[name].position is not None and not pairs:
             continue
         if all(before is not None and same_bits(before, after) for before, after in pairs):
             message = f"{name} is never exercised: the reference leaves it as the cases supplied it."
             yield Idle("unexercised", message, name)
-        elif len({each.asked for each in samples}) > 1 and _is_constant([after for _, after in pairs]):
+        elif len({each.trial for each in samples}) > 1 and _is_constant([after for _, after in pairs]):
             yield Idle("constant", f"{name} never changes: it holds one value in every case.", name)
 
 

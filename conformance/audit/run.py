@@ -10,7 +10,7 @@ from conformance.audit.faults import Fault, generic_faults
 from conformance.audit.idle import idle_inputs, idle_outputs
 from conformance.audit.mutants import Mutant, ReferenceSource
 from conformance.inputs.plan import plan_cases
-from conformance.inputs.probing import kinds_not_promised
+from conformance.inputs.probing import kinds_left_to_probe
 from conformance.inputs.space import Space
 from conformance.model.call import Outputs
 from conformance.model.errors import UsageError
@@ -53,7 +53,7 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
     # The reference has no backward pass of its own to mutate.
     op = op.forward
     source = ReferenceSource(body)
-    audit = Audit(len(cases), not_tried=[] if files else kinds_not_promised(op))
+    audit = Audit(len(cases), not_tried=[] if files else kinds_left_to_probe(op))
 
     def finding(kind: str, message: str, argument: str | None, line: int) -> Finding:
         place = f"{op.file}:{line}: {source.lines[line - 1].strip()}"

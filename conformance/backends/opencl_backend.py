@@ -49,6 +49,8 @@ class OpenCLBackend:
         return self._array(self._queue, contents.shape, contents.dtype, data=memory)
 
     def view(self, buffer: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Any:
+        if strides and min(strides) < 0:
+            raise Unavailable("an OpenCL sub-buffer cannot reach before its start")
         size = buffer.dtype.itemsize
         alignment = self._device.mem_base_addr_align // 8
         if offset * size % alignment:

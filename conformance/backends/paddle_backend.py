@@ -122,6 +122,8 @@ class PaddleBackend:
         count = math.prod(shape)
         if strides and self._kind not in ("cpu", "gpu", "xpu"):
             raise Unavailable("Paddle has no strided tensors on a plug-in device")
+        if strides and min(strides) < 0:
+            raise Unavailable("Paddle has no negative strides")
         if strides and not self._paddle.get_flags(_STRIDE_FLAG)[_STRIDE_FLAG]:
             raise Unavailable(f"Paddle has no strided tensors with {_STRIDE_FLAG}=0")
         # A view lands on the default device, whatever its parent's place.

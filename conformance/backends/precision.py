@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -87,11 +87,15 @@ def switches_on(target: Target) -> tuple[str, ...]:
     return tuple(names)
 
 
+def may_reduce_precision(target: Target, on: Sequence[str]) -> bool:
+    """A CPU, or a device with no such switch, has no TF32 to blame."""
+    return bool(on) or (not target.is_host and bool(_of(target)))
+
+
 def advice(target: Target, on: tuple[str, ...]) -> str:
     if on:
         return " ".join(f"{each.name} is on: switch it off with {each.off}." for each in _SWITCHES if each.name in on)
-    usual = [each for each in _SWITCHES if each.target.startswith(target.backend)] or _SWITCHES
-    switches = "; ".join(each.off for each in _of(target) or usual)
+    switches = "; ".join(each.off for each in _of(target))
     return f"No switch that we know of is on, so the kernel may choose it itself. These switch it off: {switches}."
 
 

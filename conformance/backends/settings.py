@@ -41,6 +41,11 @@ def read_settings() -> dict[str, Any]:
     return values
 
 
+def settings_for(backend: str) -> dict[str, Any]:
+    """Those that a worker of this backend can take. Another framework's values would make it import that framework."""
+    return {name: value for name, value in read_settings().items() if name.partition(" ")[0] in ("numpy", backend)}
+
+
 def write_settings(values: dict[str, Any]) -> None:
     if not values:
         return

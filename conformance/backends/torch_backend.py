@@ -26,7 +26,7 @@ _COLLECTIVES = {"cpu": "gloo", "cuda": "nccl", "npu": "hccl", "xpu": "xccl"}
 def torch_to_numpy(tensor: Any) -> Array:
     """The tensor's bits. The result may share a CPU tensor's memory."""
     torch = sys.modules["torch"]
-    tensor = tensor.detach().cpu().resolve_neg()
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     name = str(tensor.dtype).removeprefix("torch.")
     if name in _CARRIERS:
         return np.asarray(tensor.view(getattr(torch, _CARRIERS[name])).numpy().view(name))
@@ -79,6 +79,8 @@ class TorchBackend:
 
     def view(self, buffer: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Any:
         count = int(np.prod(shape))
+        if strides and min(strides) < 0:
+            raise Unavailable("torch has no negative strides")
         view = buffer.as_strided(shape, strides, offset) if strides else buffer[offset : offset + count].view(shape)
         if count and view.data_ptr() != buffer.data_ptr() + offset * buffer.element_size():
             raise Unavailable(f"{self._device} copies a view of a tensor")

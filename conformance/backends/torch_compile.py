@@ -9,10 +9,15 @@ from typing import Any
 
 from conformance.backends import clock
 from conformance.model.errors import DidNotCompile
+from conformance.model.text import first_line, quoted
 
 # One call warms up, and the next records a graph and replays it. The third is for a call that compiles again.
 _MOST_ATTEMPTS = 3
 _SKIP_LOGGER = "torch._inductor.cudagraph_utils"
+_GRAPH_BREAK = (
+    "the kernel has a graph break, so a part of it would run eagerly. "
+    "If that is intended, set fullgraph to false in its compile_options. torch says:"
+)
 
 
 def compile_kernel(kernel: Callable[..., Any], options: Mapping[str, Any], device_type: str) -> Callable[..., Any]:
@@ -23,12 +28,15 @@ def compile_kernel(kernel: Callable[..., Any], options: Mapping[str, Any], devic
     dynamo.callback_handler.clear()
     dynamo.on_compile_start(lambda *_: clock.stop())
     dynamo.on_compile_end(lambda *_: clock.start())
-    compiled = torch.compile(kernel, **options)
+    compiled = torch.compile(kernel, **{"fullgraph": True, **options})
 
     def call(*args: Any, **kwargs: Any) -> Any:
         # With errors suppressed, a kernel that does not compile would run eagerly, and pass.
-        with dynamo.config.patch(suppress_errors=False):
-            returned = compiled(*args, **kwargs)
+        try:
+            with dynamo.config.patch(suppress_errors=False):
+                returned = compiled(*args, **kwargs)
+        except dynamo.exc.Unsupported as error:
+            raise DidNotCompile(f"{_GRAPH_BREAK}\n{quoted(first_line(str(error).strip()))}") from error
         if not _compilations():
             raise DidNotCompile("nothing was compiled: torch.compile is switched off, or found no graph to capture")
         return returned

@@ -3,7 +3,6 @@
 import random
 import sys
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, Final, Protocol
 
@@ -11,19 +10,12 @@ import numpy as np
 
 from conformance.backends.host_arrays import packages_of
 from conformance.backends.paddle_backend import paddle_place_name
-from conformance.capture.watched import RANDOM, CannotCapture
+from conformance.capture.watched import CannotCapture
 from conformance.model.placeholders import Constant
-from conformance.stored.capture import FrameworkName
+from conformance.stored.capture import HOLDS_NOTHING, RANDOM, FrameworkName
 
-_NOT_PLAIN = "a tensor is sparse, fake, distributed or of a special class"
+_NOT_PLAIN = "a tensor is sparse, distributed or of a special class"
 _IN_A_GRAPH = "a device graph was being recorded"
-
-
-@dataclass(frozen=True)
-class Memory:
-    place: str
-    address: int
-    strides: tuple[int, ...]  # in elements
 
 
 class Framework(Protocol):
@@ -35,8 +27,8 @@ class Framework(Protocol):
     def form(self, tensor: Any) -> Hashable:
         """The part of a call's signature that comes from this tensor. This runs for every call, and must be quick."""
 
-    def memory(self, tensor: Any) -> Memory | None:
-        """None for a tensor that holds nothing yet. Raises `CannotCapture` for one that must not be read."""
+    def holds_values(self, tensor: Any) -> bool:
+        """False for a tensor that holds nothing yet. Raises `CannotCapture` for one that must not be read."""
 
     def constant(self, value: Any) -> Constant | None: ...
 
@@ -52,10 +44,10 @@ class _Numpy:
     def form(self, tensor: Any) -> Hashable:
         return tensor.shape, tensor.dtype, tensor.strides
 
-    def memory(self, tensor: Any) -> Memory | None:
+    def holds_values(self, tensor: Any) -> bool:
         if type(tensor) not in (np.ndarray, np.memmap):
             raise CannotCapture(_NOT_PLAIN)
-        return Memory("cpu", tensor.ctypes.data, tuple(step // (tensor.itemsize or 1) for step in tensor.strides))
+        return True
 
     def constant(self, value: Any) -> Constant | None:
         if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
@@ -82,16 +74,18 @@ class _Torch:
     def form(self, tensor: Any) -> Hashable:
         return tensor.shape, tensor.dtype, tensor.stride(), tensor.is_cpu
 
-    def memory(self, tensor: Any) -> Memory | None:
+    def holds_values(self, tensor: Any) -> bool:
         torch = self._torch
+        if tensor.is_meta or type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"):
+            return False
         has_own_dispatch = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if has_own_dispatch or tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
+        if has_own_dispatch or tensor.layout != torch.strided or tensor.is_nested:
             raise CannotCapture(_NOT_PLAIN)
         # A copy to the host would spoil the recording.
         module: Any = getattr(torch, tensor.device.type, None)
         if hasattr(module, "is_current_stream_capturing") and module.is_current_stream_capturing():
             raise CannotCapture(_IN_A_GRAPH)
-        return Memory(str(tensor.device), tensor.data_ptr(), tuple(tensor.stride()))
+        return True
 
     def constant(self, value: Any) -> Constant | None:
         torch = self._torch
@@ -99,7 +93,7 @@ class _Torch:
             raise CannotCapture(RANDOM)
         if isinstance(value, torch.device):
             if value.type == "meta":
-                raise CannotCapture(_NOT_PLAIN)
+                raise CannotCapture(HOLDS_NOTHING)
             return Constant("device", str(value))
         kinds = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "layout"}
         return Constant(kinds[type(value)], str(value).removeprefix("torch.")) if type(value) in kinds else None
@@ -123,15 +117,15 @@ class _Paddle:
     def form(self, tensor: Any) -> Hashable:
         return tuple(tensor.shape), tensor.dtype, tuple(tensor.strides), tensor.place.is_cpu_place()
 
-    def memory(self, tensor: Any) -> Memory | None:
+    def holds_values(self, tensor: Any) -> bool:
         if not tensor._is_initialized() and 0 not in tensor.shape:
-            return None
+            return False
         if not tensor.is_dense() or tensor.is_dist():
             raise CannotCapture(_NOT_PLAIN)
         core = self._paddle.base.core
         if hasattr(core, "is_cuda_graph_capturing") and core.is_cuda_graph_capturing():
             raise CannotCapture(_IN_A_GRAPH)
-        return Memory(paddle_place_name(tensor.place), tensor.data_ptr() if tensor.size else 0, tuple(tensor.strides))
+        return True
 
     def constant(self, value: Any) -> Constant | None:
         if type(value).__name__.endswith("Place"):

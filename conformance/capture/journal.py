@@ -14,12 +14,15 @@ import msgspec
 
 from conformance.capture.watched import CannotCapture
 from conformance.model.dtypes import Array
+from conformance.model.errors import UsageError
 from conformance.stored.capture import (
     JOURNAL,
     SEEN_BEFORE,
+    UNWRITTEN,
     CapturedCall,
     LeftOut,
     as_line,
+    cannot_write,
     read_manifest,
     records_in,
     tensor_file,
@@ -48,6 +51,14 @@ class Journal:
         self._left_out: dict[tuple[str, str], int] = {}
 
     def add(self, call: CapturedCall, arrays: Mapping[str, Array]) -> None:
+        try:
+            self._add(call, arrays)
+        except (OSError, UsageError) as error:
+            if not isinstance(cause := error.__cause__ or error, OSError):
+                raise
+            raise CannotCapture(cannot_write(str(cause.strerror))) from error
+
+    def _add(self, call: CapturedCall, arrays: Mapping[str, Array]) -> None:
         with self._locked() as journal:
             self._catch_up(journal)
             if self._kept[call.signature] >= CALLS_PER_SIGNATURE:
@@ -71,9 +82,13 @@ class Journal:
 
     def _write_counts(self, counts: Mapping[tuple[str, str], int]) -> None:
         lines = [as_line(LeftOut(op, reason, self._process, count)) for (op, reason), count in counts.items()]
-        # A full disk must not end the program.
-        with suppress(OSError), self._locked() as journal:
-            journal.write(b"".join(lines))
+        try:
+            with self._locked() as journal:
+                journal.write(b"".join(lines))
+        except OSError as error:
+            # A full disk must not end the program.
+            with suppress(OSError):
+                (self._folder / f"{UNWRITTEN}{str(error.strerror).replace('/', ' or ')}").touch()
 
     def _catch_up(self, journal: IO[bytes]) -> None:
         journal.seek(self._read_up_to)

@@ -61,5 +61,7 @@ def summary_of(capture: CaptureFolder) -> Iterator[str]:
         yield f"Passed over {counted(repeats, 'call')}, as {SEEN_BEFORE}."
     for reason, counts in capture.ops_by_reason().items():
         yield f"Left out {counted(sum(counts.values()), 'call')}, as {reason}: {listed(list(counts))}."
-    if not calls and not capture.left_out:
-        yield f"The command called nothing of {listed(capture.manifest.watch)}."
+    if idle := capture.idle_watches():
+        yield f"No call of {listed(idle)} was captured."
+    if idle or capture.losses():
+        yield "The capture is incomplete, so a replay of the whole folder will be inconclusive."

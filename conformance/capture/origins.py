@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from conformance.declaration.sources import is_library_file
+from conformance.loading.sources import is_library_file
 from conformance.stored.capture import Home
 
 _OURS = str(Path(__file__).parent)

@@ -6,7 +6,8 @@ from types import ModuleType
 
 from conformance.capture.module_calls import wrapped
 from conformance.capture.recorder import Recorder
-from conformance.capture.watched import COLLECTIVE, RANDOM, UNINITIALISED, Watched, reason_to_leave_out
+from conformance.capture.watched import Watched, reason_to_leave_out
+from conformance.stored.capture import COLLECTIVE, MOVES, RANDOM, UNINITIALISED
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "pow", "mod", "matmul")
 _METHODS = (
@@ -21,7 +22,7 @@ _LEFT_OUT = {
     # With a seed of its own, such an op leaves the framework's generator alone, and still differs by device.
     RANDOM: r"(uniform|gaussian|rand|truncated_gaussian).*",
     COLLECTIVE: r"(c|mp|p|global|sync|all)_.+|partial_allgather.*|barrier|(broadcast|reduce)_?",
-    "it only moves or shows a tensor": r"memcpy.*|copy_to|share_.*|print",
+    MOVES: r"memcpy.*|copy_to|share_.*|print",
 }
 
 

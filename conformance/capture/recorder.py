@@ -17,11 +17,11 @@ from conformance.capture.journal import CALLS_PER_SIGNATURE, Journal
 from conformance.capture.origins import origin_of_call
 from conformance.capture.snapshot import Snapshot
 from conformance.capture.watched import CannotCapture, Watched
-from conformance.stored.capture import SEEN_BEFORE
+from conformance.stored.capture import RAISED, SEEN_BEFORE
 
 _MOST_SIGNATURES = 1000
 _TOO_MANY = f"the op has had {_MOST_SIGNATURES:,} signatures"
-_PLAIN = frozenset({bool, int, str, type(None)})
+_PLAIN = frozenset({int, str, type(None)})  # as a key, True would be equal to 1
 # These are told apart by value. Any other object may be new in each call, so only its class is in a signature.
 _VALUE_CLASSES = ("dtype", "device", "layout", "memory_format", "DataType", "slice")
 
@@ -69,7 +69,7 @@ class Recorder:
             result = function(*args, **kwargs)
         except Exception:
             if snapshot is not None:
-                self.leave_out(watched.name, "it raised an exception")
+                self.leave_out(watched.name, RAISED)
             raise
         if snapshot is not None:
             with self._recording(watched, key):

@@ -1,21 +1,38 @@
 """One call as it is kept: its arguments before it, and what it changed and returned."""
 
-import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from conformance.backends.host_arrays import to_numpy
-from conformance.capture.frameworks import NUMPY, Memory, framework_named, framework_of
-from conformance.capture.watched import RANDOM, CannotCapture, Watched
+from conformance.backends.host_arrays import (
+    TEXT,
+    as_pairs,
+    is_complex,
+    memory_of,
+    plain_result,
+    requires_gradient,
+    results_in,
+    to_numpy,
+    watching_containers,
+)
+from conformance.capture.frameworks import NUMPY, framework_named, framework_of
+from conformance.capture.watched import CannotCapture, Watched
 from conformance.model.dtypes import Array, is_supported
 from conformance.model.leaves import Leaf, flatten
-from conformance.model.placeholders import Constant
-from conformance.stored.capture import CapturedCall, StoredTensor, digest_of
+from conformance.model.memory import Memory, Placement, mixing_dtypes, placements_of
+from conformance.model.placeholders import COMPLEX, PAIRS, Constant
+from conformance.stored.capture import (
+    HOLDS_NOTHING,
+    NO_EFFECT,
+    NO_TENSOR,
+    RANDOM,
+    CapturedCall,
+    StoredTensor,
+    digest_of,
+)
 from conformance.stored.values import encode_values
 
 _LARGEST_CONSTANT = 4096
@@ -44,6 +61,7 @@ class Snapshot:
         self._tensors: dict[str, _Seen] = {}
         self._places: set[str] = set()
         self._values = {name: self._plain(name, value) for name, value in arguments.items()}
+        self._with_changed_containers = watching_containers(arguments)
         self._argument_places = sorted({"cpu", *self._places})
         self._random_states = self._states()
         #: By digest.
@@ -56,14 +74,18 @@ class Snapshot:
             if self._tensors:
                 raise CannotCapture("it takes NumPy arrays and gives a framework's tensors")
             self._framework = framework_named(name)
+        result = self._with_changed_containers(result)
         mutated, returned = self._mutated(), self._returned(result)
-        if not self._tensors and not any(framework_of(each) for each in flatten("", result).values()):
-            raise CannotCapture("it takes and gives no tensor")
+        if not self._tensors and not any(framework_of(each) for each in results_in(result).values()):
+            raise CannotCapture(NO_TENSOR)
         if not mutated and not returned and self._watched.framework:
-            raise CannotCapture("it changes and returns nothing")
+            raise CannotCapture(NO_EFFECT)
         self.arrays |= {each.digest: each.array for each in (*mutated.values(), *returned.values())}
         arguments = {each.identity: name for name, each in self._tensors.items()}
-        shared = _overlaps(self._tensors)
+        placements = placements_of({name: each.memory for name, each in self._tensors.items()})
+        if mutated.keys() & mixing_dtypes(placements, {name: each.array for name, each in self._tensors.items()}):
+            raise CannotCapture("it changes memory that it takes in two dtypes")
+        results = results_in(result)
         return CapturedCall(
             op=self._watched.name,
             source=self._watched.source,
@@ -72,23 +94,33 @@ class Snapshot:
             positional=list(self._positional),
             keywords=list(self._keywords),
             values=encode_values({name: value for name, value in self._values.items() if name not in self._tensors}),
-            tensors={name: _stored(each, *shared.get(name, (None, 0))) for name, each in self._tensors.items()},
+            tensors={name: _stored(each, placements[name]) for name, each in self._tensors.items()},
             mutated={name: each.digest for name, each in mutated.items()},
-            returned={name: _stored(each) for name, each in returned.items()},
+            returned={name: _stored(each, Placement(each.array.shape)) for name, each in returned.items()},
             was_on_host=self._places <= {"cpu"},
             aliases={name: arguments[each.identity] for name, each in returned.items() if each.identity in arguments},
-            numbers=[name for name, each in flatten("return", result).items() if isinstance(each, int | float)],
+            numbers=[name for name, each in results.items() if isinstance(each, (int, float, *TEXT))],
+            tracked=self._tracked(mutated, placements) if any(map(requires_gradient, results.values())) else (),
             left_open=self._watched.left_open,
             homes=self._watched.find_homes(),
         )
+
+    def _tracked(self, mutated: Collection[str], placements: Mapping[str, Placement]) -> list[str]:
+        """A framework's own backward pass is captured as ops of its own."""
+        if self._watched.framework:
+            return []
+        plain = [name for name, each in placements.items() if each.group is None and name not in mutated]
+        return [name for name in plain if requires_gradient(self._tensors[name].tensor) and not name.endswith(PAIRS)]
 
     def _states(self) -> list[object]:
         return [NUMPY.random_state("cpu"), *map(self._framework.random_state, self._argument_places)]
 
     def _plain(self, path: str, value: Any) -> Any:
         """With each tensor replaced by a leaf, and each object by a constant."""
-        if value is None or type(value) in (bool, int, float, str):
+        if value is None or type(value) in (bool, int, float, complex, str) or isinstance(value, np.number | np.bool_):
             return value
+        if framework_of(value) is self._framework and is_complex(value) and self._framework.holds_values(value):
+            return Constant(COMPLEX, self._leaf(path + PAIRS, as_pairs(value)))
         if framework_of(value) is self._framework:
             return self._leaf(path, value)
         if type(value) is dict and all(type(key) in (str, int) for key in value):
@@ -107,7 +139,7 @@ class Snapshot:
 
     def _leaf(self, path: str, tensor: Any) -> Leaf:
         if (seen := self._read(tensor)) is None:
-            raise CannotCapture("a tensor that it takes holds nothing yet")
+            raise CannotCapture(HOLDS_NOTHING)
         twin = next((name for name, other in self._tensors.items() if other.identity == seen.identity), path)
         self._tensors.setdefault(twin, seen)
         return Leaf(twin)
@@ -115,8 +147,9 @@ class Snapshot:
     def _read(self, tensor: Any) -> _Seen | None:
         framework = framework_of(tensor)
         assert framework is not None
-        if (memory := framework.memory(tensor)) is None:
+        if not framework.holds_values(tensor):
             return None
+        memory = memory_of(tensor)
         if math.prod(tensor.shape) > self._room:
             raise CannotCapture("a tensor is larger than the size limit")
         try:
@@ -140,11 +173,9 @@ class Snapshot:
 
     def _returned(self, result: Any) -> dict[str, _Seen]:
         returned = {}
-        for name, value in flatten("return", result).items():
-            if value is None:
-                continue
-            if isinstance(value, int | float | np.generic):
-                value = np.array(value)
+        for name, value in results_in(result).items():
+            if (plain := plain_result(value)) is not None:
+                value = plain
             if framework_of(value) is None:
                 raise CannotCapture(f"it returns an object of the class {type(value).__name__}")
             if seen := self._read(value):
@@ -169,43 +200,14 @@ def _python_constant(value: Any) -> Constant | None:
     return None
 
 
-def _stored(seen: _Seen, memory: int | None = None, offset: int = 0) -> StoredTensor:
-    array, strides = seen.array, seen.memory.strides
-    axes = zip(array.shape, strides, array.strides, strict=False)
-    is_dense = not array.size or all(length == 1 or step * array.itemsize == dense for length, step, dense in axes)
-    # No backend can make a tensor with negative strides.
-    kept = None if is_dense or min(strides) < 0 else strides
-    return StoredTensor(seen.digest, array.dtype.name, array.shape, seen.memory.place, kept, memory, offset)
-
-
-def _overlaps(tensors: Mapping[str, _Seen]) -> dict[str, tuple[int, int]]:
-    """For each tensor that shares an element with another: the number of their group, and its offset in the group."""
-    groups: list[set[str]] = []
-    for one, other in itertools.combinations(tensors, 2):
-        if _overlap(tensors[one], tensors[other]):
-            joined = [group for group in groups if group & {one, other}]
-            groups = [*(group for group in groups if group not in joined), {one, other}.union(*joined)]
-    shared = {}
-    for number, group in enumerate(groups):
-        start = min(tensors[name].memory.address for name in group)
-        for name in group:
-            shared[name] = number, (tensors[name].memory.address - start) // tensors[name].array.itemsize
-    return shared
-
-
-def _overlap(one: _Seen, other: _Seen) -> bool:
-    pair = (one, other)
-    if one.memory.place != other.memory.place or one.array.dtype != other.array.dtype:
-        return False
-    if not all(each.array.size and min(each.memory.strides, default=0) >= 0 for each in pair):
-        return False
-    # Device memory cannot be viewed from here. So NumPy compares two stand-ins, which have the tensors' shapes, strides
-    # and distance from each other. They point outside `anchor`, and must never be read.
-    start = min(each.memory.address for each in pair)
-    size, anchor = one.array.itemsize, np.zeros(1, np.uint8)
-    firsts = [as_strided(anchor, (2,), (each.memory.address - start,))[1:] for each in pair]
-    arrays = [
-        as_strided(first, each.array.shape, [step * size for step in each.memory.strides])
-        for first, each in zip(firsts, pair, strict=True)
-    ]
-    return bool(np.shares_memory(arrays[0], arrays[1]))
+def _stored(seen: _Seen, placement: Placement) -> StoredTensor:
+    return StoredTensor(
+        data=seen.digest,
+        dtype=seen.array.dtype.name,
+        shape=seen.array.shape,
+        place=seen.memory.place,
+        strides=placement.strides,
+        memory=placement.group,
+        offset=placement.offset,
+        start=placement.start,
+    )

@@ -13,15 +13,15 @@ import wrapt
 
 from conformance.capture.recorder import Recorder
 from conformance.capture.torch_homes import Registrations
-from conformance.capture.watched import COLLECTIVE, UNINITIALISED, Watched, reason_to_leave_out
+from conformance.capture.watched import Watched, reason_to_leave_out
+from conformance.stored.capture import COLLECTIVE, NO_WORK, READS_AROUND, UNINITIALISED, VIEW
 
-_VIEW = "it gives a view, and computes nothing"
 _LEFT_OUT = {
     UNINITIALISED: r"aten::(_?empty.*|new_empty.*|resize.*|_resize_output_?)",
     COLLECTIVE: r"(_?c10d.*|_dtensor|symm_mem)::.*",
-    _VIEW: r"aten::(_unsafe_view|set_|lift_fresh|unsafe_split.*|unsafe_chunk)",
-    "it reads the memory around its tensor": r"aten::as_strided_(copy|scatter)",
-    "it computes nothing": r"(profiler|prim)::.*|aten::(record_stream|_?pin_memory|is_pinned|sym_.*)",
+    VIEW: r"aten::(_unsafe_view|set_|lift_fresh|unsafe_split.*|unsafe_chunk)",
+    READS_AROUND: r"aten::as_strided_(copy|scatter)",
+    NO_WORK: r"(profiler|prim)::.*|aten::(record_stream|_?pin_memory|is_pinned|sym_.*)",
 }
 # Results that exist for a backward pass, and that each device fills in its own way or not at all.
 _SCRATCH = re.compile(r"philox_.*|rng_state|unused|debug_attn_mask|reserve.*|workspace|cum_seq_[qk]")
@@ -65,7 +65,7 @@ def _watched(torch: ModuleType, registrations: Registrations, op: Any) -> Watche
     schema = op._schema
     reason = reason_to_leave_out(schema.name, _LEFT_OUT)
     if op.is_view or torch.Tag.inplace_view in op.tags:
-        reason = reason or _VIEW
+        reason = reason or VIEW
     return Watched(
         name=str(op).removesuffix(".default"),
         source=f"torch:ops.{op}",

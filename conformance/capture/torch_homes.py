@@ -12,9 +12,8 @@ from typing import Any
 import wrapt
 
 from conformance.capture.origins import frames, home_of
+from conformance.loading.torch_ops import BUILT_IN_NAMESPACES
 from conformance.stored.capture import Home
-
-_BUILT_IN = ("aten", "prims")
 
 
 class Registrations:
@@ -31,7 +30,7 @@ class Registrations:
     def homes_of(self, op: str) -> list[Home]:
         """`op` is such as `mylib::scale`."""
         namespace, _, name = op.partition("::")
-        if namespace in _BUILT_IN:
+        if namespace in BUILT_IN_NAMESPACES:
             return []
         modules = self._by_op.get(op) or _extensions_naming(namespace, name) or self._library_loaders or ["__main__"]
         return list(filter(None, (home_of(module, self._start) for module in dict.fromkeys(modules))))
@@ -42,7 +41,7 @@ class Registrations:
             schema = str([*args, *kwargs.values()][0])
             overload = schema.partition("(")[0].rpartition("::")[2]
             name = overload.partition(".")[0]
-            if library.ns not in _BUILT_IN:
+            if library.ns not in BUILT_IN_NAMESPACES:
                 self._by_op.setdefault(f"{library.ns}::{name.strip()}", []).extend(_running_module())
         return method(*args, **kwargs)
 

@@ -8,10 +8,6 @@ from typing import Any
 
 from conformance.stored.capture import Home
 
-RANDOM = "it draws random numbers"
-UNINITIALISED = "it returns uninitialised memory"
-COLLECTIVE = "it needs other ranks"
-
 
 class CannotCapture(Exception):
     """The message is the reason. It names no value, so that calls can be counted by it."""
@@ -34,11 +30,8 @@ class Watched:
     seen: dict[Any, tuple[int, str]] = field(default_factory=dict)
 
     def named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The arguments that go by position, and those that go by keyword. As many as can go by position do."""
-        names: list[str] = []
-        if self.signature is not None:
-            bound = self.signature.bind(*args, **kwargs)
-            args, kwargs = bound.args, bound.kwargs
-            names = [name for name, each in self.signature.parameters.items() if each.kind < Parameter.VAR_POSITIONAL]
+        """The arguments that went by position, and those that went by keyword."""
+        parameters = self.signature.parameters.items() if self.signature else ()
+        names = [name for name, each in parameters if each.kind < Parameter.VAR_POSITIONAL]
         names += [f"arg{place}" for place in range(len(names), len(args))]
         return dict(zip(names, args, strict=False)), dict(kwargs)

@@ -1,17 +1,19 @@
 """What a check is shown, and what it finds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
 from conformance.comparison.describe import describe
+from conformance.comparison.diagnosis import kind_of_error
 from conformance.comparison.elementwise import compare_exactly, compare_form
 from conformance.comparison.rules import Expectations
 from conformance.comparison.verdict import Verdict
 from conformance.model.argument import Argument
 from conformance.model.call import Outcome, Purpose
 from conformance.model.dtypes import Array
+from conformance.model.kind import Kind
 from conformance.planning.trial import Trial
 
 
@@ -29,6 +31,7 @@ class Doubt(Enum):
     UNCHANGED = "is left unwritten, on both sides"
     ALL_UNSPECIFIED = "is wholly unspecified"
     WEAK = "has a limit so wide that zeros would pass"
+    FAINT = "changes by less than its limit, so a kernel that does nothing would pass"
     EMPTY = "is empty"
 
 
@@ -49,6 +52,21 @@ class Finding(NamedTuple):
     doubt: Doubt | None = None
     reduced_precision: tuple[str, ...] = ()
     source: str | None = None  # of the expected value, where that is not the oracle's usual one
+    kind: Kind | None = None
+    error_type: str | None = None
+    error_text: str = ""
+    is_on_purpose: bool = False  # for an exception
+    contradicts_capture: bool = False  # it passed against its reference, and fails against the captured outputs
+
+
+def with_failures(findings: Sequence[Finding], failures: Iterable[Finding]) -> list[Finding]:
+    """Return the findings, with each further failure in the place of that output's pass."""
+    merged = {(each.check, each.output, each.rank, each.stage): each for each in findings}
+    for each in failures:
+        key = (each.check, each.output, each.rank, each.stage)
+        if key not in merged or merged[key].status != "fail":
+            merged[key] = each
+    return list(merged.values())
 
 
 def which_call(trial: Trial, call: int) -> str:
@@ -67,4 +85,7 @@ def difference(check: str, tensor: Argument, heading: str, actual: Array, verdic
     """A failure, for the caller to give its rank and its call."""
     details = describe(tensor.name, actual, verdict, tensor.shape) or "It wrote NaN over NaN."
     message = f"{heading}\n{details}"
-    return Finding(check, "fail", tensor.name, message=message, actual=actual, verdict=verdict, axes=tensor.shape)
+    kind = kind_of_error(actual, verdict)
+    return Finding(
+        check, "fail", tensor.name, message=message, actual=actual, verdict=verdict, axes=tensor.shape, kind=kind
+    )

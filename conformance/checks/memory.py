@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from conformance.checks.finding import Evidence, Finding, bit_for_bit, difference
 from conformance.model.argument import Role
+from conformance.model.kind import Kind
 from conformance.model.result import GUARDS, READONLY
 
 
@@ -33,4 +34,4 @@ def check_guards(evidence: Evidence) -> Iterator[Finding]:
             if call is None:
                 yield Finding(GUARDS, "pass", name, rank)
             else:
-                yield Finding(GUARDS, "fail", name, rank, seen[call].overruns[name], call=call)
+                yield Finding(GUARDS, "fail", name, rank, seen[call].overruns[name], call=call, kind=Kind.VALUE)

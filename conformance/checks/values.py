@@ -5,17 +5,21 @@ import numpy as np
 from conformance.checks.draws import problem_across_calls
 from conformance.checks.finding import Doubt, Evidence, Finding, which_call
 from conformance.comparison.describe import describe
+from conformance.comparison.diagnosis import kind_of_error
 from conformance.comparison.elementwise import compare_form
-from conformance.comparison.rules import Expectation, Unknown
+from conformance.comparison.rules import Expectation, Unknown, Within
 from conformance.comparison.verdict import PASSED, Verdict
 from conformance.inputs.binding import without_column
-from conformance.inputs.poison import poison_value
+from conformance.inputs.poison import poisoned_as
 from conformance.model.argument import Argument, Role
 from conformance.model.call import Fill, Purpose
-from conformance.model.dtypes import Array, is_float, same_bits
+from conformance.model.dtypes import Array, bits, is_float, same_bits
 from conformance.model.errors import DefinitionError
+from conformance.model.kind import Kind
 from conformance.model.leaves import with_lists
 from conformance.model.result import REPEAT, VALUES
+
+_STILL_POISON = "still poison: the kernel did not write there, or it added to the old value"
 
 
 def check_values(evidence: Evidence) -> list[Finding]:
@@ -37,13 +41,14 @@ class _ValueCheck:
         for name in self._trial.op.sampled:
             has_passed = all(each.status == "pass" for each in self._found.values() if each.output == name)
             if has_passed and (problem := problem_across_calls(self._evidence, name)):
-                self._found[VALUES, 0, name] = Finding(VALUES, "fail", name, message=problem)
+                self._found[VALUES, 0, name] = Finding(VALUES, "fail", name, message=problem, kind=Kind.VALUE)
         return list(self._found.values())
 
     def _outputs(self, call: int) -> list[Argument]:
-        """With no declaration to hold it to, a kernel may return more than its reference does."""
+        """With no declaration to hold it to, a kernel may return more than its reference does, or less."""
         op = self._trial.op
-        undeclared = [name for name in self._outcome.observations[0][call].outputs if name not in op.named]
+        names = dict.fromkeys([*self._outcome.observations[0][call].outputs, *self._expectations[call][0]])
+        undeclared = [name for name in names if name not in op.named]
         declared = self._trial.present(op.outputs, self._trial.calls[call].input_set)
         declared.sort(key=lambda output: output.name in op.followers)
         return [*declared, *(Argument(name, Role.RETURNED) for name in undeclared)]
@@ -59,7 +64,7 @@ class _ValueCheck:
             return
         if earlier and finding.status == "pass":
             worse = max(earlier, finding, key=lambda each: each.share or 0)
-            finding = worse._replace(doubt=finding.doubt)
+            finding = worse._replace(doubt=finding.doubt, kind=finding.kind)
         switches = self._outcome.observations[rank][call].reduced_precision
         self._found[check, rank, name] = finding._replace(reduced_precision=switches) if switches else finding
 
@@ -70,7 +75,7 @@ class _ValueCheck:
         # A returned argument is compared once, as the argument.
         if output.alias_of is not None and observation.aliases.get(name) == output.alias_of:
             return None
-        is_absent = output.gradient_of and self._trial.inputs[0].arguments[output.gradient_of] is None
+        is_absent = output.gradient_of and self._trial.inputs[0].arguments.get(output.gradient_of) is None
         if is_absent or (expectation is None and actual is None):
             return None
         if name in observation.skips:
@@ -105,7 +110,10 @@ class _ValueCheck:
             return self._failure(check, call, rank, output, actual, verdict)
         self._accepted[key] = actual
         doubt = None if is_proven or check == REPEAT else self._doubt(call, rank, output, actual, expectation)
-        return Finding(check, "pass", name, rank, share=verdict.share, doubt=doubt, source=expectation.source)
+        kind = Kind.WEAK if doubt is Doubt.WEAK else None
+        return Finding(
+            check, "pass", name, rank, share=verdict.share, doubt=doubt, source=expectation.source, kind=kind
+        )
 
     def _malformed(self, call: int, rank: int, but: str) -> str | None:
         """An output that is missing, or has the wrong shape or dtype."""
@@ -132,8 +140,11 @@ class _ValueCheck:
             return Doubt.ALL_UNSPECIFIED
         if is_float(actual.dtype) and not np.isfinite(actual.flat[0]) and not np.isfinite(actual).any():
             return Doubt.NOT_FINITE
-        if output.role is Role.IN_OUT and same_bits(actual, self._before(call, rank, output.name)):
-            return Doubt.UNCHANGED
+        if output.role is Role.IN_OUT:
+            if same_bits(actual, before := self._before(call, rank, output.name)):
+                return Doubt.UNCHANGED
+            if isinstance(expectation.rule, Within) and expectation.judge(output.name, before).passed:
+                return Doubt.FAINT
         return None
 
     def _before(self, call: int, rank: int, name: str) -> Array:
@@ -143,9 +154,14 @@ class _ValueCheck:
     def _failure(
         self, check: str, call: int, rank: int, output: Argument, actual: Array | None, verdict: Verdict
     ) -> Finding:
-        name, message = output.name, verdict.problem or ""
+        name, message, lookalikes = output.name, verdict.problem or "", {}
         if actual is not None:
-            message = describe(name, actual, verdict, output.shape, self._lookalikes(call, rank, output, actual))
+            lookalikes = self._lookalikes(call, rank, output, actual)
+            message = self._as_text(call, rank, name) or describe(name, actual, verdict, output.shape, lookalikes)
+        if verdict.kind is Kind.DTYPE and self._trial.op.is_inferred and self._trial.op.has_reference:
+            message += (
+                "\nThe reference decides the dtype. If the kernel's is the right one, make the reference return it."
+            )
         if output.role is Role.IN_OUT and self._should_be_unchanged(call, rank, name, verdict):
             message += "\nThe op must not change anything there."
         if check == REPEAT:
@@ -171,6 +187,7 @@ class _ValueCheck:
             verdict=verdict,
             axes=output.shape,
             source=expectation.source if isinstance(expectation, Expectation) else None,
+            kind=kind_of_error(actual, verdict, lookalikes.values()),
         )
 
     def _should_be_unchanged(self, call: int, rank: int, name: str, verdict: Verdict) -> bool:
@@ -179,24 +196,45 @@ class _ValueCheck:
         before = self._before(call, rank, name)
         return before.shape == verdict.shares.shape and bool((before == verdict.expected)[verdict.shares > 1].all())
 
+    def _as_text(self, call: int, rank: int, name: str) -> str | None:
+        seen, expectation = self._outcome.observations[rank][call], self._expectations[call][rank].get(name)
+        expected = getattr(getattr(expectation, "rule", None), "value", None)
+        if name not in seen.texts or expected is None or expected.dtype != np.uint8:
+            return None
+        found, wanted = (each.tobytes().decode(errors="replace") for each in (seen.outputs[name], expected))
+        return f"{name} is {found!r}, expected {wanted!r}."
+
     def _keeps_its_poison(self, call: int, rank: int, name: str) -> bool:
-        """The first poison of a float is NaN, which a kernel may write itself. Only the other one can tell."""
+        """A kernel may itself write NaN, false or any one byte. Then only the other poison can tell."""
         before = self._before(call, rank, name)
-        if not (is_float(before.dtype) and np.isnan(before).any()):
+        if (poison := self._poison_in(call, rank, name)) is None:
+            return False
+        if before.itemsize > 1 and not (is_float(before.dtype) and poison is Fill.POISON):
             return True
-        for other, seen in enumerate(self._outcome.observations[rank]):
-            if self._trial.calls[other].fill is Fill.OTHER_POISON and name in seen.outputs:
-                poison = poison_value(before.dtype, Fill.OTHER_POISON)
-                if (seen.outputs[name] == poison).any():
-                    return True
-        return False
+        left = [self._left_alone(other, rank, name) for other in range(self._outcome.finished_calls)]
+        others = (each for other, each in enumerate(left) if self._poison_in(other, rank, name) not in (None, poison))
+        return any(each.shape == left[call].shape and (each & left[call]).any() for each in others)
+
+    def _poison_in(self, call: int, rank: int, name: str) -> Fill | None:
+        before, tensor = self._before(call, rank, name), self._trial.op.named[name]
+        fills = (Fill.POISON, Fill.OTHER_POISON)
+        return next((x for x in fills if same_bits(before, poisoned_as(tensor, before.shape, before.dtype, x))), None)
+
+    def _left_alone(self, call: int, rank: int, name: str) -> Array:
+        before, after = self._before(call, rank, name), self._outcome.observations[rank][call].outputs[name]
+        is_alike = (before.size, before.dtype) == (after.size, after.dtype)
+        return np.asarray(bits(before) == bits(after).reshape(before.shape)) if is_alike else np.zeros(0, bool)
 
     def _lookalikes(self, call: int, rank: int, output: Argument, actual: Array) -> dict[str, Array]:
         calls, lookalikes = self._trial.calls, {}
-        if output.role is Role.IN_OUT:
+        if output.role is Role.OUT and self._keeps_its_poison(call, rank, output.name):
+            lookalikes[_STILL_POISON] = self._before(call, rank, output.name)
+        elif output.role is Role.IN_OUT or (
+            output.role is Role.OUT
+            and self._trial.inputs[calls[call].input_set].is_example
+            and calls[call].fill is Fill.AS_GIVEN
+        ):
             lookalikes["unchanged"] = self._before(call, rank, output.name)
-        elif output.role is Role.OUT and self._keeps_its_poison(call, rank, output.name):
-            lookalikes["still poison: the kernel did not write there"] = self._before(call, rank, output.name)
         first = self._outcome.observations[rank][0].outputs.get(output.name)
         if first is not None and calls[call].input_set != calls[0].input_set and actual.dtype.kind != "b":
             lookalikes["what the first call gave"] = first

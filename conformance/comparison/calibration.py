@@ -1,9 +1,7 @@
 """Working a tolerance out from the reference alone. `docs/tolerance.md` gives the rule and its margins."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 
 import numpy as np
@@ -30,7 +28,8 @@ _FAINT_BITS, _BITS_THAT_FLOAT32_RESOLVES = 43, 17
 # By a random byte, a nudge in 256ths of an ulp. Sizes vary a little, or two equal inputs would often move as one.
 _MOVES = np.array([sign * (96 + step // 2) for sign in (1, -1) for step in range(128)], np.int16)
 _CHUNK = 1 << 16
-_PER_THREAD, _MOST_THREADS = 1 << 21, 4
+# A mask is at least this large, and this many times the largest other value.
+_LEAST_MASK, _MASK_GAP = 1e3, 128
 
 
 def coarsest(dtypes: Iterable[DType]) -> DType:
@@ -110,7 +109,7 @@ class Noise:
 
     def limit(self, dtype: DType, widening: Array | float = 1.0) -> Array:
         """How far from the truth an output of `dtype` may be. `widening` is for elements that are long sums."""
-        return self._limit(_with_row_floor(self._smooth), dtype, widening)
+        return self._limit(_with_row_floor(self._smooth, self._masked), dtype, widening)
 
     def own_limit(self, dtype: DType) -> Array:
         """Like `limit`, for values that are ranked: a small one must not borrow the noise of the large ones."""
@@ -122,13 +121,17 @@ class Noise:
             return np.asarray(unit * (_UNITS[self._precision.itemsize] * widening) + self._steps)
 
     @cached_property
+    def _masked(self) -> Array | None:
+        return masked_elements(self._truth)
+
+    @cached_property
     def _half_ulps(self) -> Array:
         return half_ulp(self._truth, self._precision)
 
     @cached_property
     def _step_size(self) -> Array:
         with np.errstate(all="ignore"):
-            return _STEP_HALF_ULPS * _with_row_floor(self._half_ulps)
+            return _STEP_HALF_ULPS * _with_row_floor(self._half_ulps, self._masked)
 
 
 def deviation(run: Array, truth: Array) -> Array:
@@ -151,11 +154,29 @@ def rounding_limit(values: Array, dtype: DType) -> Array:
     return Noise(values, dtype).limit(dtype)
 
 
-def _with_row_floor(values: Array) -> Array:
+def masked_elements(truth: Array) -> Array | None:
+    """Return where a huge value such as -1e9 stands far apart from all the others, or None.
+
+    Such a mask is no measure of the values beside it, so its rounding must not widen their limits.
+    """
+    with np.errstate(all="ignore"):
+        magnitudes = np.abs(truth)
+        if (largest := magnitudes.max(initial=0.0, where=np.isfinite(magnitudes))) < _LEAST_MASK:
+            return None
+        # Two masks may be added up.
+        is_masked = np.asarray(magnitudes > largest / 4)
+        others = magnitudes[~is_masked & (magnitudes > 0)]
+    return is_masked if others.size > 1 and others.min() < others.max() < largest / _MASK_GAP else None
+
+
+def _with_row_floor(values: Array, masked: Array | None) -> Array:
     if not (values.ndim and values.size):
         return values
+    pooled, count = values, values.shape[-1]
+    if masked is not None:
+        pooled, count = np.where(masked, 0.0, values), np.maximum((~masked).sum(axis=-1, keepdims=True), 1)
     with np.errstate(all="ignore"):
-        root_mean_square = np.sqrt(np.square(values).sum(axis=-1, keepdims=True) / values.shape[-1])
+        root_mean_square = np.sqrt(np.square(pooled).sum(axis=-1, keepdims=True) / count)
     return np.asarray(np.maximum(values, root_mean_square))
 
 
@@ -228,18 +249,11 @@ def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes
     codes, flat = bits(array).reshape(-1), result.reshape(-1)
     random_bits = None if random_bytes is None else random_bytes(math.ceil(codes.size / 8))
 
-    def fill(first: int) -> None:
-        for start in range(first, min(first + _PER_THREAD, codes.size), _CHUNK):
-            index = codes[start : start + _CHUNK].astype(np.intp)
-            if random_bits is not None:
-                # The table of nudges has two entries for each value, and a random bit picks one.
-                index *= 2
-                index += np.unpackbits(random_bits[start // 8 :][: _CHUNK // 8], count=index.size)
-            table.take(index, out=flat[start : start + _CHUNK], mode="wrap")
-
-    if codes.size <= _PER_THREAD:
-        fill(0)
-    else:
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
-            list(threads.map(fill, range(0, codes.size, _PER_THREAD)))
+    for start in range(0, codes.size, _CHUNK):
+        index = codes[start : start + _CHUNK].astype(np.intp)
+        if random_bits is not None:
+            # The table of nudges has two entries for each value, and a random bit picks one.
+            index *= 2
+            index += np.unpackbits(random_bits[start // 8 :][: _CHUNK // 8], count=index.size)
+        table.take(index, out=flat[start : start + _CHUNK], mode="wrap")
     return result

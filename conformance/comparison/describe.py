@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from conformance.comparison.diagnosis import is_same_where
 from conformance.comparison.verdict import Verdict
-from conformance.model.dtypes import FLOAT64, Array, bits, float_format, is_float
+from conformance.model.dtypes import FLOAT64, Array, float_format, is_float
 
 _FEWEST_FOR_A_PATTERN = 2
 
@@ -83,7 +84,7 @@ def _element(name: str, actual: Array, verdict: Verdict, position: int) -> str:
 def _appearance(actual: Array, expected: Array, wrong: Array, lookalikes: Mapping[str, Array]) -> str | None:
     found = actual[wrong]
     for words, other in lookalikes.items():
-        if other.shape == actual.shape and other.dtype == actual.dtype and (bits(other[wrong]) == bits(found)).all():
+        if is_same_where(wrong, actual, other):
             return words
     if actual.dtype.kind == "b":
         return None

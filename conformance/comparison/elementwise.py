@@ -4,13 +4,14 @@ import numpy as np
 
 from conformance.comparison.verdict import PASSED, Verdict
 from conformance.model.dtypes import FLOAT64, Array, DType, bits, convert, float_format, is_float, same_bits
+from conformance.model.kind import Kind
 
 
 def compare_form(actual: Array, shape: tuple[int, ...], dtype: DType) -> Verdict:
     if actual.shape != shape:
-        return Verdict(problem=f"The shape is {list(actual.shape)}, expected {list(shape)}.")
+        return Verdict(problem=f"The shape is {list(actual.shape)}, expected {list(shape)}.", kind=Kind.SHAPE)
     if actual.dtype != dtype:
-        return Verdict(problem=f"The dtype is {actual.dtype}, expected {dtype}.")
+        return Verdict(problem=f"The dtype is {actual.dtype}, expected {dtype}.", kind=Kind.DTYPE)
     return PASSED
 
 

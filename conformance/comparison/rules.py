@@ -14,6 +14,7 @@ from conformance.comparison.frequencies import Distribution, Sample, problem_wit
 from conformance.comparison.verdict import PASSED, Verdict
 from conformance.model.dtypes import FLOAT64, Array, DType, convert, float_format
 from conformance.model.errors import DefinitionError
+from conformance.model.kind import Kind
 from conformance.model.text import counted, quoted_after_first_line
 
 # No element of a gradient is this many times larger than all its sums along a few random directions.
@@ -197,7 +198,8 @@ class Projected:
         if not np.isfinite(flat).all():
             if _OVERFLOW_MARGIN * np.abs(self.along_directions).max() > float_format(actual.dtype).largest:
                 return verdict
-            return Verdict(problem=f"{int((~np.isfinite(flat)).sum()):,} elements of {name} are NaN or infinite.")
+            problem = f"{int((~np.isfinite(flat)).sum()):,} elements of {name} are NaN or infinite."
+            return Verdict(problem=problem, kind=Kind.NOT_FINITE)
         found = np.array([flat @ direction for direction in self.directions])
         limit = self.limit_along_directions + calibration.projected_rounding(flat, actual.dtype)
         shares = np.abs(found - self.along_directions) / limit

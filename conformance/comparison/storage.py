@@ -11,6 +11,7 @@ from conformance.comparison.rules import (
     Drawn,
     Expectation,
     Highest,
+    Projected,
     Rounded,
     SameBits,
     Unknown,
@@ -22,7 +23,7 @@ from conformance.model.errors import UsageError
 
 #: Bundles store these names, and those of the rules' fields.
 _RULES: dict[str, Any] = {
-    rule.__name__: rule for rule in (SameBits, Within, Rounded, Between, Highest, Unordered, Drawn)
+    rule.__name__: rule for rule in (SameBits, Within, Rounded, Between, Highest, Unordered, Drawn, Projected)
 }
 
 

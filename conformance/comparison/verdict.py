@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from conformance.model.dtypes import Array
+from conformance.model.kind import Kind
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Verdict:
     shares: Array | None = None  # an element is wrong where this is above 1
     expected: Array | None = None
     limit: Array | None = None
+    kind: Kind = Kind.VALUE  # of a failure
 
     @property
     def passed(self) -> bool:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 from conformance.declaration.expansion import USUAL_LENGTH, with_gradients, with_leaves
 from conformance.declaration.signature import read_signature
-from conformance.declaration.sources import anchored
 from conformance.declaration.tracing import DeclaredOp
 from conformance.declaration.validation import validate
+from conformance.loading.sources import anchored
 from conformance.model.argument import Argument
 from conformance.model.case import DEFAULTS
 from conformance.model.comparisons import Allowance, Comparison

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import cast
 
 from conformance.declaration.decorators import DECLARED_OPS
-from conformance.declaration.sources import import_file, neighbours_importable
 from conformance.declaration.tracing import DeclaredOp
+from conformance.loading.sources import import_file, neighbours_importable
 from conformance.model.errors import DefinitionError, UsageError, describe_exception, locate_exception, unknown_name
 from conformance.model.op import Op
 

@@ -16,7 +16,7 @@ from conformance.model.pattern import Pattern
 _AXIS = re.compile(r"(?P<tensor>.+)\.shape\[(?P<axis>-?\d+)\]")
 
 
-def sized(examples: Sequence[Arguments], keep: Sequence[Any]) -> Pattern:
+def sized(examples: Sequence[Arguments], keep: Sequence[str]) -> Pattern:
     """An axis of length 1 is no size. Nor is one that `keep` names, or that is equal to one it names."""
     tensors = [name for name, value in examples[0].items() if isinstance(value, np.ndarray)]
     kept, kept_axes = _kept(examples[0], keep)
@@ -133,21 +133,17 @@ def _divides_an_axis(values: tuple[int, ...], axes: Sequence[tuple[int, ...]]) -
     )
 
 
-def _kept(example: Arguments, keep: Sequence[Any]) -> tuple[list[str], list[tuple[str, int]]]:
+def _kept(example: Arguments, keep: Sequence[str]) -> tuple[list[str], list[tuple[str, int]]]:
     arguments, axes = [], []
     for entry in keep:
         match = _AXIS.fullmatch(entry) if isinstance(entry, str) else None
         name, axis = (match["tensor"], int(match["axis"])) if match else (entry, None)
-        if isinstance(entry, tuple) and len(entry) == 2:
-            name, axis = entry
         if not (covered := [each for each in example if isinstance(name, str) and covers(name, each)]):
             raise UsageError(f"keep: {unknown_name('argument', str(name), example)} (an axis is written x.shape[0])")
         if axis is None:
             arguments += covered
             continue
         tensors = [each for each in covered if isinstance(example[each], np.ndarray)]
-        if not isinstance(axis, int | np.integer):
-            raise UsageError(f"keep: an axis of {name} must be an integer, not {axis!r}")
         if not tensors or not all(-example[each].ndim <= axis < example[each].ndim for each in tensors):
             raise UsageError(f"keep: {name} has no axis {axis}")
         axes += [(each, axis) for each in tensors]

@@ -1,12 +1,14 @@
-"""Putting it into words when a worker raises, dies or hangs."""
+"""Finding out what happened when a worker raises, dies or hangs."""
 
+import signal
 from collections.abc import Mapping
+from dataclasses import replace
 
 from conformance.backends.sanitizers import finding_in
-from conformance.execution.process import ProcessWorker, Worker
+from conformance.execution.process import LocalWorker, ProcessWorker, Worker
 from conformance.execution.supervision import Conversation
 from conformance.model.call import Breakdown
-from conformance.model.result import CRASH, EXCEPTION, TIMEOUT
+from conformance.model.kind import Kind
 from conformance.model.text import quoted
 from conformance.worker.messages import Died, Raised, Silent
 
@@ -19,19 +21,35 @@ def breakdown_of(workers: Mapping[int, Worker], conversations: Mapping[int, Conv
         if report := worker.sanitizer_report():
             headline, start = finding_in(report)
             who = "A sanitizer found a fault" if is_alone else f"A sanitizer found a fault on rank {rank}"
-            return Breakdown(CRASH, f"{who}: {headline}\nThe start of its report:\n{quoted(start)}", rank)
+            return Breakdown(Kind.SANITIZER, f"{who}: {headline}\nThe start of its report:\n{quoted(start)}", rank)
     for rank, conversation in conversations.items():
         if isinstance(conversation.end, Died):
             who = "The worker" if is_alone else f"Rank {rank}"
-            return _with_output(CRASH, f"{who} {workers[rank].describe_end()}.", rank, workers[rank])
+            return _with_output(_death(who, rank, workers[rank]), workers[rank])
     for rank, conversation in conversations.items():
-        if isinstance(conversation.end, Raised):
+        if isinstance(raised := conversation.end, Raised):
             who = "The kernel" if is_alone else f"Rank {rank}"
-            return _with_output(EXCEPTION, f"{who} raised {conversation.end.traceback}", rank, workers[rank])
+            message = f"{who} raised {raised.traceback}"
+            return _with_output(
+                Breakdown(Kind.RAISED, message, rank, raised.error_type, raised.error_text, raised.is_on_purpose),
+                workers[rank],
+            )
     for conversation in conversations.values():
         if isinstance(conversation.end, Silent):
             return _hang(workers, conversations, conversation.end.seconds)
     return None
+
+
+def _death(who: str, rank: int, worker: Worker) -> Breakdown:
+    if isinstance(worker, LocalWorker):
+        return Breakdown(Kind.EXITED, f"{who} was told to exit.", rank)
+    status = worker.exit_status()
+    if status is None:
+        return Breakdown(Kind.EXITED, f"{who} closed its connection.", rank)
+    if status >= 0:
+        return Breakdown(Kind.EXITED, f"{who} exited with status {status}.", rank)
+    name = {member.value: member.name for member in signal.Signals}.get(-status, f"signal {-status}")
+    return Breakdown(Kind.SIGNAL, f"{who} was killed by {name} ({signal.strsignal(-status)}).", rank, name)
 
 
 def _hang(workers: Mapping[int, Worker], conversations: Mapping[int, Conversation], seconds: float) -> Breakdown:
@@ -42,7 +60,8 @@ def _hang(workers: Mapping[int, Worker], conversations: Mapping[int, Conversatio
         if isinstance(worker := workers[rank], ProcessWorker):
             worker.dump_stack()
     if len(workers) == 1:
-        return _with_output(TIMEOUT, f"The call did not return within {seconds:g} s.", behind[0], workers[behind[0]])
+        hung = Breakdown(Kind.HUNG, f"The call did not return within {seconds:g} s.", behind[0])
+        return _with_output(hung, workers[behind[0]])
     waiting = [rank for rank in behind if "/distributed/" in workers[rank].output_tail()]
     stuck = [rank for rank in behind if rank not in waiting]
     message = f"{_ranks(stuck or waiting).capitalize()} did not return within {seconds:g} s."
@@ -50,14 +69,14 @@ def _hang(workers: Mapping[int, Worker], conversations: Mapping[int, Conversatio
         message += f" Waiting in a collective: {_ranks(waiting)}."
     if ahead:
         message += f" Returned{' without joining it' if waiting else ''}: {_ranks(ahead)}."
-    return _with_output(TIMEOUT, message, (stuck or ahead or waiting)[0], workers[(stuck or waiting)[0]])
+    return _with_output(Breakdown(Kind.HUNG, message, (stuck or ahead or waiting)[0]), workers[(stuck or waiting)[0]])
 
 
 def _ranks(ranks: list[int]) -> str:
     return ", ".join(f"rank {rank}" for rank in ranks)
 
 
-def _with_output(check: str, message: str, rank: int, worker: Worker) -> Breakdown:
+def _with_output(breakdown: Breakdown, worker: Worker) -> Breakdown:
     if tail := worker.output_tail():
-        message += f"\nThe end of its output:\n{quoted(tail)}"
-    return Breakdown(check, message, rank)
+        return replace(breakdown, message=f"{breakdown.message}\nThe end of its output:\n{quoted(tail)}")
+    return breakdown

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from conformance.execution.group import Meanwhile
 from conformance.execution.pool import Pool, Seat
 from conformance.model.call import Call, Observation, Outcome, Outputs, Purpose
+from conformance.model.dtypes import Array, DType, convert, is_float
 from conformance.model.errors import Unavailable, Withdrawn
 from conformance.planning.subject import Subject
 from conformance.planning.trial import Trial
@@ -52,10 +52,10 @@ class DirectExecutor:
     def restart(self) -> None:
         self._pool.restart(self._seat)
 
-    def steps(self, trial: Trial, meanwhile: Meanwhile = None) -> Iterator[Step]:
-        yield Step(self._subject, trial, partial(self.call, trial, 0, meanwhile))
+    def steps(self, trial: Trial) -> Iterator[Step]:
+        yield Step(self._subject, trial, partial(self.call, trial, 0))
 
-    def call(self, trial: Trial, first_rank: int, meanwhile: Meanwhile) -> Outcome:
+    def call(self, trial: Trial, first_rank: int) -> Outcome:
         """An op with ranks runs on all of them. Any other runs on the worker of `first_rank`, as its rank 0."""
         try:
             group, key = self._pool.load(self._subject, self._seat)
@@ -65,7 +65,7 @@ class DirectExecutor:
             first_rank + rank: CallKernel(key, _planned(trial, rank), trial.setup) for rank in range(trial.ranks)
         }
         is_giant = trial.setup.tiling is not None
-        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout, meanwhile)
+        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout)
         if is_giant:
             # A framework keeps the memory that it has once been given.
             self.restart()
@@ -81,7 +81,16 @@ def _in_roles_of(trial: Trial, call: Call, seen: Observation) -> Observation:
     outputs, overwritten, before = dict(seen.outputs), dict(seen.overwritten), trial.arguments_for(call, 0)
     for name in (each.name for each in trial.present(trial.op.tensors, call.input_set) if each.is_output):
         outputs.setdefault(name, overwritten.pop(name, before[name]))
+    for name, dtype in trial.inputs[call.input_set].output_dtypes.items():
+        if name in seen.numbers and is_float(dtype) == is_float(outputs[name].dtype):
+            outputs[name] = _in_dtype_if_it_fits(outputs[name], dtype)
     return replace(seen, outputs=outputs, overwritten=overwritten)
+
+
+def _in_dtype_if_it_fits(number: Array, dtype: DType) -> Array:
+    """Python's own number has no dtype, so it takes the one that is expected."""
+    converted = convert(number, dtype)
+    return converted if is_float(dtype) or converted == number else number
 
 
 def _planned(trial: Trial, rank: int) -> list[PlannedCall]:

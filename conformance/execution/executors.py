@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Protocol
 
 from conformance.execution.direct import DirectExecutor, Step, first_outputs
-from conformance.execution.group import Meanwhile
 from conformance.execution.pool import Pool
 from conformance.execution.staged import StagedExecutor
+from conformance.inputs.probing import kind_of
 from conformance.model.call import Outcome, Outputs
+from conformance.model.case import OFFSET, STRIDED
 from conformance.model.errors import BrokenReference, UsageError
 from conformance.model.result import EXCEPTION
 from conformance.model.text import first_line
@@ -24,7 +25,7 @@ class Executor(Protocol):
         Raises `Unavailable` where the subject cannot run here, and `UsageError` where it is broken.
         """
 
-    def steps(self, trial: Trial, meanwhile: Meanwhile = None) -> Iterator[Step]:
+    def steps(self, trial: Trial) -> Iterator[Step]:
         """The last step holds the op's own outputs."""
 
     def restart(self) -> None:
@@ -47,6 +48,9 @@ class Executors:
 
     def outputs(self, subject: Subject, trial: Trial) -> list[Outputs]:
         """What a subject gives for each set of inputs, to serve as a reference."""
+        if not trial.op.is_inferred and kind_of(trial.case) in (STRIDED, OFFSET):
+            # The layout is a test of the other kernel, and changes no value.
+            trial = replace(trial, setup=replace(trial.setup, layouts={}))
         for step in self.of(subject).steps(replace(trial, calls=one_call_each(trial))):
             outcome = step.run()
             _require_usable(subject, outcome)

@@ -15,7 +15,14 @@ from conformance.execution.network import PrivateNetwork, has_only_loopback
 from conformance.execution.process import LocalWorker, ProcessWorker, Worker, WorkerSpec
 from conformance.execution.supervision import PREPARATION_SECONDS, Conversation, listen
 from conformance.model.call import Outcome
-from conformance.model.errors import BrokenReference, Unavailable, UsageError, Withdrawn, describe_exception
+from conformance.model.errors import (
+    BrokenReference,
+    CannotBeSent,
+    Unavailable,
+    UsageError,
+    Withdrawn,
+    describe_exception,
+)
 from conformance.model.result import CRASH
 from conformance.model.target import Device, Target
 from conformance.model.text import quoted_after_first_line
@@ -24,6 +31,7 @@ from conformance.worker.messages import (
     Done,
     Evaluate,
     Load,
+    Mirror,
     Open,
     Raised,
     Refused,
@@ -31,9 +39,6 @@ from conformance.worker.messages import (
     Skipped,
     TryContract,
 )
-
-#: What the runner does while a worker makes its calls.
-Meanwhile = Callable[[], None] | None
 
 _TORCH_CPU = Target("torch", "cpu")
 
@@ -48,6 +53,7 @@ class WorkerGroup:
         self._target, self._ranks, self.in_process = target, ranks, in_process
         self._workers: dict[int, Worker] = {}
         self.loaded: dict[str, Any] = {}  # by key, the answer to each load
+        self.mirrored: dict[str, Any] = {}  # by key, the state that its code was last given
         self._device: Device | None = None
         self._network: PrivateNetwork | None = None
         self._meeting_place: Path | None = None
@@ -72,21 +78,23 @@ class WorkerGroup:
 
     def broken_promises(self) -> list[str]:
         """Of the backend contract."""
-        self.open()
-        return list(self._prepare(dict.fromkeys(self._workers, TryContract())))
+        return list(self.ask(TryContract()))
 
     def load(self, request: Load) -> None:
         """Raises `Unavailable` for code that cannot run here, and `UsageError` for broken code."""
         self._catch_up()
-        self.open()
         if request.key not in self.loaded:
-            self.loaded[request.key] = self._prepare(dict.fromkeys(self._workers, request))
+            self.loaded[request.key] = self.ask(request)
 
-    def call(self, requests: Mapping[int, CallKernel], timeout: float, meanwhile: Meanwhile = None) -> Outcome:
+    def ask(self, request: Load | Mirror | TryContract) -> Any:
+        """Send every rank the same request, and return the first one's answer."""
+        self._catch_up()
+        self.open()
+        return self._prepare(dict.fromkeys(self._workers, request))
+
+    def call(self, requests: Mapping[int, CallKernel], timeout: float) -> Outcome:
         """Make a sequence of calls on each of some ranks. Raises `Unavailable` where a layout cannot be made."""
         workers = self._send(requests)
-        if meanwhile is not None:
-            meanwhile()
         conversations = listen(workers, timeout)
         ends = [conversation.end for conversation in conversations.values()]
         breakdown = breakdown_of({rank: self._workers[rank] for rank in requests}, conversations)
@@ -122,7 +130,7 @@ class WorkerGroup:
             self._network.close()
         if self._meeting_place:
             shutil.rmtree(self._meeting_place, ignore_errors=True)
-        self.loaded = {}
+        self.loaded, self.mirrored = {}, {}
         self._device = self._network = self._meeting_place = self._unanswered = None
 
     def start(self) -> None:
@@ -137,8 +145,13 @@ class WorkerGroup:
             self._network = PrivateNetwork()
         if self._ranks:
             self._meeting_place = Path(tempfile.mkdtemp(prefix="conformance-ranks-"))
+        # NumPy reads a rank's share of the threads as it is imported.
+        shares_threads = bool(self._ranks) and "OMP_NUM_THREADS" not in os.environ
+        fresh = self._wanted != WorkerSpec() or shares_threads or self._network is not None
         for rank in range(count):
-            self._workers[rank] = LocalWorker() if self.in_process else ProcessWorker(self._spec(rank))
+            self._workers[rank] = (
+                LocalWorker() if self.in_process else ProcessWorker(self._spec(rank), self._target, fresh)
+            )
 
     def _spec(self, rank: int) -> WorkerSpec:
         index = self._target.shifted(rank).index
@@ -226,7 +239,7 @@ def _answer(conversations: Mapping[int, Conversation]) -> Any:
 def _raise_refusal(ends: list[Any]) -> None:
     for end in ends:
         if isinstance(end, Refused):
-            raise UsageError(end.reason)
+            raise (CannotBeSent if end.cannot_be_sent else UsageError)(end.reason)
         if isinstance(end, Skipped):
             kind = Withdrawn if end.is_withdrawn else Unavailable
             raise kind(quoted_after_first_line(end.reason))

@@ -9,14 +9,18 @@ from typing import Any
 
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Preparer
+from conformance.backends.settings import settings_for
 from conformance.execution.group import WorkerGroup
+from conformance.execution.mirror import mirror
 from conformance.execution.process import WorkerSpec
-from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError
+from conformance.loading.parcel import Parcel
+from conformance.loading.sources import already_imported
+from conformance.loading.state import open_modules
+from conformance.model.errors import BrokenReference, CannotBeSent, DeviceLost, Unavailable, UsageError
 from conformance.model.op import Op
 from conformance.model.target import Device, Target
 from conformance.planning.subject import NUMPY, OtherSubject, Subject, Widened
-from conformance.worker.messages import Evaluate, Load, LoadKernel, LoadOp
-from conformance.worker.parcel import CannotBeSent, Parcel
+from conformance.worker.messages import Evaluate, Load, LoadKernel, LoadOp, Mirror
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,14 @@ _REFERENCE_SLOT = -1
 
 
 class Pool:
-    """Parallel jobs each have a pool, and `job` spreads them over the devices of a target's kind."""
+    """Parallel jobs each have a pool, and `job` spreads them over the devices of a target's kind.
 
-    def __init__(self, in_process: bool = False, job: int = 0) -> None:
-        self._in_process, self._job = in_process, job
+    With `mirrors`, this process is a test's, and workers get the state that the test has set.
+    """
+
+    def __init__(self, in_process: bool = False, job: int = 0, mirrors: bool = False) -> None:
+        self._in_process, self._job, self._mirrors = in_process, job, mirrors and not in_process
+        self._mirrored: set[tuple[Seat, str]] = set()
         self._groups: dict[Seat, WorkerGroup] = {}
         self._slots: dict[tuple[str, Target], list[Any]] = {}
         self._opened: set[Seat] = set()
@@ -67,6 +75,10 @@ class Pool:
             with suppress(Unavailable):  # opening the target reports this
                 if isinstance(backend := backend_class(target.backend), Preparer):
                     backend.prepare(target)
+
+    def start_test(self) -> None:
+        """Its fixtures may have changed the state that workers were given."""
+        self._mirrored.clear()
 
     def seat_for(self, subject: Subject, ranks: int | None) -> Seat:
         slots = self._slots.setdefault((subject.op.name, subject.target), [])
@@ -117,7 +129,7 @@ class Pool:
                 self._loads[subject] = self._kernel_request(subject)
             return self._load(self._loads[subject], seat), self._loads[subject].key
         except UsageError as error:
-            raise UsageError(f"the implementation {implementation.name} cannot be loaded: {error}") from None
+            raise _worded(error, f"the implementation {implementation.name} cannot be loaded") from None
 
     def evaluate(
         self, op: Op, function: Callable[[Op, Any], Any], argument: Any, timeout: float, kernel: Subject | None = None
@@ -138,7 +150,7 @@ class Pool:
             request = Evaluate(self._loads[op].key, function, argument, kernel_key)
             wait = self._load(self._loads[op], seat).evaluate(request, timeout)
         except (UsageError, Unavailable) as error:
-            raise UsageError(f"the reference of {op.name} cannot be loaded: {error}") from None
+            raise _worded(error, f"the reference of {op.name} cannot be loaded") from None
 
         def answer() -> Any:
             try:
@@ -183,17 +195,37 @@ class Pool:
         group = self.open(seat)
         has_company = bool(group.loaded) and not group.in_process
         try:
+            self._mirror(request, seat, group)
             group.load(request)
         except UsageError:
             if not has_company:
                 raise
             # It may clash with something that another op registered and that cannot be undone, so try it alone.
             group.stop()
-            self.open(seat).load(request)
+            self._mirror(request, seat, self.open(seat))
+            group.load(request)
         return group
+
+    def _mirror(self, request: Load, seat: Seat, group: WorkerGroup) -> None:
+        if not self._mirrors or (request.key in group.mirrored and (seat, request.key) in self._mirrored):
+            return
+        # A file that only the worker imports, or a worker with variables of its own, has settings of its own too.
+        is_alike = isinstance(request.source, Parcel) and seat.spec == WorkerSpec() and not seat.ranks
+        mirror(
+            group,
+            Mirror(
+                request.key,
+                request.source,
+                open_modules(),
+                settings=settings_for(seat.target.backend) if is_alike else {},
+            ),
+        )
+        self._mirrored.add((seat, request.key))
 
     def _kernel_request(self, subject: Subject) -> LoadKernel:
         op, source = subject.op, subject.implementation.source
+        if self._mirrors and isinstance(source, str):
+            source = already_imported(source) or source
         if source is None:
             kernel: str | Parcel = self._parcel(op, op, stand_in=_code_of(op))
         else:
@@ -223,6 +255,10 @@ class Pool:
     def _parcel(self, value: Any, op: Op, stand_in: Any = None) -> Parcel:
         folder = op.file.parent if op.file else None
         return Parcel(value, folder=folder) if self._in_process else Parcel.wrap(value, folder, stand_in)
+
+
+def _worded(error: Exception, heading: str) -> UsageError:
+    return (CannotBeSent if isinstance(error, CannotBeSent) else UsageError)(f"{heading}: {error}")
 
 
 def _code_of(op: Op) -> Op:

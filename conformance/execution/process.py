@@ -1,13 +1,10 @@
-"""One worker as the runner sees it: a spawned process, or the runner's own under `--in-process`."""
+"""One worker as the runner sees it: a process of its own, or the runner's own under `--in-process`."""
 
 import contextlib
-import json
 import os
 import re
-import select
 import signal
 import subprocess
-import sys
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -18,21 +15,20 @@ import psutil
 
 import conformance.worker
 from conformance.execution.output import OutputTail
+from conformance.loading.surroundings import differences
 from conformance.model.errors import UsageError, describe_exception
-from conformance.worker.channel import Channel
-from conformance.worker.environment import VariableChanges
+from conformance.model.target import Target
+from conformance.worker.channel import Channel, python_command, ready
+from conformance.worker.keeper import start_worker
 from conformance.worker.messages import CallKernel, Died, Evaluate, Reply, Request
 from conformance.worker.server import Server
+from conformance.worker.template import Template
 
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from conformance.worker.keeper import start_worker; start_worker(*map(int, sys.argv[2:]))"
-)
 _COMPILERS = re.compile(r"cc1(plus)?|(.*-)?(g\+\+|gcc|c\+\+|ld)|clang.*|nvcc|cicc|ptxas|hipcc|ninja|ccec|bisheng")
 # A worker waits between short calls, and thread pools that spin meanwhile starve the runner and the other workers.
 _NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "10"}
 _TAIL_LINES, _LINE_CHARACTERS = 20, 500
-_STOP_SECONDS = 30.0
+_EXIT_SECONDS, _STOP_SECONDS = 2.0, 30.0
 _PACKAGE = Path(conformance.worker.__file__).parent.parent
 _OUR_FRAME = re.compile(rf'\s*File "({re.escape(str(_PACKAGE))}/(worker|oracles)/|<string>)|Extension modules:')
 
@@ -49,71 +45,81 @@ class WorkerSpec:
         return hash((*self.launcher, *self.environment.items(), self.is_sanitized))
 
 
+def usual_environment() -> dict[str, str]:
+    return {**_NO_SPINNING, **os.environ}
+
+
 class ProcessWorker:
-    def __init__(self, spec: WorkerSpec) -> None:
-        their_lifeline, self._lifeline = os.pipe()
-        their_requests, requests = os.pipe()
-        replies, their_replies = os.pipe()
-        self._requests, self.replies = Channel(requests), Channel(replies)
-        self._output, self._variables = OutputTail(), VariableChanges()
-        descriptors = (their_lifeline, their_requests, their_replies)
-        search_path = json.dumps([*map(str, sys.path), str(_PACKAGE.parent)])
+    """It is forked from the template, unless it needs a `fresh` start for its launcher or its variables to act."""
+
+    def __init__(self, spec: WorkerSpec, target: Target, fresh: bool) -> None:
+        self._lifeline, their_lifeline = Channel.open()
+        self.channel, their_channel = Channel.open(for_tensors=True)
+        self._output, self._variables_at_start = OutputTail(), dict(os.environ)
+        self._launched: subprocess.Popen[bytes] | None = None
+        self._keeper_said: list[int] = []  # its process id, and then the worker's exit status
+        self._keeper_has_ended = False
+        descriptors, output = (*their_lifeline, *their_channel), self._output.writer
+        environment = {**usual_environment(), **spec.environment}
         try:
-            self._keeper = subprocess.Popen(
-                [*spec.launcher, sys.executable, "-u", "-c", _START, search_path, *map(str, descriptors)],
-                env={**_NO_SPINNING, **os.environ, **spec.environment},
-                pass_fds=descriptors,
-                stdin=subprocess.DEVNULL,
-                stdout=self._output.writer,
-                stderr=self._output.writer,
-                start_new_session=True,  # Ctrl-C is the runner's to handle
-            )
+            if fresh:
+                self._launched = subprocess.Popen(
+                    [*spec.launcher, *python_command(start_worker, descriptors)],
+                    env=environment,
+                    pass_fds=descriptors,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,  # Ctrl-C is the runner's to handle
+                )
+            else:
+                template = Template.for_environment(usual_environment(), target, output)
+                template.fork_keeper(self._lifeline, (*descriptors, output), environment)
         except OSError as error:
-            self._close_pipes()
+            self._lifeline.close()
+            self.channel.close()
             raise UsageError(f"a worker cannot be started: {describe_exception(error)}") from error
         finally:
-            for descriptor in (*descriptors, self._output.writer):
+            for descriptor in (*descriptors, output):
                 os.close(descriptor)
 
     def send(self, request: Request) -> None:
         self._output.clear()
         if isinstance(request, CallKernel | Evaluate):
             # A pytest fixture may have set variables for this one test.
-            request = replace(request, variables=self._variables.so_far())
+            request = replace(request, variables=differences(self._variables_at_start, dict(os.environ)))
         with contextlib.suppress(BrokenPipeError):  # `receive` reports the death
-            self._requests.send(request)
+            self.channel.send(request)
 
     def receive(self) -> Reply:
         try:
-            reply: Reply = self.replies.receive()
+            reply: Reply = self.channel.receive()
         except (EOFError, OSError):
             return Died()
         return reply
 
     def has_died(self) -> bool:
-        """A child of the kernel can hold the pipe open after the worker has gone."""
-        poller = select.poll()
-        poller.register(self.replies.descriptor, select.POLLIN)
-        return self._keeper.poll() is not None and not poller.poll(0)
+        """A child of the kernel can hold the channel open after the worker has gone."""
+        self._wait_for_keeper(0)
+        return self._keeper_has_ended and not ready([self.channel], 0)
 
     def is_running_a_compiler(self) -> bool:
-        with contextlib.suppress(psutil.Error):
-            children = psutil.Process(self._keeper.pid).children(recursive=True)
+        self._wait_for_keeper(0)
+        with contextlib.suppress(psutil.Error, IndexError):
+            keeper = self._launched.pid if self._launched else self._keeper_said[0]
+            children = psutil.Process(keeper).children(recursive=True)
             return any(_COMPILERS.fullmatch(each.name()) and each.status() != psutil.STATUS_ZOMBIE for each in children)
         return False
 
-    def describe_end(self) -> str:
-        try:
-            status = self._keeper.wait(2)
-        except subprocess.TimeoutExpired:
-            return "closed its connection"
-        if status >= 0:
-            return f"exited with status {status}"
-        names = {member.value: member.name for member in signal.Signals}
-        return f"was killed by {names.get(-status, f'signal {-status}')} ({signal.strsignal(-status)})"
+    def exit_status(self) -> int | None:
+        """Negative for a signal, and None where it is not known. A launcher that starts no worker gives its own."""
+        self._wait_for_keeper(_EXIT_SECONDS)
+        if len(self._keeper_said) > 1:
+            return self._keeper_said[1]
+        return None if self._launched is None else self._launched.returncode
 
     def dump_stack(self) -> None:
-        self._keeper.send_signal(signal.SIGUSR1)
+        self._signal(signal.SIGUSR1)
         time.sleep(0.1)
 
     def output_tail(self) -> str:
@@ -126,17 +132,27 @@ class ProcessWorker:
 
     def stop(self) -> None:
         """The keeper kills the worker and all that it started."""
-        with contextlib.suppress(BrokenPipeError):
-            os.write(self._lifeline, b"\n")
-        self._close_pipes()
+        self._signal(signal.SIGKILL)
+        self.channel.close()
         # A process that is stuck inside a driver cannot be killed, and the run must not wait for it.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(_STOP_SECONDS)
+        self._wait_for_keeper(_STOP_SECONDS)
+        self._lifeline.close()
 
-    def _close_pipes(self) -> None:
-        os.close(self._lifeline)
-        self._requests.close()
-        self.replies.close()
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._lifeline.send(int(number))
+
+    def _wait_for_keeper(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._keeper_has_ended and ready([self._lifeline], deadline - time.monotonic()):
+            try:
+                self._keeper_said.append(self._lifeline.receive())
+            except EOFError:
+                self._keeper_has_ended = True
+        if self._launched is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._launched.wait(deadline - time.monotonic())
+                self._keeper_has_ended = True
 
 
 class LocalWorker:
@@ -156,9 +172,6 @@ class LocalWorker:
 
     def receive(self) -> Reply:
         return self._replies.popleft()
-
-    def describe_end(self) -> str:
-        return "was told to exit"
 
     def output_tail(self) -> str:
         return ""

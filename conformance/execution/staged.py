@@ -8,7 +8,6 @@ from typing import NamedTuple
 from conformance.declaration.tracing import trace
 from conformance.execution.direct import DirectExecutor, NotReached, Step, first_outputs
 from conformance.execution.graph_values import Values, input_values, rearranged, stacked_outputs, stage_calls
-from conformance.execution.group import Meanwhile
 from conformance.execution.pool import Pool, Seat
 from conformance.inputs.binding import bind_params, bind_sizes
 from conformance.inputs.space import Space
@@ -44,7 +43,7 @@ class StagedExecutor:
     def restart(self) -> None:
         self._pool.restart(self._seat)
 
-    def steps(self, trial: Trial, meanwhile: Meanwhile = None) -> Iterator[Step]:
+    def steps(self, trial: Trial) -> Iterator[Step]:
         """One for each op stage and rank, and a last one that holds the graph's own outputs."""
         traced = trace(trial.op, trial.inputs[0].arguments)
         values = [input_values(trial.op, traced, inputs.arguments, trial.ranks) for inputs in trial.inputs]
@@ -52,7 +51,7 @@ class StagedExecutor:
         makers: dict[Value, _Maker] = {}
         for stage in traced.stages:
             if stage.op is not None:
-                yield from self._steps_of(stage, traced, trial, values, makers, meanwhile)
+                yield from self._steps_of(stage, traced, trial, values, makers)
                 continue
             source, result = stage.sources[0], stage.outputs[0]
             for known, bound in zip(values, sizes, strict=True):
@@ -68,7 +67,6 @@ class StagedExecutor:
         graph_trial: Trial,
         values: list[Values],
         makers: dict[Value, _Maker],
-        meanwhile: Meanwhile,
     ) -> Iterator[Step]:
         """Once the steps have held, the stage's outputs are added to `values`."""
         op = stage.op
@@ -77,7 +75,7 @@ class StagedExecutor:
         for rank, inputs in enumerate(zip(*(stage_calls(stage, known) for known in values), strict=True)):
             subject, trial = self._subject_for(op, inputs[0]), self._trial_for(op, inputs, graph_trial)
             executor = DirectExecutor(subject, self._pool, self._seat, self._settings.timeout)
-            run = cache(partial(executor.call, trial, rank, meanwhile))
+            run = cache(partial(executor.call, trial, rank))
             if_failed = partial(_not_reached, traced, stage, rank + trial.ranks, graph_trial.ranks)
             yield Step(subject, trial, run, stage=traced.stages[stage], rank=rank, if_failed=if_failed)
             outputs.append([first_outputs(trial, run(), number) for number in range(len(values))])

@@ -1,13 +1,13 @@
 """Waiting for workers' replies, and deciding when one is not coming."""
 
 import math
-import select
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from conformance.execution.process import LocalWorker, ProcessWorker, Worker
 from conformance.model.call import Observation
+from conformance.worker.channel import ready
 from conformance.worker.messages import Clock, Died, Done, End, Observed, Reply, Silent
 
 #: For start-up, loading, compiling and copying, none of which `--timeout` covers.
@@ -63,16 +63,13 @@ def _next_replies(
     processes = {rank: worker for rank, worker in workers.items() if isinstance(worker, ProcessWorker)}
     if not processes:
         return {rank: worker.receive() for rank, worker in workers.items() if isinstance(worker, LocalWorker)}
-    poller = select.poll()
-    for worker in processes.values():
-        poller.register(worker.replies.descriptor, select.POLLIN)
-    ready = dict(poller.poll(min(_POLL_SECONDS, timeout) * 1000))
-    is_compiling = not ready and any(worker.is_running_a_compiler() for worker in processes.values())
+    speaking = ready([worker.channel for worker in processes.values()], min(_POLL_SECONDS, timeout))
+    is_compiling = not speaking and any(worker.is_running_a_compiler() for worker in processes.values())
     replies: dict[int, Reply] = {}
     for rank, worker in processes.items():
         if is_compiling:
             conversations[rank].wait_for_compiler()
-        if worker.replies.descriptor in ready:
+        if worker.channel in speaking:
             replies[rank] = worker.receive()
         elif worker.has_died():
             replies[rank] = Died()

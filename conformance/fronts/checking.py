@@ -2,40 +2,46 @@
 
 import sys
 import warnings
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from conformance.model.errors import UsageError
-from conformance.model.result import GUARDS, READONLY, Result
-from conformance.model.text import for_log
+from conformance.model.errors import Inconclusive, UsageError
+from conformance.model.result import GUARDS, KNOWN_PREFIX, READONLY, Result
+from conformance.model.text import first_line, for_log
 from conformance.planning.settings import Settings
 from conformance.reports.overview import Overview
 from conformance.reports.terminal import failure_text
 from conformance.runner.examples import Check, check_examples
 from conformance.runner.exits import no_early_exit
-from conformance.stored.config import Config
+from conformance.stored.config import find_config
 from conformance.stored.results import Gap, Results, Run
 from conformance.worker.environment import is_worker
 
 _THE_CALL = "the call"
 
 
-def run_check(check: Check, subtests: Any) -> None:
+def run_check(check: Check, level: str | None, folder: Path, subtests: Any) -> None:
+    """`folder` holds the test's file."""
     __tracebackhide__ = True
     if is_worker():  # it is importing the script that started it
         return
     session = _pytest_session()
     try:
         with no_early_exit():
-            checked = check_examples(check, _settings(session))
+            checked = check_examples(check, _settings(session, level, folder))
     except UsageError as error:
-        _tell(session, Results([Run(complete=False, gaps=[Gap(f"check: {error}")])], []))
+        gap = Gap(f"check: {error}", is_inconclusive=isinstance(error, Inconclusive))
+        _tell(session, Results([Run(complete=False, gaps=[gap])], []))
         raise
     _tell(session, checked.results)
     if checked.summary:
         print(for_log(checked.summary))
     for text in checked.warnings:
         warnings.warn(for_log(text), stacklevel=3)
-    _raise_or_report(checked.results, subtests)
+    # The options of a pytest session are its own to account for.
+    runs = [replace(run, idle_options={}) for run in checked.results.runs]
+    _raise_or_report(replace(checked.results, runs=runs), subtests)
 
 
 def _pytest_session() -> Any:
@@ -43,19 +49,19 @@ def _pytest_session() -> Any:
     return plugin.sessions[-1] if plugin is not None and plugin.sessions else None
 
 
-def _settings(session: Any) -> Settings:
+def _settings(session: Any, level: str | None, folder: Path) -> Settings:
     if session is None:
-        return Settings()
-    from conformance.fronts.pytest_plugin.suite import settings_under
+        return Settings.configured(find_config(Path.cwd()), level=level)
+    from conformance.fronts.pytest_plugin.suite import config_under, settings_under
 
-    return settings_under(session, Config())
+    return settings_under(session, config_under(session, folder), level)
 
 
 def _tell(session: Any, results: Results) -> None:
     if session is not None:
         from conformance.fronts.pytest_plugin import case_runner, wants_reports
 
-        if wants_reports(session):
+        if wants_reports(session) or any(run.idle_options or run.used_options for run in results.runs):
             case_runner(session).add_check(results)
 
 
@@ -63,13 +69,12 @@ def _raise_or_report(results: Results, subtests: Any) -> None:
     __tracebackhide__ = True
     overview, messages = Overview(results), _messages_by_output(results)
     failed = any(messages.values())
-    for key, cell in overview.cells.items():
-        if not cell.rows and cell.tally.status == "skip":
-            raise UsageError(for_log(f"the target {key.target} cannot run: {cell.notes[0]}"))
-    if overview.counts["error"] and not failed:
-        raise UsageError(for_log("\n".join(overview.problems)))
-    if overview.problems:
-        messages.setdefault(_THE_CALL, []).extend(map(for_log, overview.problems))
+    for cause in (each for each in overview.causes if each.lead.status == "xfail"):
+        print(for_log(f"KNOWN  {cause.lead.title}: {first_line(cause.lead.message).removeprefix(KNOWN_PREFIX)}"))
+    if overview.problems and not failed:
+        raise (UsageError if overview.errors else Inconclusive)(for_log("\n".join(overview.problems)))
+    if overview.errors:
+        messages.setdefault(_THE_CALL, []).extend(map(for_log, overview.errors))
     if subtests is None:
         if wrong := {name: texts for name, texts in messages.items() if texts}:
             texts = dict.fromkeys(text for each in wrong.values() for text in each)

@@ -1,6 +1,7 @@
 """The public functions. Each imports its machinery when called, so that declaring an op stays cheap."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ def suite(
 
 def check(
     fn: Callable[..., Any] | str,
-    inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Callable[[int], Mapping[str, Any]],
+    inputs: Mapping[str, Any] | Sequence[Any] | Callable[[int], Any],
     *,
     targets: Sequence[str],
     host: Sequence[str] = (),
@@ -58,8 +59,9 @@ def check(
     reference: Callable[..., Any] | None = None,
     reference_target: str = "numpy",
     vary: bool = False,
-    keep: Sequence[Any] = (),
+    keep: Sequence[str] = (),
     compare: Mapping[str, Comparison] | None = None,
+    level: str | None = None,
 ) -> None:
     """Test a kernel on example calls, with no declaration.
 
@@ -67,21 +69,23 @@ def check(
     results of the first target.
 
     - `fn` is the kernel. It is a callable, or a source such as `"file.py:name"`.
-    - `inputs` maps the names of the arguments to tensors and scalars. It may also be a list of such maps, or a function
-      that takes a seed and returns one.
+    - `inputs` is one call: a dict of the arguments by name, or a tuple of them by position. It may also be a list of
+      calls, or a function that takes a seed and returns one.
     - `targets` are the targets to run on, such as `["paddle:cpu", "paddle:xpu:0"]`.
     - `host` names the tensors that stay in host memory.
     - `subtests` is pytest's fixture of that name, or a `unittest.TestCase`. Each output then gets a subtest.
-    - `reference` is a function with the same arguments as `fn`. It gets its floats in a wider dtype. With a reference,
-      one target is enough.
+    - `reference` is a function or a layer with the same arguments as `fn`. It gets its floats in a wider dtype. With a
+      reference, one target is enough.
     - `reference_target` is the target whose tensors `reference` takes.
     - `vary` adds cases with other sizes and values. It needs a `reference`, or a CPU as the first target.
     - `keep` names the arguments and the axes that `vary` must not change, as in `["x", "y.shape[1]"]`.
     - `compare` maps the name of an output to its comparison, as in `op`. A returned tensor is named `return`, or
       `return[0]` and so on.
+    - `level` says how many cases `vary` adds. The default is the config's, or else `"standard"`.
 
     A kernel that fails raises `AssertionError` in the subtest of each wrong output. Without `subtests`, one
-    `AssertionError` names them all. A wrong argument, or a target that cannot run, raises `UsageError`.
+    `AssertionError` names them all. If nothing fails and something was left untested, such as a target that cannot run,
+    the error is `Inconclusive`. A wrong argument raises `UsageError`.
     """
     __tracebackhide__ = True
     from conformance.fronts.checking import run_check
@@ -98,7 +102,7 @@ def check(
         keep=_as_list(keep),
         compare=compare or {},
     )
-    run_check(request, subtests)
+    run_check(request, level, Path(sys._getframe(1).f_code.co_filename).parent, subtests)
 
 
 def assert_close(

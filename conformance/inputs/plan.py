@@ -61,7 +61,7 @@ def plan_cases(space: Space, level: str, probe: bool = False) -> list[Case]:
             cases.setdefault(case.id, case)
     cases |= {case.id: replace(case, tags=case.tags | {ADDED}) for case in draw_cases(space, level)}
     for kind in PROBE_KINDS:
-        if (probe or kind in space.op.tags) and kind not in space.without:
+        if (probe or kind in (*space.op.tags, STRIDED, OFFSET)) and kind not in space.without:
             cases |= {case.id: case for case in _probe_cases(space, kind, level)}
     return list(cases.values())
 

@@ -52,8 +52,9 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
         yield from (f"{_MASKED_ROWS}={name}" for name in {tensor.shape: tensor.name for tensor in floats}.values())
 
 
-def kinds_not_promised(op: Op) -> list[str]:
-    return [kind for kind in PROBE_KINDS if kind not in op.tags and any(variants_of(op, kind))]
+def kinds_left_to_probe(op: Op) -> list[str]:
+    """Strided and offset tensors are not among them, as any caller may pass those."""
+    return [kind for kind in PROBE_KINDS if kind not in (*op.tags, STRIDED, OFFSET) and any(variants_of(op, kind))]
 
 
 def kind_of(case: Case) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from conformance.model.dtypes import Array
-from conformance.model.errors import Vetoed
+from conformance.model.errors import Rejected
 from conformance.model.pattern import AtMost, Never
 
 
@@ -35,7 +35,7 @@ def with_relations_kept(
 def _copy_a_sound_slot(rows: Mapping[str, Array], broken: Array) -> None:
     sound = np.setdiff1d(np.arange(min(map(len, rows.values()))), broken)
     if not len(sound):
-        raise Vetoed("two tensors cannot keep their relation")
+        raise Rejected("two tensors cannot keep their relation")
     for values in rows.values():
         slots = broken[broken < len(values)]
         values[slots] = values[sound[slots % len(sound)]]

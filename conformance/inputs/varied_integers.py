@@ -6,7 +6,7 @@ import numpy as np
 
 from conformance.inputs.draw import Source
 from conformance.model.dtypes import Array
-from conformance.model.errors import Vetoed
+from conformance.model.errors import Rejected
 from conformance.model.expressions import ceil_div
 from conformance.model.pattern import Integers
 
@@ -62,7 +62,7 @@ def with_dtype_ends(quantized: Array, is_mixed: bool) -> Array:
 def in_dtype_of(values: Array, example: Array) -> Array:
     fitted = values.astype(example.dtype)
     if not np.array_equal(fitted, values):
-        raise Vetoed("an integer does not fit its dtype")
+        raise Rejected("an integer does not fit its dtype")
     return fitted
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from conformance.model.dtypes import Array
-from conformance.model.errors import Vetoed
+from conformance.model.errors import Rejected
 
 
 def with_same_triangles(taken: Array, example: Array) -> Array:
@@ -16,7 +16,7 @@ def with_same_triangles(taken: Array, example: Array) -> Array:
     if any(len(part) != 1 for part in parts) or below == above:
         return taken
     if taken.shape[-2] > taken.shape[-1]:
-        raise Vetoed("a triangular mask would have more rows than columns")
+        raise Rejected("a triangular mask would have more rows than columns")
     return np.broadcast_to(np.concatenate(parts)[_sides(taken.shape) + 1], taken.shape).copy()
 
 

@@ -16,7 +16,7 @@ from conformance.inputs.varied_floats import varied_floats
 from conformance.inputs.varied_integers import NoRoom, Room, enlarged, in_dtype_of, varied_integers, with_dtype_ends
 from conformance.inputs.varied_masks import with_same_triangles
 from conformance.model.dtypes import Array
-from conformance.model.errors import Vetoed
+from conformance.model.errors import Rejected
 from conformance.model.expressions import ceil_div, evaluate, names_in
 from conformance.model.pattern import (
     EXAMPLE,
@@ -38,7 +38,7 @@ _SHORT = 8
 
 
 def varied_arguments(pattern: Pattern, draw: Draw, scale: float = 1.0) -> dict[str, Any]:
-    """`scale` is for the floats. Raises `Vetoed` where the case's sizes leave no room for what the examples show."""
+    """`scale` is for the floats. Raises `Rejected` where the case's sizes leave no room for what the examples show."""
     return _Builder(pattern, draw, scale).arguments()
 
 
@@ -63,8 +63,9 @@ class _Builder:
             # What was made on the way may rest on values that are now replaced.
             self._made = with_relations_kept(self._pattern.relations, varied, plain, self._evaluate)
             if not all(np.array_equal(self._made[name], plain[name]) for name in whole):
-                raise Vetoed("two tensors cannot keep their relation")
-        return {name: self._value(name) for name in self._example}
+                raise Rejected("two tensors cannot keep their relation")
+        made = {name: self._value(name) for name in self._example}
+        return made | {name: kind(made[name]) for name, kind in self._pattern.numpy_scalars.items()}
 
     def _value(self, name: str) -> Any:
         if name not in self._made:
@@ -132,12 +133,12 @@ class _Builder:
             lengths_name, block_size = form.filled_by
             lengths, block = self._value(lengths_name).reshape(-1, 1), self._evaluate(block_size)
             if ceil_div(int(lengths.max(initial=0)), block) > taken.shape[1]:
-                raise Vetoed("a table is too short for its lengths")
+                raise Rejected("a table is too short for its lengths")
             taken = np.where(np.arange(taken.shape[1]) * block < lengths, form.high, form.sentinel or -1)
         try:
             values = varied_integers(source, taken, form, self._room(name), is_mixed or form.filled_by is not None)
         except NoRoom:
-            raise Vetoed(f"{name} has no room for values like the example's") from None
+            raise Rejected(f"{name} has no room for values like the example's") from None
         if form.large and self._mode == f"large:{name}":
             values = enlarged(source, values, form.large)
         return in_dtype_of(values, given)
@@ -162,7 +163,7 @@ class _Builder:
         given, shape = self._example[name], self._shape(name)
         gaps = np.diff(given.reshape(-1).astype(np.int64))
         if not gaps.size:
-            raise Vetoed(f"{name} has no step to take from its example")
+            raise Rejected(f"{name} has no step to take from its example")
         steps = source.shaped(math.prod(shape) - 1)
         lengths = steps.choice(gaps) if self._mode == ROWS else steps.integers(min(gaps.min(), 1), 2 * gaps.max())
         if longest := self._pattern.integers[name].longest_gap:
@@ -177,10 +178,10 @@ class _Builder:
         else:
             total = self._evaluate(formula.total or "0")
             if formula.total and (lengths > total).any():
-                raise Vetoed("a length is past the total that it is taken from")
+                raise Rejected("a length is past the total that it is taken from")
             values = formula.of(lengths, total)
         if math.prod(shape) < len(lengths) or not len(values):
-            raise Vetoed("a running sum is shorter than its lengths")
+            raise Rejected("a running sum is shorter than its lengths")
         padded = np.append(values, np.full(math.prod(shape), values[-1]))
         return in_dtype_of(padded[: math.prod(shape)].reshape(shape), self._example[name])
 
@@ -239,7 +240,7 @@ class _Builder:
         lengths = zip(self._pattern.axes[name], self._example[name].shape, strict=True)
         shape = tuple(length if size is None else self._evaluate(size) for size, length in lengths)
         if math.prod(shape) > max(_MOST_ELEMENTS, self._example[name].size):
-            raise Vetoed("a tensor would be too large")
+            raise Rejected("a tensor would be too large")
         return shape
 
     def _evaluate(self, expression: str) -> int:

@@ -26,6 +26,7 @@ class Trait(Enum):
     PER_RANK = "differs by rank"
     AGREED = "ends bit-identical on every rank"
     KEYWORD = "is passed by name"
+    POSITIONAL = "is passed by position"
 
 
 @dataclass(frozen=True)

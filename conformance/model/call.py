@@ -6,11 +6,16 @@ from enum import Enum
 from typing import Any, TypeAlias
 
 from conformance.model.dtypes import Array
+from conformance.model.kind import Kind
+from conformance.model.result import CRASH, EXCEPTION, TIMEOUT
 
 #: Host arrays and scalars by name. Tensors that differ by rank have a leading rank axis.
 Arguments: TypeAlias = Mapping[str, Any]
 #: What a call gave, by output. For an op with ranks, each array has a leading rank axis.
 Outputs: TypeAlias = Mapping[str, Array]
+
+#: In `Observation.shares`: this call changed what an earlier one returned.
+EARLIER_RESULT = "(an earlier result)"
 
 
 class Purpose(str, Enum):
@@ -63,12 +68,14 @@ class Setup:
     layouts: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str | None] = field(default_factory=dict)
     omit_defaults: bool = False
-    forbid_aliases: bool = False  # a returned tensor must not share memory with an argument
     has_nonfinite: bool = False  # infinity or NaN was put into the inputs, or may follow from them
     tiling: Tiling | None = None
-    # As a call was captured.
+    # As a call was given or captured.
     strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    starts: Mapping[str, int] = field(default_factory=dict)  # in elements, after an aligned address
     on_host: Sequence[str] = ()  # arguments that stay there, and results that may be there
+    # What shares memory in the reference's call. It is only for a bundle, whose replay has no reference to ask.
+    may_share: Sequence[tuple[str, str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,10 @@ class Observation:
     overruns: dict[str, str] = field(default_factory=dict)  # by tensor, where its guard zones changed
     problems: dict[str, str] = field(default_factory=dict)  # by output, why it cannot be compared
     aliases: dict[str, str] = field(default_factory=dict)  # by returned tensor, the argument that it is
+    # A returned tensor, and an argument, another result or `EARLIER_RESULT` that has the same memory.
+    shares: frozenset[tuple[str, str]] = frozenset()
+    numbers: frozenset[str] = frozenset()  # results that were Python's own numbers, and so have no dtype
+    texts: frozenset[str] = frozenset()  # results that were strings, and are here as their bytes
     inner: dict[str, Array] = field(default_factory=dict)  # by label, values between the stages of a graph
     skips: dict[str, str] = field(default_factory=dict)  # by output, why this target cannot give it
     notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
@@ -91,9 +102,16 @@ class Observation:
 class Breakdown:
     """A call that did not finish."""
 
-    check: str  # exception, crash or timeout
+    kind: Kind
     message: str
     rank: int = 0
+    error_type: str | None = None  # the name of the exception's class, or of the signal
+    error_text: str = ""  # the first line of what the exception says
+    is_on_purpose: bool = False
+
+    @property
+    def check(self) -> str:
+        return {Kind.RAISED: EXCEPTION, Kind.HUNG: TIMEOUT}.get(self.kind, CRASH)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """The errors that cross layers."""
 
 import difflib
+import dis
 import traceback
 from collections.abc import Iterable, Sequence
 
 from conformance.model.text import quoted_after_first_line
 
 _MOST_CHARACTERS = 4000
+# Python raises these by itself, for a mistake in the code.
+_ACCIDENTS = (LookupError, ArithmeticError, NameError, AttributeError, RecursionError)
 
 
 class UsageError(Exception):
@@ -20,8 +23,23 @@ class DefinitionError(UsageError):
     """A `UsageError` for a mistake in an op's declaration, in its `inputs` function or in its reference."""
 
 
-class DidNotCompile(UsageError):
-    """In compiled mode, the framework ran the kernel as it stands."""
+class Inconclusive(UsageError):
+    """Nothing failed, but something that was asked for was not tested. The message says what, and how to mend that.
+
+    It is a `UsageError`, and not an `AssertionError`. On the command line, this verdict is exit status 2.
+    """
+
+
+class CannotBeSent(UsageError):
+    """A worker cannot get an object as it is in this process."""
+
+
+class CannotCall(UsageError):
+    """A call could not be made, or its result could not be read. That is no verdict on the kernel."""
+
+
+class DidNotCompile(CannotCall):
+    """In compiled mode, the framework ran the kernel, or a part of it, as it stands."""
 
 
 class BrokenReference(DefinitionError):
@@ -43,8 +61,16 @@ class Unsupported(Unavailable):
     """The target cannot run a kernel on such inputs. The case is skipped, like one with a layout that it lacks."""
 
 
-class Vetoed(Unavailable):
-    """A varied input may be outside the op's contract, so no kernel gets it. The message says why."""
+class Rejected(Unavailable):
+    """An input may be outside the op's contract, so no kernel gets it. The message says why."""
+
+
+class Overflowed(Rejected):
+    """The reference gives infinity or NaN for it, and does not for the examples."""
+
+
+class ReferenceCrashed(Rejected):
+    """The reference is a kernel, and crashed on it. That shows no rule of the op, so the input is left untested."""
 
 
 class DeviceLost(Exception):
@@ -82,3 +108,12 @@ def locate_exception(error: BaseException, file: object) -> str:
 
 def describe_exception(error: BaseException) -> str:
     return quoted_after_first_line(f"{type(error).__name__}: {error}".strip()[:_MOST_CHARACTERS])
+
+
+def is_on_purpose(error: BaseException) -> bool:
+    """Return whether an `assert`, a `raise` or a framework's own check raised it. Only such an error is a refusal."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    is_explicit = last is not None and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return not isinstance(error, (IndexError, ZeroDivisionError) if is_explicit else _ACCIDENTS)

@@ -1,9 +1,9 @@
 """The expressions that shapes and derived sizes are written in: Python's syntax for arithmetic and choices."""
 
 import ast
-import operator
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from conformance.model.errors import DefinitionError, describe_exception
 
 _Names = Mapping[str, Any]
-_Compiled = Callable[[_Names], Any]
 
 # No tensor comes near this size, and a larger power could take hours to work out.
 _MOST_BITS = 256
@@ -41,40 +40,19 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": np.sum,
     "ceil_div": ceil_div,
 }
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: _power,
-    ast.LShift: lambda value, places: value * _power(2, places),
-    ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-    ast.UAdd: operator.pos,
-    ast.USub: operator.neg,
-    ast.Invert: operator.invert,
-    ast.Not: operator.not_,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.In: lambda value, options: value in options,
-    ast.NotIn: lambda value, options: value not in options,
-}
+_OPERATIONS = {"Pow": _power, "LShift": lambda value, places: value * _power(2, places), "bit_length": int.bit_length}
+# No size can have these names, so none can hide a function.
+_GLOBALS = {"__builtins__": {}, **{f"{name}()": each for name, each in (_FUNCTIONS | _OPERATIONS).items()}}
+_PLAIN_NODES = (
+    *(ast.Constant, ast.Name, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
+    *(ast.Tuple, ast.List, ast.Set, ast.Dict, ast.Subscript, ast.Slice),
+)
 
 
 def evaluate(expression: str, sizes: _Names) -> int:
     """Raises `NameError` where `sizes` lacks a name, and `DefinitionError` where the expression has no value."""
     try:
-        value = sizes[expression] if expression in sizes else _compiled(expression)(sizes)
+        value = sizes[expression] if expression in sizes else eval(_compiled(expression), _GLOBALS, sizes)
         return int(value.item() if isinstance(value, np.ndarray) else value)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         values = ", ".join(f"{name}={sizes[name]}" for name in names_in(expression) if name in sizes)
@@ -105,62 +83,26 @@ def _parsed(expression: str) -> ast.expr:
 
 
 @cache
-def _compiled(expression: str) -> _Compiled:
-    """Planning evaluates an expression thousands of times, so its tree is turned into functions once."""
-    return _compile(_parsed(expression))
+def _compiled(expression: str) -> CodeType:
+    checked = ast.Expression(_Checker().visit(_parsed(expression)))
+    return compile(ast.fix_missing_locations(checked), "<size>", "eval")
 
 
-def _compile(node: ast.expr) -> _Compiled:
-    match node:
-        case ast.Constant(value=value):
-            return lambda _: value
-        case ast.Name(id=name):
-            return lambda sizes: _look_up(name, sizes)
-        case ast.BinOp() if type(node.op) in _OPERATORS:
-            combine, left, right = _OPERATORS[type(node.op)], _compile(node.left), _compile(node.right)
-            return lambda sizes: combine(left(sizes), right(sizes))
-        case ast.UnaryOp():
-            return _applied(_OPERATORS[type(node.op)], [node.operand])
-        case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
-            return _applied(_FUNCTIONS[name], node.args)
-        case ast.Call(func=ast.Attribute(attr="bit_length", value=number), args=[], keywords=[]):
-            return _applied(int.bit_length, [number])
-        case ast.Tuple() | ast.List() | ast.Set():
-            return _applied(lambda *items: items, node.elts)
-        case ast.Dict() if None not in node.keys:
-            pairs = [ast.Tuple([key, value]) for key, value in zip(node.keys, node.values, strict=True) if key]
-            return _applied(lambda *entries: dict(entries), pairs)
-        case ast.Subscript():
-            return _applied(operator.getitem, [node.value, node.slice])
-        case ast.Slice():
-            return _applied(slice, [part or ast.Constant(None) for part in (node.lower, node.upper, node.step)])
-        case ast.Compare(ops=[only], comparators=[other]):
-            return _applied(_OPERATORS[type(only)], [node.left, other])
-        case ast.Compare():
-            tests = [_OPERATORS[type(test)] for test in node.ops]
-            return _applied(lambda *values: _chain_holds(tests, values), [node.left, *node.comparators])
-        case ast.IfExp():
-            test, then, otherwise = map(_compile, (node.test, node.body, node.orelse))
-            return lambda sizes: then(sizes) if test(sizes) else otherwise(sizes)
-        case ast.BoolOp(values=[first, *others]):
-            rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
-            is_or = isinstance(node.op, ast.Or)
-            return _compile(ast.IfExp(first, first, rest) if is_or else ast.IfExp(first, rest, first))
-    allowed = "arithmetic, comparisons, if and else, min, max, sum and ceil_div"
-    raise DefinitionError(f"{ast.unparse(node)!r} cannot be part of a size; use {allowed}")
+class _Checker(ast.NodeTransformer):
+    """Refuses what a size cannot hold, and leads calls and powers to our own functions."""
 
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.BinOp(op=ast.Pow() | ast.LShift()):
+                return self._call(type(node.op).__name__, [node.left, node.right])
+            case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
+                return self._call(name, node.args)
+            case ast.Call(func=ast.Attribute(attr="bit_length", value=number), args=[], keywords=[]):
+                return self._call("bit_length", [number])
+            case ast.expr() if not isinstance(node, _PLAIN_NODES):
+                allowed = "arithmetic, comparisons, if and else, min, max, sum and ceil_div"
+                raise DefinitionError(f"{ast.unparse(node)!r} cannot be part of a size; use {allowed}")
+        return self.generic_visit(node)
 
-def _applied(function: Callable[..., Any], nodes: list[Any]) -> _Compiled:
-    operands = [_compile(node) for node in nodes]
-    return lambda sizes: function(*[operand(sizes) for operand in operands])
-
-
-def _chain_holds(tests: list[Callable[..., Any]], values: tuple[Any, ...]) -> bool:
-    return all(test(left, right) for test, left, right in zip(tests, values, values[1:], strict=False))
-
-
-def _look_up(name: str, sizes: _Names) -> Any:
-    try:
-        return sizes[name]
-    except KeyError:
-        raise NameError(f"there is no size {name}") from None
+    def _call(self, name: str, arguments: list[ast.expr]) -> ast.Call:
+        return ast.Call(ast.Name(f"{name}()", ast.Load()), list(map(self.visit, arguments)), [])

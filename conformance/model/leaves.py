@@ -1,5 +1,6 @@
 """Arrays inside lists, tuples and dicts. Each is a leaf of its own, with a name such as `caches[0]`."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -87,14 +88,16 @@ def is_leaf_name(name: str) -> bool:
 
 def rebuilt(name: str, value: Any, replacements: Mapping[str, Any]) -> Any:
     if isinstance(value, Mapping):
-        return {key: rebuilt(f"{name}[{key}]", part, replacements) for key, part in value.items()}
+        entries = copy.copy(value) if isinstance(value, dict) else {}
+        entries.update({key: rebuilt(f"{name}[{key}]", part, replacements) for key, part in value.items()})
+        return entries
     if not isinstance(value, tuple | list):
         return replacements.get(name, value)
     parts = [rebuilt(f"{name}[{index}]", part, replacements) for index, part in enumerate(value)]
     if isinstance(value, list):
         return parts
     is_named_tuple = hasattr(value, "_fields")
-    return type(value)(*parts) if is_named_tuple else tuple(parts)
+    return type(value)(*parts) if is_named_tuple else type(value)(parts)
 
 
 def as_returned(returns: Sequence[Argument], returned: Any) -> tuple[Any, ...]:

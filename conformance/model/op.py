@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from conformance.model.argument import Argument, packed, without_gradients
 from conformance.model.call import Arguments
+from conformance.model.case import GIVEN, Case
 from conformance.model.comparisons import Allowance, Comparison, Follows, Quantized, Sampled, is_quantized
 from conformance.model.dtypes import FLOAT64, Array, DType, as_dtype, is_float
 from conformance.model.example import Capture, Example
@@ -119,6 +120,13 @@ class Op:
     @property
     def has_reference(self) -> bool:
         return self.reference is not None or self.wiring is not None
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.capture is not None and self.capture.is_built_in
+
+    def varies_an_example(self, case: Case) -> bool:
+        return self.pattern is not None and case.path is None and GIVEN not in case.tags
 
     def is_form_of(self, name: str) -> bool:
         return self.name.startswith(f"{name}.") and self.capture is None

@@ -176,6 +176,7 @@ class Pattern:
     formulas: Mapping[str, RunningSum | Owners] = field(default_factory=dict)
     relations: Sequence[AtMost | Never] = ()
     kept: frozenset[str] = frozenset()  # arguments that stay as given
+    numpy_scalars: Mapping[str, type] = field(default_factory=dict)  # `examples` holds Python's numbers for these
     quadratic: tuple[str, ...] = ()  # sizes whose square the reference's work grows with
 
     @property

@@ -6,6 +6,10 @@ from typing import Any
 
 #: The values of a `device` constant in a replay.
 ON_TARGET, ON_HOST = "target", "host"
+#: A constant of this kind holds the leaf of a real tensor, whose last axis has the two parts of each complex number.
+COMPLEX = "complex"
+#: How the name of such a real tensor ends.
+PAIRS = "[re,im]"
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,8 @@ DEFINITION = "definition"
 KNOWN = "known"
 NOTICE = "notice"
 
-#: How the message of a pass starts, where its limit is too wide to show much.
-WEAK_EVIDENCE = "Weak evidence"
+#: How the message of an `xfail` starts.
+KNOWN_PREFIX = "Known: "
 
 #: From the most urgent to the least.
 STATUSES = ("error", "fail", "xpass", "xfail", "pass", "skip")
@@ -49,8 +49,12 @@ class SubjectKey(NamedTuple):
         return self.impl if self.mode in ("eager", "") else f"{self.impl} ({self.mode})"
 
     @property
+    def kernel_title(self) -> str:
+        return self.op if self.implementation == self.op else f"{self.op} · {self.implementation}"
+
+    @property
     def title(self) -> str:
-        return f"{self.op} · {self.implementation} · {self.target}"
+        return f"{self.kernel_title} · {self.target}"
 
 
 class Result(NamedTuple):
@@ -77,6 +81,8 @@ class Result(NamedTuple):
     duration: float | None = None  # of its whole case, in seconds
     reduced_precision: tuple[str, ...] | None = None  # on a verdict on values: the switches that were on
     origin: str | None = None  # on a failure of a captured call: its layer, its test or its line
+    kind: str | None = None  # the value of a `Kind`
+    error_type: str | None = None  # the name of the exception's class, or of the signal
 
     @property
     def subject(self) -> SubjectKey:
@@ -105,7 +111,8 @@ class Result(NamedTuple):
         rank = None if self.rank is None else f"rank {self.rank}"
         stage = self.stage and f"stage {self.stage}"
         check = None if self.check == VALUES else self.check
-        parts = (self.op, self.impl, self.target, mode, self.case, rank, stage, check, self.output)
+        impl = None if self.impl == self.op else self.impl
+        parts = (self.op, impl, self.target, mode, self.case, rank, stage, check, self.output)
         return " · ".join(part for part in parts if part)
 
 

@@ -22,6 +22,7 @@ from conformance.comparison.rules import (
 )
 from conformance.comparison.stated import stated_limit
 from conformance.comparison.storage import restored
+from conformance.loading.surroundings import variables
 from conformance.model.call import Outputs
 from conformance.model.comparisons import AnyOrder, Sampled, Tolerance, TopK
 from conformance.model.dtypes import FLOAT64, Array, DType, convert
@@ -40,7 +41,6 @@ from conformance.oracles.op_estimates import op_estimates
 from conformance.oracles.question import Estimate, Estimates, Question
 from conformance.oracles.scores import scores_with_slack
 from conformance.oracles.truth_estimates import truth_estimates
-from conformance.worker.environment import variables
 from conformance.worker.reference import named_by
 
 
@@ -59,7 +59,7 @@ def _estimates(op: Op, question: Question) -> Estimates:
     if op.wiring is not None:
         estimates = graph_estimates(op, question)
     elif question.seeks_truth:
-        estimates = truth_estimates(op, question)
+        estimates = truth_estimates(op, question, _with_gradients)
     elif question.reference_is_kernel:
         estimates = kernel_estimates(op, question, _with_gradients)
     else:
@@ -97,7 +97,9 @@ def _expectations(op: Op, question: Question) -> Expectations:
         ]
     for name, mask in question.unsteady.items():
         found[0][name] = _left_open(name, found[0].get(name), mask)
-    for name, given in question.given.items():
+    # Differences give no whole gradient to store, and their rule has the form of its input.
+    of_gradients = {each.name: question.arguments[each.gradient_of or ""] for each in op.gradients if question.rules}
+    for name, given in {**of_gradients, **question.given}.items():
         # An implementation's own tolerance and allowance count in a replay too.
         has_own_limit = name in question.tolerances or name in question.allowances
         if not has_own_limit and (stored := restored(name, given, question.rules)):

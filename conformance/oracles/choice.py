@@ -1,6 +1,6 @@
 """Which oracle serves a subject on a trial."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,17 +10,28 @@ import numpy as np
 from conformance.execution.executors import Executors
 from conformance.model.call import Outputs
 from conformance.model.case import EXTREME
-from conformance.model.dtypes import DType
+from conformance.model.dtypes import DType, same_bits
 from conformance.model.errors import BrokenReference, Unavailable
+from conformance.model.kind import Basis, Provenance
 from conformance.model.op import Op
-from conformance.oracles.kinds import FromInputs, FromOutcome, NoValues, Oracle, WithFollowers
+from conformance.oracles.as_captured import AsCaptured
+from conformance.oracles.kinds import Ask, FromInputs, FromOutcome, NoValues, Oracle, WithFollowers
 from conformance.oracles.looks import Look
 from conformance.oracles.question import Question
-from conformance.oracles.stored_outputs import STORED_OUTPUTS, stored_outputs
-from conformance.oracles.truth_estimates import CAPTURED_OUTPUTS
+from conformance.oracles.stored_outputs import stored_outputs
 from conformance.planning.settings import Settings
-from conformance.planning.subject import NotCompared, OtherSubject, Recorded, Subject, Widened
+from conformance.planning.subject import (
+    CAPTURED_OUTPUTS,
+    OWN_REFERENCE,
+    CapturedOutputs,
+    NotCompared,
+    OtherSubject,
+    Recorded,
+    Subject,
+    Widened,
+)
 from conformance.planning.trial import InputSet, Trial
+from conformance.worker.foreign import shared_by_reference
 
 
 class Oracles:
@@ -38,53 +49,74 @@ class Oracles:
             self._trial, self._oracles = trial, {}
         key = (subject.expected_from, *subject.tolerances.items(), *subject.allowances.items())
         if key not in self._oracles:
-            self._oracles[key] = self._with_followers(self._oracle(subject, trial), subject, trial)
+            oracle = self._oracle(subject, trial)
+            self._oracles[key] = _with_followers(oracle, trial, subject, partial(self._ask, subject.op))
         return self._oracles[key]
+
+    def as_captured(self, subject: Subject, trial: Trial, seen: Outputs) -> AsCaptured | None:
+        """Return a second oracle for a captured call. None where it could add nothing to the first.
+
+        `seen` is what the subject gave in its first call.
+        """
+        example, usual = trial.op.examples.get(trial.case.id), self.consult(subject, trial)
+        if not (example and example.captured and trial.inputs[0].is_example and isinstance(usual, FromInputs)):
+            return None
+        arguments = trial.inputs[0].arguments
+        unchanged = {each.name: arguments[each.name] for each in trial.present(trial.op.tensors) if each.is_output}
+        captured = {**unchanged, **example.captured.read_outputs()}
+        # A reference that still gives these very outputs has not changed, and its truth is the better judge.
+        for outputs in (seen, {**unchanged, **usual.given} if usual.given else {}):
+            own = outputs.keys() - {each.name for each in trial.op.gradients}
+            if own == captured.keys() and all(same_bits(outputs[name], captured[name]) for name in own):
+                return None
+        return AsCaptured(usual, trial, captured)
+
+    def shared_by_reference(self, subject: Subject, trial: Trial, input_set: int) -> Collection[tuple[str, str]] | None:
+        """Return the results that share memory in the reference's call. None where no reference can be asked."""
+        op, source = subject.op, subject.expected_from
+        kernel = source.subject if isinstance(source, OtherSubject | Widened) and not op.has_reference else None
+        if op.wiring is not None or op.has_ranks:
+            return ()
+        if (op.reference is None and kernel is None) or trial.inputs[input_set].is_vetoed:
+            return trial.setup.may_share
+        call = trial.inputs[input_set].arguments, trial.setup
+        wait = self._executors.pool.evaluate(op, shared_by_reference, call, self._settings.timeout, kernel)
+        return frozenset(wait())
 
     def forget(self) -> None:
         """Free the latest trial's arrays before the next trial's are made."""
         self._trial, self._oracles = None, {}
 
-    def _with_followers(self, oracle: Oracle, subject: Subject, trial: Trial) -> Oracle:
-        if not trial.op.followers or isinstance(oracle, NoValues):
-            return oracle
-        questions = [
-            replace(question, about_followers=True)
-            for question in questions_about(trial, subject, first_look(trial.op))
-        ]
-        return WithFollowers(oracle, FromOutcome(oracle.name, trial, questions, partial(self._ask, subject.op)))
-
     def _oracle(self, subject: Subject, trial: Trial) -> Oracle:
         source, ask = subject.expected_from, partial(self._ask, subject.op)
         questions = questions_about(trial, subject, first_look(trial.op))
         if stored := stored_outputs(trial, self._settings.memory_limit):
-            is_truth = stored.name == STORED_OUTPUTS
-            questions = _given(questions, stored.outputs, is_truth)
+            questions = _given(questions, stored.outputs, is_truth=stored.provenance.basis is Basis.TRUTH)
             if stored.rules:
                 questions = [replace(each, rules=rules) for each, rules in zip(questions, stored.rules, strict=True)]
-            return FromInputs(stored.name, trial, questions, ask)
+            return FromInputs(stored.provenance, trial, questions, ask)
         match source:
             case NotCompared():
-                return NoValues(source.name, trial, source.reason)
+                return NoValues(Provenance(source.name), trial, source.reason)
             case OtherSubject():
                 given = self._executors.outputs(source.subject, trial)
                 if kernel := subject.calibrating_kernel:
                     questions = [replace(question, reference_is_kernel=True) for question in questions]
                     ask = partial(self._ask_beside, kernel)
-                return FromInputs(source.name, trial, _given(questions, given), ask)
-            case Widened():
-                return self._of_captured_call(source, trial, questions)
+                return FromInputs(Provenance(source.name), trial, _given(questions, given), ask)
+            case Widened() | CapturedOutputs():
+                return self._of_captured_call(subject, trial, questions)
             case Recorded():
-                return FromInputs(source.name, trial, _given(questions, self._recorded(source, trial)), ask)
-        kind = FromInputs if trial.op.wiring is None else FromOutcome
-        return kind(source.name, trial, questions, ask)
+                questions = _given(questions, self._recorded(source, trial))
+                return FromInputs(Provenance(source.name), trial, questions, ask)
+        return _of_own_reference(trial, questions, ask)
 
-    def _of_captured_call(self, source: Widened, trial: Trial, questions: Sequence[Question]) -> Oracle:
-        example = trial.op.examples.get(trial.case.id)
+    def _of_captured_call(self, subject: Subject, trial: Trial, questions: Sequence[Question]) -> Oracle:
+        source, example = subject.expected_from, trial.op.examples.get(trial.case.id)
         captured = example.captured if example else None
         # A failure may be tried again on a part of its trial, which starts with other inputs.
         owners = [captured if inputs.is_example else None for inputs in trial.inputs]
-        if not any(inputs.is_vetoed for inputs in trial.inputs):
+        if isinstance(source, Widened) and not any(inputs.is_vetoed for inputs in trial.inputs):
             given = self._executors.outputs(source.subject, trial)
             questions = [
                 replace(
@@ -95,10 +127,16 @@ class Oracles:
                 )
                 for question, owner in zip(questions, owners, strict=True)
             ]
-            return FromInputs(source.name, trial, _given(questions, given), partial(self._ask_beside, source.subject))
-        assert captured is not None
+            ask = partial(self._ask_beside, source.subject)
+            return FromInputs(Provenance(source.name), trial, _given(questions, given), ask)
+        if captured is None:
+            return NoValues(
+                Provenance(source.name), trial, "it broke down on these inputs when it was first given them"
+            )
         questions = [replace(each, given=captured.read_outputs()) for each in questions]
-        return FromInputs(CAPTURED_OUTPUTS, trial, questions, partial(self._ask, source.subject.op))
+        return FromInputs(
+            Provenance(CAPTURED_OUTPUTS, Basis.CAPTURED), trial, questions, partial(self._ask, subject.op)
+        )
 
     def _recorded(self, source: Recorded, trial: Trial) -> list[Outputs]:
         recording, recorded = source.recording, []
@@ -135,6 +173,28 @@ class Oracles:
         return answer
 
 
+def oracle_in_this_process(trial: Trial) -> Oracle:
+    """The op's own reference, with no worker to isolate it."""
+
+    def ask(function: Callable[[Op, Any], Any], questions: Sequence[Question]) -> Callable[[], Any]:
+        return partial(function, trial.op, questions)
+
+    oracle = _of_own_reference(trial, questions_about(trial, look=first_look(trial.op)), ask)
+    return _with_followers(oracle, trial, None, ask)
+
+
+def _of_own_reference(trial: Trial, questions: Sequence[Question], ask: Ask) -> Oracle:
+    kind = FromInputs if trial.op.wiring is None else FromOutcome
+    return kind(Provenance(OWN_REFERENCE.name, Basis.REFERENCE), trial, questions, ask)
+
+
+def _with_followers(oracle: Oracle, trial: Trial, subject: Subject | None, ask: Ask) -> Oracle:
+    if not trial.op.followers or isinstance(oracle, NoValues):
+        return oracle
+    questions = [replace(each, about_followers=True) for each in questions_about(trial, subject, first_look(trial.op))]
+    return WithFollowers(oracle, FromOutcome(oracle.provenance, trial, questions, ask))
+
+
 def first_look(op: Op) -> Look:
     """Most kernels are well within their limits, and a glance shows that. With no floats, nothing is calibrated."""
     return Look.GLANCE if op.takes_floats else Look.USUAL
@@ -167,7 +227,9 @@ def _output_dtypes(trial: Trial, inputs: InputSet) -> dict[str, DType]:
         return {}
     written = [each.name for each in trial.op.tensors if each.is_output]
     arrays = {name: inputs.arguments.get(name) for name in written}
+    tracked = {each: inputs.arguments.get(each.gradient_of or "") for each in trial.op.gradients}
     return {
+        **{each.name: array.dtype for each, array in tracked.items() if inputs.path and isinstance(array, np.ndarray)},
         **inputs.output_dtypes,
         **{name: each.dtype for name, each in arrays.items() if isinstance(each, np.ndarray)},
     }

@@ -16,7 +16,7 @@ from conformance.model.op import Op
 from conformance.oracles.differences import Differences
 from conformance.oracles.op_estimates import centred_on, op_estimates
 from conformance.oracles.question import Estimate, Question
-from conformance.worker.autograd import NoGradient, with_gradients
+from conformance.worker.autograd import Differentiated, NoGradient, with_gradients
 from conformance.worker.foreign import backend_for
 
 # In half-ulps of an output, by its size in bytes.
@@ -57,7 +57,9 @@ def _with_floor(estimate: Estimate, floor: Array) -> Estimate:
 
 def _estimates(op: Op, question: Question) -> dict[str, Estimate]:
     wanted = [each for each in op.gradients if question.arguments[each.gradient_of or ""] is not None]
-    inputs = tuple(replace(each, gradient_of=None) for each in op.arguments)
+    inputs = tuple(
+        replace(each, gradient_of=None, role=Role.IN if each.is_tensor else each.role) for each in op.arguments
+    )
     returns = tuple(replace(each, gradient_of=None) for each in wanted)
     backward = replace(op, arguments=inputs, returns=returns)
     question = replace(
@@ -71,16 +73,16 @@ def _estimates(op: Op, question: Question) -> dict[str, Estimate]:
     return {name: estimate for name, estimate in estimates.items() if estimate is not None}
 
 
-def _by_autograd(op: Op, values: dict[str, Any]) -> tuple[Any, ...]:
+def _by_autograd(op: Op, values: dict[str, Any]) -> Differentiated:
     reference, own = op.reference, [each.name for each in op.forward.arguments if not is_leaf_name(each.name)]
     assert reference is not None and op.reference_target is not None
     call = with_gradients(
         lambda tracked: reference(**{name: tracked[name] for name in own}), backend_for(op.reference_target), op
     )
-    gradients = call(values)[-len(op.gradients) :]
-    for each in (each for each in gradients if isinstance(each, NoGradient)):
+    gradients = call(values).gradients
+    for each in (each for each in gradients.values() if isinstance(each, NoGradient)):
         raise DefinitionError(f"it has no gradient: {each.reason}")
-    return tuple(each for each in gradients if each is not None)
+    return Differentiated(None, gradients)
 
 
 def _by_differences(op: Op, backward: Op, gradient: Argument, question: Question) -> Estimate | None:
@@ -96,7 +98,7 @@ def _by_differences(op: Op, backward: Op, gradient: Argument, question: Question
         return found[:count], found[count:]
 
     parts = (replace(gradient, gradient_of=None, shape=None), Argument("along", Role.RETURNED, gradient.dtypes))
-    derived = replace(backward, returns=parts, reference=derivatives, compare={}, unspecified={})
+    derived = replace(backward, returns=parts, reference=derivatives, compare={}, unspecified={}, is_inferred=False)
     estimates = op_estimates(derived, replace(question, given={}, tolerances={}))[0]
     at_places, along = estimates[name], estimates["along"]
     assert at_places.value is not None and along.value is not None
@@ -124,4 +126,6 @@ def _by_differences(op: Op, backward: Op, gradient: Argument, question: Question
 
 
 def _as_leaves(question: Question, values: dict[str, Any]) -> dict[str, Any]:
-    return {**question.arguments, **split(values)}
+    """An argument that only stands for another tensor goes on doing so."""
+    tensors = [name for name, value in question.arguments.items() if isinstance(value, np.ndarray)]
+    return {**question.arguments, **{name: value for name, value in split(values).items() if name in tensors}}

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.comparison.stated import stated_limit
-from conformance.model.dtypes import FLOAT32, FLOAT64, Array, float_format, is_float
+from conformance.model.dtypes import FLOAT32, FLOAT64, is_float
 from conformance.model.errors import DefinitionError, Unavailable
 from conformance.model.op import Op
 from conformance.oracles.op_estimates import centred_on
@@ -54,13 +54,4 @@ def merged(widened: Estimate, usual: Estimate, is_truth: bool) -> Estimate:
     assert usual.value is not None
     if widened.limit is None or widened.rounded_to is not None or not is_truth:
         return centred_on(widened, usual.value, is_truth=False)
-    assert widened.value is not None and usual.limit is not None
-    # A mask may be the lowest number of whichever dtype the kernel gets.
-    with np.errstate(invalid="ignore"):
-        is_of_its_dtype: Array = (np.abs(widened.value) > float_format(usual.dtype).largest) & np.isfinite(usual.value)
-    return replace(
-        widened,
-        value=np.where(is_of_its_dtype, usual.value.astype(FLOAT64), widened.value),
-        limit=np.where(is_of_its_dtype, usual.limit, widened.limit),
-        alternative=usual.value,
-    )
+    return replace(widened, alternative=usual.value)

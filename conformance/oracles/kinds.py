@@ -11,6 +11,7 @@ from conformance.comparison.rules import Expectation, Expectations, Unknown, Use
 from conformance.declaration.tracing import trace
 from conformance.model.call import Observation, Outcome, Outputs
 from conformance.model.dtypes import same_bits
+from conformance.model.kind import Provenance
 from conformance.model.op import Op
 from conformance.oracles.answers import expectations_for, values_for
 from conformance.oracles.looks import Look
@@ -24,8 +25,7 @@ Ask = Callable[[Callable[[Op, Any], Any], Sequence[Question]], Callable[[], Any]
 
 class Oracle(Protocol):
     @property
-    def name(self) -> str:
-        """How results name it."""
+    def provenance(self) -> Provenance: ...
 
     def expectations(self, outcome: Outcome) -> list[Expectations]:
         """For each call that finished."""
@@ -43,8 +43,8 @@ class Oracle(Protocol):
 class FromInputs:
     """Expected values that depend on the inputs alone: a reference's, another subject's, or stored ones."""
 
-    def __init__(self, name: str, trial: Trial, questions: Sequence[Question], ask: Ask) -> None:
-        self.name, self._trial, self._questions, self._ask = name, trial, questions, ask
+    def __init__(self, provenance: Provenance, trial: Trial, questions: Sequence[Question], ask: Ask) -> None:
+        self.provenance, self._trial, self._questions, self._ask = provenance, trial, questions, ask
         self._at_other_looks: dict[Look, FromInputs] = {}
         # The reference works while the kernel does.
         self._wait = ask(expectations_for, questions)
@@ -60,11 +60,16 @@ class FromInputs:
     def require_answer(self) -> None:
         self._wait()
 
+    @property
+    def given(self) -> Outputs:
+        """For the first set of inputs, what another kernel or a file gave."""
+        return self._questions[0].given
+
     def at(self, look: Look) -> "FromInputs":
         if look is self._questions[0].look:
             return self
         if look not in self._at_other_looks:
-            self._at_other_looks[look] = FromInputs(self.name, self._trial, _at(look, self._questions), self._ask)
+            self._at_other_looks[look] = FromInputs(self.provenance, self._trial, _at(look, self._questions), self._ask)
         return self._at_other_looks[look]
 
     @cached_property
@@ -76,7 +81,7 @@ class FromInputs:
 class FromOutcome:
     """Expected values that are worked out from what the call itself gave: a graph's, and those that follow others."""
 
-    name: str
+    provenance: Provenance
     trial: Trial
     questions: Sequence[Question]
     ask: Ask
@@ -125,8 +130,8 @@ class WithFollowers:
     followers: Oracle
 
     @property
-    def name(self) -> str:
-        return self.others.name
+    def provenance(self) -> Provenance:
+        return self.others.provenance
 
     def expectations(self, outcome: Outcome) -> list[Expectations]:
         pairs = zip(self.others.expectations(outcome), self.followers.expectations(outcome), strict=True)
@@ -146,7 +151,7 @@ class WithFollowers:
 class NoValues:
     """For a subject that only the other checks apply to."""
 
-    name: str
+    provenance: Provenance
     trial: Trial
     reason: str
 

@@ -70,10 +70,12 @@ def _floors(probed: Probed, wanted: Mapping[str, Wanted]) -> dict[str, Array]:
     for name, each in wanted.items():
         truth = probed.truth[name]
         floor = np.full(truth.shape, calibration.flushed_below(each.dtype))
+        masked = calibration.masked_elements(truth)
+        most = ceiling if masked is None else min(ceiling, _largest(truth[~masked]))
         if each.precision != FLOAT64:
-            floor += calibration.NEGLIGIBLE * min(_largest(truth), ceiling)
+            floor += calibration.NEGLIGIBLE * min(_largest(truth), most)
         if name in opposite:
-            scale = np.minimum(np.nan_to_num(np.abs(opposite[name].astype(FLOAT64)), nan=0.0), ceiling)
+            scale = np.minimum(np.nan_to_num(np.abs(opposite[name].astype(FLOAT64)), nan=0.0), most)
             floor += _ABSOLUTE_ERROR[each.precision.itemsize] * calibration.half_ulp(scale, each.precision)
         for cancelled_input in cancelled.get(name, ()):
             others = [size for other, size in sizes.items() if other != cancelled_input]

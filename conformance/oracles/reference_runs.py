@@ -11,7 +11,7 @@ from conformance.inputs.poison import poison_value
 from conformance.model.argument import Role
 from conformance.model.call import Arguments, Fill, Outputs
 from conformance.model.comparisons import is_quantized
-from conformance.model.dtypes import FLOAT64, Array, DType, is_float
+from conformance.model.dtypes import BFLOAT16, FLOAT64, Array, DType, float_format, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
 from conformance.oracles.limits import Wanted, calibrated_limits
@@ -30,6 +30,7 @@ class ReferenceRuns:
 
     def __init__(self, op: Op, question: Question) -> None:
         self._op, self._question, self._arguments = op, question, question.arguments
+        self._with_lowest: list[str] = []  # the outputs that hold an end of the range of whatever dtype they have
         self._outputs = {output.name for output in op.outputs}
 
     def dtype(self, name: str) -> DType:
@@ -43,6 +44,8 @@ class ReferenceRuns:
     def _run(self, prepare: Prepare) -> dict[str, Array]:
         """Elements that the reference does not define would pass for noise, so they are zeros here."""
         outputs = run_reference(self._op, self._arguments, prepare)
+        for name in self._with_lowest:
+            outputs |= {name: _with_ends_of(self.dtype(name), outputs[name])} if name in outputs else {}
         for name, mask in self._question.unsteady.items():
             if name in outputs and outputs[name].shape == mask.shape:
                 outputs[name] = np.where(mask, np.zeros((), outputs[name].dtype), outputs[name])
@@ -61,6 +64,8 @@ class ReferenceRuns:
 
         truth = self._run(widened)
         truth = {name: array for name, array in truth.items() if name in self._outputs}
+        self._with_lowest = [name for name, x in truth.items() if is_float(self.dtype(name)) and _is_at_an_end(x).any()]
+        truth |= {name: _with_ends_of(self.dtype(name), truth[name]) for name in self._with_lowest}
         # A reference that breaks its own declaration would get a correct kernel blamed.
         _require_written(self._op, truth, outs)
         require_declared_shapes(self._op, self._arguments, truth, f"the reference of {self._op.name} returns")
@@ -125,9 +130,27 @@ class ReferenceRuns:
     @cached_property
     def _probed(self) -> Probed:
         def run(perturb: Perturb) -> Outputs:
-            return self._run(lambda name, array: perturb(name, array, array.dtype))
+            return self._run(lambda name, array: perturb(name, array, precision_of(array)))
 
+        def precision_of(array: Array) -> DType:
+            return BFLOAT16 if in_float32 and array.itemsize == 1 else array.dtype
+
+        # A limit in float32 has sixteen times the units, so nudges by the ulp of float8 would let anything pass.
+        in_float32 = all(self.precision(self.dtype(name)).itemsize >= 4 for name in self.truth)
         return Probed(run, self.truth, self._float_inputs)
+
+
+def _is_at_an_end(array: Array) -> Array:
+    return (
+        np.asarray(np.abs(array) == float_format(array.dtype).largest) if is_float(array.dtype) else np.zeros(0, bool)
+    )
+
+
+def _with_ends_of(dtype: DType, array: Array) -> Array:
+    """A mask may be the lowest number of whichever dtype the reference gets."""
+    if not is_float(array.dtype) or array.itemsize <= dtype.itemsize:
+        return array
+    return np.where(_is_at_an_end(array), np.sign(array) * float_format(dtype).largest, array)
 
 
 def _require_written(op: Op, truth: Mapping[str, Array], outs: Sequence[str]) -> None:

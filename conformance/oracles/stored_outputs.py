@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from conformance.model.argument import unpacked
 from conformance.model.call import Outputs
+from conformance.model.kind import Basis, Provenance
 from conformance.model.op import Op
-from conformance.planning.subject import OWN_REFERENCE
 from conformance.planning.trial import Trial, outputs_in_file
 from conformance.stored.bundle import is_bundle, read_bundle
 
-STORED_OUTPUTS = "stored outputs"
+_IN_AN_INPUT_FILE = Provenance("stored outputs", Basis.TRUTH)
 
 
 @dataclass(frozen=True)
 class StoredOutputs:
-    name: str  # where they came from
+    provenance: Provenance
     outputs: list[Outputs]  # for each set of inputs
     rules: Sequence[Outputs] = ()  # likewise, where a bundle holds them
 
@@ -28,9 +28,9 @@ def stored_outputs(trial: Trial, most_bytes: int) -> StoredOutputs | None:
         return None
     if not is_bundle(path):
         outputs = outputs_in_file(trial, most_bytes)
-        return StoredOutputs(STORED_OUTPUTS, [outputs]) if outputs else None
+        return StoredOutputs(_IN_AN_INPUT_FILE, [outputs]) if outputs else None
     bundle = read_bundle(path, most_bytes)
-    if (bundle.expected_from == OWN_REFERENCE.name and trial.op.has_reference) or not any(bundle.expected):
+    if (bundle.expected_from.basis is Basis.REFERENCE and trial.op.has_reference) or not any(bundle.expected):
         return None
     numbers = [inputs.number for inputs in trial.inputs]
     rules = [bundle.rules[number] for number in numbers] if bundle.rules and uses_stored_rules(trial.op) else []

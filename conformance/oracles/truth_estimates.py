@@ -1,5 +1,6 @@
 """Estimating the outputs of a captured call: from its callable on the CPU in float64, or else from what it gave."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,16 +11,17 @@ from conformance.model.op import Op
 from conformance.oracles.kernel_estimates import is_close_to, kernel_estimates, merged
 from conformance.oracles.op_estimates import op_estimates
 from conformance.oracles.question import Estimate, Estimates, Question
+from conformance.planning.subject import CAPTURED_OUTPUTS
 
-CAPTURED_OUTPUTS = "the captured outputs"
+_Estimator = Callable[[Op, Question], Estimates]
 _IN_OWN_DTYPE = "the CPU's outputs in the call's own dtypes"
 # Bytes that are read as the wrong dtype give values that have nothing to do with the right ones.
 _CORRELATED, _FEWEST_TO_CORRELATE = 0.7, 16
 
 
-def truth_estimates(op: Op, question: Question) -> Estimates:
+def truth_estimates(op: Op, question: Question, estimate: _Estimator) -> Estimates:
     """The question gives what the callable gives on the CPU now, in the call's own dtypes."""
-    (usual,) = op_estimates(replace(op, reference=None, reference_target=None), question)
+    (usual,) = estimate(replace(op, reference=None, reference_target=None), question)
     if not op.takes_floats:
         return [usual]
     is_unchanged = all(
@@ -29,19 +31,22 @@ def truth_estimates(op: Op, question: Question) -> Estimates:
     )
     is_narrow = all(each.itemsize < 4 for tensor in op.tensors for each in tensor.dtypes if is_float(each))
     for widest in (FLOAT64, FLOAT32) if is_narrow and is_unchanged else (FLOAT64,):
-        if (widened := _in(widest, op, question)) and _is_credible(op, question, widened, usual, widest):
+        if (widened := _in(widest, op, question, estimate)) and _is_credible(op, question, widened, usual, widest):
             return [{name: _as_truth(widened[name], each) for name, each in usual.items()}]
-    if question.captured.keys() == question.given.keys():
-        question = replace(question, given=question.captured)
-    (estimates,) = kernel_estimates(op, question, op_estimates)
-    source = CAPTURED_OUTPUTS if question.given is question.captured else _IN_OWN_DTYPE
-    return [{name: replace(each, source=source) for name, each in estimates.items()}]
+    captured = {name: each for name, each in question.captured.items() if name in question.given}
+    (estimates,) = kernel_estimates(op, replace(question, given={**question.given, **captured}), estimate)
+    return [
+        {
+            name: replace(each, source=CAPTURED_OUTPUTS if name in captured else _IN_OWN_DTYPE)
+            for name, each in estimates.items()
+        }
+    ]
 
 
-def _in(widest: DType, op: Op, question: Question) -> dict[str, Estimate] | None:
+def _in(widest: DType, op: Op, question: Question, estimate: _Estimator) -> dict[str, Estimate] | None:
     outputs = {name: array.dtype for name, array in question.given.items()}
     try:
-        return op_estimates(replace(op, widest_float=widest), replace(question, given={}, output_dtypes=outputs))[0]
+        return estimate(replace(op, widest_float=widest), replace(question, given={}, output_dtypes=outputs))[0]
     except DefinitionError:
         return None
 
@@ -59,7 +64,7 @@ def _is_credible(
     if not doubted or widest != FLOAT64:
         return not doubted
     # A fault in a half type leaves float32 to bear float64 out.
-    witness = _in(FLOAT32, op, replace(question, needs_limits=False)) or {}
+    witness = _in(FLOAT32, op.forward, replace(question, needs_limits=False), op_estimates) or {}
     return all(name in witness and is_close_to(widened[name], witness[name], question) for name in doubted)
 
 

@@ -11,10 +11,12 @@ import numpy as np
 
 from conformance.comparison import calibration
 from conformance.inputs.stream import Stream
-from conformance.model.dtypes import FLOAT16, FLOAT32, Array, DType, convert, float_format
+from conformance.model.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType, convert, float_format
 from conformance.oracles.probes import Probed
 
 _PAIRS_OF_RUNS = 8
+# Integers that are this many times as large as their moves are counts. An index jumps by about its own size.
+_COUNT_TO_SPREAD = 4
 # In half-ulps, by the size in bytes of the working precision. It is several times what rounding can do, so that a few
 # random moves are sure to cross any gap that rounding could.
 _STRENGTH = {1: 4.0, 2: 8.0, 4: 64.0, 8: 64.0}
@@ -58,7 +60,7 @@ def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType,
                 seen = np.where(moved[name] == convert(faint[name], dtypes[name]), truth[name], moved[name])
                 spans[name] = spans[name].including(seen)
     changed = {name: span for name, span in spans.items() if not np.array_equal(span.low, span.high)}
-    return {name: _as_any_position(span, longest_axis) for name, span in changed.items()}
+    return {name: _with_unmet_values(span, longest_axis) for name, span in changed.items()}
 
 
 def _mover(pair: int, strength: float) -> Callable[[str, Array], Array]:
@@ -74,11 +76,17 @@ def _mover(pair: int, strength: float) -> Callable[[str, Array], Array]:
     return move
 
 
-def _as_any_position(span: Span, longest_axis: int) -> Span:
-    """A wide integer is likely an index, and the runs have not met every candidate for it."""
+def _with_unmet_values(span: Span, longest_axis: int) -> Span:
+    """The runs have not met every value that rounding can give. A count stays near them, and an index need not."""
     dtype = span.low.dtype
     if dtype.itemsize == 1:
         return span
-    is_unstable, last = span.low != span.high, min(longest_axis - 1, np.iinfo(dtype).max)
-    low = np.where(is_unstable, np.minimum(span.low, 0), span.low)
-    return Span(low.astype(dtype), np.where(is_unstable, np.maximum(span.high, last), span.high).astype(dtype))
+    is_unstable, ends = span.low != span.high, np.iinfo(dtype)
+    low, high = span.low.astype(FLOAT64), span.high.astype(FLOAT64)
+    if _COUNT_TO_SPREAD * (high - low).sum() <= np.abs(low[is_unstable]).sum():
+        low, high = low - (high - low), high + (high - low)
+    else:
+        low, high = np.minimum(low, 0), np.maximum(high, min(longest_axis - 1, ends.max))
+    return Span(
+        np.where(is_unstable, convert(low, dtype), span.low), np.where(is_unstable, convert(high, dtype), span.high)
+    )

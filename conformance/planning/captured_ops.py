@@ -2,19 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 from conformance.backends.lookup import usual_targets
 from conformance.declaration.discovery import ops_in
+from conformance.declaration.inference import with_gradients_of
 from conformance.model.argument import Argument, Role, Trait
-from conformance.model.errors import UsageError
-from conformance.model.example import Capture, Captured, Example
+from conformance.model.errors import Inconclusive, UsageError
+from conformance.model.example import Capture, Captured, CaptureGaps, Example
 from conformance.model.implementation import Implementation
 from conformance.model.leaves import is_leaf_name
 from conformance.model.op import Op, Shown
-from conformance.model.text import counted, short_hash
+from conformance.model.target import Target
+from conformance.model.text import counted, listed, short_hash
 from conformance.stored.capture import MANIFEST, CapturedCall, CaptureFolder, is_capture
 from conformance.stored.captured_call import Replayed
 from conformance.stored.files import refusing
@@ -22,7 +24,7 @@ from conformance.stored.files import refusing
 
 def ops_at(paths: Iterable[Path]) -> dict[str, Op]:
     """The declared ops, and the captured ones, in some files and folders."""
-    paths = list(dict.fromkeys(paths))
+    paths = list({path.resolve(): path for path in paths}.values())
     found = ops_in([path for path in paths if not is_capture(path)])
     for path in filter(is_capture, paths):
         for op in captured_ops(path):
@@ -34,12 +36,19 @@ def ops_at(paths: Iterable[Path]) -> dict[str, Op]:
 def captured_ops(path: Path) -> list[Op]:
     """In the order of their first call."""
     folder = CaptureFolder.read(path.resolve())
-    left_out = {reason: list(counts) for reason, counts in folder.ops_by_reason().items()}
     if not folder.calls:
-        reasons = "; ".join(f"{', '.join(ops[:3])}: {reason}" for reason, ops in left_out.items())
-        raise UsageError(f"{path} holds no call to replay ({reasons or 'the command called nothing that was watched'})")
+        reasons = "; ".join(f"{listed(list(ops), 3)}: {reason}" for reason, ops in folder.ops_by_reason().items())
+        raise Inconclusive(
+            f"{path} holds no call to replay ({reasons or 'the command called nothing that was watched'})"
+        )
     with refusing(path, "capture"):
-        return [_op(name, folder.path, calls, left_out) for name, calls in calls_by_op(folder).items()]
+        losses = folder.losses()
+        left_out = {
+            reason: [op for op in ops if op not in losses.get(reason, ())]
+            for reason, ops in folder.ops_by_reason().items()
+        }
+        gaps = CaptureGaps({reason: ops for reason, ops in left_out.items() if ops}, losses, folder.idle_watches())
+        return [_op(name, folder.path, calls, gaps) for name, calls in calls_by_op(folder).items()]
 
 
 def calls_by_op(folder: CaptureFolder) -> dict[str, list[CapturedCall]]:
@@ -58,7 +67,7 @@ def _names(firsts: Sequence[CapturedCall]) -> list[str]:
     ]
 
 
-def _op(name: str, folder: Path, calls: Sequence[CapturedCall], left_out: Mapping[str, Sequence[str]]) -> Op:
+def _op(name: str, folder: Path, calls: Sequence[CapturedCall], gaps: CaptureGaps) -> Op:
     first, replays = calls[0], [Replayed(folder, call) for call in calls]
     arguments = _arguments(replays)
     written = [each.name for each in arguments if each.is_output]
@@ -70,12 +79,16 @@ def _op(name: str, folder: Path, calls: Sequence[CapturedCall], left_out: Mappin
             read=partial(replay.arguments, [each.name for each in arguments if not is_leaf_name(each.name)]),
             elements=sum(math.prod(each.shape) for each in (*call.tensors.values(), *call.returned.values())),
             setup=replay.setup,
-            captured=Captured(partial(replay.outputs, written), _origin(call), call.was_on_host, call.left_open),
+            captured=Captured(
+                partial(replay.outputs, written), _origin(call), call.was_on_host, call.left_open, replay.mutated
+            ),
+            tracked=call.tracked,
         )
     # The folder knows what to import for a callable that is not simply there.
     source = f"{folder / MANIFEST}:{first.source.replace(':', '.')}" if first.homes else first.source
-    takes_floats = any(each.dtype.startswith(("float", "bfloat")) for call in calls for each in call.tensors.values())
-    return Op(
+    # After a warm-up, an output may hold its right values already, and so look unchanged.
+    floats_taken = [name for call in calls for name, each in call.tensors.items() if "float" in each.dtype]
+    op = Op(
         name=name,
         arguments=arguments,
         returns=_returns(calls),
@@ -83,9 +96,30 @@ def _op(name: str, folder: Path, calls: Sequence[CapturedCall], left_out: Mappin
         implementations=[Implementation("captured", source, [first.framework])],
         is_inferred=True,
         examples=examples,
-        capture=Capture(folder, usual_targets(first.framework)[0], takes_floats, left_out),
-        shown=Shown(overwritten=tuple(written)),
+        capture=Capture(
+            folder=folder,
+            name=first.op,
+            cpu=usual_targets(first.framework)[0],
+            takes_floats=bool(floats_taken),
+            is_built_in=first.is_built_in,
+            only_on=None if first.is_built_in or any(call.was_on_host for call in calls) else _device_of(first),
+            gaps=gaps,
+        ),
+        shown=Shown(overwritten=tuple(dict.fromkeys([*written, *(() if first.is_built_in else floats_taken)]))),
     )
+    floats = [
+        name
+        for call in calls
+        for name, each in call.returned.items()
+        if "float" in each.dtype and name not in call.numbers
+    ]
+    return with_gradients_of(op, (name for call in calls for name in call.tracked), list(dict.fromkeys(floats)))
+
+
+def _device_of(call: CapturedCall) -> Target | None:
+    """None for a call that only names a device, and has no tensor there."""
+    places = (each.place for each in (*call.tensors.values(), *call.returned.values()))
+    return next((Target(call.framework, place.partition(":")[0], 0) for place in places if place != "cpu"), None)
 
 
 def _arguments(replays: Sequence[Replayed]) -> tuple[Argument, ...]:
@@ -98,7 +132,11 @@ def _arguments(replays: Sequence[Replayed]) -> tuple[Argument, ...]:
     mutated = {name for each in replays for name in each.mutated}
     roles = dict.fromkeys(tensors, Role.IN) | dict.fromkeys(mutated, Role.IN_OUT)
     return tuple(
-        Argument(name, roles.get(name, Role.SCALAR), traits=frozenset({Trait.KEYWORD} if name in keywords else ()))
+        Argument(
+            name,
+            roles.get(name, Role.SCALAR),
+            traits=frozenset({Trait.KEYWORD if name in keywords else Trait.POSITIONAL}),
+        )
         for name in dict.fromkeys([*positional, *keywords, *tensors])
     )
 

@@ -1,12 +1,16 @@
-"""What the user named. Each such thing must run a kernel, or the run is incomplete."""
+"""What the user asked for. A run that leaves any of it undone is inconclusive."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from conformance.backends.lookup import resolve_target
 from conformance.model.op import Op
 from conformance.model.result import SubjectKey
-from conformance.planning.selection import Selection
+from conformance.model.text import listed
+from conformance.planning.request import Request
+from conformance.planning.selection import Selection, why_kept_off_the_cpu
 from conformance.planning.subject import Subject
+from conformance.stored.capture import ANY_OP
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ def demands_of(selection: Selection, subjects: Sequence[Subject]) -> list[Demand
     keys = [subject.key for subject in subjects]
     targets = [str(target) for target in selection.named_targets]
     demands = [on(target, keys) for target in targets]
+    if not targets:
+        configured = dict.fromkeys(str(resolve_target(each)) for each in selection.config.targets)
+        demands += [each for target in configured if (each := on(target, keys, "the config's target")).subjects]
     demands.append(Demand("nothing ran", tuple(keys)))
     demands += [by(name, keys) for name in selection.named_implementations]
     for op in _ops_that_must_run(selection):
@@ -52,3 +59,22 @@ def _ops_that_must_run(selection: Selection) -> list[Op]:
         return selection.named_ops
     chosen = selection.chosen_ops
     return [op for op in chosen if op in selection.named_ops or not any(op.is_form_of(each.name) for each in chosen)]
+
+
+def shortfalls_of(request: Request) -> Iterator[str]:
+    """What is known to stay undone, before any kernel runs."""
+    selection = request.selection
+    if selection.kept_off_the_cpu:
+        yield why_kept_off_the_cpu(selection.kept_off_the_cpu)
+    captured = {op: op.capture for op in selection.chosen_ops if op.capture}
+    if request.settings.vary and (fixed := [op.name for op in captured if op.pattern is None]):
+        needs = "that needs a call with no large tensor, which the op takes on the CPU"
+        yield f"--vary did not vary {listed(fixed)}: {needs}. Name the other ops, or leave --vary out."
+    for capture in {each.folder: each for each in captured.values()}.values():
+        folder, chosen = request.shown(capture.folder), {ANY_OP, *(each.name for each in captured.values())}
+        for reason, ops in capture.gaps.losses.items():
+            if lost := [op for op in ops if op in chosen or not selection.named_ops]:
+                yield f"{folder} lacks calls of {listed(lost)}, as {reason}. Capture them again, or name the other ops."
+        if capture.gaps.idle_watches and not selection.named_ops:
+            watches = listed(capture.gaps.idle_watches)
+            yield f"{folder} has no call for --watch {watches}. Check the name, and capture again."

@@ -8,8 +8,8 @@ from typing import Any
 
 from conformance.backends.lookup import backend_class, backend_names, resolve_target, usual_targets
 from conformance.declaration.discovery import pick_op
-from conformance.declaration.sources import anchored, split_source
 from conformance.declaration.validation import require_distinct_names, validate_implementation
+from conformance.loading.sources import anchored, split_source
 from conformance.model.errors import UsageError
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
@@ -53,16 +53,16 @@ def with_distinct_names(implementations: Sequence[Implementation]) -> list[Imple
 
 def configured_implementations(config: Config, own_ops: Mapping[str, Op]) -> dict[Op, list[Implementation]]:
     by_op: dict[Op, list[Implementation]] = {}
-    for name, implementation in config.implementations:
+    for stated in config.implementations:
         assert config.file is not None
         try:
-            op = pick_op(name, own_ops)
-            implementation = anchored(_in_declared_case(op, implementation), config.file.parent)
+            op = pick_op(stated.op, own_ops)
+            implementation = anchored(_in_declared_case(op, stated), config.file.parent)
             validate_implementation(op, implementation)
             by_op.setdefault(op, []).append(implementation)
             require_distinct_names(by_op[op])
         except UsageError as error:
-            raise UsageError(f"{config.file}: implementation {implementation.name}: {error}") from None
+            raise UsageError(f"{config.file}: implementation {stated.name}: {error}") from None
     return by_op
 
 

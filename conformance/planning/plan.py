@@ -1,5 +1,6 @@
 """From a request to everything that must get a verdict."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,13 +11,16 @@ from conformance.model.implementation import REFERENCE, Implementation
 from conformance.model.op import Op
 from conformance.model.result import Result, SubjectKey
 from conformance.model.text import listed
-from conformance.planning.demands import Demand, demands_of
+from conformance.planning.demands import Demand, demands_of, shortfalls_of
 from conformance.planning.request import Request
 from conformance.planning.schedule import Schedule, Task
 from conformance.planning.stored_cases import passed_over, stored_cases
 from conformance.planning.subject import NUMPY, OWN_REFERENCE, NotCompared, OtherSubject, Subject
 from conformance.planning.trial import make_trial, outputs_in_file
 from conformance.stored.bundle import is_bundle, read_origin
+
+# Other launchers, such as `numactl`, watch no memory.
+_SANITIZER = re.compile(r"sanitizer|valgrind|memcheck|oclgrind|lib(a|hwa)san|clang_rt", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,7 @@ class Plan:
     subjects: Sequence[Subject]
     tasks: Sequence[Task]  # none under `--fuzz`, whose tasks are made as it goes
     demands: Sequence[Demand]
+    shortfalls: Sequence[str]
     limits: Sequence[Result]  # for each subject that leaves part of its op's space out
     notices: Sequence[str]
     idle_regressions: Sequence[str]  # about bundles that this plan has no use for
@@ -62,6 +67,7 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
         subjects=subjects,
         tasks=tasks,
         demands=demands_of(selection, subjects),
+        shortfalls=list(shortfalls_of(request)),
         limits=list(filter(None, map(schedule.left_out, subjects))),
         notices=_notices(request, subjects),
         idle_regressions=idle_regressions,
@@ -71,7 +77,9 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
 
 def _can_be_sanitized(subject: Subject) -> bool:
     """We build a C++ source ourselves. Any other kernel needs a sanitizer of the user's."""
-    return subject.is_cpp or bool(subject.implementation.launcher or subject.implementation.environment)
+    implementation = subject.implementation
+    words = [*implementation.launcher, implementation.environment.get("LD_PRELOAD", "")]
+    return subject.is_cpp or any(map(_SANITIZER.search, words))
 
 
 def _require_fitting_recording(request: Request) -> None:
@@ -128,7 +136,7 @@ def _regressions(ops: Sequence[Op], request: Request) -> tuple[dict[Op, list[Cas
     by_name = {op.name: op for op in ops if not op.is_inferred}
     kept: dict[Op, list[Case]] = {}
     left_out = []
-    for case in stored_cases(request.config.regressions):
+    for case in stored_cases(request.config.regression_paths):
         assert case.path is not None
         origin = read_origin(case.path)
         op, ranks = by_name.get(origin.op), origin.ranks or 1
@@ -146,20 +154,22 @@ def _regressions(ops: Sequence[Op], request: Request) -> tuple[dict[Op, list[Cas
 def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
     """What the user may take to have been tested, and was not."""
     selection, notices = request.selection, []
-    if others := passed_over(request.scope.inputs or request.config.regressions):
+    if others := passed_over(request.scope.inputs or request.config.regression_paths):
         files = listed([request.shown(path) for path in others])
         notices.append(f"Not read, as only .npz files, .safetensors files and bundles are: {files}.")
-    if not selection.ops and (others := files_passed_over([*request.config.ops, *selection.op_paths])):
+    if not selection.ops and (others := files_passed_over([*request.config.op_paths, *selection.op_paths])):
         notices.append(f"Not searched for ops, unless --ops names them: {listed([*map(request.shown, others)])}.")
     if request.settings.sanitize and (plain := [each.key.impl for each in subjects if not each.is_sanitized]):
         names = listed(list(dict.fromkeys(plain)))
-        notices.append(f"Run with no sanitizer, as --sanitize needs a C++ source or a launcher: {names}.")
+        notices.append(
+            f"Run with no sanitizer, as --sanitize needs a C++ source, or a sanitizer as the launcher: {names}."
+        )
     captures = [op.capture for op in selection.chosen_ops if op.capture]
     if request.settings.vary and not captures:
         notices.append("--vary changed nothing: it varies captured calls, and a declared op's cases vary already.")
     if not selection.named_ops:
         for capture in captures:
-            notices += [f"Not replayed, as {reason}: {listed(ops)}." for reason, ops in capture.left_out.items()]
+            notices += [f"Not replayed, as {reason}: {listed(ops)}." for reason, ops in capture.gaps.left_out.items()]
     if selection.impls or selection.targets:
         return notices
     tested = {(subject.op, subject.implementation.name) for subject in subjects}

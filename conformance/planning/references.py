@@ -4,12 +4,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from conformance.model.op import Op
-from conformance.planning.subject import NUMPY, OWN_REFERENCE, ExpectedFrom, NotCompared, OtherSubject, Subject, Widened
+from conformance.planning.subject import (
+    NUMPY,
+    OWN_REFERENCE,
+    CapturedOutputs,
+    ExpectedFrom,
+    NotCompared,
+    OtherSubject,
+    Subject,
+    Widened,
+)
 
 
 def with_references(subjects: Sequence[Subject], named_reference: Callable[[Subject], Subject] | None) -> list[Subject]:
     """`subjects` are of one op. `named_reference` gives the reference that the user named for each, if any."""
     references: list[Subject] = []
+
+    def as_captured(op: Op) -> Widened | CapturedOutputs:
+        assert op.capture is not None
+        on_cpu = Subject(op, op.implementations[0], op.capture.cpu)
+        # A device's kernel may take whatever address it is given, and a host's address could fault the card.
+        if op.capture.only_on and not any(map(on_cpu.runs_the_same_code_as, subjects)):
+            return CapturedOutputs()
+        return Widened(_shared(on_cpu, references))
 
     def expected_from(subject: Subject) -> ExpectedFrom:
         op = subject.op
@@ -18,7 +35,7 @@ def with_references(subjects: Sequence[Subject], named_reference: Callable[[Subj
         elif op.has_reference:
             return OWN_REFERENCE
         elif op.capture:
-            return _widened(op, references)
+            return as_captured(op)
         else:
             wanted = subjects[0]
         reference = _shared(wanted, references)
@@ -26,7 +43,7 @@ def with_references(subjects: Sequence[Subject], named_reference: Callable[[Subj
         if not subject.runs_the_same_code_as(reference):
             return OtherSubject(name, reference)
         if op.capture:
-            return _widened(op, references)
+            return as_captured(op)
         return OWN_REFERENCE if op.has_reference else NotCompared(name)
 
     return [replace(subject, expected_from=expected_from(subject)) for subject in subjects]
@@ -44,11 +61,6 @@ def _shared(wanted: Subject, references: list[Subject]) -> Subject:
             return known
     references.append(wanted)
     return wanted
-
-
-def _widened(op: Op, references: list[Subject]) -> Widened:
-    assert op.capture is not None
-    return Widened(_shared(Subject(op, op.implementations[0], op.capture.cpu), references))
 
 
 def _name_of(reference: Subject, subject: Subject) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from conformance.declaration.discovery import own_file
-from conformance.declaration.sources import split_source
+from conformance.loading.sources import split_source
 from conformance.model.case import GIANT, GIVEN, Case
 from conformance.planning.implementations import is_stage_override
 from conformance.planning.selection import Selection

@@ -23,7 +23,7 @@ from conformance.planning.subject import NotCompared, Subject, Widened
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
 
 _ITS_OWN_TRUTH = (
-    "its values are compared only with its own, as it has no floats to make more precise; "
+    "varied cases check only its memory and its repeats, as it has no floats to make more precise; "
     "name another target, or a function with --reference-impl"
 )
 
@@ -82,7 +82,7 @@ class Schedule:
             notes.append(f"no {EXTREME} cases: they need the limit that a reference or a CPU kernel calibrates")
         if (count := len(self.cases(subject))) < len(self._planned(subject)):
             notes.append(f"compiled mode runs {count} of {counted(len(self._planned(subject)), 'case')}")
-        if _is_its_own_truth(subject):
+        if subject.op.pattern and _is_its_own_truth(subject):
             notes.append(_ITS_OWN_TRUTH)
         if subject.op.has_ranks and not self._settings.ranks:
             notes.append("one rank only: pass --ranks to run more")

@@ -8,10 +8,11 @@ from pathlib import Path
 from conformance.backends.lookup import resolve_target, spelling_hint
 from conformance.declaration.discovery import catalogue, forms_in_catalogue, own_file, pick_op
 from conformance.declaration.validation import validate_implementation
-from conformance.model.errors import UsageError, one_of, unknown_name
+from conformance.model.errors import Inconclusive, UsageError, one_of, unknown_name
 from conformance.model.implementation import MODES, REFERENCE, Implementation, Loader
 from conformance.model.op import Op
 from conformance.model.target import Target
+from conformance.model.text import listed
 from conformance.planning.captured_ops import ops_at
 from conformance.planning.implementations import (
     ImplementationRef,
@@ -43,7 +44,7 @@ class Selection:
 
     @cached_property
     def own_ops(self) -> dict[str, Op]:
-        return ops_at([*self.config.ops, *self.op_paths])
+        return ops_at([*self.config.op_paths, *self.op_paths])
 
     @cached_property
     def chosen_ops(self) -> list[Op]:
@@ -99,6 +100,19 @@ class Selection:
             named[name] = given_implementation(source)
         return StageChoices(named, {op.name: implementations for op, implementations in self.configured.items()})
 
+    @cached_property
+    def kept_off_the_cpu(self) -> list[Op]:
+        """Ops that were captured only on a device. A CPU is asked for, but not for these ops by their names."""
+        wants_cpu = self._names_a_host_reference or (not self._refs and any(t.is_host for t in self.named_targets))
+        named = {op.name for entry in self.ops if not self._is_path(entry) for op in self._ops_meant_by(entry)}
+        ops = [op for op in self.chosen_ops if op.capture and op.capture.only_on and op.name not in named]
+        return ops if wants_cpu else []
+
+    @property
+    def _names_a_host_reference(self) -> bool:
+        is_target = self.reference and not self.recording and not self.reference_impl
+        return bool(is_target and resolve_target(self.reference or "").is_host)
+
     def subjects(self) -> list[Subject]:
         if len(self.chosen_ops) > 1 and not self.ops and not all(map(is_name, self._refs)):
             raise UsageError("name the op that --impl implements")
@@ -109,6 +123,8 @@ class Selection:
             subjects = [subject for subject in subjects if has_usable_reference(subject)] or subjects
         for target in self.named_targets:
             if all(subject.target != target for subject in subjects):
+                if target.is_host and self.kept_off_the_cpu:
+                    raise Inconclusive(why_kept_off_the_cpu(self.kept_off_the_cpu))
                 raise UsageError(f"no selected implementation runs on {target}{spelling_hint(target)}")
         if not subjects:
             raise UsageError(f"nothing implements {self.chosen_ops[0].name} here: name an implementation with --impl")
@@ -184,11 +200,22 @@ class Selection:
         if self.recording:
             return [replace(subject, expected_from=Recorded(self.recording)) for subject in subjects]
         is_named = bool(self.reference or self.reference_impl)
+        is_named &= not (self._names_a_host_reference and op in self.kept_off_the_cpu)
         return with_references(subjects, self._named_reference if is_named else None)
 
     def _targets_for(self, op: Op, implementation: Implementation) -> list[Target]:
         if self.targets:
-            return list(filter(implementation.runs_on, self.named_targets))
+            is_kept_off = not self._refs and op in self.kept_off_the_cpu
+            return [
+                each
+                for each in self.named_targets
+                if implementation.runs_on(each) and not (is_kept_off and each.is_host)
+            ]
+        if op.capture and op.capture.only_on:
+            configured = map(resolve_target, (*self.config.targets, *self.config.required_targets))
+            devices = [each for each in configured if not each.is_host and implementation.runs_on(each)]
+            if implementation.runs_on(op.capture.only_on):
+                return list(dict.fromkeys(devices)) or [op.capture.only_on]
         required = list(filter(implementation.runs_on, map(resolve_target, self.config.required_targets)))
         if self.config.targets and all(map(is_name, self._refs)):
             usual = list(filter(implementation.runs_on, map(resolve_target, self.config.targets)))
@@ -207,6 +234,13 @@ class Selection:
             implementation = found
         target = resolve_target(self.reference) if self.reference else default_targets(implementation)[0]
         return Subject(op, implementation, target, stages=self.stages)
+
+
+def why_kept_off_the_cpu(ops: Sequence[Op]) -> str:
+    return (
+        f"these ops were captured only on a device, so they did not run on the CPU: {listed([op.name for op in ops])}. "
+        "A host's address could fault the card. Name the ops that have code for the CPU, as in: conformance run OP ..."
+    )
 
 
 def _meant_by(ref: ImplementationRef, op: Op, declared: Mapping[str, Implementation]) -> Implementation | None:

@@ -6,16 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from conformance.model.case import LEVELS, Case
 from conformance.model.errors import UsageError, one_of
 from conformance.model.op import Op
-from conformance.model.result import SKIPPABLE_CHECKS, KnownFailure
+from conformance.model.result import KnownFailure
 from conformance.model.text import short_hash
 from conformance.stored.config import Config
 
+T = TypeVar("T")
 _MOST_RANKS = 1024
+#: Inputs are held by the runner and by the workers, placed on the device, read back, and widened for the reference.
+COPIES_IN_MEMORY = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Settings:
     patience: int = 8  # crashes or hangs in a row, after which a subject may be given up on
     out: Path = Path(".conformance")
     memory_limit: int = 8 << 30
+    # It is asked for by name, and holds its tensors once. Four of float16 take over 16 GiB.
+    giant_memory_limit: int = 32 << 30
     known_failures: tuple[KnownFailure, ...] = ()
 
     def __post_init__(self) -> None:
@@ -48,18 +53,23 @@ class Settings:
             raise UsageError("--in-process runs one job on one rank")
 
     @classmethod
-    def configured(cls, config: Config, **chosen: Any) -> "Settings":
-        """What the user chose, then the config, then the defaults. None is no choice."""
-        values: dict[str, Any] = {"level": config.level, "seed": config.seed, "timeout": config.timeout}
-        values["known_failures"] = tuple(config.known_failures)
-        if config.memory_limit_mb:
-            values["memory_limit"] = config.memory_limit_mb << 20
-        values |= {name: value for name, value in chosen.items() if value is not None}
-        if values["level"] is not None:
-            values["level"] = one_of("level", values["level"], LEVELS)
-        checks = values.get("skipped_checks", ())
-        values["skipped_checks"] = frozenset(one_of("check", name, SKIPPABLE_CHECKS) for name in checks)
-        return cls(**{name: value for name, value in values.items() if value is not None})
+    def configured(
+        cls, config: Config, *, level: str | None = None, seed: int | None = None, timeout: float | None = None
+    ) -> "Settings":
+        """What the user chose, then the config, then the defaults. No other setting is in a config."""
+        memory_limit = config.memory_limit_mb and config.memory_limit_mb << 20
+        return cls(
+            level=one_of("level", _first(level, config.level, cls.level), LEVELS),
+            seed=_first(seed, config.seed, cls.seed),
+            timeout=_first(timeout, config.timeout, cls.timeout),
+            memory_limit=memory_limit or cls.memory_limit,
+            giant_memory_limit=memory_limit or cls.giant_memory_limit,
+            known_failures=tuple(config.known_failures),
+        )
+
+    @property
+    def most_input_bytes(self) -> int:
+        return self.memory_limit // COPIES_IN_MEMORY
 
     def ranks_for(self, op: Op) -> int:
         return (self.ranks or 1) if op.has_ranks else 1
@@ -102,6 +112,10 @@ class Scope:
 
     def in_shard(self, op: Op, case: Case) -> bool:
         return self.shard is None or int(short_hash(op.name, case.id), 16) % self.shard.count == self.shard.number - 1
+
+
+def _first(chosen: T | None, configured: T | None, default: T) -> T:
+    return next(value for value in (chosen, configured, default) if value is not None)
 
 
 def _require_seconds(flag: str, value: float) -> None:

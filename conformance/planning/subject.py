@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from conformance.declaration.sources import source_text
+from conformance.loading.sources import source_text
 from conformance.model.comparisons import Allowance, Tolerance
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
@@ -15,6 +15,7 @@ from conformance.model.target import Target
 from conformance.stored.recording import Recording
 
 NUMPY = Target("numpy")
+CAPTURED_OUTPUTS = "the captured outputs"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Widened:
 
 
 @dataclass(frozen=True)
+class CapturedOutputs:
+    """What the program's own call gave. It is all there is for a callable that may have no code for the CPU."""
+
+    name: str = CAPTURED_OUTPUTS
+
+
+@dataclass(frozen=True)
 class Recorded:
     recording: Recording
 
@@ -56,7 +64,7 @@ class NotCompared:
     reason: str = "it is the reference, and is not compared with itself"
 
 
-ExpectedFrom = OwnReference | OtherSubject | Widened | Recorded | NotCompared
+ExpectedFrom = OwnReference | OtherSubject | Widened | CapturedOutputs | Recorded | NotCompared
 OWN_REFERENCE = OwnReference()
 
 
@@ -109,8 +117,14 @@ class Subject:
         if isinstance(source, OtherSubject | Widened) and (source.subject.target.is_host or not self.op.capture):
             return source.subject
         if self.op.capture:
-            return Subject(self.op, self.op.implementations[0], self.op.capture.cpu)
+            return (
+                None if self.op.capture.only_on else Subject(self.op, self.op.implementations[0], self.op.capture.cpu)
+            )
         return None if self.op.has_reference else self
+
+    @property
+    def vets_its_own_inputs(self) -> bool:
+        return self.vetting_kernel is not None and self.runs_the_same_code_as(replace(self.vetting_kernel, op=self.op))
 
     @cached_property
     def key(self) -> SubjectKey:

@@ -19,7 +19,7 @@ from conformance.model.dtypes import Array, DType
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
 from conformance.model.result import POISON, REPEAT, REUSE
-from conformance.planning.settings import Settings
+from conformance.planning.settings import COPIES_IN_MEMORY, Settings
 from conformance.stored.bundle import is_bundle, read_bundle
 from conformance.stored.files import in_mebibytes
 from conformance.stored.tensors import read_call
@@ -30,8 +30,6 @@ _LARGE_WORK = 1 << 21
 _REPEATS = 2
 # A rare race needs many calls to show again. A replay repeats this many elements' worth, within bounds.
 _REPLAY_ELEMENTS, _MOST_REPLAY_REPEATS = 1 << 21, 100
-# Inputs are held by the runner and by the workers, placed on the device, read back, and widened for the reference.
-_COPIES_IN_MEMORY = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +41,7 @@ class InputSet:
     output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # of an inferred op, as its reference showed them
     widening: float = 1.0  # of the calibrated limits
     is_example: bool = False  # exactly as it was given
-    is_vetoed: bool = False  # an example on which the vetting kernel broke down
+    is_vetoed: bool = False  # the vetting kernel broke down on it, or did not run
     unsteady: Outputs = field(default_factory=dict)  # by output of a captured op, the elements that it does not define
 
 
@@ -87,12 +85,12 @@ def make_trial(op: Op, case: Case, settings: Settings) -> Trial:
         read = _from_bundle if is_bundle(case.path) else _from_file
         return read(op, case, case.path, settings)
     ranks = settings.ranks_for(op)
-    _require_memory(case, bytes_needed(op, case, ranks) * _COPIES_IN_MEMORY, settings)
+    _require_memory(case, bytes_needed(op, case, ranks) * COPIES_IN_MEMORY, settings.memory_limit)
     sets = 3 if case.work <= _SMALL_WORK else 2
     if REUSE in settings.skipped_checks:
         sets = 1
     inputs = [InputSet(generate(op, case, settings.seed, number, ranks)) for number in range(sets)]
-    return assembled_trial(op, case, inputs, replace(setup_for(op, case), forbid_aliases=settings.probe), settings)
+    return assembled_trial(op, case, inputs, setup_for(op, case), settings)
 
 
 def assembled_trial(op: Op, case: Case, inputs: Sequence[InputSet], setup: Setup, settings: Settings) -> Trial:
@@ -136,6 +134,10 @@ def plan_calls(op: Op, sets: int, repeats: int, skipped_checks: Collection[str] 
     return calls
 
 
+def with_first_inputs_only(trial: Trial, settings: Settings) -> Trial:
+    return assembled_trial(trial.op, trial.case, trial.inputs[:1], trial.setup, settings)
+
+
 def one_call_each(trial: Trial) -> list[Call]:
     return [Call(number, Purpose.NEW_BUFFERS if number else Purpose.FIRST) for number in range(len(trial.inputs))]
 
@@ -160,15 +162,15 @@ def outputs_in_file(trial: Trial, most_bytes: int) -> Outputs:
         raise UsageError(f"{inputs.path}: {error}") from None
 
 
-def _require_memory(case: Case, needed: int, settings: Settings) -> None:
-    if needed > settings.memory_limit:
-        limit = in_mebibytes(settings.memory_limit)
+def _require_memory(case: Case, needed: int, most_bytes: int) -> None:
+    if needed > most_bytes:
+        limit = in_mebibytes(most_bytes)
         raise UsageError(f"case {case.id} would need about {in_mebibytes(needed)}, past the memory limit of {limit}")
 
 
 def _from_file(op: Op, case: Case, path: Path, settings: Settings) -> Trial:
     ranks = settings.ranks_for(op)
-    arguments, layouts = _conformed(op, read_call(path, settings.memory_limit // _COPIES_IN_MEMORY)[0], ranks, path)
+    arguments, layouts = _conformed(op, read_call(path, settings.most_input_bytes)[0], ranks, path)
     return Trial(
         op=op,
         case=case,
@@ -187,7 +189,7 @@ def _from_bundle(op: Op, case: Case, path: Path, settings: Settings) -> Trial:
     sets = [each if op.is_inferred else _conformed(op, each, ranks, path)[0] for each in bundle.inputs]
     inputs = [InputSet(arguments, path, number) for number, arguments in enumerate(sets)]
     if bundle.setup.tiling:
-        _require_memory(case, tiled_bytes(op, sets[0], bundle.setup.tiling), settings)
+        _require_memory(case, tiled_bytes(op, sets[0], bundle.setup.tiling), settings.giant_memory_limit)
     return Trial(
         op=op,
         case=case,

@@ -14,7 +14,7 @@ from conformance.stored.results import Results
 
 _MEMORY_ROW = "(inputs and guard zones)"
 _CALL_ROW = "(the call itself)"
-_EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 2}
+_EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 2, "inconclusive": 2}
 
 
 @dataclass
@@ -116,20 +116,39 @@ class Overview:
         return f"{target} (emulated)" if device.get("emulated") else target
 
     @cached_property
-    def problems(self) -> list[str]:
-        """Why these results cannot count as a pass or a failure."""
-        problems = [gap.message for run in self.runs for gap in run.gaps if not gap.after_failure]
+    def errors(self) -> list[str]:
+        """Why these results count neither as a pass nor as a failure."""
+        gaps = [gap for run in self.runs for gap in run.gaps if not gap.after_failure]
+        errors = [gap.message for gap in gaps if not gap.is_inconclusive]
         if any(not run.complete and all(gap.after_failure for gap in run.gaps) for run in self.runs):
-            problems.insert(0, "the run was interrupted, so it is incomplete")
-        problems += [cause.lead.message or "" for cause in self.causes if cause.lead.status == "error"]
-        if self._is_whole:
-            problems += missing_shards(self.runs, self._executed) or doubts_of_every_shard(self.runs)
+            errors.insert(0, "the run was interrupted, so it is incomplete")
+        errors += [cause.lead.message or "" for cause in self.causes if cause.lead.status == "error"]
+        return list(dict.fromkeys([*errors, *(missing_shards(self.runs, self._executed) if self._is_whole else ())]))
+
+    @cached_property
+    def shortfalls(self) -> list[str]:
+        """What was asked for and not tested. With no failure, any of these makes the verdict inconclusive."""
+        found = [gap.message for run in self.runs for gap in run.gaps if gap.is_inconclusive and not gap.after_failure]
+        if self._is_whole and not missing_shards(self.runs, self._executed):
+            found += doubts_of_every_shard(self.runs)
         reasons = {key: next(iter(cell.notes), None) for key, cell in self.cells.items()}
-        if not problems:
-            problems += unmet_requirements(self.runs, reasons, self._executed, self._is_whole)
-        if not problems and not self._executed:
-            problems.append(f"nothing ran: {next(filter(None, reasons.values()), 'there was no case to run')}")
-        return list(dict.fromkeys(problems))
+        if not (found or self.errors):
+            found += unmet_requirements(self.runs, reasons, self._executed, self._is_whole)
+        if not (found or self.errors or self._executed):
+            found.append(f"nothing ran: {next(filter(None, reasons.values()), 'there was no case to run')}")
+        return list(dict.fromkeys(found or ([] if self.errors else self.idle_options)))
+
+    @property
+    def idle_options(self) -> list[str]:
+        """An option is for a whole session or a whole set of shards. It is enough that one of their runs used it."""
+        used = {option for run in self.runs for option in run.used_options}
+        runs = [run for run in self.runs if self._is_whole or not run.shard]
+        idle = {option: why for run in runs for option, why in run.idle_options.items() if option not in used}
+        return [f"{option} tested nothing: {why}" for option, why in idle.items()]
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self.errors, *self.shortfalls]
 
     @property
     def not_run(self) -> list[str]:
@@ -140,11 +159,13 @@ class Overview:
 
     @property
     def verdict(self) -> str:
-        if self.problems:
+        if self.errors:
             return "incomplete"
         if self._only_regressions and self.changes is not None:
-            return "failed" if self.changes.has_regressions else "passed"
-        return "failed" if self.counts["fail"] or self.counts["xpass"] else "passed"
+            has_failed = self.changes.has_regressions
+        else:
+            has_failed = bool(self.counts["fail"] or self.counts["xpass"])
+        return "failed" if has_failed else "inconclusive" if self.shortfalls else "passed"
 
     @property
     def exit_status(self) -> int:
@@ -156,8 +177,9 @@ class Overview:
 
     @property
     def totals(self) -> str:
-        parts = counts_in_words(self.counts)
-        return f"{counted(self.counts.total(), 'result')}: {', '.join(parts) or 'none'}"
+        """Of cases, as the tables count them: each once for each implementation and target."""
+        counts = sum((cell.tally.counts for cell in self.cells.values()), Counter[str]())
+        return f"{counted(counts.total(), 'case')}: {', '.join(counts_in_words(counts)) or 'none'}"
 
 
 def _row_of(result: Result) -> str:

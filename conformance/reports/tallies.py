@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from conformance.model.result import AVAILABLE, STATUSES, WEAK_EVIDENCE, Result
+from conformance.model.result import STATUSES, Result
 from conformance.model.text import counted
 
 #: How a status is spoken of in reports. None is a cell in which nothing was even tried.
@@ -54,8 +54,9 @@ class Tally:
 class Cell:
     tally: Tally = field(default_factory=Tally)
     rows: dict[str, Tally] = field(default_factory=dict)  # by output, and one for the checks on memory
-    # Reasons for skips, limits, own tolerances and weak evidence. Some have a count of the cases that they are about.
+    # Reasons for skips, limits, own tolerances and weak evidence. Each counts the cases that it is about.
     cases_by_note: Counter[str] = field(default_factory=Counter)
+    _latest_cases: dict[str, str] = field(default_factory=dict)  # by note
 
     @property
     def notes(self) -> list[str]:
@@ -66,7 +67,7 @@ class Cell:
         if not note or (note not in self.cases_by_note and len(self.cases_by_note) >= _MOST_NOTES):
             return
         self.cases_by_note.setdefault(note, 0)
-        is_counted = result.check == AVAILABLE or note.startswith(WEAK_EVIDENCE)
-        # A case with several ranks counts once.
-        if is_counted and result.case is not None and not result.rank:
+        # A case counts once, however many of its outputs and ranks have the note.
+        if result.case is not None and self._latest_cases.get(note) != result.case:
+            self._latest_cases[note] = result.case
             self.cases_by_note[note] += 1

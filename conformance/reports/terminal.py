@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conformance.model.result import Result, SubjectKey
+from conformance.model.result import KNOWN_PREFIX, Result, SubjectKey
 from conformance.model.text import counted, first_line, for_log
 from conformance.reports.overview import Overview
 from conformance.reports.tallies import URGENCY, Tally
@@ -84,7 +84,8 @@ def _by_output(overview: Overview, keys: Sequence[SubjectKey]) -> Table:
     unsorted = dict.fromkeys(name for key in keys for name in overview.cells[key].rows)
     # The rows that are not outputs have their names in brackets, and come last.
     names = sorted(unsorted, key=lambda name: name.startswith("("))
-    headings = [f"{key.implementation}\n{_heading(overview, key.target)}" for key in keys]
+    labels = ["" if key.implementation == key.op else f"{key.implementation}\n" for key in keys]
+    headings = [label + _heading(overview, key.target) for label, key in zip(labels, keys, strict=True)]
     rows = [[text(name), *(_cell(overview.cells[key].rows.get(name)) for key in keys)] for name in names]
     matrix = table([keys[0].op, *headings], rows)
     matrix.columns[0].no_wrap = True
@@ -115,11 +116,11 @@ def _notes(overview: Overview) -> list[str]:
             sharing.setdefault(("NOTE" if cell.rows else "SKIP", note), []).append(key)
     lines = []
     for (word, note), keys in sharing.items():
-        names = {f"{key.op} · {key.implementation}" if several_ops else key.implementation: None for key in keys}
+        names = {key.kernel_title if several_ops else key.implementation: None for key in keys}
         who = ", ".join(names) if len(names) <= _MOST_NAMES else counted(len(names), "implementation")
         lines.append(f"{word}  {who} · {', '.join({key.target: None for key in keys})}: {note}")
     for cause in overview.causes:
         if cause.lead.status == "xfail":
-            reason = first_line(cause.lead.message).removeprefix("Known: ")
+            reason = first_line(cause.lead.message).removeprefix(KNOWN_PREFIX)
             lines.append(f"KNOWN  {cause.lead._replace(case=None).title}: {reason} ({counted(cause.count, 'result')})")
     return lines + [f"NOTE  {notice}" for notice in overview.notices]

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from conformance.checks.finding import Doubt
+from conformance.model.case import GIANT
 from conformance.model.result import VALUES, Result, SubjectKey
 from conformance.model.target import Device
 from conformance.model.text import counted, listed
 from conformance.planning.demands import Demand
-from conformance.runner.entry import Entry, Outline, Slot, SubjectOutline
+from conformance.runner.entry import GIANT_OPTION, NARROWING, SANITIZE_OPTION, Entry, Outline, Slot, SubjectOutline
 from conformance.stored.results import Gap, Run
 from conformance.worker.environment import describe_environment
 
@@ -32,8 +33,10 @@ class _Record:
     executed_cases: int = 0
     statuses: set[str] = field(default_factory=set)
     stages: set[str | None] = field(default_factory=set)
-    was_compared: bool = False
+    compared: set[str] = field(default_factory=set)  # cases
     first_skip: str | None = None
+    skips: dict[str, str] = field(default_factory=dict)  # by case that did not run, the reason
+    shortfalls: Counter[str] = field(default_factory=Counter)
     without_verdict: Counter[str] = field(default_factory=Counter)  # by reason
     was_given_up: bool = False
     doubts: dict[str, Doubt | None] = field(default_factory=dict)
@@ -49,13 +52,16 @@ class _Record:
         if entry.why_no_verdict is not None:
             self.without_verdict[entry.why_no_verdict] += 1
         self.was_given_up |= entry.was_given_up
+        self.shortfalls.update(entry.shortfalls)
         if any(result.executed for result in entry.results):
             self.executed_cases += 1
+        elif entry.results:
+            self.skips[entry.slot.case] = entry.results[0].message or ""
         for result in filter(None, (entry.obstacle, *entry.results)):
             self.statuses.add(result.status)
             if result.executed:
                 self.stages.add(result.stage)
-                self.was_compared |= result.check == VALUES
+                self.compared |= {entry.slot.case} if result.check == VALUES else set()
             elif self.first_skip is None:
                 self.first_skip = result.message
         for output, doubt in entry.doubts.items():
@@ -118,7 +124,11 @@ class Account:
         gaps = [*self._cases_that_never_ran(ending), *self._cases_without_verdict()]
         complete = ending is not Ending.INTERRUPTED and all(gap.after_failure for gap in gaps)
         if not self._waiting and ending is Ending.FINISHED:
-            gaps += [*self._unmet_demands(), *self._gaps_in_comparisons()]
+            messages = [*self.outline.shortfalls, *self._shortfalls(), *self._empty_comparisons_of_users()]
+            gaps += [*self._unmet_demands(), *(Gap(message, is_inconclusive=True) for message in messages)]
+        used, idle = self._used_options(), dict(self.outline.header.idle_options)
+        if reason := next((each.skips[GIANT] for each in self._records.values() if GIANT in each.skips), None):
+            idle[GIANT_OPTION] = reason
         return replace(
             self.run_so_far(),
             complete=complete,
@@ -127,6 +137,8 @@ class Account:
                 key for key, each in self._records.items() if each.without_verdict and not each.executed_cases
             ],
             gaps=gaps,
+            used_options=[option for option in idle if option in used],
+            idle_options={option: why for option, why in idle.items() if option not in used},
             doubts=list(self._doubts_of_a_shard()) if self.outline.header.shard else [],
         )
 
@@ -143,7 +155,11 @@ class Account:
             if record.executed_cases or record.was_given_up:
                 for reason, count in record.without_verdict.items():
                     after_failure = record.was_given_up and "fail" in record.statuses
-                    yield Gap(f"{key.title} has no verdict on {counted(count, 'case')}: {reason}", after_failure)
+                    yield Gap(
+                        f"{key.title} has no verdict on {counted(count, 'case')}: {reason}",
+                        after_failure,
+                        is_inconclusive=True,
+                    )
 
     def _unmet_demands(self) -> Iterator[Gap]:
         explained: set[SubjectKey] = set()
@@ -156,12 +172,30 @@ class Account:
             explained.update(demand.subjects)
             reasons = (record.first_skip for record in records if record.first_skip)
             reason = next(reasons, "no selected implementation has a case to run")
-            yield Gap(f"{demand.if_unmet}: {reason}", filled_by=() if demand.stage else demand.subjects)
+            yield Gap(
+                f"{demand.if_unmet}: {reason}", filled_by=() if demand.stage else demand.subjects, is_inconclusive=True
+            )
 
-    def _gaps_in_comparisons(self) -> Iterator[Gap]:
+    def _used_options(self) -> set[str]:
+        used = {GIANT_OPTION for record in self._records.values() if GIANT in record.compared}
+        sanitized = (record for key, record in self._records.items() if self.outline.subjects[key].is_sanitized)
+        return used | {SANITIZE_OPTION for record in sanitized if record.executed_cases}
+
+    def _shortfalls(self) -> Iterator[str]:
+        for key, record in self._records.items():
+            for shortfall, count in record.shortfalls.items():
+                yield f"{key.title} ({counted(count, 'case')}): {shortfall}"
+            varied = self.outline.subjects[key].varied_cases
+            skipped = Counter(reason for case, reason in record.skips.items() if case in varied)
+            compared = len(varied & record.compared)
+            if skipped.total() > compared and not record.shortfalls:
+                share = f"only {compared:,} of {counted(compared + skipped.total(), 'varied case')} were compared"
+                yield f"{key.title}: {share}. Most often, {skipped.most_common(1)[0][0]}. {NARROWING}"
+
+    def _empty_comparisons_of_users(self) -> Iterator[str]:
         for key, messages in self._empty_comparisons().items():
             if messages and not self._is_excused(key):
-                yield from map(Gap, messages)
+                yield from messages
 
     def _empty_comparisons(self) -> dict[SubjectKey, list[str]]:
         if VALUES in self.outline.header.skipped_checks:
@@ -170,15 +204,15 @@ class Account:
         for key, record in self._records.items():
             subject = self.outline.subjects[key]
             is_of_use = any(self._records[other].statuses - {"skip"} for other in subject.is_reference_of)
-            if record.executed_cases and not (record.was_compared or record.failed or is_of_use):
+            if record.executed_cases and not (record.compared or record.failed or is_of_use):
                 found[key] = [f"{key.title}: nothing was compared: {_why_not_compared(subject, record)}"]
             found.setdefault(key, []).extend(self._doubts_about(key, over_many_cases=False))
         return found
 
     def _is_excused(self, key: SubjectKey) -> bool:
-        """A whole program calls some ops that give nothing to compare. It is enough that others do."""
+        """Some of a framework's own ops give nothing to compare. It is enough that others do."""
         others = (each for other, each in self._records.items() if other.op != key.op and other.target == key.target)
-        return self.outline.subjects[key].is_captured and any(None in each.doubts.values() for each in others)
+        return self.outline.subjects[key].is_built_in and any(None in each.doubts.values() for each in others)
 
     def _doubts_of_a_shard(self) -> Iterator[str]:
         for key in (key for key in self._records if not self._is_excused(key)):
@@ -190,7 +224,8 @@ class Account:
         has_many = over_many_cases or self._has_many_cases(record)
         doubts = {} if record.failed else _decisive(self.outline.subjects[key], record, has_many)
         for output, doubt in doubts.items():
-            yield f"{key.title}: nothing was compared: in every case, {output} {doubt.value}"
+            remedy = ". Give it a Tolerance of its own" if doubt in (Doubt.WEAK, Doubt.FAINT) else ""
+            yield f"{key.title}: nothing was compared: in every case, {output} {doubt.value}{remedy}"
 
     def _has_many_cases(self, record: _Record) -> bool:
         return record.executed_cases >= _MANY_CASES or not (self._is_narrowed or self.outline.header.shard)
@@ -206,9 +241,9 @@ def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) ->
         return doubts if subject.is_against_peer and all_in_doubt and Doubt.NOT_FINITE in doubts.values() else {}
     if all_in_doubt:
         return doubts
-    if subject.is_captured:
+    if subject.is_built_in:
         return {}
-    kinds = [Doubt.NOT_FINITE] if subject.op_has_reference else [Doubt.NOT_FINITE, Doubt.UNCHANGED]
+    kinds = [Doubt.NOT_FINITE, Doubt.WEAK, Doubt.FAINT, *([] if subject.op_has_reference else [Doubt.UNCHANGED])]
     return {output: doubt for output, doubt in doubts.items() if doubt in kinds}
 
 

@@ -7,15 +7,23 @@ from typing import NamedTuple
 
 from conformance.backends.lookup import resolve_target
 from conformance.checks.finding import Doubt
-from conformance.inputs.probing import kinds_not_promised
+from conformance.inputs.probing import kinds_left_to_probe
 from conformance.model.case import PROBE_KINDS
 from conformance.model.result import Result, SubjectKey
 from conformance.model.target import Device
 from conformance.model.text import short_hash
 from conformance.planning.demands import Demand
 from conformance.planning.plan import Plan
-from conformance.planning.subject import OtherSubject, Recorded, Subject, Widened
+from conformance.planning.subject import CapturedOutputs, OtherSubject, Recorded, Subject, Widened
 from conformance.stored.results import Run
+
+GIANT_OPTION, SANITIZE_OPTION = "--giant", "--sanitize"
+_WHY_IDLE = {
+    GIANT_OPTION: "only a declared op has a giant case, unless its limits or the chosen cases leave it out",
+    SANITIZE_OPTION: "it needs a C++ source, or an implementation with a sanitizer as its launcher",
+}
+#: The remedy where too many varied inputs go untested.
+NARROWING = "Name what must not change in `keep`, or declare the op."
 
 
 class Slot(NamedTuple):
@@ -31,6 +39,7 @@ class Entry:
     results: Sequence[Result] = ()
     obstacle: Result | None = None  # a skip or an error that keeps the subject from running at all
     why_no_verdict: str | None = None
+    shortfalls: Sequence[str] = ()  # what the case left untested, each with its remedy
     was_given_up: bool = False  # after crashes or hangs in a row
     doubts: Mapping[str, Doubt | None] = field(default_factory=dict)  # by output that passed
     devices: Mapping[str, Device] = field(default_factory=dict)
@@ -43,7 +52,9 @@ class SubjectOutline:
     is_against_peer: bool  # its expected values come from another kernel
     is_reference_of: Sequence[SubjectKey]
     is_lone_rank: bool  # a collective on one rank rightly changes nothing
-    is_captured: bool = False
+    is_built_in: bool = False  # a framework's own op, from a capture
+    is_sanitized: bool = False
+    varied_cases: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ class Outline:
     slots: Sequence[Slot]
     elsewhere: frozenset[SubjectKey]  # subjects whose cases are all in other shards, or deselected
     demands: Sequence[Demand]
+    shortfalls: Sequence[str]
     notices: Sequence[str]
     idle_regressions: Sequence[str]
 
@@ -63,6 +75,10 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
     slots = planned if selected is None else [slot for slot in planned if slot in selected]
     deselected = {slot.subject for slot in planned} - {slot.subject for slot in slots}
     limits = {note.subject: note for note in plan.limits}
+    varied: dict[SubjectKey, list[str]] = {}
+    for task in plan.tasks:
+        for subject in (each for each in task.subjects if each.op.varies_an_example(task.case)):
+            varied.setdefault(subject.key, []).append(task.case.id)
     by_op: dict[str, list[Subject]] = {}
     for subject in plan.subjects:
         by_op.setdefault(subject.op.name, []).append(subject)
@@ -70,9 +86,11 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
         subject.key: SubjectOutline(
             limits=None if subject.key in deselected else limits.get(subject.key),
             op_has_reference=subject.op.has_reference,
-            is_against_peer=isinstance(subject.expected_from, OtherSubject | Recorded | Widened),
+            is_against_peer=isinstance(subject.expected_from, OtherSubject | Recorded | Widened | CapturedOutputs),
             is_lone_rank=subject.op.has_ranks and plan.request.settings.ranks_for(subject.op) == 1,
-            is_captured=subject.op.capture is not None,
+            is_built_in=subject.op.is_built_in,
+            is_sanitized=subject.is_sanitized,
+            varied_cases=frozenset(varied.get(subject.key, ())),
             is_reference_of=[other.key for other in by_op[subject.op.name] if _is_compared_with(other, subject)],
         )
         for subject in plan.subjects
@@ -83,6 +101,7 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
         slots=slots,
         elsewhere=plan.in_other_shards | deselected,
         demands=plan.demands,
+        shortfalls=plan.shortfalls,
         notices=plan.notices,
         idle_regressions=plan.idle_regressions,
     )
@@ -95,7 +114,7 @@ def _is_compared_with(subject: Subject, reference: Subject) -> bool:
 
 def _not_promised(plan: Plan) -> list[str]:
     ops = {subject.op for subject in plan.subjects if not subject.op.is_inferred}
-    return [kind for kind in PROBE_KINDS if any(kind in kinds_not_promised(op) for op in ops)]
+    return [kind for kind in PROBE_KINDS if any(kind in kinds_left_to_probe(op) for op in ops)]
 
 
 def _header(plan: Plan, is_narrowed: bool) -> Run:
@@ -119,4 +138,5 @@ def _header(plan: Plan, is_narrowed: bool) -> Run:
         known_failures=settings.known_failures,
         call_order=[op.name for op in selection.chosen_ops if op.capture],
         not_tried=[] if settings.probe or scope.is_narrowed else _not_promised(plan),
+        idle_options={option: why for option, why in _WHY_IDLE.items() if getattr(settings, option.removeprefix("--"))},
     )

@@ -1,42 +1,48 @@
 """From a callable and example calls to a run: the op is inferred, and then takes the usual path."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from conformance.backends.host_arrays import array_if_tensor, host_tensors
 from conformance.backends.lookup import resolve_target
 from conformance.declaration.comparisons import validate_comparison
 from conformance.declaration.decorators import reference_target
-from conformance.declaration.inference import Inputs, examples_from, op_with_unknown_outputs, with_observed_outputs
+from conformance.declaration.given_calls import Inputs, Reading, read_calls
+from conformance.declaration.inference import op_with_unknown_outputs, with_gradients_of, with_observed_outputs
 from conformance.execution.pool import Pool
-from conformance.inputs.generate import digest
-from conformance.model.call import Arguments, Outcome, Setup
+from conformance.model.argument import Role
+from conformance.model.call import Call, Observation, Outcome, Purpose
 from conformance.model.case import Case
 from conformance.model.comparisons import Comparison
-from conformance.model.errors import DeviceLost, Unavailable, UsageError, unknown_name
-from conformance.model.implementation import Implementation
-from conformance.model.leaves import covers, for_each_leaf, is_leaf_name
+from conformance.model.dtypes import is_float
+from conformance.model.errors import CannotBeSent, DeviceLost, Inconclusive, Unavailable, UsageError, unknown_name
+from conformance.model.leaves import Leaf, covers, flatten, for_each_leaf
 from conformance.model.op import Op
-from conformance.model.result import notice
+from conformance.model.placeholders import PAIRS, Window
+from conformance.model.result import KNOWN, Result
+from conformance.model.text import listed
 from conformance.planning.implementations import given_implementation
 from conformance.planning.plan import make_plan
 from conformance.planning.request import Request
 from conformance.planning.selection import Selection
 from conformance.planning.settings import Settings
 from conformance.planning.subject import Subject
-from conformance.planning.trial import InputSet, Trial, one_call_each
+from conformance.planning.trial import InputSet, Trial
 from conformance.runner.ledger import Ledger
 from conformance.runner.run import run_plan
 from conformance.runner.session import Session
-from conformance.runner.varying.learning import with_varied_cases, with_what_the_reference_shows
+from conformance.runner.varying.learning import (
+    with_floats_that_it_takes,
+    with_varied_cases,
+    with_what_the_reference_shows,
+)
 from conformance.runner.varying.referee import Referee
-from conformance.runner.varying.weakness import weak_examples
+from conformance.runner.varying.weakness import only_a_status, weak_examples
 from conformance.runner.varying.words import refusals, summary
 from conformance.stored.results import Results
-from conformance.worker.kernel import by_keyword
-from conformance.worker.parcel import CannotBeSent, Parcel
+from conformance.worker.binding import Binding, positional_names
+from conformance.worker.layers import framework_of_layer, in_the_floats_of_its_inputs
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Check:
     reference: Callable[..., Any] | None = None
     reference_target: str = "numpy"
     vary: bool = False
-    keep: Sequence[Any] = ()
+    keep: Sequence[str] = ()
     compare: Mapping[str, Comparison] = field(default_factory=dict)
 
 
@@ -59,6 +65,7 @@ class Learned:
     op: Op
     targets: Sequence[str]  # those that are worth running
     weaknesses: Sequence[str] = ()  # of the examples
+    shortfalls: Sequence[str] = ()  # what the examples ask for, and cannot be tested
 
 
 @dataclass(frozen=True)
@@ -70,35 +77,43 @@ class Checked:
 
 def check_examples(check: Check, settings: Settings) -> Checked:
     """With no reference function, the first target is the reference of the others."""
-    implementation = given_implementation(check.fn)
     if not check.vary:
         # The examples are few and alike, so one crash or hang says enough.
         settings = replace(settings, patience=1)
-    settings = replace(settings, in_process=settings.in_process or not _can_be_sent(implementation))
+    try:
+        return _checked(check, settings)
+    except CannotBeSent as error:
+        checked = _checked(check, replace(settings, in_process=True))
+        return replace(checked, warnings=[f"the check runs in this process, as {error}", *checked.warnings])
 
+
+def _checked(check: Check, settings: Settings) -> Checked:
     ledger = Ledger()
-    with Pool(settings.in_process) as pool:
+    with Pool(settings.in_process, mirrors=True) as pool:
         learned = learn(check, settings, pool)
+        if check.vary and _only_reads_shared_memory(learned.op):
+            # Varied cases give such tensors values and memory of their own. The examples run as they are, too.
+            run_plan(make_plan(_request(check, settings, learned.op, learned.targets)), ledger, pool)
+            ledger, as_given = Ledger(), ledger.close()
+            ledger.absorb(as_given)
+            learned = learn(check, settings, pool, keeps_sharing=False)
         op = learned.op
+        if check.vary and len(learned.targets) == len(check.targets):
+            op = with_varied_cases(_referee(check, settings, pool, op), check.keep)
         plan = make_plan(_request(check, settings, op, learned.targets))
         run_plan(plan, ledger, pool)
-    results = ledger.close()
-    weaknesses = list(learned.weaknesses)
-    verdicts = list(results.results)
-    words = summary(op, plan, verdicts) if op.pattern else None
-    if words and not any(each.executed and each.case not in op.examples for each in verdicts):
-        weaknesses.append(f"no varied input was compared, so only the examples were tested\n{words}")
-    notices = [notice(text) for text in weaknesses]
+    verdicts = list(ledger.results)
+    for shortfall in (*learned.shortfalls, *_unchecked_gradients(op, verdicts)):
+        ledger.add_shortfall(shortfall)
+    for weakness in learned.weaknesses:
+        ledger.add_notice(weakness)
     # pytest hides what a passing test prints, and shows its warnings.
-    warned = weaknesses or list(filter(None, [refusals(op, plan, verdicts)]))
-    return Checked(replace(results, results=[*verdicts, *notices]), words, warned)
+    warned = learned.weaknesses or list(filter(None, [refusals(op, plan, verdicts)]))
+    return Checked(_without_stale_entries(ledger.close()), summary(op, plan, verdicts) if op.pattern else None, warned)
 
 
-def learn(check: Check, settings: Settings, pool: Pool) -> Learned:
-    def first_subject(op: Op) -> Subject:
-        return _request(check, settings, op, check.targets).selection.subjects()[0]
-
-    op = _first_guess(check, given_implementation(check.fn).name.rpartition(":")[2])
+def learn(check: Check, settings: Settings, pool: Pool, keeps_sharing: bool = True) -> Learned:
+    op = _first_guess(check, settings, keeps_sharing)
     request = _request(check, settings, op, check.targets)
     subjects = request.selection.subjects()
     pool.announce(subjects)
@@ -107,16 +122,30 @@ def learn(check: Check, settings: Settings, pool: Pool) -> Learned:
     if outcome.breakdown and not op.has_reference:
         # A reference that breaks down has nothing for the others to be compared with.
         return Learned(op, check.targets[:1])
-    weaknesses = [] if check.vary or outcome.breakdown else list(weak_examples(op, outcome, _marked(pool, subjects[0])))
-    op = _with_reference_asked(op, check, lambda op: Referee(first_subject(op), pool, settings.timeout))
-    return Learned(op, check.targets, weaknesses)
+    is_plain = not (check.vary or outcome.breakdown)
+    weaknesses = list(weak_examples(op, outcome, _marked(pool, subjects[0]))) if is_plain else []
+    shortfalls = list(filter(None, [only_a_status(op, outcome)])) if is_plain else []
+    referee_of = partial(_referee, check, settings, pool)
+    op = replace(op, compare=for_each_leaf(check.compare, op.named))
+    op = with_floats_that_it_takes(op, referee_of) if op.has_reference else op
+    op, untracked = _with_gradients(with_what_the_reference_shows(referee_of(op)), outcome)
+    if untracked:
+        shortfalls.append(
+            f"the gradient of {listed(untracked)} cannot be checked, as the op works in place, "
+            "or it is complex or overlaps another argument. Pass it detached."
+        )
+    return Learned(_with_comparisons(op, check.compare), check.targets, weaknesses, shortfalls)
 
 
 def _request(check: Check, settings: Settings, op: Op, targets: Sequence[str]) -> Request:
     return Request(Selection([op], [given_implementation(check.fn)], targets), settings=settings)
 
 
-def _first_guess(check: Check, name: str) -> Op:
+def _referee(check: Check, settings: Settings, pool: Pool, op: Op) -> Referee:
+    return Referee(_request(check, settings, op, check.targets).selection.subjects()[0], pool, settings.timeout)
+
+
+def _first_guess(check: Check, settings: Settings, keeps_sharing: bool) -> Op:
     if not check.targets:
         raise UsageError("check needs targets: the reference, and those to compare with it")
     if check.reference is None and check.reference_target != "numpy":
@@ -125,28 +154,67 @@ def _first_guess(check: Check, name: str) -> Op:
         raise UsageError("keep says what vary=True must leave alone, and vary is not set")
     if check.vary and check.reference is None and not resolve_target(check.targets[0]).is_host:
         raise UsageError("vary needs a reference, or a CPU as the first target, to try each input before a device does")
-    examples = _with_fingerprints(examples_from(check.inputs, array_if_tensor))
-    op = op_with_unknown_outputs(name, examples, [*check.host, *host_tensors(check.inputs)])
+    if not (check.reference is None or callable(check.reference)):
+        raise UsageError(f"reference must be a function, and is {type(check.reference).__name__}")
+    names = max((positional_names(each) for each in (check.reference, check.fn) if callable(each)), key=len, default=[])
+    given = read_calls(check.inputs, Reading(names, check.host, settings.most_input_bytes, keeps_sharing))
+    op = op_with_unknown_outputs(given_implementation(check.fn).name.rpartition(":")[2], given, check.host)
     if check.reference is None:
         return op
-    if not callable(check.reference):
-        raise UsageError(f"reference must be a function, and is {type(check.reference).__name__}")
-    names = [each.name for each in op.arguments if not is_leaf_name(each.name)]
-    return replace(
-        op, reference=by_keyword(check.reference, names), reference_target=reference_target(check.reference_target)
-    )
+    try:
+        binding = Binding(check.reference, op.name, op.arguments, is_inferred=True)
+    except UsageError as error:
+        raise UsageError(f"the reference does not take the example: {error}") from None
+    function, target = check.reference, check.reference_target
+    if framework := framework_of_layer(function):
+        function, target = in_the_floats_of_its_inputs(function), framework if target == "numpy" else target
+    return replace(op, reference=partial(binding.call, function), reference_target=reference_target(target))
 
 
-def _with_reference_asked(op: Op, check: Check, referee_of: Callable[[Op], Referee]) -> Op:
-    compare = for_each_leaf(check.compare, op.named)
-    op = with_what_the_reference_shows(referee_of(replace(op, compare=compare)))
+def _with_gradients(op: Op, outcome: Outcome) -> tuple[Op, list[str]]:
+    """Return the op with the gradients that its examples require, and the tensors whose gradient cannot be had."""
+    tracked = dict.fromkeys(name for example in op.examples.values() for name in example.tracked)
+    plain = [
+        name for name in tracked if name in op.named and op.named[name].role is Role.IN and not name.endswith(PAIRS)
+    ]
+    numbers = {name for seen in outcome.observations[0] for name in seen.numbers}
+    results = {name: dtype for each in op.shown.returned_dtypes.values() for name, dtype in each.items()}
+    floats = [name for name, dtype in results.items() if is_float(dtype) and name not in numbers]
+    if not floats and any(each.is_output for each in op.tensors):
+        plain = []
+    return with_gradients_of(op, plain, floats), [name for name in tracked if name not in plain]
+
+
+def _unchecked_gradients(op: Op, results: Sequence[Result]) -> Iterator[str]:
+    checked = {each.output for each in results if each.executed}
+    if names := [each.gradient_of or "" for each in op.gradients if each.name not in checked]:
+        yield f"no gradient of {listed(names)} was compared. Name a target that has autograd, or pass it detached."
+
+
+def _with_comparisons(op: Op, by_name: Mapping[str, Comparison]) -> Op:
     outputs = [*(each.name for each in op.outputs), *op.shown.overwritten]
-    for name in check.compare:
+    for name in by_name:
         if not any(covers(name, output) for output in outputs):
             raise unknown_name("output to compare", name, outputs)
-    for name, comparison in compare.items():
+    op = replace(op, compare=for_each_leaf(by_name, outputs))
+    for name, comparison in op.compare.items():
         validate_comparison(op, op.named[name], comparison)
-    return with_varied_cases(referee_of(op), check.keep) if check.vary else op
+    return op
+
+
+def _only_reads_shared_memory(op: Op) -> bool:
+    shared = set()
+    for arguments in (example.read() for example in op.examples.values()):
+        for path, part in (each for name, value in arguments.items() for each in flatten(name, value).items()):
+            if isinstance(part, Window) or (isinstance(part, Leaf) and part.name != path):
+                shared.add(part.base if isinstance(part, Window) else part.name)
+    return bool(shared) and not any(op.named[name].is_output for name in shared)
+
+
+def _without_stale_entries(results: Results) -> Results:
+    """One check cannot tell that a known failure is gone, as another check of the same kernel may still have it."""
+    runs = [replace(run, known_failures=()) for run in results.runs]
+    return Results(runs, [each for each in results.results if each.check != KNOWN])
 
 
 def _marked(pool: Pool, subject: Subject) -> Sequence[str]:
@@ -155,25 +223,17 @@ def _marked(pool: Pool, subject: Subject) -> Sequence[str]:
     return mutated
 
 
-def _with_fingerprints(examples: Mapping[str, Arguments]) -> dict[str, Arguments]:
-    """Many tests may check one function, and a case's id must stand for its inputs."""
-    return {f"{name},{digest([arguments])[:8]}": arguments for name, arguments in examples.items()}
-
-
-def _can_be_sent(implementation: Implementation) -> bool:
-    try:
-        Parcel.wrap(implementation.source)
-    except CannotBeSent as error:
-        warnings.warn(f"the callable runs in this process, as {error}", stacklevel=5)
-        return False
-    return True
-
-
 def _call_with_each_example(session: Session, subject: Subject) -> Outcome:
-    inputs = [InputSet(example.read()) for example in subject.op.examples.values()]
-    trial = Trial(subject.op, Case("examples"), inputs=inputs, calls=(), setup=Setup(), sum_length=1)
-    try:
-        (step,) = session.executors.of(subject).steps(replace(trial, calls=one_call_each(trial)))
-        return step.run()
-    except (Unavailable, DeviceLost) as error:
-        raise UsageError(f"the target {subject.target} cannot run: {error}") from None
+    observations: list[Observation] = []
+    for example in subject.op.examples.values():
+        calls = [Call(0, Purpose.FIRST)]
+        trial = Trial(subject.op, Case("examples"), [InputSet(example.read())], calls, example.setup, sum_length=1)
+        try:
+            (step,) = session.executors.of(subject).steps(trial)
+            outcome = step.run()
+        except (Unavailable, DeviceLost) as error:
+            raise Inconclusive(f"the target {subject.target} cannot run: {error}") from None
+        observations += outcome.observations[0]
+        if outcome.breakdown:
+            break
+    return Outcome({0: observations}, outcome.breakdown)

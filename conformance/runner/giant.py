@@ -3,12 +3,13 @@
 import re
 from dataclasses import replace
 
+import psutil
+
 from conformance.comparison.stated import compare_stated
 from conformance.inputs.giant import other_rows, small_cases, tiled_bytes, tiling_for
 from conformance.model.call import Call, Outcome, Purpose, Tiling
 from conformance.model.case import Case
-from conformance.model.errors import Unavailable, UsageError
-from conformance.model.text import first_line
+from conformance.model.errors import Unavailable, UsageError, Withdrawn
 from conformance.oracles.choice import Oracles
 from conformance.planning.schedule import space_of
 from conformance.planning.settings import Settings
@@ -38,22 +39,27 @@ def giant_trial(subject: Subject, case: Case, oracles: Oracles, settings: Settin
         if tiling is None or not _has_independent_rows(subject, trial, tiling, oracles):
             continue
         needed.append(tiled_bytes(op, trial.inputs[0].arguments, tiling))
-        if needed[-1] <= settings.memory_limit:
+        if needed[-1] <= min(settings.giant_memory_limit, psutil.virtual_memory().available):
             calls = [trial.calls[0], Call(0, Purpose.GIANT, trial.calls[0].fill)]
             setup = replace(trial.setup, tiling=tiling)
             return replace(trial, case=case, inputs=trial.inputs[:1], calls=calls, setup=setup)
     if needed:
-        limit = in_mebibytes(settings.memory_limit)
-        raise Unavailable(f"no giant case: it needs {in_mebibytes(min(needed))}, and memory_limit_mb allows {limit}")
+        is_allowed = min(needed) <= settings.giant_memory_limit
+        limit = f"memory_limit_mb allows {in_mebibytes(settings.giant_memory_limit)}"
+        raise Withdrawn(
+            f"no giant case: it needs {in_mebibytes(min(needed))}, and {'less is free here' if is_allowed else limit}"
+        )
     raise Unavailable(f"no giant case: {op.name} has no size whose rows are independent and may pass 2^31 elements")
 
 
 def require_enough_memory(trial: Trial, outcome: Outcome) -> None:
     """A kernel whose own temporaries do not fit the machine has shown no fault."""
-    if trial.setup.tiling and outcome.finished_calls and outcome.breakdown:
-        heading = first_line(outcome.breakdown.message)
-        if _OUT_OF_MEMORY.search(heading):
-            raise Unavailable(f"no giant case: there is too little memory for it. {heading}")
+    if trial.setup.tiling and outcome.finished_calls and (breakdown := outcome.breakdown):
+        error = f"{breakdown.error_type}: {breakdown.error_text}"
+        if _OUT_OF_MEMORY.search(error):
+            raise Withdrawn(f"no giant case: there is too little memory for it. The kernel raised {error}")
+        if breakdown.error_type == "SIGKILL":
+            raise Withdrawn("no giant case: its worker was killed, as happens when the machine has too little memory")
 
 
 def _has_independent_rows(subject: Subject, trial: Trial, tiling: Tiling, oracles: Oracles) -> bool:

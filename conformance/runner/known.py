@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from conformance.model.result import KNOWN, KnownFailure, Result, notice
+from conformance.model.result import KNOWN, KNOWN_PREFIX, KnownFailure, Result, notice
 from conformance.stored.results import Run
 
 
@@ -24,7 +24,7 @@ class KnownFailures:
 
     def excused(self, result: Result) -> Result:
         if result.status == "fail" and (entries := self.matching(result)):
-            return result._replace(status="xfail", message=f"Known: {entries[0].reason}\n{result.message}")
+            return result._replace(status="xfail", message=f"{KNOWN_PREFIX}{entries[0].reason}\n{result.message}")
         return result
 
 

@@ -1,16 +1,30 @@
 """From findings to results, with the words that a reader needs."""
 
 import math
+import re
+import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from conformance.backends.precision import advice
+from conformance.backends.precision import advice, may_reduce_precision
 from conformance.checks.finding import Doubt, Finding
-from conformance.comparison.precision import TF32_SIZE, has_size_of_tf32
-from conformance.model.result import VALUES, WEAK_EVIDENCE, Result
+from conformance.inputs.probing import kind_of
+from conformance.model.case import Case
+from conformance.model.kind import Kind
+from conformance.model.op import Op
+from conformance.model.result import VALUES, Result
+from conformance.model.target import Target
 from conformance.planning.request import Request
-from conformance.planning.subject import Subject
+from conformance.planning.subject import CAPTURED_OUTPUTS, Subject
 from conformance.planning.trial import Trial
 from conformance.runner.varying.trials import origin_of
+
+_LONGEST_REFUSAL = 160
+_CONTRADICTS_CAPTURE = (
+    "The expected values are those that the program's own call gave. The reference does not give them either.\n"
+    "If the op was changed on purpose, or was wrong in that run, capture it again. "
+    "A replay does not have the variables that the program set in its modules."
+)
 
 
 @dataclass(frozen=True)
@@ -29,29 +43,35 @@ def labelled(request: Request, subject: Subject, trial: Trial, judgement: Judgem
             check=finding.check,
             status=finding.status,
             output=finding.output,
-            message=message_of(request, subject, finding),
+            message=message_of(request, subject, trial.case, finding),
             rank=finding.rank if subject.op.has_ranks else None,
             stage=finding.stage,
-            reference=finding.source or judgement.expected_from,
+            reference=CAPTURED_OUTPUTS if finding.contradicts_capture else finding.source or judgement.expected_from,
             digest=trial.digest,
             error_share=_storable(finding.share),
             command=command if finding.status == "fail" else None,
             duration=round(seconds, 4),
             reduced_precision=finding.reduced_precision or None,
             origin=origin_of(subject.op, trial.case) if finding.status == "fail" else None,
+            kind=(kind := _kind_of(subject, finding)) and kind.value,
+            error_type=finding.error_type,
         )
         for finding in judgement.findings
     ]
 
 
-def message_of(request: Request, subject: Subject, finding: Finding) -> str | None:
+def message_of(request: Request, subject: Subject, case: Case, finding: Finding) -> str | None:
     lines, name = [finding.message], finding.output or ""
-    if finding.doubt is Doubt.WEAK:
-        lines.append(f"{WEAK_EVIDENCE}: {name} {Doubt.WEAK.value}.")
-    if _looks_like_tf32(finding):
-        lines.append(f"{TF32_SIZE} {advice(subject.target, finding.reduced_precision)}")
+    if finding.kind is Kind.REFUSED:
+        lines.append(_refusal(subject.op, case, finding))
+    if finding.kind is Kind.WEAK:
+        lines.append(f"Weak evidence: {name} {Doubt.WEAK.value}.")
+    if finding.contradicts_capture:
+        lines.append(_CONTRADICTS_CAPTURE)
+    if _kind_of(subject, finding) is Kind.TF32 and finding.check == VALUES:
+        lines.append(tf32_hint(subject.target, finding.reduced_precision))
     if finding.source:
-        lines.append(f"Compared with {finding.source}, as the op gives no truth in float64.")
+        lines.append(f"Compared with {finding.source}, as no run on the CPU gives a truth in float64.")
     if finding.check == VALUES and finding.stage is None:
         if tolerance := subject.tolerances.get(name):
             lines.append(f"Judged by the implementation's own tolerance: {tolerance}.")
@@ -66,10 +86,21 @@ def portable(request: Request, message: str) -> str:
     return message if project == project.parent else message.replace(f"{project}/", "")
 
 
-def _looks_like_tf32(finding: Finding) -> bool:
-    if finding.check != VALUES or finding.actual is None or finding.verdict is None:
-        return False
-    return has_size_of_tf32(finding.actual, finding.verdict)
+def tf32_hint(target: Target, switches: Sequence[str]) -> str:
+    return f"The errors are of the size that TF32 gives. {advice(target, tuple(switches))}"
+
+
+def _kind_of(subject: Subject, finding: Finding) -> Kind | None:
+    is_impossible = finding.kind is Kind.TF32 and not may_reduce_precision(subject.target, finding.reduced_precision)
+    return Kind.VALUE if is_impossible else finding.kind
+
+
+def _refusal(op: Op, case: Case, finding: Finding) -> str:
+    """Reports count equal notes together, so the sizes in an error's own words are left out."""
+    if not op.varies_an_example(case):
+        return f"it refuses {kind_of(case)} inputs with {finding.error_type}"
+    words = re.sub(r"(?<!float)(?<!int)(?<!\d)\d+", "#", f"{finding.error_type}: {finding.error_text}")
+    return f"it refuses varied inputs with {textwrap.shorten(words, _LONGEST_REFUSAL, placeholder=' ...')}"
 
 
 def _storable(share: float | None) -> float | None:

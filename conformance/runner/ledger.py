@@ -95,6 +95,9 @@ class Ledger:
         """For what went wrong outside any one plan."""
         self._gaps.append(Gap(message, after_failure))
 
+    def add_shortfall(self, message: str) -> None:
+        self._gaps.append(Gap(message, is_inconclusive=True))
+
     def add_notice(self, message: str) -> None:
         self._notices.append(message)
 

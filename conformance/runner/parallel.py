@@ -1,14 +1,12 @@
 """`-j N`: a session in each of several processes."""
 
-import multiprocessing
 import os
 import signal
+import subprocess
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 
 from conformance.execution.pool import Pool
 from conformance.model.case import Case
@@ -20,6 +18,7 @@ from conformance.planning.subject import Subject
 from conformance.runner.entry import Entry
 from conformance.runner.interruptions import INTERRUPTIONS, uninterrupted
 from conformance.runner.session import Session
+from conformance.worker.channel import Channel, python_command, ready
 from conformance.worker.keeper import die_with_parent
 
 Record = Callable[[Subject, Case, Entry], None]
@@ -29,17 +28,17 @@ _STOP_SECONDS = 30.0
 
 @dataclass
 class _Job:
-    process: BaseProcess
-    connection: Connection
+    process: subprocess.Popen[bytes]
+    channel: Channel
     owed: deque[tuple[Subject, Case]] = field(default_factory=deque)
 
     def take(self, task: Task) -> None:
         self.owed.extend((subject, task.case) for subject in task.subjects)
-        self.connection.send((task.case, [subject.key for subject in task.subjects]))
+        self.channel.send((task.case, [subject.key for subject in task.subjects]))
 
     def hand_over(self, record: Record) -> None:
         with uninterrupted():
-            entry = self.connection.recv()
+            entry = self.channel.receive()
             record(*self.owed.popleft(), entry)
 
 
@@ -50,9 +49,9 @@ def run_in_parallel(plan: Plan, tasks: Iterator[Task], record: Record) -> None:
         for number in range(plan.request.settings.jobs):
             jobs.append(_start(plan.request, number))
         while busy := _give_work(jobs, tasks):
-            ready = wait([job.connection for job in busy])
+            speaking = ready([job.channel for job in busy], None)
             for job in busy:
-                if job.connection in ready:
+                if job.channel in speaking:
                     job.hand_over(record)
     except (EOFError, ConnectionError):
         raise UsageError("a parallel job was killed; the machine may be out of memory") from None
@@ -62,14 +61,13 @@ def run_in_parallel(plan: Plan, tasks: Iterator[Task], record: Record) -> None:
 
 
 def _start(request: Request, number: int) -> _Job:
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
+    channel, theirs = Channel.open()
+    process = subprocess.Popen(python_command(serve_as_job, theirs), pass_fds=theirs, start_new_session=True)
+    for descriptor in theirs:
+        os.close(descriptor)
     # A copy holds only the names that the user typed, and none of the ops that they were found to mean.
-    names_only = replace(request, selection=replace(request.selection))
-    process = context.Process(target=_serve, args=(os.getpid(), number, names_only, theirs))
-    process.start()
-    theirs.close()
-    return _Job(process, ours)
+    channel.send((os.getpid(), number, replace(request, selection=replace(request.selection))))
+    return _Job(process, channel)
 
 
 def _give_work(jobs: list[_Job], tasks: Iterator[Task]) -> list[_Job]:
@@ -83,17 +81,20 @@ def _give_work(jobs: list[_Job], tasks: Iterator[Task]) -> list[_Job]:
 def _stop(jobs: list[_Job], record: Record) -> None:
     for job in jobs:
         with suppress(EOFError, OSError):
-            while job.owed and job.connection.poll():
+            while job.owed and ready([job.channel], 0):
                 job.hand_over(record)
-        job.connection.close()
+        job.channel.close()
     for job in jobs:
         # An idle job closes its workers by itself. A busy one is killed, and its workers' keepers then do.
-        job.process.join(0 if job.owed else _STOP_SECONDS)
+        with suppress(subprocess.TimeoutExpired):
+            job.process.wait(0 if job.owed else _STOP_SECONDS)
         job.process.kill()
-        job.process.join()
+        job.process.wait()
 
 
-def _serve(parent: int, number: int, request: Request, connection: Connection) -> None:
+def serve_as_job(*descriptors: int) -> None:
+    channel = Channel(*descriptors)
+    parent, number, request = channel.receive()
     die_with_parent(parent)
     for interruption in INTERRUPTIONS:
         signal.signal(interruption, lambda *_: None)
@@ -101,6 +102,6 @@ def _serve(parent: int, number: int, request: Request, connection: Connection) -
     with Pool(job=number) as pool, suppress(EOFError, ConnectionError):
         session = Session(request, pool)
         while True:
-            case, keys = connection.recv()
+            case, keys = channel.receive()
             for key in keys:
-                connection.send(session.run(subjects[key], case))
+                channel.send(session.run(subjects[key], case))

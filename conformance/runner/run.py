@@ -55,10 +55,7 @@ class _Run:
         if request.settings.jobs > 1:
             run_in_parallel(self._plan, tasks, self._record)
         else:
-            later_tasks = iter(self._plan.tasks[1:])
             for task in tasks:
-                if following := next(later_tasks, None):
-                    self._session.trials.expect(following.subjects[0].op, following.case)
                 for subject in task.subjects:
                     self._record(subject, task.case, self._session.run(subject, task.case))
         if request.settings.explain:

@@ -1,49 +1,57 @@
 """Running one case on one subject. Every front goes through `Session.run`."""
 
-import re
-import textwrap
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
-from conformance.checks.finding import Evidence, Finding
-from conformance.checks.table import run_checks
+from conformance.checks.finding import Finding, with_failures
+from conformance.checks.judge import judge
+from conformance.checks.sharing import check_sharing
 from conformance.execution.direct import Step
 from conformance.execution.executors import Executors, cannot_be_the_reference
 from conformance.execution.pool import Pool
 from conformance.inputs.probing import kind_of, may_be_refused
-from conformance.model.call import Outcome
-from conformance.model.case import EXTREME, Case
-from conformance.model.errors import BrokenReference, DeviceLost, Unavailable, UsageError, Withdrawn
+from conformance.model.call import Call, Outcome, Purpose
+from conformance.model.case import GIVEN, OFFSET, STRIDED, Case
+from conformance.model.errors import (
+    BrokenReference,
+    DeviceLost,
+    ReferenceCrashed,
+    Rejected,
+    Unavailable,
+    UsageError,
+    Withdrawn,
+)
+from conformance.model.kind import Kind
 from conformance.model.result import (
     AVAILABLE,
     BREAKDOWNS,
     CRASH,
     DEFINITION,
     EXCEPTION,
-    REPEAT,
+    GUARDS,
+    READONLY,
     TIMEOUT,
     VALUES,
     Result,
 )
-from conformance.model.text import first_line
-from conformance.oracles.choice import Oracles, first_look
-from conformance.oracles.kinds import Oracle
-from conformance.oracles.looks import Look, are_clear_passes, are_near_misses
-from conformance.oracles.truth_estimates import CAPTURED_OUTPUTS
+from conformance.oracles.choice import Oracles
 from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
 from conformance.planning.trial import Trial
-from conformance.runner.entry import Entry, Slot
+from conformance.runner.entry import NARROWING, Entry, Slot
 from conformance.runner.giant import require_enough_memory
 from conformance.runner.known import KnownFailures
 from conformance.runner.labels import Judgement, labelled, portable
 from conformance.runner.trials import Trials
-from conformance.runner.varying.trials import is_varied
-from conformance.runner.varying.words import REFUSED
 
 _HOPELESS_SECONDS = 300.0
-_MOST_WORDS_OF_A_REFUSAL = 160
+_STALE_OR_INVALID = (
+    "it fails on the new data of its second call. Only a new worker can tell whether it keeps an old result or that "
+    "data is not valid, and this run has no workers."
+)
 
 
 @dataclass
@@ -82,19 +90,27 @@ class Session:
         slot, streak = Slot(subject.key, case.id), self._streaks[subject]
 
         def only(check: str, status: str, reason: object) -> list[Result]:
-            return [subject.result(check, status, portable(self.request, str(reason)), case.id)]
+            result = subject.result(check, status, portable(self.request, str(reason)), case.id)
+            return [result._replace(kind=Kind.REJECTED.value) if isinstance(reason, Rejected) else result]
 
         if obstacle := self.obstacle(subject):
             return Entry(slot, obstacle=obstacle)
         if streak.is_hopeless(self.settings.patience):
             reason = f"not run, after {streak.length} crashes, hangs or device errors in a row"
             return Entry(slot, only(AVAILABLE, "skip", reason), why_no_verdict=reason, was_given_up=True)
-        started = time.monotonic()
+        started, shortfalls = time.monotonic(), list[str]()
         try:
-            trial = (
-                self._probe_trial(subject, case) if may_be_refused(subject.op, case) else self.trials.of(subject, case)
-            )
+            # The reference never sees a layout, so only other values can be too much for it.
+            has_odd_values = may_be_refused(subject.op, case) and kind_of(case) not in (STRIDED, OFFSET)
+            trial = self._probe_trial(subject, case) if has_odd_values else self.trials.of(subject, case)
             judgement = self.judge(subject, trial)
+            if self._fails_on_our_data_alone(subject, trial, judgement):
+                self.trials.leave_out_new_data(subject, case)
+                shortfalls = [_STALE_OR_INVALID] if self.settings.in_process else []
+                trial = self.trials.of(subject, case)
+                judgement = self.judge(subject, trial)
+        except ReferenceCrashed as error:
+            return Entry(slot, only(AVAILABLE, "skip", error), shortfalls=[f"{error}. {NARROWING}"])
         except Withdrawn as error:
             return Entry(slot, only(AVAILABLE, "skip", error), why_no_verdict=str(error))
         except Unavailable as error:
@@ -113,7 +129,23 @@ class Session:
         ]
         # With ranks, one rank that leaves no doubt is enough, so those are put last.
         passes.sort(key=lambda finding: finding.doubt is None)
-        return Entry(slot, results, doubts={finding.output or "": finding.doubt for finding in passes})
+        doubts = {finding.output or "": finding.doubt for finding in passes}
+        return Entry(slot, results, doubts=doubts, shortfalls=[*shortfalls, *_undeclared_open_outputs(trial)])
+
+    def _fails_on_our_data_alone(self, subject: Subject, trial: Trial, judgement: Judgement) -> bool:
+        """A given case gets other data in its second call, only to show a stale result. It may break a rule of the op.
+
+        So a failure there counts only if a new worker, which has nothing to keep, passes on the same data.
+        """
+        calls = [
+            trial.calls[min(each.call, len(trial.calls) - 1)] for each in judgement.findings if each.status == "fail"
+        ]
+        call = next((each for each in calls if each.input_set), None)
+        if GIVEN not in trial.case.tags or call is None:
+            return False
+        self.executors.of(subject).restart()
+        alone = replace(trial, inputs=[trial.inputs[call.input_set]], calls=[Call(0, Purpose.FIRST, call.fill)])
+        return any(each.status == "fail" for each in self.judge(subject, alone).findings)
 
     def obstacle(self, subject: Subject) -> Result | None:
         """Load the subject. The result is a skip where it cannot run here, and an error where it is broken."""
@@ -138,19 +170,23 @@ class Session:
             trial = self.trials.of(subject, case)
             self.oracles.consult(subject, trial).require_answer()
         except UsageError:
-            raise Unavailable(
-                f"{kind_of(case)} inputs were dropped, as the op's reference or `inputs` raises"
-            ) from None
+            raise Rejected(f"{kind_of(case)} inputs were dropped, as the op's reference or `inputs` raises") from None
         return trial
 
     def judge(self, subject: Subject, trial: Trial) -> Judgement:
         """For each step: ask the oracle, make the calls, and put the checks to what came of them."""
         findings: list[Finding] = []
-        for step in self.executors.of(subject).steps(trial, self.trials.make_ahead):
+        for step in self.executors.of(subject).steps(trial):
             oracle = self.oracles.consult(step.subject, step.trial)
             outcome = step.run()
             require_enough_memory(step.trial, outcome)
-            found = self._settled(trial, step, outcome, oracle)
+            found = judge(step.trial, outcome, oracle, {*self.settings.skipped_checks, *step.blind_checks})
+            if VALUES not in self.settings.skipped_checks:
+                shared = partial(self.oracles.shared_by_reference, step.subject, step.trial)
+                found = with_failures(found, check_sharing(step.trial, outcome, shared))
+                found = with_failures(found, self._against_the_capture(step.subject, step.trial, outcome))
+            if trial.op.capture and subject.vets_its_own_inputs:
+                found = [_unless_its_own_gradient(trial, each) for each in found]
             findings += [_as_part_of(trial, step, finding) for finding in found]
             is_wrong = any(each.status == "fail" and each.check in (VALUES, *BREAKDOWNS) for each in found)
             if is_wrong or any(seen.problems for of_rank in outcome.observations.values() for seen in of_rank):
@@ -159,27 +195,16 @@ class Session:
                     for later in step.if_failed()
                 ]
                 break
-        if may_be_refused(trial.op, trial.case) or is_varied(trial.op, trial.case):
-            findings = [_as_refusal(trial, finding) if finding.check == EXCEPTION else finding for finding in findings]
-        if oracle.name == CAPTURED_OUTPUTS:
-            findings = [each._replace(source=oracle.name) if each.check == VALUES else each for each in findings]
-        return Judgement(findings, oracle.name)
+        if may_be_refused(trial.op, trial.case) or trial.op.varies_an_example(trial.case):
+            findings = [_as_refusal(finding) if finding.is_on_purpose else finding for finding in findings]
+        return Judgement(findings, oracle.provenance.name)
 
-    def _settled(self, trial: Trial, step: Step, outcome: Outcome, oracle: Oracle) -> list[Finding]:
-        """Calibration goes only as far as the verdict needs."""
-        found = self._check(step, outcome, oracle)
-        if first_look(step.trial.op) is Look.GLANCE and not _values_clearly_pass(found):
-            found = self._check(step, outcome, oracle.at(Look.USUAL))
-        shares = [each.share for each in found if each.status == "fail"]
-        may_jump = is_varied(trial.op, trial.case) and EXTREME in trial.case.tags and any(shares)
-        if may_jump or are_near_misses(shares):
-            found = self._check(step, outcome, oracle.at(Look.CLOSER))
-        return found
-
-    def _check(self, step: Step, outcome: Outcome, oracle: Oracle) -> list[Finding]:
-        skipped = {*self.settings.skipped_checks, *step.blind_checks}
-        expectations = oracle.expectations(outcome) if outcome.finished_calls and VALUES not in skipped else []
-        return run_checks(Evidence(step.trial, outcome, expectations), skipped)
+    def _against_the_capture(self, subject: Subject, trial: Trial, outcome: Outcome) -> list[Finding]:
+        first = outcome.observations[0][:1]
+        if not (first and trial.op.capture and (oracle := self.oracles.as_captured(subject, trial, first[0].outputs))):
+            return []
+        found = judge(trial, Outcome({0: first}), oracle, (READONLY, GUARDS))
+        return [each._replace(contradicts_capture=True, source=None) for each in found if each.status == "fail"]
 
     def _load_reference(self, reference: Subject, subject: Subject, identity: str | None) -> None:
         try:
@@ -193,11 +218,6 @@ class Session:
             raise UsageError(f"{names} are one function, which would be compared only with itself")
 
 
-def _values_clearly_pass(findings: list[Finding]) -> bool:
-    of_values = [each for each in findings if each.check in (VALUES, REPEAT)]
-    return all(each.status != "fail" for each in of_values) and are_clear_passes(each.share for each in of_values)
-
-
 def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:
     """A stage's finding, in terms of the whole graph's ranks and calls."""
     if step.trial is trial:
@@ -207,14 +227,27 @@ def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:
     return finding._replace(rank=finding.rank + step.rank, call=call, stage=step.stage or finding.stage)
 
 
-def _as_refusal(trial: Trial, raised: Finding) -> Finding:
-    """Only the error's type is kept. Its words often hold the case's sizes, and refusals are counted together."""
-    if is_varied(trial.op, trial.case):
-        words = re.sub(r"(?<!float)(?<!int)(?<!\d)\d+", "#", first_line(raised.message).partition(" raised ")[2])
-        words = textwrap.shorten(words, _MOST_WORDS_OF_A_REFUSAL, placeholder=" ...")
-        return Finding(AVAILABLE, "skip", message=f"{REFUSED} with {words}")
-    error = first_line(raised.message).partition(" raised ")[2].partition(":")[0]
-    return Finding(AVAILABLE, "skip", message=f"it refuses {kind_of(trial.case)} inputs with {error}")
+def _undeclared_open_outputs(trial: Trial) -> Iterator[str]:
+    """A framework's own op may leave a result open on purpose. Of a user's op, only its declaration can say so."""
+    op, example = trial.op, trial.op.examples.get(trial.case.id)
+    known = {*op.compare, *(example.captured.left_open if example and example.captured else ())}
+    for name in dict.fromkeys(name for inputs in trial.inputs for name in inputs.unsteady if name not in known):
+        if not op.is_built_in:
+            yield (
+                f"{name} has elements that are unwritten, or differ from call to call, so those were not compared. "
+                "If that is intended, declare the op, and list those elements under `unspecified`."
+            )
+
+
+def _unless_its_own_gradient(trial: Trial, finding: Finding) -> Finding:
+    if finding.status != "pass" or all(each.name != finding.output for each in trial.op.gradients):
+        return finding
+    reason = "a capture holds no gradient, so only a port or another target can be compared with this one's"
+    return Finding(finding.check, "skip", finding.output, message=reason)
+
+
+def _as_refusal(raised: Finding) -> Finding:
+    return Finding(AVAILABLE, "skip", kind=Kind.REFUSED, error_type=raised.error_type, error_text=raised.error_text)
 
 
 def _costs_a_worker(subject: Subject, result: Result) -> bool:

@@ -14,16 +14,18 @@ from conformance.model.call import Arguments, Call, Fill, Outputs, Purpose, Setu
 from conformance.model.comparisons import Allowance, Tolerance
 from conformance.model.dtypes import Array
 from conformance.model.errors import UsageError
+from conformance.model.kind import Basis, Provenance
 from conformance.model.text import file_name, short_hash
-from conformance.stored.decoding import decode
 from conformance.stored.examples import StoredArgument
-from conformance.stored.files import read_versioned_json, refusing, write_folder
+from conformance.stored.files import decode, read_versioned_json, refusing, write_folder
 from conformance.stored.tensors import read_checked_call, to_safetensors
 from conformance.stored.values import decode_values, encode_values
 
 FORMAT = 1
 MANIFEST = "bundle.json"
 _MOST_MANIFEST_BYTES = 1 << 24
+# A bundle with no `basis` has it in these words.
+_BASIS_BY_NAME = {"numpy": Basis.REFERENCE, "stored outputs": Basis.TRUTH, "the captured outputs": Basis.CAPTURED}
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Bundle:
     origin: Origin
     inputs: Sequence[Arguments]  # the failing call's come first
     expected: Sequence[Outputs]
-    expected_from: str  # `numpy` is the op's reference, which a replay runs again
+    expected_from: Provenance
     actual: Outputs
     calls: Sequence[Call]
     setup: Setup
@@ -86,6 +88,7 @@ class _Manifest:
     environment: Mapping[str, Any]
     sha256: Mapping[str, str]
     values: Sequence[Mapping[str, Any]] = ()  # for an inferred op, the arguments that are not arrays
+    basis: Basis | None = None
 
 
 def is_bundle(path: Path) -> bool:
@@ -104,7 +107,8 @@ def write_bundle(bundle: Bundle, out: Path) -> Path:
         format=FORMAT,
         origin=bundle.origin,
         data=len(bundle.inputs),
-        expected_from=bundle.expected_from,
+        expected_from=bundle.expected_from.name,
+        basis=bundle.expected_from.basis,
         calls=decode(calls, list[_StoredCall]),
         setup=bundle.setup,
         longest=bundle.sum_length,
@@ -136,12 +140,13 @@ def read_bundle(folder: Path, most_bytes: int) -> Bundle:
             inputs = [{**arrays, **decode_values(rest)} for arrays, rest in zip(inputs, manifest.values, strict=True)]
         except UsageError as error:
             raise UsageError(f"{folder} cannot be replayed: {error}") from None
+    basis = manifest.basis or _BASIS_BY_NAME.get(manifest.expected_from, Basis.PEER)
     rule_files = [_name("rules", number) for number in range(manifest.data)]
     return Bundle(
         origin=manifest.origin,
         inputs=inputs,
         expected=[checked(_name("expected", number))[1] for number in range(manifest.data)],
-        expected_from=manifest.expected_from,
+        expected_from=Provenance(manifest.expected_from, basis),
         actual=checked("actual.safetensors")[1],
         calls=[Call(call.data, Purpose[call.purpose], Fill(call.poison)) for call in manifest.calls],
         setup=manifest.setup,

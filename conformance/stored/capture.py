@@ -8,22 +8,43 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import numpy as np
 
 from conformance.model.dtypes import Array, bits
 from conformance.model.errors import UsageError
-from conformance.stored.decoding import decode
-from conformance.stored.files import read_bytes, read_versioned_json, refusing, write_file
+from conformance.model.memory import Placement
+from conformance.stored.files import decode, read_bytes, read_versioned_json, refusing, write_file
 from conformance.stored.tensors import read_tensors, to_safetensors
 
 FORMAT = 1
 MANIFEST, JOURNAL, TENSORS = "capture.json", "calls.jsonl", "tensors"
-#: A call that is left out for this reason is no loss, so summaries list it apart from the others.
+#: Stands for the op of a lost call, where that is not known.
+ANY_OP = "any op"
+#: An empty file, whose name goes on with the system's error. It can still be made when the journal cannot grow.
+UNWRITTEN = "unwritten-"
+
+# Journals store these reasons. A call that is left out for any other one is a loss.
 SEEN_BEFORE = "enough calls with that signature are kept"
+RAISED = "it raised an exception"
+NO_TENSOR = "it takes and gives no tensor"
+NO_EFFECT = "it changes and returns nothing"
+NO_WORK = "it computes nothing"
+VIEW = "it gives a view, and computes nothing"
+MOVES = "it only moves or shows a tensor"
+UNINITIALISED = "it returns uninitialised memory"
+READS_AROUND = "it reads the memory around its tensor"
+HOLDS_NOTHING = "a tensor that it takes holds nothing yet"
+COLLECTIVE = "it needs other ranks"
+RANDOM = "it draws random numbers"
+_NO_LOSS = (RAISED, NO_TENSOR, NO_EFFECT, NO_WORK, VIEW, MOVES, UNINITIALISED, READS_AROUND, COLLECTIVE)
+# The last is from older journals, and mostly stands for the tensors of a model that is being built.
+_NO_LOSS_IN_A_FRAMEWORK = (RANDOM, HOLDS_NOTHING, "a tensor is sparse, fake, distributed or of a special class")
+_FRAMEWORKS_OPS = ("aten.", "prims.", "paddle.")
 _MOST_MANIFEST_BYTES, _MOST_JOURNAL_BYTES, _MOST_TENSOR_BYTES = 1 << 20, 1 << 30, 1 << 36
 
 FrameworkName = Literal["numpy", "torch", "paddle"]
@@ -43,10 +64,15 @@ class StoredTensor(msgspec.Struct, frozen=True, omit_defaults=True):
     dtype: Annotated[str, msgspec.Meta(pattern=r"^(bool|u?int\d+|b?float\w+)\Z")]
     shape: tuple[_Count, ...]
     place: str
-    strides: tuple[_Count, ...] | None = None  # None where it is dense
+    strides: tuple[int, ...] | None = None  # None where it is dense
     # Tensors of one call that overlap have the same `memory`, and each has its offset there, in elements.
     memory: int | None = None
     offset: _Count = 0
+    start: _Count = 0  # in elements, after an aligned address
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.shape, self.strides, self.start, self.memory, self.offset)
 
 
 class Home(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -71,13 +97,18 @@ class CapturedCall(msgspec.Struct, frozen=True, omit_defaults=True, tag="call"):
     returned: Mapping[str, StoredTensor]
     was_on_host: bool
     aliases: Mapping[str, str] = {}  # by returned tensor, the argument that it is
-    numbers: Sequence[str] = ()  # what it returned as Python's own numbers
+    numbers: Sequence[str] = ()  # what it returned as Python's own numbers, or as text
+    tracked: Sequence[str] = ()  # the tensors whose gradient autograd would have given
     left_open: Sequence[str] = ()
     homes: Sequence[Home] = ()
     layer: str | None = None
     test: str | None = None
     line: str | None = None
     stored_bytes: _Count = 0  # of the tensors that this call was the first to have
+
+    @property
+    def is_built_in(self) -> bool:
+        return is_built_in(self.source)
 
 
 class LeftOut(msgspec.Struct, frozen=True, tag="left-out"):
@@ -112,7 +143,30 @@ class CaptureFolder:
         left_out: Counter[tuple[str, str]] = Counter()
         for (op, reason, _), count in latest.items():
             left_out[op, reason] += count
+        for marker in sorted(path.glob(f"{UNWRITTEN}*")):
+            left_out[ANY_OP, cannot_write(marker.name.removeprefix(UNWRITTEN))] += 1
         return cls(path, manifest, calls, left_out)
+
+    def losses(self) -> dict[str, list[str]]:
+        """Return, by reason, the ops with calls that a replay would have had to test."""
+        losses: dict[str, list[str]] = {}
+        kept = {call.op for call in self.calls}
+        for reason, ops in self.ops_by_reason().items():
+            # A framework's own random op has no result to compare. A user's can be declared, and so be tested.
+            lost = [op for op in ops if reason not in _NO_LOSS_IN_A_FRAMEWORK or not op.startswith(_FRAMEWORKS_OPS)]
+            # A compiler traces an op with tensors that hold nothing, and then makes the real calls.
+            lost = [op for op in lost if reason != HOLDS_NOTHING or op not in kept]
+            if lost and reason not in _NO_LOSS:
+                losses[reason] = lost
+        return losses
+
+    def idle_watches(self) -> list[str]:
+        def matches(watch: str, source: str) -> bool:
+            module, _, glob = watch.partition(":")
+            return fnmatchcase(source, f"{module}:{glob or '*'}")
+
+        sources = {call.source for call in self.calls}
+        return [watch for watch in self.manifest.watch if not any(matches(watch, each) for each in sources)]
 
     def ops_by_reason(self) -> dict[str, dict[str, int]]:
         """For the calls that could not be captured, with the count for each op."""
@@ -121,6 +175,18 @@ class CaptureFolder:
             if reason != SEEN_BEFORE:
                 by_reason.setdefault(reason, {})[op] = count
         return by_reason
+
+
+def is_built_in(source: str) -> bool:
+    """Return whether a callable is a framework's own. An op that a user registers with torch is not."""
+    module, _, name = source.partition(":")
+    if module == "torch" and name.startswith("ops."):
+        return name.removeprefix("ops.").startswith(_FRAMEWORKS_OPS)
+    return module.partition(".")[0] in get_args(FrameworkName)
+
+
+def cannot_write(why: str) -> str:
+    return f"the capture cannot write to its folder ({why})"
 
 
 def is_capture(path: Path) -> bool:

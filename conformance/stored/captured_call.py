@@ -1,22 +1,18 @@
 """A captured call, in the form in which it is made again."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from conformance.model.call import Arguments, Outputs, Setup
 from conformance.model.dtypes import Array
-from conformance.model.leaves import Leaf, flatten, rebuilt
-from conformance.model.placeholders import OMITTED, ON_HOST, ON_TARGET, Constant, Window, dense_strides
+from conformance.model.leaves import flatten, rebuilt
+from conformance.model.memory import Placement, in_shared_memory, setup_of, windows_of, with_windows
+from conformance.model.placeholders import OMITTED, ON_HOST, ON_TARGET, Constant, Window
 from conformance.stored.capture import CapturedCall, read_tensor
 from conformance.stored.values import decode_values
-
-#: Arguments that overlap, of which the call changes one, are views of a tensor named `memory[0]` and so on.
-SHARED_MEMORY = "memory"
 
 
 @dataclass(frozen=True)
@@ -25,16 +21,13 @@ class Replayed:
     call: CapturedCall
 
     @cached_property
+    def _placements(self) -> dict[str, Placement]:
+        return {name: each.placement for name, each in self.call.tensors.items()}
+
+    @cached_property
     def _windows(self) -> dict[str, Window]:
-        tensors = self.call.tensors
-        changed = {each.memory for name, each in tensors.items() if name in self.call.mutated} - {None}
-        return {
-            name: Window(
-                f"{SHARED_MEMORY}[{each.memory}]", each.offset, each.shape, each.strides or dense_strides(each.shape)
-            )
-            for name, each in tensors.items()
-            if each.memory in changed
-        }
+        """Tensors that overlap are one tensor only where the call changes one of them."""
+        return windows_of(self._placements, {self._placements[name].group for name in self.call.mutated})
 
     @property
     def tensors(self) -> list[str]:
@@ -50,19 +43,15 @@ class Replayed:
         call = self.call
         on_host = [self._holder(name) for name, each in call.tensors.items() if each.place == "cpu"]
         results = [name for name, each in call.returned.items() if each.place == "cpu"]
-        return Setup(
-            strides={
-                name: each.strides for name, each in call.tensors.items() if each.strides and name not in self._windows
-            },
-            on_host=tuple(results if call.was_on_host else [*on_host, *results]),
-        )
+        setup = setup_of(self._placements, self._windows)
+        return replace(setup, on_host=tuple(results if call.was_on_host else [*on_host, *results]))
 
     def arguments(self, names: Sequence[str]) -> Arguments:
         """`names` are those of all the op's calls."""
         arguments: dict[str, Any] = dict.fromkeys(names, OMITTED)
         for name, value in decode_values(self.call.values).items():
             leaves = {path: self._moved(each) for path, each in flatten(name, value).items()}
-            arguments[name] = rebuilt(name, value, leaves)
+            arguments[name] = with_windows(name, rebuilt(name, value, leaves), self._windows)
         arguments |= {name: window for name, window in self._windows.items() if name in names}
         return arguments | self._arrays({})
 
@@ -76,22 +65,10 @@ class Replayed:
     def _moved(self, value: Any) -> Any:
         if isinstance(value, Constant) and value.kind == "device":
             return Constant("device", ON_HOST if value.value == "cpu" and not self.call.was_on_host else ON_TARGET)
-        return self._windows.get(value.name, value) if isinstance(value, Leaf) else value
+        return value
 
     def _arrays(self, changes: Mapping[str, str]) -> dict[str, Array]:
         arrays = {
             name: read_tensor(self.folder, changes.get(name, each.data)) for name, each in self.call.tensors.items()
         }
-        for name, window in self._windows.items():
-            part = arrays.pop(name)
-            length = max(_end(each) for each in self._windows.values() if each.base == window.base)
-            base = arrays.setdefault(window.base, np.zeros(length, part.dtype))
-            size = part.itemsize
-            strides = [step * size for step in window.strides]
-            np.ndarray(window.shape, part.dtype, base, window.offset * size, strides)[...] = part
-        return arrays
-
-
-def _end(window: Window) -> int:
-    reach = sum((length - 1) * step for length, step in zip(window.shape, window.strides, strict=True))
-    return window.offset + reach + 1
+        return in_shared_memory(arrays, self._windows)

@@ -1,51 +1,74 @@
-"""`conformance.toml`, or `[tool.conformance]` in `pyproject.toml`."""
+"""`conformance.toml`, or `[tool.conformance]` in `pyproject.toml`.
 
-from __future__ import annotations
+Keys may be in any letter case, with `-` for `_`. One string stands for a list of one.
+"""
 
-import codecs
+import json
 import math
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
+
+from msgspec import Meta, inspect
 
 from conformance.model.case import LEVELS
-from conformance.model.comparisons import Allowance, Tolerance
-from conformance.model.errors import UsageError, one_of
+from conformance.model.errors import UsageError, one_of, require_known, unknown_name
 from conformance.model.implementation import Implementation, Limits
 from conformance.model.result import KnownFailure
 from conformance.model.sizes import Size
 from conformance.model.target import Target
-from conformance.stored.files import read_bytes
+from conformance.stored.files import decode, read_bytes
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-if TYPE_CHECKING:
-    from conformance.stored.config_schema import ImplementationEntry, LimitsEntry, Strings
-
 FORMAT = 1
 _MOST_BYTES = 1 << 22
+_NO_TIMEOUT = 1e9
+_ABOVE_ZERO = Meta(gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfiguredImplementation(Implementation):
+    op: str
+    source: str
 
 
 @dataclass(frozen=True)
-class Config:
-    file: Path | None = None
-    ops: Sequence[Path] = ()
-    implementations: Sequence[tuple[str, Implementation]] = ()  # each with its op's name
+class _Keys:
+    format: Annotated[int, _ABOVE_ZERO] = FORMAT
+    ops: Sequence[str] = ()
+    implementations: Sequence[ConfiguredImplementation] = ()
     targets: Sequence[str] = ()
     required_targets: Sequence[str] = ()
     required_implementations: Sequence[str] = ()
     level: str | None = None
     seed: int | None = None
-    timeout: float | None = None
-    memory_limit_mb: int | None = None
+    timeout: Annotated[float, _ABOVE_ZERO] | None = None
+    memory_limit_mb: Annotated[int, _ABOVE_ZERO] | None = None
     known_failures: Sequence[KnownFailure] = ()
-    regressions: Sequence[Path] = ()
+    regressions: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Config(_Keys):
+    file: Path | None = None
+
+    @property
+    def op_paths(self) -> list[Path]:
+        return self._beside_the_file(self.ops)
+
+    @property
+    def regression_paths(self) -> list[Path]:
+        return self._beside_the_file(self.regressions)
+
+    def _beside_the_file(self, names: Sequence[str]) -> list[Path]:
+        return [(self.file or Path()).parent / name.replace("\\", "/") for name in names]
 
 
 def project_folder(start: Path) -> Path:
@@ -65,9 +88,8 @@ def find_config(start: Path) -> Config:
 
 def read_config(file: Path) -> Config:
     contents = read_bytes(file, _MOST_BYTES)
-    utf16 = contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        document = tomllib.loads(contents.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n"))
+        document = tomllib.loads(contents.decode(json.detect_encoding(contents)))
         section = _entry(_entry(document, "tool"), "conformance")
         if section is None and file.name.lower() == "pyproject.toml":
             return Config()
@@ -86,82 +108,82 @@ def _entry(table: Any, name: str) -> Any:
 
 
 def _config(table: Any, file: Path) -> Config:
-    # A project with no config does not pay for importing the schema.
-    from conformance.stored.config_schema import decode_config
-
     version = _entry(table, "format")
     if isinstance(version, int) and version > FORMAT:
         raise UsageError(f"it has the newer format {version}, and this version reads up to {FORMAT}; upgrade")
-    stated = decode_config(table)
-    for name in ("format", "timeout", "memory_limit_mb"):
-        _require_positive(name, getattr(stated, name))
-    return Config(
-        file=file,
-        ops=_paths(stated.ops, file),
-        implementations=[(_text("op", entry.op), _implementation(entry)) for entry in stated.implementations],
+    stated = decode(_spelled_out(table, inspect.type_info(_Keys), "$"), _Keys)
+    return replace(
+        Config(**vars(stated), file=file),
+        implementations=list(map(_implementation, stated.implementations)),
         targets=_targets(stated.targets),
         required_targets=_targets(stated.required_targets),
-        required_implementations=_strings(stated.required_implementations),
         level=None if stated.level is None else one_of("level", stated.level, LEVELS),
-        seed=stated.seed,
-        # A timeout of `inf` is a way to have none.
-        timeout=1e9 if stated.timeout == math.inf else stated.timeout,
-        memory_limit_mb=stated.memory_limit_mb,
-        known_failures=[
-            KnownFailure(_text("pattern", entry.pattern), _text("reason", entry.reason))
-            for entry in stated.known_failures
-        ],
-        regressions=_paths(stated.regressions, file),
+        timeout=_NO_TIMEOUT if stated.timeout == math.inf else stated.timeout,
     )
 
 
-def _implementation(entry: ImplementationEntry) -> Implementation:
-    return Implementation(
-        name=_text("name", entry.name),
-        source=_text("source", entry.source).replace("\\", "/"),
-        targets=_targets(entry.targets) or ["numpy"],
-        modes=[mode.lower() for mode in _strings(entry.modes)] or ["eager"],
-        compile_options=entry.compile_options,
-        limits=None if entry.limits is None else _limits(entry.limits),
-        tolerance={output: Tolerance(each.rtol, each.atol) for output, each in entry.tolerance.items()},
-        device=entry.device,
-        launcher=shlex.split(entry.launcher) if isinstance(entry.launcher, str) else entry.launcher,
-        environment={name: str(value) for name, value in entry.environment.items()},
-        allowance={output: Allowance(each.floor, each.narrow_accumulator) for output, each in entry.allowance.items()},
+def _implementation(stated: ConfiguredImplementation) -> ConfiguredImplementation:
+    return replace(
+        stated,
+        source=stated.source.replace("\\", "/"),
+        targets=_targets(stated.targets) or ["numpy"],
+        modes=[mode.lower() for mode in stated.modes] or ["eager"],
+        limits=stated.limits and _limits(stated.limits),
     )
 
 
-def _limits(entry: LimitsEntry) -> Limits:
-    allow: dict[str, Size | list[Any]] = {}
-    for name, value in entry.allow.items():
-        if isinstance(value, list):
-            allow[name] = value
-        elif isinstance(value, str | int | float):
-            allow[name] = [value]
+def _limits(stated: Limits) -> Limits:
+    allow = {name: _allowed(value, f"allow.{name}") for name, value in stated.allow.items()}
+    return replace(stated, allow=allow, without=[tag.lower() for tag in stated.without])
+
+
+def _allowed(value: Any, where: str) -> Size | list[Any]:
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    bounds: dict[str, Any] = decode({_as_key(key): each for key, each in value.items()}, dict[str, int], where)
+    require_known(f"key of {where}", bounds, ("min", "max", "multiple_of"))
+    if bounds.get("multiple_of", 1) < 1:
+        raise UsageError(f"{where}.multiple_of must be above zero")
+    return Size(**bounds)
+
+
+def _targets(names: Sequence[str]) -> list[str]:
+    return [str(Target.parse(name)) for name in names]
+
+
+def _as_key(typed: str) -> str:
+    return typed.strip().lower().replace("-", "_")
+
+
+def _spelled_out(value: Any, kind: inspect.Type, where: str) -> Any:
+    """The value as its type has it. One of the wrong type is left for `decode` to refuse."""
+    for option in kind.types if isinstance(kind, inspect.UnionType) else [kind]:
+        match option, value:
+            case inspect.DataclassType(), dict():
+                return _spelled_out_table(value, {each.name: each.type for each in option.fields}, where)
+            case inspect.DictType(value_type=inspect.StrType()), dict():
+                return {key: str(each) if type(each) is int else each for key, each in value.items()}
+            case inspect.DictType(), dict():
+                return {key: _spelled_out(each, option.value_type, f"{where}.{key}") for key, each in value.items()}
+            case inspect.ListType(), list() | str():
+                items = [value] if isinstance(value, str) else value
+                return [_spelled_out(each, option.item_type, f"{where}[{place}]") for place, each in enumerate(items)]
+            case inspect.StrType(), str():
+                return value.strip()
+    return value
+
+
+def _spelled_out_table(table: dict[str, Any], kinds: dict[str, inspect.Type], where: str) -> dict[str, Any]:
+    result = {}
+    for key, value in table.items():
+        if (name := _as_key(key)) not in kinds:
+            raise UsageError(f"{unknown_name('key', key, kinds)} - at `{where}`")
+        if name in result:
+            raise UsageError(f"{name} is given twice - at `{where}`")
+        if name == "launcher":
+            result[name] = shlex.split(value) if isinstance(value, str) else value
         else:
-            _require_positive(f"allow.{name}.multiple_of", value.multiple_of)
-            allow[name] = Size(value.min, value.max, value.multiple_of)
-    return Limits(_text("reason", entry.reason), allow, [tag.lower() for tag in _strings(entry.without)])
-
-
-def _require_positive(name: str, value: float | None) -> None:
-    if value is not None and not value > 0:
-        raise UsageError(f"{name} must be above zero, not {value:g}")
-
-
-def _text(name: str, value: str) -> str:
-    if not value.strip():
-        raise UsageError(f"a {name} is empty")
-    return value.strip()
-
-
-def _strings(value: Strings) -> list[str]:
-    return [item.strip() for item in ([value] if isinstance(value, str) else value)]
-
-
-def _paths(value: Strings, file: Path) -> list[Path]:
-    return [file.parent / path.replace("\\", "/") for path in _strings(value)]
-
-
-def _targets(value: Strings) -> list[str]:
-    return [str(Target.parse(text)) for text in _strings(value)]
+            result[name] = _spelled_out(value, kinds[name], f"{where}.{name}")
+        if result[name] == "" and isinstance(kinds[name], inspect.StrType):
+            raise UsageError(f"{name} is empty - at `{where}`")
+    return result

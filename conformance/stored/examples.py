@@ -14,20 +14,34 @@ class StoredArgument:
     host: bool = False
     alias_of: str | None = None
     keyword: bool = False
+    positional: bool = False
+    gradient_of: str | None = None
 
     @property
     def traits(self) -> frozenset[Trait]:
-        return frozenset(trait for trait, holds in ((Trait.HOST, self.host), (Trait.KEYWORD, self.keyword)) if holds)
+        flags = {Trait.HOST: self.host, Trait.KEYWORD: self.keyword, Trait.POSITIONAL: self.positional}
+        return frozenset(trait for trait, holds in flags.items() if holds)
 
 
 def stored_signature(op: Op) -> list[StoredArgument]:
     return [
-        StoredArgument(each.name, each.role, Trait.HOST in each.traits, each.alias_of, Trait.KEYWORD in each.traits)
+        StoredArgument(
+            name=each.name,
+            role=each.role,
+            host=Trait.HOST in each.traits,
+            alias_of=each.alias_of,
+            keyword=Trait.KEYWORD in each.traits,
+            positional=Trait.POSITIONAL in each.traits,
+            gradient_of=each.gradient_of,
+        )
         for each in op.named.values()
     ]
 
 
 def inferred_op(name: str, signature: Sequence[StoredArgument]) -> Op:
-    every = [Argument(each.name, each.role, traits=each.traits, alias_of=each.alias_of) for each in signature]
+    every = [
+        Argument(each.name, each.role, traits=each.traits, alias_of=each.alias_of, gradient_of=each.gradient_of)
+        for each in signature
+    ]
     arguments = tuple(each for each in every if each.role is not Role.RETURNED)
     return Op(name, arguments, tuple(each for each in every if each.role is Role.RETURNED), is_inferred=True)

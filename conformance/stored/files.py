@@ -6,10 +6,13 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
+
+import msgspec
 
 from conformance.model.errors import UsageError
 
+T = TypeVar("T")
 _MOST_STREAM_BYTES = 1 << 30
 
 
@@ -95,6 +98,14 @@ def read_versioned_json(path: Path, kind: str, newest: int, most_bytes: int) -> 
     if version > newest:
         raise UsageError(f"{path} has the newer format {version}, and this version reads up to {newest}; upgrade")
     return dict(document)
+
+
+def decode(value: Any, kind: type[T], where: str = "") -> T:
+    """Check parsed JSON or TOML against a type. `where` names the value in a refusal."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"in {where}: {error}" if where else str(error)) from None
 
 
 @contextmanager

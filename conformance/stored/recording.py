@@ -9,8 +9,7 @@ from typing import Any
 
 from conformance.model.dtypes import Array
 from conformance.model.text import file_name
-from conformance.stored.decoding import decode
-from conformance.stored.files import read_versioned_json, refusing, write_file
+from conformance.stored.files import decode, read_versioned_json, refusing, write_file
 from conformance.stored.tensors import read_checked_call, to_safetensors
 
 FORMAT = 1

@@ -11,8 +11,7 @@ import msgspec
 
 from conformance.model.errors import UsageError
 from conformance.model.result import STATUSES, KnownFailure, Result, SubjectKey
-from conformance.stored.decoding import decode
-from conformance.stored.files import read_versioned_json, refusing, replacing
+from conformance.stored.files import decode, read_versioned_json, refusing, replacing
 from conformance.stored.spool import Spool, encode_result
 
 FORMAT = 1
@@ -27,6 +26,7 @@ class Gap:
     message: str
     after_failure: bool = False  # the job stopped because of a failure, which is its verdict
     filled_by: Sequence[SubjectKey] = ()  # in a merge, another job fills the gap by running any of these
+    is_inconclusive: bool = False  # the job itself went well, so a failure outranks this
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Run:
     unavailable: Sequence[SubjectKey] = ()  # subjects that cannot run on the job's machine
     gaps: Sequence[Gap] = ()
     not_tried: Sequence[str] = ()  # the kinds of input that `--probe` would add
+    used_options: Sequence[str] = ()  # of `--giant` and `--sanitize`, those that tested something
+    idle_options: Mapping[str, str] = field(default_factory=dict)  # the others that it was given, each with the reason
     doubts: Sequence[str] = ()  # of a shard: each is a gap if every shard has it
     call_order: Sequence[str] = ()  # the captured ops, in the order of their first call
     environment: Mapping[str, Any] = field(default_factory=dict)
@@ -92,9 +94,9 @@ def read_results(path: Path) -> Results:
         # Each entry is replaced as it is read, so that a large file is not held twice.
         results = document.results
         for number, entry in enumerate(results):
-            results[number] = _result(entry, f"results[{number + 1}]", shared)
+            results[number] = _result(entry, f"results[{number}]", shared)
         entries = document.runs or [{"environment": document.environment}]
-        return Results([_run(entry, f"runs[{number}]", results) for number, entry in enumerate(entries, 1)], results)
+        return Results([_run(entry, f"runs[{number}]", results) for number, entry in enumerate(entries)], results)
 
 
 def _result(entry: Any, where: str, shared: dict[str, str]) -> Result:

@@ -23,6 +23,12 @@ def decode_values(encoded: Mapping[str, Any]) -> dict[str, Any]:
 def _encode(value: Any) -> Any:
     if type(value) is float and not math.isfinite(value):
         return {"float": str(value)}
+    if isinstance(value, np.generic):
+        return {"numpy": value.dtype.name if value.dtype.kind != "U" else "str", "value": _encode(value.item())}
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return _encode(Constant("numpy dtype", np.dtype(value).name))
+    if type(value) is complex:
+        return {"complex": _encode([value.real, value.imag])}
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, list):
@@ -52,6 +58,10 @@ def _decode(name: str, value: Any) -> Any:
             return Leaf(leaf)
         case {"float": "inf" | "-inf" | "nan" as number}:
             return float(number)
+        case {"numpy": str(dtype), "value": inner}:
+            return np.dtype(dtype).type(_decode(name, inner))
+        case {"complex": [_, _] as parts}:
+            return complex(*_decode(name, parts))
         case {"constant": str(kind), "value": inner}:
             return Constant(kind, _decode(name, inner))
         case {"window": [_, _, _, _] as fields}:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from conformance.backends.host_arrays import results_in
 from conformance.backends.protocol import Backend, Differentiator
 from conformance.model.argument import without_gradients
-from conformance.model.leaves import as_returned, named_returns
+from conformance.model.leaves import as_returned, flatten, named_returns, rebuilt
 from conformance.worker.messages import Signature
 
 _Function = Callable[[Mapping[str, Any]], Any]
@@ -20,28 +21,42 @@ class NoGradient:
     is_fault: bool = True
 
 
+@dataclass(frozen=True)
+class Differentiated:
+    """What a call returned, and by name each gradient or its `NoGradient`."""
+
+    returned: Any
+    gradients: Mapping[str, Any]
+
+
 def with_gradients(function: _Function, backend: Backend, signature: Signature) -> _Function:
-    """The gradients follow what the function returns. That of an argument which is None is None."""
-    wanted = [each.gradient_of for each in signature.returns if each.gradient_of]
+    """The function then returns a `Differentiated`. An argument that is None has no gradient."""
+    wanted = {each.name: each.gradient_of for each in signature.returns if each.gradient_of}
     upstream = {each.gradient_of: each.name for each in signature.arguments if each.gradient_of}
     forward = without_gradients(signature.returns)
 
-    def call(values: Mapping[str, Any]) -> Any:
-        if not isinstance(backend, Differentiator):
-            return *as_returned(forward, function(values)), *[NoGradient("no autograd here", False)] * len(wanted)
-        inputs = {name: backend.tracked(values[name]) for name in wanted if values[name] is not None}
-        returned = as_returned(forward, function({**values, **inputs}))
-        named = named_returns(forward, returned) or {}
-        seeds = [values[name] for name in upstream.values()]
-        outputs = [named.get(name) for name in upstream]
-        gradients: Any = NoGradient("an output has the wrong form, so there was no backward pass")
-        if all(_has_form_of(output, seed) for output, seed in zip(outputs, seeds, strict=True)):
-            found = backend.gradients(outputs, seeds, list(inputs.values())) if inputs else []
-            gradients = NoGradient("autograd recorded none of the outputs") if found is None else found
-        if isinstance(gradients, NoGradient):
-            gradients = [gradients] * len(inputs)
-        by_input = dict(zip(inputs, gradients, strict=True))
-        return *returned, *map(by_input.get, wanted)
+    def call(values: Mapping[str, Any]) -> Differentiated:
+        leaves = {path: leaf for name, value in values.items() for path, leaf in flatten(name, value).items()}
+        seeds = {output: values[name] for output, name in upstream.items() if values.get(name) is not None}
+        inputs = {name: leaves[of] for name, of in wanted.items() if seeds and hasattr(leaves.get(of), "shape")}
+        if not inputs or not isinstance(backend, Differentiator):
+            return Differentiated(function(values), dict.fromkeys(inputs, NoGradient("no autograd here", False)))
+        # One tensor may be several arguments.
+        tracked = {id(tensor): backend.tracked(tensor) for tensor in inputs.values()}
+        changes = {path: tracked[id(leaf)] for path, leaf in leaves.items() if id(leaf) in tracked}
+        returned = function({name: rebuilt(name, value, changes) for name, value in values.items()})
+        named = (
+            results_in(returned) if signature.is_inferred else named_returns(forward, as_returned(forward, returned))
+        )
+        outputs = [(named or {}).get(name) for name in seeds]
+        if not all(map(_has_form_of, outputs, seeds.values())):
+            reason = "an output has the wrong form, so there was no backward pass"
+        elif found := backend.gradients(outputs, list(seeds.values()), [tracked[id(each)] for each in inputs.values()]):
+            return Differentiated(returned, dict(zip(inputs, found, strict=True)))
+        else:
+            remedy = "; if the op has no backward pass, detach its arguments" if signature.is_inferred else ""
+            reason = f"autograd recorded none of the outputs{remedy}"
+        return Differentiated(returned, dict.fromkeys(inputs, NoGradient(reason)))
 
     return call if wanted else function
 

@@ -1,20 +1,22 @@
 """Making one call on a device, and looking at everything that it could have changed."""
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from conformance.backends.host_arrays import memory_of, package_of
 from conformance.backends.protocol import Backend
 from conformance.model.argument import Argument, Trait, packed
 from conformance.model.call import Arguments, Observation, Setup
 from conformance.model.dtypes import Array, same_bits
 from conformance.model.errors import Unavailable
-from conformance.model.leaves import Leaf, flatten, rebuilt
-from conformance.model.placeholders import Constant, Window, dense_strides
-from conformance.worker.constants import value_of
+from conformance.worker.held_results import share_memory
 from conformance.worker.layout import Layout, layout_for
 from conformance.worker.messages import Signature
+from conformance.worker.placeholders import resolved
 from conformance.worker.returned import ReturnReader
 
 
@@ -26,6 +28,7 @@ class _Placed:
     address: int
     contents: Array
     shape: tuple[int, ...]
+    form: object
 
 
 class Buffers:
@@ -34,12 +37,17 @@ class Buffers:
     def __init__(
         self, backend: Backend, signature: Signature, setup: Setup, guard_variant: int = 0, has_guards: bool = True
     ) -> None:
-        self._has_guards = has_guards
-        self._backend, self._layouts, self._strides = backend, setup.layouts, dict(setup.strides)
+        self._backend, self._has_guards = backend, has_guards
+        # A declared op's case asks for its layouts. Those of an inferred op come from a call that was given.
+        self._layouts = {} if signature.is_inferred else setup.layouts
+        self._given_layouts = {**setup.strides, **(setup.layouts if signature.is_inferred else {})}
+        self._starts = dict(setup.starts)
+        self._changes: dict[str, str] = {}
         every = (*signature.arguments, *signature.returns)
         self._on_host = {*setup.on_host, *(each.name for each in every if Trait.HOST in each.traits)}
         self._is_inferred = signature.is_inferred
-        self._forbid_aliases = setup.forbid_aliases
+        #: The tensors that the latest call returned in memory of their own.
+        self.own_results: dict[str, Any] = {}
         self._reader = ReturnReader(backend, signature, self._on_host)
         self._tensors = [argument for argument in signature.arguments if argument.is_tensor]
         self._placed: dict[str, _Placed] = {}
@@ -55,42 +63,32 @@ class Buffers:
             if not isinstance(array, np.ndarray):
                 self._retire(argument.name)
             else:
-                values[argument.name] = self._place_as_captured(argument, array, new_buffers)
-        for name, value in list(values.items()) if self._is_inferred else ():
-            if name not in self._placed:
-                values[name] = self._resolved(name, value, values)
+                values[argument.name] = self._place_as_given(argument, array, new_buffers)
+        if self._is_inferred:
+            values = resolved(values, self._backend, self._buffer_of)
         self._calls += 1
         self._backend.synchronize()
         return values
 
-    def _resolved(self, name: str, value: Any, values: Arguments) -> Any:
-        """With each placeholder replaced by what it stands for."""
-        made = {}
-        for path, each in flatten(name, value).items():
-            if isinstance(each, Leaf):
-                made[path] = values[each.name]
-            elif isinstance(each, Constant):
-                made[path] = value_of(each, self._backend)
-            elif isinstance(each, Window):
-                base = self._placed[each.base]
-                strides = None if each.strides == dense_strides(each.shape) else each.strides
-                made[path] = self._backend.view(base.buffer, base.layout.offset + each.offset, each.shape, strides)
-        return rebuilt(name, value, made) if made else value
+    def _buffer_of(self, name: str) -> tuple[Any, int]:
+        return self._placed[name].buffer, self._placed[name].layout.first
 
-    def _place_as_captured(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
-        """Where the backend cannot give a tensor the strides that it was captured with, it is dense."""
+    def _place_as_given(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
+        """No caller on this target can pass a layout that its backend cannot make. Such a tensor is made plainer."""
+        name = argument.name
         try:
             return self._place(argument, array, new_buffer)
-        except Unavailable:
-            if self._strides.pop(argument.name, None) is None:
+        except Unavailable as error:
+            if self._starts.pop(name, None) is None and self._given_layouts.pop(name, None) is None:
                 raise
-            return self._place(argument, array, new_buffer)
+            layout = "dense and aligned" if name not in self._given_layouts else "aligned"
+            self._changes[name] = f"Unlike in the given call, {name} was {layout}: {error}."
+            return self._place_as_given(argument, array, new_buffer)
 
     def _place(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
         name = argument.name
-        layout = layout_for(
-            array.shape, array.itemsize, self._layouts.get(name) or self._strides.get(name), self._has_guards
-        )
+        kind = self._layouts.get(name) or self._given_layouts.get(name)
+        layout = layout_for(array.shape, array.itemsize, kind, self._has_guards, self._starts.get(name, 0))
         contents = layout.fill(array, name, self._calls % 2)
         old = self._placed.get(name)
         if old and not new_buffer and old.layout == layout and old.contents.dtype == array.dtype and old.address:
@@ -98,10 +96,11 @@ class Buffers:
             old.contents = contents
             return old.tensor
         self._retire(name)
-        if layout.strides and argument.is_output and not getattr(self._backend, "writes_strided", True):
+        is_lost = layout.strides and argument.is_output and not getattr(self._backend, "writes_strided", True)
+        if is_lost and name in self._layouts:
             raise Unavailable("this backend gives kernels a copy of a strided tensor, so writes to one are lost")
         buffer = self._backend.allocate(contents, name in self._on_host)
-        tensor = self._backend.view(buffer, layout.offset, layout.shape, layout.strides)
+        tensor = self._backend.view(buffer, layout.first, layout.shape, layout.strides)
         self._placed[name] = _Placed(
             layout=layout,
             buffer=buffer,
@@ -109,6 +108,7 @@ class Buffers:
             address=self._backend.address(tensor),
             contents=contents,
             shape=array.shape,
+            form=_form_of(tensor) if self._is_inferred else None,
         )
         return tensor
 
@@ -123,20 +123,25 @@ class Buffers:
         """The argument whose memory holds an address. Some backends give handles, which can only be equal."""
         for name, placed in self._placed.items():
             size, layout = placed.contents.itemsize, placed.layout
-            are_addresses = self._backend.address(placed.buffer) + layout.offset * size == placed.address
+            are_addresses = self._backend.address(placed.buffer) + layout.first * size == placed.address
+            lowest = placed.address - (layout.first - layout.offset) * size
             reach = layout.span * size if are_addresses else 1
-            if placed.address and layout.span and placed.address <= address < placed.address + reach:
+            if placed.address and layout.span and lowest <= address < lowest + reach:
                 return name
         return None
+
+    def _shares(self, results: Mapping[str, Any]) -> frozenset[tuple[str, str]]:
+        holders = {name: self._holder_of(self._backend.address(tensor)) for name, tensor in results.items()}
+        self.own_results = own = {name: results[name] for name, holder in holders.items() if holder is None}
+        pairs = [(later, earlier) for earlier, later in itertools.combinations(own, 2)]
+        shared = [(one, other) for one, other in pairs if share_memory(self._backend, own[one], own[other])]
+        return frozenset([*shared, *((name, holder) for name, holder in holders.items() if holder)])
 
     def observe(self, value: Any) -> Observation:
         self._backend.synchronize()
         tensors = {name: placed.tensor for name, placed in self._placed.items()}
         returned = self._reader.read(value, tensors, self._read_returned)
-        outputs, problems = returned.outputs, returned.problems
-        for name, address in returned.addresses.items() if self._forbid_aliases else ():
-            if argument_name := self._holder_of(address):
-                problems.setdefault(name, f"{name} shares its memory with the argument {argument_name}.")
+        outputs, problems, shares = returned.outputs, returned.problems, self._shares(returned.tensors)
         overwritten: dict[str, Array] = {}
         overruns, escaped = {}, False
         for argument in self._tensors:
@@ -147,6 +152,8 @@ class Buffers:
             untouched = same_bits(after, placed.contents)
             # Some frameworks assign in place by giving the tensor other memory.
             moved = self._backend.address(placed.tensor) != placed.address
+            is_reshaped = self._is_inferred and _form_of(placed.tensor) != placed.form
+            moved |= is_reshaped
             if untouched and not moved and not argument.is_output:
                 continue
             inside, before = placed.layout.tensor_in(after), placed.layout.tensor_in(placed.contents)
@@ -154,7 +161,8 @@ class Buffers:
             final = final.reshape(placed.shape) if final.shape == placed.layout.shape else final
             if argument.is_output or not same_bits(final, before.reshape(placed.shape)):
                 (outputs if argument.is_output else overwritten)[name] = as_elements(argument, final)
-            if not untouched:
+            # An empty `out` that is resized grows into the memory behind it.
+            if not untouched and not (is_reshaped and not placed.layout.span):
                 # With the tensor itself made equal, any difference that is left lies in the guard zones.
                 before[...] = inside
                 if not same_bits(after, placed.contents):
@@ -171,8 +179,16 @@ class Buffers:
             problems=problems,
             skips=returned.skips,
             aliases=returned.aliases,
+            shares=shares,
+            numbers=frozenset(returned.numbers),
+            texts=frozenset(returned.texts),
+            notes=dict.fromkeys(outputs, "\n".join(self._changes.values())) if self._changes else {},
             escaped=escaped,
         )
+
+
+def _form_of(tensor: Any) -> object:
+    return tuple(tensor.shape), memory_of(tensor).strides if package_of(tensor) else None
 
 
 def as_elements(tensor: Argument, stored: Array) -> Array:

@@ -1,62 +1,75 @@
-"""Messages over a pipe between two of our own processes."""
+"""Starting a process of our own, and exchanging messages with it."""
 
 import fcntl
+import json
 import os
 import pickle
-import struct
+import select
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-_HEADER = struct.Struct("QQ")  # the size of a part, and the number of parts that follow it
-_LARGE_BYTES = 1 << 16
 _PIPE_BYTES = 1 << 20
 
 
-class Channel:
-    """One end of a pipe. A large array goes straight from its memory, and is not copied into the pickle."""
+def search_path() -> list[str]:
+    """This process's, with a way to our package wherever it is installed."""
+    return [*map(str, sys.path), str(Path(__file__).parents[2])]
 
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        os.set_inheritable(descriptor, False)
-        with suppress(AttributeError, OSError):
-            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+def python_command(function: Callable[..., object], descriptors: Sequence[int]) -> list[str]:
+    """The command that calls `function(*descriptors)` in a new Python process."""
+    code = (
+        "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+        f"from {function.__module__} import {function.__name__} as start; start(*map(int, sys.argv[2:]))"
+    )
+    return [sys.executable, "-u", "-c", code, json.dumps(search_path()), *map(str, descriptors)]
+
+
+class Channel:
+    """A pipe in each direction. Pickle writes a large array straight from its memory, and reads it straight in."""
+
+    def __init__(self, reader: int, writer: int) -> None:
+        for descriptor in (reader, writer):
+            os.set_inheritable(descriptor, False)
+        # No message fits in this buffer, so none can wait there unseen by `ready`.
+        self._reader, self._writer = os.fdopen(reader, "rb", buffering=2), os.fdopen(writer, "wb")
+
+    @classmethod
+    def open(cls, for_tensors: bool = False) -> tuple["Channel", tuple[int, int]]:
+        """Our end, and the descriptors from which the other process makes its own."""
+        (their_reader, writer), (reader, their_writer) = os.pipe(), os.pipe()
+        for descriptor in (reader, writer) if for_tensors else ():
+            with suppress(AttributeError, OSError):
+                fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        return cls(reader, writer), (their_reader, their_writer)
 
     def send(self, message: object) -> None:
-        large: list[memoryview] = []
-
-        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes < _LARGE_BYTES:
-                return True
-            large.append(buffer.raw())
-            return False
-
-        parts = [memoryview(pickle.dumps(message, protocol=5, buffer_callback=stays_inside)), *large]
-        for number, part in enumerate(parts, 1):
-            self._write(memoryview(_HEADER.pack(part.nbytes, len(parts) - number)), part)
+        pickle.dump(message, self._writer, protocol=5)
+        self._writer.flush()
 
     def receive(self) -> Any:
         """Raises `EOFError` once the other end is closed."""
-        parts, following = [], 1
-        while following:
-            size, following = _HEADER.unpack(self._read(_HEADER.size))
-            parts.append(self._read(size))
-        return pickle.loads(parts[0], buffers=parts[1:])
+        try:
+            return pickle.load(self._reader)
+        except pickle.UnpicklingError as error:  # the other process died as it wrote
+            raise EOFError from error
+
+    def fileno(self) -> int:
+        return self._reader.fileno()
 
     def close(self) -> None:
-        os.close(self.descriptor)
+        self._reader.close()
+        with suppress(BrokenPipeError):
+            self._writer.close()
 
-    def _write(self, *pieces: memoryview) -> None:
-        written = os.writev(self.descriptor, pieces)
-        for piece in pieces:
-            while written < piece.nbytes:
-                written += os.write(self.descriptor, piece[written:])
-            written -= piece.nbytes
 
-    def _read(self, size: int) -> bytearray:
-        contents = bytearray(size)
-        unfilled = memoryview(contents)
-        while unfilled.nbytes:
-            if not (count := os.readv(self.descriptor, [unfilled])):
-                raise EOFError
-            unfilled = unfilled[count:]
-        return contents
+def ready(channels: Sequence[Channel], seconds: float | None) -> list[Channel]:
+    """Those with a message, or whose other end is closed. This waits for the first of them."""
+    poller = select.poll()
+    for channel in channels:
+        poller.register(channel, select.POLLIN)
+    found = dict(poller.poll(None if seconds is None else max(seconds, 0) * 1000))
+    return [channel for channel in channels if channel.fileno() in found]

@@ -1,14 +1,16 @@
 """Running a reference that takes a framework's tensors, as if it took NumPy's."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from conformance.backends import clock
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Backend
-from conformance.model.call import Arguments, Setup
+from conformance.model.call import Arguments, Observation, Setup
 from conformance.model.dtypes import FLOAT32, FLOAT64, Array, convert, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.leaves import assembled
@@ -22,13 +24,16 @@ def backend_for(target: Target) -> Backend:
     return backend_class(target.backend)(target)
 
 
-def call_on_target(op: Op, values: Arguments, guard_variant: int = 0) -> dict[str, Array]:
-    """The outputs of the op's reference. It gets guard zones, as it may be a native kernel."""
-    assert op.reference is not None and op.reference_target is not None
-    buffers = Buffers(
-        backend_for(op.reference_target), op if op.reference_is_kernel else _unpacked(op), Setup(), guard_variant
-    )
-    observation = buffers.observe(op.reference(**assembled(buffers.place(values, new_buffers=True))))
+def observe_reference(op: Op, values: Arguments, setup: Setup, guard_variant: int = 0) -> Observation:
+    """The op's reference gets guard zones, as it may be a native kernel."""
+    assert op.reference is not None
+    backend = backend_for(op.reference_target or Target("numpy"))
+    buffers = Buffers(backend, op if op.reference_is_kernel else _unpacked(op), setup, guard_variant)
+    return buffers.observe(op.reference(**assembled(buffers.place(values, new_buffers=True))))
+
+
+def outputs_of(op: Op, observation: Observation) -> dict[str, Array]:
+    """Raises `DefinitionError` where the reference did what it must not."""
     for name in observation.problems.keys() - observation.outputs.keys():
         raise DefinitionError(observation.problems[name])
     for name in observation.overruns:
@@ -38,6 +43,19 @@ def call_on_target(op: Op, values: Arguments, guard_variant: int = 0) -> dict[st
     for name in observation.overwritten:
         raise DefinitionError(f"it changes {name}, which is declared In")
     return observation.outputs
+
+
+def shared_by_reference(op: Op, call: tuple[Arguments, Setup]) -> frozenset[tuple[str, str]]:
+    """Return what shares memory in the reference's call. A cast or a reshape copies only in some dtypes and layouts."""
+    op, (arguments, setup) = op.forward, call
+    floats = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
+    widened = {**arguments, **{name: convert(array, FLOAT64) for name, array in floats.items()}}
+    for values in (arguments, in_one_float(op, widened, arguments)):
+        clock.start()
+        with suppress(Exception), np.errstate(all="ignore"):
+            own = {name: value for name, value in values.items() if name in op.named}
+            return observe_reference(op, own, replace(setup, tiling=None)).shares
+    return frozenset()
 
 
 def _unpacked(op: Op) -> Op:

@@ -10,7 +10,7 @@ import numpy as np
 from conformance.backends.protocol import Backend
 from conformance.model.call import Tiling
 from conformance.model.dtypes import FLOAT64, Array, bits, same_bits
-from conformance.model.errors import Unavailable, describe_exception
+from conformance.model.errors import Unavailable, Withdrawn, describe_exception
 from conformance.worker.layout import Layout, layout_for
 
 _PIECE = 1 << 22
@@ -97,7 +97,7 @@ class GiantArgument:
                 self._write(layout.offset + start, contents)
             self._write(layout.offset + layout.span, self._guards[layout.offset :])
         except Exception as error:
-            raise Unavailable(f"no giant case: {name} cannot be placed: {describe_exception(error)}") from error
+            raise Withdrawn(f"no giant case: {name} cannot be placed: {describe_exception(error)}") from error
         if self.overrun():
             raise Unavailable("no giant case: this backend cannot write to a part of a buffer")
         self._address = backend.address(self.tensor)

@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.inputs.stream import Stream
 from conformance.model.dtypes import Array, DType, bits, float_format, is_float
+from conformance.model.memory import ORDER, reach
 
 # A multiple of every device's alignment.
 _GUARD_STEP = 4096
@@ -22,15 +23,20 @@ class Layout:
 
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
-    offset: int
+    offset: int  # of its lowest element
     span: int
     length: int
+
+    @property
+    def first(self) -> int:
+        """The offset of its first element, which is not the lowest where a stride is negative."""
+        return self.offset + (reach(self.shape, self.strides)[0] if self.strides else 0)
 
     def tensor_in(self, buffer: Array) -> Array:
         if self.strides is None:
             return buffer[self.offset : self.offset + self.span].reshape(self.shape)
         size = buffer.itemsize
-        return np.ndarray(self.shape, buffer.dtype, buffer, self.offset * size, [step * size for step in self.strides])
+        return np.ndarray(self.shape, buffer.dtype, buffer, self.first * size, [step * size for step in self.strides])
 
     def fill(self, array: Array, name: str, variant: int) -> Array:
         """A buffer's contents: the tensor, and guard values everywhere else."""
@@ -61,8 +67,8 @@ class Layout:
         ):
             if distances.size:
                 low, high = distances.min(), distances.max()
-                reach = f"{low}" if low == high else f"{low} to {high}"
-                parts.append(f"{distances.size:,} written {where} of {name} (at distance {reach})")
+                distance = f"{low}" if low == high else f"{low} to {high}"
+                parts.append(f"{distances.size:,} written {where} of {name} (at distance {distance})")
         if gaps := int(((changed >= self.offset) & (changed < end)).sum()):
             parts.append(
                 f"{gaps:,} written in the gaps between the elements of {name}, whose strides are {self.strides}"
@@ -73,23 +79,29 @@ class Layout:
 
 @lru_cache(maxsize=1024)
 def layout_for(
-    shape: tuple[int, ...], itemsize: int, kind: str | tuple[int, ...] | None, has_guards: bool = True
+    shape: tuple[int, ...], itemsize: int, kind: str | tuple[int, ...] | None, has_guards: bool = True, start: int = 0
 ) -> Layout:
-    """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `broadcast`, the strides, or None."""
+    """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `broadcast`, the strides, or None.
+
+    It may also be the order of the axes in memory, such as `order=1,0`. `start` is added to the offset.
+    """
     row_bytes = math.prod(shape[1:]) * itemsize
     guard = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES) // itemsize
     # No backend allocates nothing.
     guard = guard if has_guards or 0 in shape else 0
     shape = (*shape, 1) if kind == "column" else shape
     strides = _strides(shape, kind) if shape and 0 not in shape else None
-    span = math.prod(shape) if strides is None else 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
-    offset = guard + 1 if kind == "offset" else guard
+    span = math.prod(shape) if strides is None else 1 + sum(reach(shape, strides))
+    offset = guard + (1 if kind == "offset" else start)
     return Layout(shape, strides, offset, span, offset + span + guard)
 
 
 def _strides(shape: tuple[int, ...], kind: str | tuple[int, ...] | None) -> tuple[int, ...] | None:
     if isinstance(kind, tuple):
         return kind if len(kind) == len(shape) else None
+    if kind and kind.startswith(ORDER):
+        order = list(map(int, kind.removeprefix(ORDER).split(",")))
+        return tuple(math.prod(shape[later] for later in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
     if kind == "broadcast":
         return (0, *(math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))))
     if kind == "sliced":

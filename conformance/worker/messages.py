@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from conformance.loading.parcel import Parcel
 from conformance.model.argument import Argument
 from conformance.model.call import Arguments, Observation, Setup
 from conformance.model.op import Op
 from conformance.model.target import Target
-from conformance.worker.parcel import Parcel
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,17 @@ class LoadOp:
 
 
 @dataclass(frozen=True)
+class Mirror:
+    """Find the code that a load with this key will use, and change its state. The answer is that state's marks."""
+
+    key: str
+    source: str | Parcel
+    modules: frozenset[str]  # those that the runner has imported
+    values: Parcel | None = None  # by variable
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class PlannedCall:
     arguments: Arguments
     new_buffers: bool
@@ -89,7 +100,7 @@ class Evaluate:
 
 
 Load = LoadKernel | LoadOp
-Request = Open | TryContract | Load | CallKernel | Evaluate
+Request = Open | TryContract | Mirror | Load | CallKernel | Evaluate
 
 
 @dataclass(frozen=True)
@@ -128,11 +139,15 @@ class Refused:
     """The request, or the code that it loads, is at fault."""
 
     reason: str
+    cannot_be_sent: bool = False  # it may still work in the runner's own process
 
 
 @dataclass(frozen=True)
 class Raised:
+    error_type: str
+    error_text: str  # its first line
     traceback: str
+    is_on_purpose: bool
 
 
 @dataclass(frozen=True)

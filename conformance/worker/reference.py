@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from conformance.backends import clock
+from conformance.backends.host_arrays import TEXT, plain_result, results_in
 from conformance.comparison.calibration import widen
 from conformance.inputs.binding import require_whole_elements
 from conformance.model.argument import Role, unpacked
-from conformance.model.call import Arguments
+from conformance.model.call import Arguments, Setup
 from conformance.model.comparisons import Exact
-from conformance.model.dtypes import FLOAT32, Array, convert, is_float
+from conformance.model.dtypes import FLOAT32, FLOAT64, Array, convert, is_float
 from conformance.model.errors import DefinitionError, describe_exception, locate_exception
-from conformance.model.leaves import as_returned, assembled, flatten, named_returns, split, with_lists
+from conformance.model.leaves import as_returned, named_returns, split, with_lists
 from conformance.model.op import Op
-from conformance.worker.foreign import call_on_target, in_one_float
+from conformance.worker.foreign import in_one_float, observe_reference, outputs_of
+from conformance.worker.placeholders import as_numpy_takes_them
 
 #: Given a float tensor's name and values, the array that the reference should get.
 Prepare = Callable[[str, Array], Array]
@@ -35,10 +37,12 @@ def run_reference(
     handling: Any = {} if on_invalid is None else {"invalid": "call", "call": lambda kind, _: on_invalid(kind)}
     try:
         with np.errstate(all="ignore", **handling):
+            if prepare and (op.reference_target is not None or op.widest_float != FLOAT64):
+                values = in_one_float(op, values, arguments)
             if op.reference_target is None:
                 outputs = _call_with_arrays(op, values, arguments)
             else:
-                outputs = call_on_target(op, in_one_float(op, values, arguments) if prepare else values)
+                outputs = outputs_of(op, observe_reference(op, values, Setup()))
             return {name: _saturated(op, name, array) for name, array in outputs.items()}
     except DefinitionError as error:
         raise DefinitionError(f"the reference of {op.name} is at fault: {error}") from None
@@ -60,7 +64,7 @@ def _call_with_arrays(op: Op, values: dict[str, Any], original: Arguments) -> di
         elif array.flags.writeable:
             values[tensor.name] = array.view()
             values[tensor.name].flags.writeable = False
-    returned = op.reference(**assembled(values))
+    returned = op.reference(**as_numpy_takes_them(values))
     return {tensor.name: values[tensor.name] for tensor in present if tensor.is_output} | _name_returned(op, returned)
 
 
@@ -77,7 +81,8 @@ def _saturated(op: Op, name: str, array: Array) -> Array:
 
 def _name_returned(op: Op, returned: Any) -> dict[str, Array]:
     if op.is_inferred:
-        return {name: np.asarray(value) for name, value in flatten("return", returned).items() if value is not None}
+        results = results_in(returned).items()
+        return {name: np.asarray(plain_result(each) if isinstance(each, TEXT) else each) for name, each in results}
     # A reference may give a tensor as a plain list of numbers.
     is_one_tensor = isinstance(returned, list) and len(op.returns) == 1 and op.returns[0].position is None
     values = (returned,) if is_one_tensor else as_returned(op.returns, returned)
@@ -129,7 +134,7 @@ class ReferenceKernel:
 
 def named_by(function: Callable[..., Any], available: Mapping[str, Any]) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
-    available = assembled(available)
+    available = as_numpy_takes_them(available)
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return {name: value for name, value in available.items() if takes_all or name in parameters}
 

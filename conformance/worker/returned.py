@@ -1,18 +1,19 @@
 """Reading what a kernel returned."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from conformance.backends.host_arrays import plain_result, results_in
 from conformance.backends.protocol import Backend, Locator
-from conformance.model.argument import Argument, Role, unpacked
+from conformance.model.argument import Argument, Role, unpacked, without_gradients
 from conformance.model.dtypes import Array
-from conformance.model.errors import UsageError
-from conformance.model.leaves import as_returned, flatten, named_returns
+from conformance.model.errors import CannotCall, UsageError
+from conformance.model.leaves import as_returned, named_returns
 from conformance.model.text import counted
-from conformance.worker.autograd import NoGradient
+from conformance.worker.autograd import Differentiated, NoGradient
 from conformance.worker.messages import Signature
 
 #: Given the name of a returned tensor, and the tensor.
@@ -25,7 +26,13 @@ class Returned:
     problems: dict[str, str] = field(default_factory=dict)
     skips: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
-    addresses: dict[str, int] = field(default_factory=dict)
+    tensors: dict[str, Any] = field(default_factory=dict)  # those that hold memory, other than gradients
+    numbers: set[str] = field(default_factory=set)
+    texts: set[str] = field(default_factory=set)
+
+    def note_memory(self, name: str, value: Any) -> None:
+        if self.outputs[name].size and not isinstance(value, np.generic):
+            self.tensors[name] = value
 
 
 class ReturnReader:
@@ -37,9 +44,18 @@ class ReturnReader:
 
     def read(self, value: Any, tensors: Mapping[str, Any], read: ReadTensor) -> Returned:
         """`tensors` are the arguments of the call."""
+        value, gradients = (value.returned, value.gradients) if isinstance(value, Differentiated) else (value, {})
         if self._signature.is_inferred:
-            return self._read_whatever_came(value, tensors, read)
-        return self._read_declared(value, read)
+            found = self._read_whatever_came(value, tensors, read)
+        else:
+            forward = [each for each in without_gradients(self._signature.returns) if each.name not in gradients]
+            found = self._read_declared(forward, value, read)
+        for name, gradient in gradients.items():
+            if isinstance(gradient, NoGradient):
+                (found.problems if gradient.is_fault else found.skips)[name] = f"There is no {name}: {gradient.reason}."
+            elif unreadable := self._read_one(Argument(name, Role.RETURNED), gradient, found, read):
+                found.problems[name] = unreadable
+        return found
 
     def misplacement(self, name: str, tensor: Any, on_host: bool) -> str | None:
         """A result on another device often means that the kernel fell back to the CPU."""
@@ -55,24 +71,20 @@ class ReturnReader:
         remedy = "name it in `host`" if self._signature.is_inferred else "declare it Host"
         return f"{problem} If it belongs on the host, {remedy}."
 
-    def _read_declared(self, returned: Any, read: ReadTensor) -> Returned:
-        declared, found = {each.name: each for each in self._signature.returns}, Returned()
+    def _read_declared(self, returns: Sequence[Argument], returned: Any, read: ReadTensor) -> Returned:
+        declared, found = {each.name: each for each in returns}, Returned()
         if not declared:
             return found
-        values = as_returned(self._signature.returns, returned)
-        if (named := named_returns(self._signature.returns, values)) is None:
-            wholes = dict.fromkeys(each.whole_name for each in declared.values() if not each.gradient_of)
-            count = len(values) - sum(each.gradient_of is not None for each in declared.values())
-            problem = f"The kernel returned {counted(count, 'value')}, expected {', '.join(wholes)}."
+        values = as_returned(returns, returned)
+        if (named := named_returns(returns, values)) is None:
+            wholes = dict.fromkeys(each.whole_name for each in returns)
+            problem = f"The kernel returned {counted(len(values), 'value')}, expected {', '.join(wholes)}."
             return Returned(problems={name: problem for name, each in declared.items() if not each.position})
         for name, value in named.items():
-            output = declared.get(name, Argument(name, Role.RETURNED))
-            if isinstance(value, NoGradient):
-                (found.problems if value.is_fault else found.skips)[name] = f"There is no {name}: {value.reason}."
-            elif value is None and output.gradient_of:
-                continue
-            elif unreadable := self._read_one(output, value, found, read):
+            if unreadable := self._read_one(declared.get(name, Argument(name, Role.RETURNED)), value, found, read):
                 found.problems[name] = unreadable
+            else:
+                found.note_memory(name, value)
         return found
 
     def _read_one(self, output: Argument, value: Any, found: Returned, read: ReadTensor) -> str | None:
@@ -83,26 +95,27 @@ class ReturnReader:
             return f"The returned {name} cannot be read: {error}."
         except UsageError as error:
             return f"The returned {error}."
-        # Autograd may hand one tensor on as the gradient of several inputs.
-        if outputs[name].ndim and outputs[name].size and not output.gradient_of:
-            address = found.addresses[name] = self._backend.address(value)
-            owner = next(other for other, its_address in found.addresses.items() if its_address == address)
-            if owner != name:
-                return f"{name} shares its memory with {owner}, and must be a tensor of its own."
         return self.misplacement(name, value, name in self._on_host)
 
     def _read_whatever_came(self, returned: Any, tensors: Mapping[str, Any], read: ReadTensor) -> Returned:
         found, own_tensors = Returned(), {}
         arguments = {self._identity(tensor): name for name, tensor in tensors.items()}
         kinds = {type(tensor) for tensor in tensors.values()}
-        for name, value in flatten("return", returned).items():
-            if value is None:
+        for name, value in results_in(returned).items():
+            if (plain := plain_result(value)) is not None:
+                found.outputs[name] = plain
+                if not isinstance(value, np.generic):
+                    (found.numbers if isinstance(value, int | float) else found.texts).add(name)
                 continue
-            if isinstance(value, int | float | np.ndarray | np.generic):
+            if isinstance(value, np.ndarray):
                 found.outputs[name] = np.array(value, order="C")
+            elif hasattr(value, "dtype"):
+                found.outputs[name], own_tensors[name] = read(name, value), value
             else:
-                found.outputs[name] = read(name, value)
-                own_tensors[name] = value
+                problem = f"{name} is a {type(value).__name__}, which cannot be compared"
+                raise CannotCall(f"{problem}; wrap the function, so that it returns tensors, numbers or strings")
+            if name in own_tensors or type(value) in kinds:
+                found.note_memory(name, value)
             if type(value) in kinds and (argument := arguments.get(self._identity(value))):
                 found.aliases[name] = argument
                 own_tensors.pop(name, None)

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,29 @@ from conformance.backends.lookup import backend_class
 from conformance.backends.precision import switches_on
 from conformance.backends.protocol import Backend, Collective
 from conformance.backends.sanitizers import leave_children_unsanitized
-from conformance.model.call import Observation
-from conformance.model.errors import DidNotCompile, Unavailable, Unsupported, UsageError, describe_exception
+from conformance.backends.settings import read_settings, write_settings
+from conformance.loading.state import assign, marks_behind
+from conformance.loading.surroundings import Surroundings, variables
+from conformance.model.argument import packed
+from conformance.model.call import EARLIER_RESULT, Arguments, Observation
+from conformance.model.errors import (
+    CannotBeSent,
+    CannotCall,
+    Unavailable,
+    Unsupported,
+    UsageError,
+    Withdrawn,
+    describe_exception,
+    is_on_purpose,
+)
 from conformance.model.op import Op
 from conformance.model.target import Device
+from conformance.model.text import first_line
 from conformance.worker.buffers import Buffers
 from conformance.worker.channel import Channel
-from conformance.worker.environment import variables
 from conformance.worker.giant_buffers import GiantBuffers
-from conformance.worker.kernel import Kernel
+from conformance.worker.held_results import HeldResults
+from conformance.worker.kernel import Kernel, find
 from conformance.worker.memory import importing, keep_freed_memory
 from conformance.worker.messages import (
     CallKernel,
@@ -37,10 +52,13 @@ from conformance.worker.messages import (
     Done,
     End,
     Evaluate,
+    Load,
     LoadKernel,
     LoadOp,
+    Mirror,
     Observed,
     Open,
+    PlannedCall,
     Raised,
     Refused,
     Reply,
@@ -48,7 +66,6 @@ from conformance.worker.messages import (
     Skipped,
     TryContract,
 )
-from conformance.worker.surroundings import Surroundings
 
 _MOST_FRAMES = 8
 _CLOCK_RESOLUTION = 0.02
@@ -61,7 +78,7 @@ class Server:
     def __init__(self, send: Callable[[Reply], None]) -> None:
         self._send = send
         self._kernels: dict[str, Kernel] = {}
-        self._ops: dict[str, Op] = {}
+        self._found: dict[str, Any] = {}  # by key, what its source names
         self.surroundings = Surroundings()
 
     def handle(self, request: Request) -> None:
@@ -73,12 +90,15 @@ class Server:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            if not isinstance(request, CallKernel) or isinstance(error, DidNotCompile):
-                end = Refused(str(error) if isinstance(error, UsageError) else _with_place(error))
+            if not isinstance(request, CallKernel) or isinstance(error, CannotCall):
+                reason = str(error) if isinstance(error, UsageError) else _with_place(error)
+                end = Refused(reason, isinstance(error, CannotBeSent))
             elif isinstance(error, SystemExit):
                 raise
             else:
-                end = Raised(_with_traceback(error))
+                # A fault on a device comes as an ordinary exception, and leaves the device broken.
+                on_purpose = is_on_purpose(error) and (self._opened.target.is_host or self._device_works())
+                end = Raised(type(error).__name__, first_line(str(error)), _with_traceback(error), on_purpose)
         self._send(end)
 
     def _carry_out(self, request: Request) -> End:
@@ -92,11 +112,17 @@ class Server:
             self._backend.join(self._opened.rank, self._opened.ranks, self._opened.meeting_place)
         self.surroundings.enter(getattr(request, "kernel", None) or request.key)
         match request:
+            case Mirror():
+                found = self._find(request)
+                own = read_settings()
+                write_settings({name: each for name, each in request.settings.items() if own.get(name) != each})
+                assign(request.values.unwrap() if request.values else {})
+                return Done(marks_behind(found, request.modules))
             case LoadKernel():
-                self._kernels[request.key] = Kernel(request, self._backend, self._opened.target)
+                self._kernels[request.key] = Kernel(request, self._find(request), self._backend, self._opened.target)
                 return Done(self._kernels[request.key].loaded)
             case LoadOp():
-                self._ops[request.key] = request.source.unwrap()
+                self._find(request)
             case Evaluate():
                 with variables(request.variables):
                     return Done(request.function(self._op_for(request), request.argument))
@@ -104,8 +130,13 @@ class Server:
                 return self._call(request)
         return Done()
 
+    def _find(self, request: Mirror | Load) -> Any:
+        if request.key not in self._found:
+            self._found[request.key] = find(request.source, self._backend, self._opened.target)
+        return self._found[request.key]
+
     def _op_for(self, request: Evaluate) -> Op:
-        op = self._ops[request.key]
+        op: Op = self._found[request.key]
         if request.kernel is None:
             return op
         kernel = self._kernels[request.kernel]
@@ -133,20 +164,26 @@ class Server:
                 function = kernel.start_sequence(request.setup.omit_defaults)
             except Unavailable as error:
                 return Skipped(str(error), is_withdrawn=True)
-            observation = Observation({})
+            observation, held = Observation({}), HeldResults(self._backend)
             for call in request.calls:
                 if call.is_giant:
                     buffers = GiantBuffers(self._backend, kernel.request, request.setup, observation.outputs)
                 try:
                     values = buffers.place(call.arguments, call.new_buffers)
                 except Unavailable as error:
-                    return Skipped(str(error), is_withdrawn=not self._device_works())
+                    return Skipped(str(error), is_withdrawn=isinstance(error, Withdrawn) or not self._device_works())
                 clock.start()
                 try:
                     returned = function(values)
                     if os.getpid() != worker:  # the kernel forked, and this is its child
                         os._exit(0)
                     observation = buffers.observe(returned)
+                    if not kernel.may_keep_buffers and not call.is_giant:
+                        again = partial(_call_again, function, buffers, call)
+                        returns = [each for each in kernel.request.returns if each.name in buffers.own_results]
+                        changed = held.changed_by(buffers.own_results, packed(returns, observation.outputs), again)
+                        shares = observation.shares | {(name, EARLIER_RESULT) for name in changed}
+                        observation = replace(observation, shares=shares)
                 except Unavailable as error:
                     return Skipped(str(error), is_withdrawn=not isinstance(error, Unsupported))
                 if switches := switches_on(self._opened.target):
@@ -158,9 +195,14 @@ class Server:
         """A backend may refuse a layout or a dtype. One that refuses a plain float32 tensor has lost its device."""
         try:
             self._backend.view(self._backend.allocate(np.zeros(4, np.float32), False), 0, (4,), None)
+            self._backend.synchronize()
         except Exception:
             return False
         return True
+
+
+def _call_again(function: Callable[[Arguments], Any], buffers: Buffers, call: PlannedCall) -> None:
+    function(buffers.place(call.arguments, new_buffers=False))
 
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:
@@ -199,18 +241,18 @@ class _Replies:
             self._clock_started = time.monotonic()
 
 
-def serve(requests_descriptor: int, replies_descriptor: int) -> None:
+def serve(channel: Channel) -> None:
     leave_children_unsanitized()
     keep_freed_memory()
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
-    requests, replies = Channel(requests_descriptor), _Replies(Channel(replies_descriptor))
+    replies = _Replies(channel)
     clock.listeners.append(replies.tell_clock)
     server = Server(replies.send)
     while True:
         try:
-            request = requests.receive()
-            with importing() if isinstance(request, Open | LoadKernel | LoadOp) else nullcontext():
+            request = channel.receive()
+            with importing() if isinstance(request, Open | Mirror | LoadKernel | LoadOp) else nullcontext():
                 server.handle(request)
             del request  # its arrays may be large
         except EOFError:

@@ -5,4 +5,8 @@ OPERATORS = {"sum": ReduceOp.SUM, "max": ReduceOp.MAX, "min": ReduceOp.MIN, "pro
 
 
 def all_reduce(x: Tensor, reduction: str) -> None:
-    distributed.all_reduce(x, OPERATORS[reduction])
+    # gloo ignores the gaps of a strided tensor, and reduces the wrong elements.
+    dense = x.contiguous()
+    distributed.all_reduce(dense, OPERATORS[reduction])
+    if dense is not x:
+        x.copy_(dense)

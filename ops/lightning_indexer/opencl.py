@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from .._opencl import build_kernel, empty, round_up
+from .._opencl import build_kernel, empty, require_dense, round_up
 
 SOURCE = Path(__file__).with_name("kernel.cl")
 GROUP = 32
@@ -20,6 +20,7 @@ def lightning_indexer(
     topk_res: Any,
     selected_count: int,
 ) -> None:
+    require_dense(query, q_scale, key, k_scale, weights, act_seq, block_table, topk_res)
     queue = query.queue
     rows, heads, head_size = query.shape
     batch, table_width = block_table.shape

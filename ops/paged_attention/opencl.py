@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from .._opencl import build_kernel, empty, storage_of
+from .._opencl import build_kernel, empty, require_dense, storage_of
 
 SOURCE = Path(__file__).with_name("kernel.cl")
 GROUP = 32
@@ -20,6 +20,7 @@ def paged_attention(
     num_heads: int,
     scale_value: float,
 ) -> None:
+    require_dense(query, key_cache, value_cache, block_table, context_lens, out)
     queue = query.queue
     tokens, table_width = block_table.shape
     block_size = key_cache.shape[1]

@@ -9,7 +9,8 @@ import pytest
 from conformance.backends.contract import broken_promises
 from conformance.backends.numpy_backend import NumpyBackend
 from conformance.model.target import Target
-from tests.support import CLEAR, COMMAND
+from tests.commands import COMMAND
+from tests.support import CLEAR
 
 
 def python(code, **options):

@@ -59,7 +59,7 @@ def test_a_suite_runs_the_attention_bindings_on_atlas_a3(cli, monkeypatch):
         test_prompt = conformance.suite("prompt_flash_attention", **options)
         """,
     )
-    done = cli.python("-m", "pytest", "-k", "bfloat16 and G:1")
+    done = cli.python("-m", "pytest", "-k", "bfloat16 and G:1 and not (strided or transposed or sliced or padded)")
     assert done.returncode == 0 and " passed" in done.stdout and " skipped" not in done.stdout, done.stdout
 
 

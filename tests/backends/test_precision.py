@@ -4,9 +4,10 @@ import os
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from conformance import In, Returned, find_op, float32, op
+from conformance import In, Returned, Size, find_op, float32, op
 from conformance.backends.precision import advice, switches_on
 from conformance.model.target import Target
 from tests.support import messages, run
@@ -69,3 +70,15 @@ def test_an_xpu_uses_tf32_until_our_paddle_implementations_switch_it_off(monkeyp
     assert "XPU_PADDLE_FC_FLOAT=1" in advice(xpu, switches_on(xpu)) and switches_on(xpu) and switches_on(gpu)
     switch_tf32_off()
     assert not switches_on(xpu) and not switches_on(gpu)
+
+
+def test_tf32_is_not_blamed_on_a_cpu_whose_switches_are_off():
+    def coarse(x):
+        return ((np.tanh(x).view(np.int32) + 0x1000) & ~0x1FFF).view(np.float32)
+
+    @op(sizes={"N": Size(64, 64)})
+    def tanh(x: In[float32, "N"]) -> Returned[float32, "y", "N"]:
+        return np.tanh(x)
+
+    results = run(tanh, coarse)
+    assert messages(results) and "TF32" not in messages(results) and "tf32" not in {each.kind for each in results}

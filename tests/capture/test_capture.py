@@ -67,11 +67,11 @@ def test_the_programs_output_random_stream_and_status_are_its_own(cli):
 
 
 def test_a_call_that_cannot_be_captured_is_counted_with_the_reason(cli):
-    calls = "try: fails(x)\nexcept ValueError: pass\nscale(x * 1j)\n_private(x)\n"
+    calls = "try: fails(x)\nexcept ValueError: pass\nscale(x.astype(object))\n_private(x)\n"
     run, folder = captured(cli, HEAD + calls + "for _ in range(40): noisy(x), scale(x, 1.0)")
     assert folder.left_out == {
         ("fails", "it raised an exception"): 1,
-        ("scale", "a tensor has the dtype complex128"): 1,
+        ("scale", "a tensor has the dtype object"): 1,
         ("noisy", "it draws random numbers"): 40,
         ("scale", SEEN_BEFORE): 37,
     }
@@ -147,7 +147,7 @@ def test_a_bad_request_is_refused(cli, words, message):
 
 
 def test_a_folder_with_no_call_says_why(cli):
-    assert "called nothing of kernel" in captured(cli, HEAD + "scale(x)", watch=("kernel",))[0].stderr
+    assert "No call of kernel was captured" in captured(cli, HEAD + "scale(x)", watch=("kernel",))[0].stderr
     cli("run", "--ops", "calls").expect(2, "holds no call to replay")
 
 

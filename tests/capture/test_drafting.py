@@ -1,6 +1,15 @@
 """`conformance new --from`: each draft runs as it stands."""
 
 import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from conformance.declaration.discovery import ops_in
+from conformance.inputs.generate import generate
+from conformance.inputs.plan import plan_cases
+from conformance.inputs.space import Space
 
 KERNELS = """
     import numpy as np
@@ -15,6 +24,9 @@ KERNELS = """
     def checksum(x, codes):
         assert codes.sum() == 21
         return x * codes
+
+    def bag(table, ids, query):
+        return (table[ids] * (ids >= 0)[..., None]).sum(1) * query
 """
 PROGRAM = """
     import numpy as np
@@ -40,6 +52,8 @@ def test_a_draft_has_sizes_and_keeps_a_running_sum_and_catches_a_port(cli):
     text = drafted(cli, "segment_sums", "sizes and values vary")
     assert '"sum(lengths)"' in text or '"offsets[-1]"' in text
     assert "np.cumsum" in text and '"..."' not in text
+    for each in inputs_of(cli, "segment_sums"):
+        assert each["offsets"].tolist() == [0, *np.cumsum(each["lengths"])] and each["offsets"][-1] == len(each["x"])
     cli.write("port.py", KERNELS.replace("zip(offsets, lengths)", "zip(offsets % 64, lengths)"))
     cli("run", "segment_sums", "--ops", "segment_sums", "--impl", "port.py:segment_sums", "--fail-fast").expect(1)
 
@@ -47,6 +61,25 @@ def test_a_draft_has_sizes_and_keeps_a_running_sum_and_catches_a_port(cli):
 def test_a_draft_keeps_distinct_slots_and_a_kernel_that_takes_no_float64(cli):
     text = drafted(cli, "store", "sizes and values vary")
     assert ".distinct(0, " in text and "cache: InOut[float32" in text
+    for each in inputs_of(cli, "store"):
+        assert len({*each["slots"]} & {*range(len(each["cache"]))}) == len(each["slots"])
+
+
+def inputs_of(cli, name):
+    (declared,) = ops_in([cli.folder / name]).values()
+    return [generate(declared, case, 0) for case in plan_cases(Space(declared), "quick")]
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a draft has no padding and no rows of length 1")
+def test_a_draft_keeps_padding_and_unit_rows(cli):
+    call = """
+        query = x[:4] / np.linalg.norm(x[:4], axis=1, keepdims=True)
+        bag(x, np.array([[5, 10, -1], [7, -1, -1], [1, 2, 3], [9, 9, -1]]), query)
+    """
+    drafted(cli, "bag", "sizes and values vary", textwrap.dedent(PROGRAM) + textwrap.dedent(call))
+    drawn = inputs_of(cli, "bag")
+    assert any((each["ids"] == -1).any() for each in drawn)
+    assert all(np.allclose(np.linalg.norm(each["query"], axis=1), 1) for each in drawn)
 
 
 def test_where_other_integers_do_not_run_the_draft_keeps_the_captured_ones(cli):

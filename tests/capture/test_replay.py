@@ -109,10 +109,10 @@ def test_with_no_float64_the_captured_outputs_are_the_truth_and_the_report_says_
     cli("run", "only_float32", "--ops", "calls", "--impl", "port.py:wrong").expect(1)
 
 
-def test_random_and_uninitialised_results_are_no_false_alarm_and_the_rest_is_compared(cli):
+def test_random_and_uninitialised_results_are_inconclusive_and_the_rest_is_compared(cli):
     cli.write("kernels.py", KERNELS)
     capture(cli, DATA + "scratch(x, 40)\nnoisy(x)", "kernels")
-    cli("run", "--ops", "calls").expect(0, "return[0] is random or uninitialised", "return[1] is random or")
+    cli("run", "--ops", "calls").expect(2, "noisy · captured · numpy (1 case): return[0] has elements that are")
     cli.write("port.py", KERNELS.replace("* 2", "* 2.01"))
     for op, output in (("scratch", "return[0]"), ("noisy", "return[1]")):
         run = cli("run", op, "--ops", "calls", "--impl", f"port.py:{op}").expect(1)

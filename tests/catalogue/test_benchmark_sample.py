@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support import KERNELS, failures, run
+from tests.support import CORPUS, failures, run
 
 
 def outcome(group, op, name, **settings):
-    return failures(run(op, f"{KERNELS / group / op}.py:{name}", **settings))
+    return failures(run(op, f"{CORPUS / op / group}.py:{name}", **settings))
 
 
 @pytest.mark.parametrize(

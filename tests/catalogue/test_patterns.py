@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import KERNELS
+from tests.support import CORPUS
 
 FAULTS = {
     "rebuild_padding": "decode_assumed_one_row",
@@ -17,7 +17,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_failure_is_shrunk_bundled_and_replayed(cli, name):
-    kernel = f"{KERNELS}/patterns/{name}.py:{FAULTS[name]}"
+    kernel = f"{CORPUS}/{name}/faulty.py:{FAULTS[name]}"
     options = ("--target", "torch:cpu", "--level", "quick", "--fail-fast", "--in-process")
     bundle = cli("run", name, "--impl", kernel, *options).expect(1, "Shrunk to").having("fail")[0]["bundle"]
     cli("replay", bundle).expect(1)
@@ -28,4 +28,4 @@ def test_a_failure_is_shrunk_bundled_and_replayed(cli, name):
 
 def test_list_shows_a_signature_and_with_ops_only_those(cli):
     cli("list", "copy_blocks", "quantize_int4").expect(0, "a list of L of float16", "int4 [N, K], packed into uint8")
-    assert "copy_blocks" not in cli("list", "--ops", KERNELS / "blind_third/declared.py").expect(0, "moe_sum").stdout
+    assert "copy_blocks" not in cli("list", "--ops", CORPUS / "moe_sum/op.py").expect(0, "moe_sum").stdout

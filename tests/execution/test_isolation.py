@@ -3,10 +3,12 @@
 import json
 import signal
 import subprocess
+import textwrap
 
 import pytest
 
-from tests.support import CLEAR, COMMAND, DATA, processes_in, wait_until
+from tests.commands import COMMAND
+from tests.support import CLEAR, DATA, processes_in, wait_until
 
 QUICK = ("run", CLEAR, "--level", "quick")
 
@@ -15,7 +17,7 @@ def assert_only_one_case_failed(finished, check):
     failed = finished.expect(1).having("fail")
     assert {result["check"] for result in failed} == {check}
     assert all(result["case"].split(",")[0] == "B=17" for result in failed)
-    statuses = [result["status"] for result in finished.results]
+    statuses = [result["status"] for result in finished.results if "strided" not in result["case"]]
     assert "pass" in statuses[statuses.index("fail") :] and "skip" not in statuses
     return failed[0]
 
@@ -118,13 +120,20 @@ def test_a_flood_of_output_is_not_stored(cli):
     assert len(finished.having("fail")[0]["message"]) < 20_000
 
 
-@pytest.mark.parametrize("end", ["pass", "os.abort()", "open('waiting', 'w'); time.sleep(1000)"])
-def test_a_kernels_daemon_does_not_outlive_the_run(cli, end):
-    kernel = cli.kernel(f"os.system('setsid sleep 1000 &')\n{end}")
+@pytest.mark.parametrize(
+    ("end", "status"), [("pass", 0), ("os.abort()", 1), ("open('waiting', 'w'); time.sleep(1000)", -signal.SIGKILL)]
+)
+def test_a_kernels_daemon_does_not_outlive_the_run(cli, end, status):
+    daemon = """
+        os.system("setsid sh -c 'touch started; exec sleep 1000' &")
+        while not os.path.exists("started"):
+            time.sleep(0.01)
+    """
+    kernel = cli.kernel(textwrap.dedent(daemon) + end)
     runner = subprocess.Popen([*COMMAND, "run", CLEAR, "--case", "B=1", "--impl", kernel], cwd=cli.folder)
     wait_until(lambda: runner.poll() is not None or (cli.folder / "waiting").exists())
     runner.kill()
-    runner.wait()
+    assert runner.wait() == status and (cli.folder / "started").exists()
     wait_until(lambda: not processes_in(cli.folder), seconds=10)
 
 
@@ -158,10 +167,10 @@ def test_parallel_jobs_lose_no_finished_case_to_one_that_hangs(cli):
     kernel = cli.kernel("if len(accept_num) == 17: time.sleep(1000)")
     results = cli.folder / "results.json"
     runner = subprocess.Popen([*COMMAND, *QUICK, "--impl", kernel, "--json", results, "-j", "2"], cwd=cli.folder)
-    wait_until(lambda: results.exists() and len({r["case"] for r in json.loads(results.read_text())["results"]}) == 11)
+    wait_until(lambda: results.exists() and len({r["case"] for r in json.loads(results.read_text())["results"]}) == 13)
     runner.terminate()
     assert runner.wait() == 2
-    cli("report", results).expect(2, "1 of 12 planned cases did not run, as it was interrupted")
+    cli("report", results).expect(2, "1 of 14 planned cases did not run, as it was interrupted")
 
 
 def test_the_tensors_of_a_case_are_freed_without_the_garbage_collector(cli):

@@ -14,15 +14,11 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import conformance
-from conformance import UsageError
+from conformance import Inconclusive, UsageError
 from tests.support import ROOT, Workspace
 
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 BOTH = ["numpy", "torch:cpu"]
-
-
-@pytest.fixture(autouse=True)
-def bundles_in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def inputs(seed):
@@ -110,7 +106,7 @@ def test_a_crash_is_reported_and_survived():
 
 
 def test_a_call_that_changes_nothing_proves_nothing():
-    with pytest.raises(AssertionError, match="nothing was compared"):
+    with pytest.raises(Inconclusive, match="nothing was compared"):
         conformance.check(lambda x: None, {"x": np.arange(5)}, targets=["numpy"])
 
 
@@ -158,7 +154,7 @@ def test_a_script_with_no_main_guard_can_use_an_op_that_paddle_built(cli):
 
 @pytest.mark.parametrize("targets", [["numpy"], ["numpy", "NumPy"]])
 def test_one_target_alone_is_compared_with_nothing(targets):
-    with pytest.raises(AssertionError, match="not compared with itself; name a second target"):
+    with pytest.raises(Inconclusive, match="not compared with itself; name a second target"):
         conformance.check(kernel, inputs, targets=targets)
 
 
@@ -197,8 +193,8 @@ def returns_more(x, y):
 )
 def test_no_difference_and_no_lack_of_evidence_passes(function, words):
     x = np.ones(4, np.float32)
-    first = {"caches": [x, x]} if function is writes_to_a_list else {"x": x}
-    with pytest.raises(AssertionError, match=words):
+    first = {"caches": [x, x * 2]} if function is writes_to_a_list else {"x": x}
+    with pytest.raises(Inconclusive if "compared" in words or "NaN" in words else AssertionError, match=words):
         conformance.check(function, {**first, "y": 3 * x}, targets=["numpy", "opencl:0"])
 
 
@@ -264,3 +260,25 @@ def test_a_function_from_a_factory_runs_in_a_worker_where_a_module_names_it(pyte
         """
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_a_script_that_a_worker_must_run_keeps_its_future_import_and_stops_at_its_exit(cli):
+    source = """
+        from __future__ import annotations
+        import sys, threading
+        import numpy as np
+        import conformance
+
+        lock = threading.Lock()
+
+        def kernel(x: NeverDefined):
+            with lock:
+                return x + 1
+
+        conformance.check(kernel, {"x": np.arange(3)}, targets=["numpy"], reference=lambda x: x + 1)
+        sys.exit(0)
+        open("went on", "w")
+    """
+    cli.write("script.py", source)
+    done = cli.python("-W", "error", "script.py")
+    assert done.returncode == 0 and not (cli.folder / "went on").exists(), done.stderr

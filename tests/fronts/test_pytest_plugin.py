@@ -141,7 +141,7 @@ def test_deselecting_a_known_failure_does_not_make_it_pass(pytester, deselected)
 
 def test_paddles_cpu_and_its_emulated_device_share_the_pytest_process(pytester):
     write_suite(pytester, f"{CLEAR!r}, impls=['cpp'], targets=['paddle:cpu', 'paddle:sim'], level='quick'")
-    pytester.runpytest_subprocess("--conformance-in-process").assert_outcomes(passed=24)
+    pytester.runpytest_subprocess("--conformance-in-process").assert_outcomes(passed=26, skipped=2)
 
 
 GOOD = f"test_good = conformance.suite({CLEAR!r}, targets=['numpy'], level='quick')"

@@ -14,13 +14,9 @@ from conformance.planning.settings import Settings
 from conformance.runner.examples import Check, check_examples
 from tests.support import ROOT, VECTORS
 
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((4, 64)).astype(np.float16)
-
-
-@pytest.fixture(autouse=True)
-def bundles_in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def checked(fn, inputs, reference, *, level="quick", explain=False, in_process=True, **options):
@@ -29,6 +25,10 @@ def checked(fn, inputs, reference, *, level="quick", explain=False, in_process=T
     results = list(found.results.results)
     assert not [each for each in results if each.status == "error"]
     return [each for each in results if each.status == "fail"], found.summary
+
+
+def varied_cases(summary):
+    return int(re.search(r"(\d+) varied", summary)[1])
 
 
 def softmax(x):
@@ -139,11 +139,11 @@ PRECONDITIONS = {
     ),
     "offsets and the longest sequence": (
         {"x": RNG.standard_normal((32, 6)), "offsets": np.array([0, 4, 16, 32]), "longest": 16},
-        lambda x, offsets, longest: np.diff(offsets).max() <= longest,
+        lambda x, offsets, longest: np.diff(offsets).max(initial=0) <= longest,
     ),
     "sources apart from destinations": (
         {"x": RNG.standard_normal((16, 6)), "pairs": np.array([[0, 5], [0, 7], [3, 12]])},
-        lambda x, pairs: not set(pairs[:, 0]) & set(pairs[:, 1]) and len(set(pairs[:, 1])) == len(pairs),
+        lambda x, pairs: not set(pairs[:, :1].flat) & set(to := pairs[:, 1:2].ravel()) and len(set(to)) == len(to),
     ),
     "lengths that count each slot's tokens": (
         {"x": RNG.standard_normal((4, 3, 2, 5)), "lengths": np.array([9, 20, 32, 9]), "mask": np.ones(32, bool)},
@@ -168,7 +168,7 @@ def test_what_the_example_plainly_shows_is_kept_although_the_reference_would_tak
         return x * x.dtype.type(2 if holds(x, **others) else 3)
 
     failed, summary = checked(kernel, example, lambda x, **others: x * 2, level="standard")
-    assert not failed and int(re.search(r"(\d+) varied", summary)[1]) > 30
+    assert not failed and varied_cases(summary) > 30 and "and 0 were refused" in summary
 
 
 def test_a_scale_for_each_block_of_128_stays_so():
@@ -197,7 +197,7 @@ def test_a_pure_output_is_poisoned_and_a_kept_result_is_stale():
     example = {"x": X.astype(np.float32), "out": np.zeros(4, np.float32)}
     assert not checked(adds_up, example, adds_up, vary=False)[0]
     assert checked(accumulates, example, adds_up, vary=False)[0]
-    assert checked(remembers, example, adds_up, vary=False)[0]
+    assert checked(remembers, example, adds_up, vary=False, in_process=False)[0]
 
 
 def test_a_torch_reference_framework_tensors_nested_results_and_comparisons():
@@ -285,9 +285,10 @@ def test_an_output_that_is_the_same_in_every_call_is_warned_of():
     [
         ({"keep": ["x"]}, "vary is not set"),
         ({"vary": True, "keep": ["y"]}, "keep: unknown argument 'y'"),
+        ({"vary": True, "keep": [("x", 0)]}, "an axis is written x.shape[0]"),
         ({"vary": True, "keep": ["x.shape[2]"]}, "x has no axis 2"),
         ({"compare": {"retrun": conformance.Exact()}}, "did you mean 'return'"),
-        ({"reference": lambda x, y: x}, "does not take the arguments x"),
+        ({"reference": lambda x, y: x}, "the reference does not take the example"),
         ({"reference": lambda x: x["key"]}, "raised IndexError"),
         ({"reference": None, "vary": True, "targets": ["opencl:0", "numpy"]}, "or a CPU as the first target"),
     ],
@@ -355,13 +356,14 @@ def test_a_leafs_own_comparison_wins_over_its_containers(names):
 )
 def test_an_example_may_have_one_slot_or_none(examples):
     inputs = [{"n": n, "x": x} for n, x in examples]
-    failures, _ = checked(lambda n, x: (n // 2, -x), inputs, lambda n, x: (n // 2, -x))
-    assert not failures
 
+    def reference(n, x):
+        return n // 2, -x
 
-def test_an_axis_to_keep_must_be_an_integer():
-    with pytest.raises(UsageError, match="must be an integer"):
-        checked(lambda x: -x, {"x": X}, lambda x: -x, keep=[("x", "0")])
+    failures, summary = checked(lambda n, x: (n >> 1, x * x.dtype.type(-1)), inputs, reference)
+    assert not failures and varied_cases(summary) and "and 0 were refused" in summary
+    given = {n.tobytes() for n, _ in examples}
+    assert checked(lambda n, x: (n // 2 + (n.tobytes() not in given), -x), inputs, reference)[0]
 
 
 def test_a_flag_tensor_may_have_a_colon_in_its_name():

@@ -1,7 +1,7 @@
 """Pin the inputs of the catalogue's cases in tests/data/digests.json: `python tests/inputs/digests.py pin`.
 
 A new case gets a pin. A case that has a pin cannot get another one until GENERATOR_VERSION is raised.
-With `forwards` or `backwards`, the script only prints what it finds, for the tests.
+With `forwards` or `backwards`, the script only prints what it finds, for the tests. `backwards` takes a sample.
 """
 
 import json
@@ -15,22 +15,23 @@ from conformance.inputs.generate import digest, generate
 from conformance.inputs.plan import plan_cases
 from conformance.inputs.space import Space
 from conformance.inputs.stream import GENERATOR_VERSION
-from conformance.model.case import ADDED
 
 PINS = Path(__file__).parent.parent / "data/digests.json"
 PIN_LENGTH = 8
 
 
-def find_digests(step=1):
-    """`cases` has a digest for each op and case id. `ops` has one for each op, made as the first release made it."""
-    cases, ops = {}, {}
-    for name, op in list(catalogue().items())[::step]:
-        planned = plan_cases(Space(op), "standard")[::step]
-        by_case = {case.id: digest(generate(op, case, 0, call, 2) for call in (0, 1)) for case in planned}
-        cases[name] = {case: value[:PIN_LENGTH] for case, value in by_case.items()}
-        original = sorted(case.id for case in planned if ADDED not in case.tags)
-        ops[name] = digest([{case: by_case[case] for case in original}])
-    return {"numpy": np.__version__, "cases": cases, "ops": ops}
+def find_digests(order=1, stride=1):
+    """By op and case id. A `stride` leaves cases out, but none with tags that no other case has."""
+    cases = {}
+    for name, op in list(catalogue().items())[::order]:
+        planned = plan_cases(Space(op), "standard")
+        by_kind = {(case.tags, case.params.get("dtype")): case for case in planned}
+        chosen = {case.id: case for case in (*planned[::stride], *by_kind.values())}
+        cases[name] = {
+            case.id: digest(generate(op, case, 0, call, 2) for call in (0, 1))[:PIN_LENGTH]
+            for case in list(chosen.values())[::order]
+        }
+    return {"numpy": np.__version__, "cases": cases}
 
 
 def changed_cases(pins, cases):
@@ -63,6 +64,6 @@ if __name__ == "__main__":
         pins = repinned(json.loads(PINS.read_text()), find_digests()["cases"], GENERATOR_VERSION)
         PINS.write_text(json.dumps(pins, indent=0, sort_keys=True) + "\n")
     elif sys.argv[1:] in (["forwards"], ["backwards"]):
-        print(json.dumps(find_digests(step=1 if sys.argv[1] == "forwards" else -1)))
+        print(json.dumps(find_digests() if sys.argv[1] == "forwards" else find_digests(order=-1, stride=10)))
     else:
         raise SystemExit(__doc__)

@@ -48,12 +48,14 @@ def test_a_correct_kernel_passes_every_probe():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(
-    "kernel", [reads_as_dense, reads_a_broadcast_row_once, fills_an_empty_batch, spreads_nan_to_other_rows]
-)
+@pytest.mark.parametrize("kernel", [reads_a_broadcast_row_once, fills_an_empty_batch, spreads_nan_to_other_rows])
 def test_a_fault_shows_only_under_probe(kernel):
     assert not failures(run(NEGATE, kernel))
     assert failures(run(NEGATE, kernel, probe=True))
+
+
+def test_strides_are_tried_without_probe():
+    assert failures(run(NEGATE, reads_as_dense))
 
 
 def test_a_kernel_may_refuse_what_the_op_does_not_promise():
@@ -79,14 +81,18 @@ def test_a_case_that_the_reference_refuses_is_dropped_and_counted():
     assert any("empty inputs were dropped" in result.message for result in results if result.status == "skip")
 
 
-def test_a_returned_tensor_may_not_be_an_argument():
+def test_a_returned_tensor_may_be_a_view_only_if_the_references_is():
     @op(sizes=SIZES)
     def clone(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
         return x.copy()
 
-    assert not failures(run(clone, lambda x: x))
-    assert "shares its memory" in messages(run(clone, lambda x: x, probe=True))
-    assert not failures(run(clone, lambda x: x.copy(), probe=True))
+    @op(sizes=SIZES)
+    def transpose(x: In[float32, "B", "N"]) -> Returned[float32, "y", "N", "B"]:
+        return x.T
+
+    assert "shares its memory" in messages(run(clone, lambda x: x))
+    assert not failures(run(clone, lambda x: x.copy()))
+    assert not failures(run(transpose, lambda x: x.T))
 
 
 @pytest.mark.parametrize("compare", [{}, {"expert": TopK(lambda x: x)}])
@@ -113,7 +119,7 @@ def test_a_run_without_probe_says_what_it_did_not_try_and_a_bundle_replays(cli):
             return x.copy()
 
         def itself(x):
-            return x
+            return x if 0 in x.strides else x.copy()
         """,
     )
     words = ("run", "--ops", "clone.py", "--impl", "clone.py:itself", "--level", "quick")

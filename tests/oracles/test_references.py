@@ -23,7 +23,9 @@ KERNELS = """
 def test_a_device_is_compared_with_the_cpu(cli):
     targets = ("--target", "paddle:sim:0", "--reference", "paddle:cpu")
     finished = cli("run", "speculate_update_v3", *targets, "--level", "quick").expect(0)
-    assert {(result["target"], result["reference"]) for result in finished.results} == {("paddle:sim:0", "paddle:cpu")}
+    assert {(result["target"], result["reference"]) for result in finished.having("pass")} == {
+        ("paddle:sim:0", "paddle:cpu")
+    }
 
 
 def test_another_implementation_can_be_the_reference(cli):

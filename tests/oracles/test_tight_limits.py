@@ -3,7 +3,6 @@
 import numpy as np
 
 from conformance import Allowance, In, InOut, Returned, Size, float16, float32, int32, op
-from conformance.model.result import WEAK_EVIDENCE
 from tests.support import failures, messages, run
 
 LONG = {"N": Size(2_000_000, 2_000_000)}
@@ -76,7 +75,7 @@ def log_softmax(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
 
 def test_a_limit_that_zeros_would_pass_is_weak_evidence():
     def is_weak(results):
-        return any((result.message or "").startswith(WEAK_EVIDENCE) for result in results)
+        return any(result.kind == "weak" for result in results)
 
     assert is_weak(run(log_softmax, lambda x: np.zeros_like(x)))
     assert not is_weak(run(double, lambda x: x + x, case="N=2000000"))

@@ -93,8 +93,11 @@ def test_a_baseline_shows_what_changed(cli):
         ('{"format": 2}', "newer format 2"),
         ('{"format": 1}', "not a valid results file"),
         ('{"format": 1, "results": [{"status": "fine"}]}', "unknown status 'fine'"),
-        ('{"format": 1, "results": [{"status": "pass", "op": []}]}', "results[1].op must be a string"),
-        ('{"format": 1, "results": [], "runs": [{"named_targets": null}]}', "runs[1].named_targets must be a list"),
+        (
+            '{"format": 1, "results": [{"status": "pass", "op": []}]}',
+            "in results[0]: Expected `str | null`, got `array` - at `$.op`",
+        ),
+        ('{"format": 1, "results": [], "runs": [{"named_targets": null}]}', "got `null` - at `$.named_targets`"),
         ('{"format": 1, "results": [], "runs": [{"shard": [3, 2]}]}', "shard 3 of 2"),
         ('{"format": 1, "results": []}', "nothing ran"),
     ],

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support import CLEAR, COMMAND, VECTORS
+from tests.commands import COMMAND
+from tests.support import CLEAR, VECTORS
 
 OPS = """
     from conformance import Implementation, InOut, int32, op
@@ -74,8 +75,8 @@ def assert_every_report_says(cli, verdict, words):
     texts = {name: (cli.folder / name).read_text() for name in REPORTS[1::2]}
     assert all(words in text for text in texts.values())
     assert f"Conformance: {verdict}" in texts["h.html"] and f"Conformance: {verdict}" in texts["m.md"]
-    assert ("<error" in texts["j.xml"]) == (verdict == "incomplete")
-    cli("report", "r.json").expect(2 if verdict == "incomplete" else 1, words)
+    assert ("<error" in texts["j.xml"]) == (verdict != "failed")
+    cli("report", "r.json").expect(1 if verdict == "failed" else 2, words)
 
 
 @pytest.mark.parametrize(
@@ -85,14 +86,15 @@ def assert_every_report_says(cli, verdict, words):
         (["one", "two", "--impl", "mine"], "op two ran no kernel: no selected implementation"),
         (["one", "--impl", "k.py:good", "--impl", "k.py:absent"], "implementation k.py:absent ran no kernel"),
         (["one", "--impl", "k.py:withdraws"], "has no verdict on 1 case: device lost"),
-        (["one", "--impl", "k.py:WithdrawsEarly"], "has no verdict on 11 cases: device lost"),
+        (["one", "--impl", "k.py:WithdrawsEarly"], "has no verdict on 13 cases: device lost"),
         (["one", "--impl", "k.py:loses_the_device", "--target", "acme:0"], "fallen off the bus"),
         (["one", "two", "--impl", "mine", "--impl", "vendr"], "did you mean"),
     ],
 )
 def test_what_was_named_or_begun_must_get_a_verdict(cli, run, words, problem):
     run(*words).expect(2, problem)
-    assert_every_report_says(cli, "incomplete", problem)
+    is_an_error = problem in ("fallen off the bus", "did you mean")
+    assert_every_report_says(cli, "incomplete" if is_an_error else "inconclusive", problem)
 
 
 def test_what_nobody_named_may_be_unavailable(run):
@@ -112,13 +114,13 @@ def test_a_parallel_job_whose_device_cannot_be_opened_leaves_the_run_incomplete(
 
 def test_a_run_that_stops_at_a_failure_has_failed_and_says_what_did_not_run(cli, run):
     run("one", "--impl", "k.py:wrong", "--fail-fast").expect(1)
-    assert_every_report_says(cli, "failed", "11 of 12 planned cases did not run")
+    assert_every_report_says(cli, "failed", "13 of 14 planned cases did not run")
 
 
 def test_giving_up_after_known_crashes_is_no_pass(cli, run):
     cli.write("crashes.py", "import os\ndef kernel(x): os._exit(3)")
     known = 'known_failures = [{pattern = "one", reason = "driver bug"}]'
-    run("one", "--impl", "crashes.py:kernel", config=known).expect(2, "has no verdict on 4 cases")
+    run("one", "--impl", "crashes.py:kernel", config=known).expect(2, "has no verdict on 6 cases")
 
 
 @pytest.mark.parametrize(

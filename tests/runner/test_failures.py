@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.support import CLEAR, KERNELS, Workspace
+from tests.support import CLEAR, CORPUS, Workspace
 
-FIRST_64 = f"{KERNELS}/faulty/speculate_update_v3.py:first_64_slots"
+FIRST_64 = f"{CORPUS}/speculate_update_v3/faulty.py:first_64_slots"
 
 
 def lead_of(finished):

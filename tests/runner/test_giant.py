@@ -108,7 +108,7 @@ def test_an_op_with_no_such_size_is_told_so(declared):
 
 
 def test_the_case_keeps_to_the_memory_limit():
-    assert "memory_limit_mb allows" in reason_for_skipping(invert, correct_invert, memory_limit=4 << 30)
+    assert "memory_limit_mb allows" in reason_for_skipping(invert, correct_invert, giant_memory_limit=4 << 30)
 
 
 def test_a_kernel_that_runs_out_of_memory_is_skipped(scaled_down):

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from tests.support import COMMAND, processes_in, wait_until
+from tests.commands import COMMAND
+from tests.support import processes_in, wait_until
 
 OP = """
     import os, signal, threading, time
@@ -77,11 +78,11 @@ RUN = [*COMMAND, "run", "--ops", "op.py", "--impl", "op.py:kernel", "--target", 
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--conformance-json=r.json"]
 # By front: its command, and the number of cases that it plans on the device.
 FRONTS = {
-    "run": ([*RUN, "--json", "r.json"], 12),
-    "jobs": ([*RUN, "--json", "r.json", "-j", "2"], 12),
-    "in process": ([*RUN, "--json", "r.json", "--in-process"], 12),
-    "suite": ([*PYTEST, "test_suite.py"], 12),
-    "xdist": ([*PYTEST, "test_suite.py", "-n", "2"], 12),
+    "run": ([*RUN, "--json", "r.json"], 14),
+    "jobs": ([*RUN, "--json", "r.json", "-j", "2"], 14),
+    "in process": ([*RUN, "--json", "r.json", "--in-process"], 14),
+    "suite": ([*PYTEST, "test_suite.py"], 14),
+    "xdist": ([*PYTEST, "test_suite.py", "-n", "2"], 14),
     "check": ([*PYTEST, "test_check.py"], 8),
 }
 FAULTS = ["crash", "exit", "lost device", "crash that takes the device", "SIGTERM", "SIGINT", "SIGKILL", "full disk"]

@@ -1,7 +1,8 @@
 import pytest
 
+from conformance import Limits, Size
 from conformance.model.errors import UsageError
-from conformance.stored.config import find_config, read_config
+from conformance.stored.config import ConfiguredImplementation, find_config, read_config
 from tests.support import CLEAR, WRONG_PORT
 
 CONFIG = f"""
@@ -15,6 +16,7 @@ name = "acme"
 source = "kernel.py:kernel"
 limits = {{ reason = "one block", allow = {{ B = {{ max = 20 }} }}, without = ["columns"] }}
 """
+ENTRY = "[[implementations]]\nop = 'a'\nname = 'b'\nsource = 'c:d'\n"
 SPELLINGS = {
     "plain": CONFIG.encode(),
     "bom and crlf": CONFIG.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -36,28 +38,56 @@ def test_a_vendor_joins_by_config_however_the_file_was_saved(cli):
     assert all(run == runs[0] for run in runs)
 
 
+def test_short_forms_mean_the_same_as_long_ones(cli):
+    short = """
+        Targets = " Torch:CPU "
+        modes = "Compiled"
+        device = "Ascend910B"
+        launcher = "env A='b c'"
+        environment = {Level = 3, Note = " as typed "}
+        limits = {reason = "r", allow = {dtype = "float16", B = {Multiple-Of = 8}}, without = "Giant"}
+    """
+    (implementation,) = read_config(cli.write("conformance.toml", ENTRY + short)).implementations
+    assert implementation == ConfiguredImplementation(
+        op="a",
+        name="b",
+        source="c:d",
+        targets=["torch:cpu"],
+        modes=["compiled"],
+        device="Ascend910B",
+        launcher=["env", "A=b c"],
+        environment={"Level": "3", "Note": " as typed "},
+        limits=Limits("r", {"dtype": ["float16"], "B": Size(multiple_of=8)}, ["giant"]),
+    )
+
+
 def test_pyproject_serves_from_a_subfolder(cli):
     cli.write("pyproject.toml", '[tool.conformance]\nrequired-targets = ["torch:cpu"]\nops = "mine"')
     (cli.folder / "sub").mkdir()
     config = find_config(cli.folder / "sub")
-    assert (config.required_targets, config.ops) == (["torch:cpu"], [cli.folder / "mine"])
+    assert (config.required_targets, config.op_paths) == (["torch:cpu"], [cli.folder / "mine"])
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("tagrets = []", "unknown key 'tagrets'; did you mean 'targets'"),
-        ("[[known_failures]]\npatern = 'x'", r"known_failures\[1\]: unknown key 'patern'; did you mean 'pattern'"),
-        ("[[known_failures]]\npattern = 'x'", "reason is missing"),
-        ("seed = '3'", "seed must be a whole number"),
+        ("[[known_failures]]\npatern = 'x'", r"did you mean 'pattern'.*known_failures\[0\]"),
+        ("[[known_failures]]\npattern = 'x'", "missing required field `reason`"),
+        ("seed = '3'", "Expected `int.*got `str`.*seed"),
         ("seed = 1\nSeed = 2", "seed is given twice"),
-        ("timeout = -1", "above zero"),
+        ("timeout = -1", "> 0.*timeout"),
         ("level = 'ful'", "did you mean 'full'"),
         ("format = 2\nnew_key = 1", "newer format 2"),
         ("seed = ", "Invalid value"),
-        ("targets = [1]", r"targets\[1\] must be a string"),
+        ("targets = [1]", r"Expected `str`, got `int`.*targets\[0\]"),
+        ("file = 'other.toml'", "unknown key 'file'"),
+        ("known_failures = [{pattern = ' ', reason = 'x'}]", "pattern is empty"),
+        (f"{ENTRY}limits = {{reason = 'r', allow.B.mx = 1}}", "did you mean 'max'"),
+        (f"{ENTRY}limits = {{reason = 'r', allow.B.max = 'many'}}", "allow.B: Expected `int`"),
+        (f"{ENTRY}limits = {{reason = 'r', allow.B.multiple-of = 0}}", "multiple_of must be above zero"),
         ("targets = " + "[" * 3000 + "]" * 3000, "nested too deeply|nest"),
-        ("[[implementations]]\nop = 'a'\nname = 'b'\nsource = 'c:d'\ntolerance.y.rtoll = 1", "did you mean 'rtol'"),
+        (f"{ENTRY}tolerance.y.rtoll = 1", "did you mean 'rtol'"),
     ],
 )
 def test_a_mistake_is_named_with_its_file(cli, text, words):

@@ -61,8 +61,8 @@ def test_a_project_of_format_1_still_runs_reports_and_replays(cli):
 
 def test_a_config_of_format_1_opens():
     config = read_config(FORMAT_1 / "conformance.toml")
-    ((op, implementation),) = config.implementations
-    assert (op, implementation.limits.allow["D"].max, implementation.tolerance["out"].rtol) == (
+    (implementation,) = config.implementations
+    assert (implementation.op, implementation.limits.allow["D"].max, implementation.tolerance["out"].rtol) == (
         "paged_attention",
         256,
         0.01,

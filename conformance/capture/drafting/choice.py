@@ -27,6 +27,7 @@ from conformance.planning.selection import Selection
 from conformance.planning.settings import Settings
 from conformance.runner.run import results_of
 from conformance.runner.varying.captures import with_captured_ops_learned
+from conformance.runner.varying.learning import with_plain_scalars
 from conformance.runner.varying.prober import resized
 from conformance.runner.varying.referee import Referee
 from conformance.stored.capture import CapturedCall, CaptureFolder
@@ -65,6 +66,9 @@ def _request_for(name: str, folder: Path) -> Request:
     if len(chosen) > 1:
         names = ", ".join(op.name.replace(".", "_") for op in chosen)
         raise UsageError(f"{name} does not name one op of {folder}; choose from {names}")
+    if chosen[0].capture and (device := chosen[0].capture.only_on):
+        problem = f"{chosen[0].name} was captured only on {device}, and a draft runs it on the CPU"
+        raise UsageError(f"{problem}; if it has code for the CPU, capture it there")
     selection = Selection(chosen, targets=[str(each.capture.cpu) for each in chosen if each.capture])
     return with_captured_ops_learned(Request(selection, settings=_SETTINGS))
 
@@ -75,7 +79,7 @@ def _call_behind(op: Op, capture: CaptureFolder, example_id: str) -> CapturedCal
 
 def _drafts(name: str, request: Request, call: CapturedCall, example_id: str) -> Iterator[tuple[Draft, str]]:
     (op,) = request.selection.chosen_ops
-    captured, example = op.examples[example_id].captured, op.examples[example_id].read()
+    captured, example = op.examples[example_id].captured, with_plain_scalars(op.examples[example_id].read())
     assert captured is not None
     # A varied call may change a tensor that no captured one does.
     replayed = list(results_of(make_plan(request)).results)
@@ -93,7 +97,9 @@ def _drafts(name: str, request: Request, call: CapturedCall, example_id: str) ->
         and path in call.returned
         and path not in call.numbers
     }
-    takes_float64 = all("float64" in (each.reference or "") for each in verdicts if each.executed)
+    # A verdict names another reference where the callable gave no truth in float64.
+    in_float64 = request.selection.subjects()[0].expected_from.name
+    takes_float64 = all(each.reference == in_float64 for each in verdicts if each.executed)
     if op.pattern:
         results = _results(request, op.pattern, returned)
         yield Draft(name, call.framework, op.pattern, roles, results, takes_float64), "Its sizes and values vary."

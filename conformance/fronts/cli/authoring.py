@@ -2,7 +2,7 @@
 
 import json
 import keyword
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -38,7 +38,7 @@ def audit(
     if len(ops) != 1:
         raise UsageError("audit takes one op")
     options.require_writable(json_file)
-    settings = Settings.configured(config, level=level, seed=seed, ranks=ranks)
+    settings = replace(Settings.configured(config, level=level, seed=seed), ranks=ranks)
     with progress_bar() as progress:
         outcome = audit_op(ops[0], files, settings, progress)
     if json_file:

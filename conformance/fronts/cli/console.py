@@ -62,7 +62,9 @@ def conclude(results: "Results", overview: "Overview", files: "ReportFiles") -> 
     if overview.changes:
         for heading, entries in overview.changes.sections:
             print_line("\n  ".join([f"{heading}:", *(entries or ["nothing"])]))
-    for problem in dict.fromkeys([*overview.problems, *unwritten]):
+    for shortfall in overview.shortfalls:
+        print(for_log(f"INCONCLUSIVE  {shortfall}"), file=sys.stderr)
+    for problem in dict.fromkeys([*overview.errors, *unwritten]):
         print_error(problem)
     raise typer.Exit(2 if unwritten else overview.exit_status)
 

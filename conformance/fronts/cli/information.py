@@ -29,12 +29,12 @@ def list_ops(
     from conformance.reports.signature import signature_lines
 
     config = options.load_config(config_file)
-    own = _ops_at([*config.ops, *(op_paths or ())])
+    own = _ops_at([*config.op_paths, *(op_paths or ())])
     level = one_of("level", level or config.level or "standard", LEVELS)
     every = _ops_at(op_paths) if op_paths else {**catalogue(), **own}
     for op in [pick_op(name, own) for name in ops or ()] or every.values():
         print_line(f"{op.name}: {op.summary}" if op.summary else op.name)
-        configured = [each for name, each in config.implementations if name.lower() == op.name.lower()]
+        configured = [each for each in config.implementations if each.op.lower() == op.name.lower()]
         implementations = [f"{each.name} ({', '.join(each.targets)})" for each in (*op.implementations, *configured)]
         if cases:
             lines = list(op.examples) or [case.id for case in plan_cases(Space(op), level)]
@@ -65,7 +65,7 @@ def graph(
     from conformance.reports.graph_export import onnx_bytes, stage_lines
     from conformance.stored.files import write_file
 
-    op = pick_op(name, ops_in([*options.load_config(config_file).ops, *(op_paths or ())]))
+    op = pick_op(name, ops_in([*options.load_config(config_file).op_paths, *(op_paths or ())]))
     if onnx:
         write_file(onnx, onnx_bytes(op))
         print_line(f"Wrote {onnx}.")

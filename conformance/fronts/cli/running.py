@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import conclude, describe_trouble, print_line, progress_bar
+from conformance.model.errors import one_of
 from conformance.model.result import SKIPPABLE_CHECKS
 from conformance.model.text import counted
 
@@ -73,13 +74,11 @@ def run(
             config=config,
         )
         scope = Scope(glob=case, inputs=files, shard=None if shard is None else Shard.parse(shard), fuzz_seconds=fuzz)
-        settings = Settings.configured(
-            config,
-            level=level,
-            seed=secrets.randbelow(1 << 31) if fuzz and seed is None else seed,
-            timeout=timeout,
+        chosen_seed = secrets.randbelow(1 << 31) if fuzz and seed is None else seed
+        settings = replace(
+            Settings.configured(config, level=level, seed=chosen_seed, timeout=timeout),
             ranks=ranks,
-            skipped_checks=skip_check,
+            skipped_checks=frozenset(one_of("check", name, SKIPPABLE_CHECKS) for name in skip_check or ()),
             in_process=in_process,
             probe=probe,
             giant=giant,
@@ -152,7 +151,7 @@ def record(
     selection = Selection(
         ops=names, impls=[impl] if impl else (), targets=[target], mode="eager", op_paths=op_paths or (), config=config
     )
-    settings = Settings.configured(config, level=level, seed=seed, ranks=ranks, timeout=timeout)
+    settings = replace(Settings.configured(config, level=level, seed=seed, timeout=timeout), ranks=ranks)
     with progress_bar() as progress:
         count, left_out = record_outputs(Request(selection, Scope(glob=case, inputs=files), settings), out, progress)
     for reason in left_out:
@@ -163,6 +162,7 @@ def record(
 def _carry_out(make_plan: Callable[[], "Plan"], files: "ReportFiles", usual_json: Path | None = None) -> NoReturn:
     """However the run ends, from a refusal to a signal, its reports are written and say so."""
     from conformance.execution.pool import Pool
+    from conformance.model.errors import Inconclusive
     from conformance.reports.overview import Overview
     from conformance.runner.account import Ending
     from conformance.runner.interruptions import uninterrupted
@@ -179,6 +179,8 @@ def _carry_out(make_plan: Callable[[], "Plan"], files: "ReportFiles", usual_json
             run_plan(plan, ledger, pool, progress)
     except KeyboardInterrupt:
         ledger.end_early(Ending.INTERRUPTED)
+    except Inconclusive as error:
+        ledger.add_shortfall(str(error))
     except BaseException as error:
         ledger.add_gap(describe_trouble(error))
     with uninterrupted():

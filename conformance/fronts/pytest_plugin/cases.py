@@ -36,7 +36,9 @@ class CaseRunner:
     def __init__(self, config: pytest.Config) -> None:
         self._is_remote = hasattr(config, "workerinput")
         worker = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw") if self._is_remote else ""
-        self._pool = Pool(config.getoption("--conformance-in-process"), job=int(worker) if worker.isdigit() else 0)
+        self._pool = Pool(
+            config.getoption("--conformance-in-process"), int(worker) if worker.isdigit() else 0, mirrors=True
+        )
         self._tests: dict[pytest.Item, tuple[_Part, CaseTest]] = {}
         self._latest: _Part | None = None
         self._news: list[News] = []
@@ -69,6 +71,7 @@ class CaseRunner:
         if self._latest is not None and self._latest is not part:
             self._latest.session.trials.forget()
         self._latest = part
+        self._pool.start_test()
         with no_early_exit():
             entry = part.session.run(test.subject, test.case)
             # The verdicts are kept first, as explaining them takes time and can be interrupted.

@@ -11,7 +11,7 @@ import pytest
 from conformance.fronts.pytest_plugin import REPORTS
 from conformance.fronts.pytest_plugin.news import Bundled, Checked, News, Planned, Ran, Struck
 from conformance.model.errors import UsageError
-from conformance.model.result import KNOWN, Result
+from conformance.model.result import KNOWN, KNOWN_PREFIX, Result
 from conformance.model.text import counted, for_log
 from conformance.reports.files import ReportFiles
 from conformance.reports.overview import Overview
@@ -21,7 +21,7 @@ from conformance.runner.ledger import Ledger
 from conformance.stored.files import write_folder
 from conformance.stored.results import Results
 
-_EXPECTED = "Known: the test expects this"
+_EXPECTED = f"{KNOWN_PREFIX}the test expects this"
 
 
 class Controller:
@@ -66,13 +66,16 @@ class Controller:
             # With no suite, pytest decides the exit status: a `check` that fails has already failed its test.
             is_required = any(run.required_targets or run.required_implementations for run in results.runs)
             is_ours = self._ledger.has_work or is_required or bool(uncollected)
-            problems = [*(overview.problems if is_ours else ()), *unwritten]
+            errors = [*(overview.errors if is_ours else ()), *unwritten]
+            shortfalls = overview.shortfalls if is_ours else overview.idle_options
             stale = [result.message or "" for result in results.results if result.check == KNOWN]
-            lines = [*problems, *overview.not_run, *stale]
+            lines = [*errors, *(f"inconclusive: {each}" for each in shortfalls), *overview.not_run, *stale]
             if stopped_by_failure:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
-            elif problems and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            elif errors and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
                 session.exitstatus = 2
+            elif shortfalls and session.exitstatus == pytest.ExitCode.OK:
+                session.exitstatus = overview.exit_status
             elif self._ledger.has_work:
                 session.exitstatus = session.exitstatus or overview.exit_status
         return list(map(for_log, lines))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +71,7 @@ class Suite:
         return [CaseTest(subject, task.case, plan) for task in plan.tasks for subject in task.subjects]
 
     def _request(self, pytest_config: pytest.Config) -> Request:
-        file = pytest_config.getoption("--conformance-config")
-        config = read_config(Path(file)) if file else find_config(self.folder.resolve())
+        config = config_under(pytest_config, self.folder)
         selection = Selection(
             ops=[str(op.resolve()) if isinstance(op, Path) else op for op in self.ops],
             impls=[self._located(ref) for ref in self.impls],
@@ -92,16 +91,18 @@ class Suite:
         return f"{os.path.relpath(self.folder / file)}:{name}"
 
 
+def config_under(pytest_config: pytest.Config, folder: Path) -> Config:
+    file = pytest_config.getoption("--conformance-config")
+    return read_config(Path(file)) if file else find_config(folder.resolve())
+
+
 def settings_under(pytest_config: pytest.Config, config: Config, level: str | None = None) -> Settings:
     def option(name: str) -> Any:
         return pytest_config.getoption(f"--conformance-{name}")
 
-    return Settings.configured(
-        config,
-        level=option("level") or level,
-        seed=option("seed"),
+    return replace(
+        Settings.configured(config, level=option("level") or level, seed=option("seed"), timeout=option("timeout")),
         ranks=option("ranks"),
-        timeout=option("timeout"),
         in_process=option("in-process"),
         probe=option("probe"),
         giant=option("giant"),

@@ -9,10 +9,12 @@ from typing import Any
 
 from conformance.comparison.storage import stored_rules
 from conformance.declaration.discovery import CATALOGUE, own_file
-from conformance.declaration.sources import source_text, split_source
+from conformance.loading.sources import source_text, split_source
 from conformance.model.call import Outputs
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.implementation import Implementation
+from conformance.model.kind import Kind, Provenance
+from conformance.oracles.as_captured import AsCaptured
 from conformance.oracles.kinds import FromInputs, WithFollowers
 from conformance.oracles.looks import Look
 from conformance.oracles.stored_outputs import uses_stored_rules
@@ -29,16 +31,21 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
     trial, finding, target = reproduction.trial, reproduction.finding, str(subject.target)
     order = list(dict.fromkeys([reproduction.call.input_set, *range(len(trial.inputs))]))
     expected: list[Outputs]
-    rules = []
+    rules, setup = [], trial.setup
     try:
         oracle = session.oracles.consult(subject, trial)
-        expected_from, expected = oracle.name, oracle.values()
+        if finding.contradicts_capture:
+            oracle = session.oracles.as_captured(subject, trial, {}) or oracle
+        expected_from, expected = oracle.provenance, oracle.values()
+        if finding.kind is Kind.SHARED and uses_stored_rules(subject.op):
+            pairs = session.oracles.shared_by_reference(subject, trial, reproduction.call.input_set)
+            setup = replace(setup, may_share=None if pairs is None else sorted(pairs))
         oracle = oracle.others if isinstance(oracle, WithFollowers) else oracle
-        if uses_stored_rules(subject.op) and isinstance(oracle, FromInputs):
+        if uses_stored_rules(subject.op) and isinstance(oracle, FromInputs | AsCaptured):
             rules = [stored_rules(oracle.at(Look.CLOSER).by_input_set[number][0]) for number in order]
     except (UsageError, Unavailable, DeviceLost):
         # A crash is worth keeping even where the reference breaks down too.
-        expected_from, expected = subject.expected_from.name, [{} for _ in trial.inputs]
+        expected_from, expected = Provenance(subject.expected_from.name), [{} for _ in trial.inputs]
     devices = session.executors.pool.devices
     return Bundle(
         origin=_origin(session.request, subject, reproduction, message),
@@ -47,7 +54,7 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
         expected_from=expected_from,
         actual={} if finding.actual is None or finding.output is None else {finding.output: finding.actual},
         calls=[replace(call, input_set=order.index(call.input_set)) for call in trial.calls],
-        setup=trial.setup,
+        setup=setup,
         sum_length=trial.sum_length,
         environment=describe_environment({target: devices[target]} if target in devices else {}),
         rules=rules,
@@ -85,7 +92,7 @@ def _origin(request: Request, subject: Subject, reproduction: Reproduction, mess
         tolerance=implementation.tolerance,
         allowance=subject.allowances,
         sanitize=subject.is_sanitized,
-        signature=stored_signature(op) if op.is_inferred else (),
+        signature=stored_signature(reproduction.trial.op) if op.is_inferred else (),
     )
 
 

@@ -1,15 +1,16 @@
 """Grouping failures, so that one bug is one message."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from conformance.checks.finding import Finding
+from conformance.inputs.probing import kind_of
 from conformance.model.case import Case
+from conformance.model.kind import Kind
 from conformance.model.op import Op
-from conformance.model.result import CRASH, EXCEPTION, REPEAT, VALUES, Result
-from conformance.model.text import first_line
+from conformance.model.result import REPEAT, VALUES, Result
 from conformance.runner.failures.separation import what_tells_apart
 
 
@@ -20,17 +21,19 @@ class Failure:
     position: int  # among its case's results
 
 
-def symptom(failure: Result | Finding) -> tuple[str | None, str, str]:
-    """What stays the same about a failure as its case changes: the stage, the check, and the kind of trouble.
+class Symptom(NamedTuple):
+    """What stays the same about a failure as its case changes."""
 
-    The kind is the signal, the type of the error, or the problem with an output's form.
-    """
-    heading = first_line(failure.message)
-    if failure.check in (CRASH, EXCEPTION):
-        kind = heading.partition(":")[0]
-    else:
-        kind = heading.partition(" is ")[0] if heading.startswith(("The shape", "The dtype")) else ""
-    return failure.stage, VALUES if failure.check == REPEAT else failure.check, re.sub(r"\d+", "#", kind)
+    stage: str | None
+    check: str
+    kind: Kind
+    error_type: str | None
+
+
+def symptom(failure: Result | Finding) -> Symptom:
+    # One fault may give NaN in some cases, and small errors in others.
+    kind = Kind.VALUE if failure.kind in (Kind.NOT_FINITE, Kind.TF32) else Kind(failure.kind)
+    return Symptom(failure.stage, VALUES if failure.check == REPEAT else failure.check, kind, failure.error_type)
 
 
 def group_by_cause(op: Op, failures: Sequence[Failure]) -> list[list[Failure]]:
@@ -48,9 +51,9 @@ def group_by_cause(op: Op, failures: Sequence[Failure]) -> list[list[Failure]]:
     return [group.failures for group in groups]
 
 
-def _standing(op: Op, failure: Failure) -> int:
-    """The smallest case stands for the rest. Of a program's own calls, the first does."""
-    return -1 if op.capture and not op.pattern else failure.case.work
+def _standing(op: Op, failure: Failure) -> tuple[bool, int]:
+    """The smallest case stands for the rest, a probe last. Of a program's own calls, the first does."""
+    return kind_of(failure.case) is not None, -1 if op.capture and not op.pattern else failure.case.work
 
 
 @dataclass

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from conformance.comparison.picture import picture_of
-from conformance.comparison.precision import TF32_SIZE
 from conformance.model.argument import Role
+from conformance.model.call import Fill
 from conformance.model.case import GIVEN, Case
 from conformance.model.errors import UsageError
+from conformance.model.kind import Kind
 from conformance.model.leaves import Leaf, is_leaf_name
 from conformance.model.placeholders import Window, is_omitted
-from conformance.model.result import TIMEOUT, Result
-from conformance.model.text import counted, short_hash
+from conformance.model.result import TIMEOUT, VALUES, Result
+from conformance.model.text import counted, listed, short_hash
 from conformance.planning.subject import Subject
 from conformance.runner.entry import Entry, Slot
 from conformance.runner.failures.bundling import bundle_of
@@ -24,9 +25,9 @@ from conformance.runner.failures.causes import Failure, group_by_cause, symptom
 from conformance.runner.failures.remedies import remedies, worst_case
 from conformance.runner.failures.reproduction import Reproducer, Reproduction
 from conformance.runner.failures.separation import separate
-from conformance.runner.labels import message_of
+from conformance.runner.labels import message_of, tf32_hint
 from conformance.runner.session import Session
-from conformance.runner.varying.trials import is_varied, origin_of
+from conformance.runner.varying.trials import origin_of
 from conformance.runner.varying.words import difference
 from conformance.stored.bundle import write_bundle
 
@@ -90,8 +91,8 @@ class Explainer:
         reproducer = Reproducer(self._session, subject, group[0], history)
         reproduction = reproducer.reproduce(seconds)
         finding, case = reproduction.finding, reproduction.trial.case
-        described = message_of(self._session.request, subject, finding) or ""
-        lines = [described, None if TF32_SIZE in described else _about_tf32(group), reproduction.note]
+        described = message_of(self._session.request, subject, case, finding) if finding.message else lead.message
+        lines = [described, None if finding.kind is Kind.TF32 else _about_tf32(subject, group), reproduction.note]
         if all_cases_ran:
             failing = {failure.case.id: failure.case for failure in group}
             passing = [other for other in history if other.id not in failing]
@@ -99,13 +100,14 @@ class Explainer:
         if case.id != lead.case:
             lines.append(f"Shrunk to {case.id}, from {lead.case}.")
         if origin := origin_of(subject.op, case):
-            lines.append(
-                f"The program {'made a call like this' if is_varied(subject.op, case) else 'made this call'} {origin}."
-            )
+            is_as_made = GIVEN in case.tags and not _our_change(reproduction)
+            lines.append(f"The program made {'this call' if is_as_made else 'a call like this'} {origin}.")
+        if GIVEN in case.tags:
+            lines.append(_our_change(reproduction))
         lines += [worst_case(group, finding), _inputs(reproduction)]
-        if any(GIVEN in failure.case.tags for failure in group) and is_varied(subject.op, case):
+        if any(GIVEN in failure.case.tags for failure in group) and subject.op.varies_an_example(case):
             lines.append("An example fails too, as it was given.")
-        elif is_varied(subject.op, case) and lead.check != TIMEOUT:
+        elif subject.op.varies_an_example(case) and lead.check != TIMEOUT:
             lines.append(difference(subject.op, case, partial(reproducer.fails_with, case)))
         lines += remedies(self._session, subject, group, finding, all_cases_ran)
         message, bundle = "\n".join(filter(None, lines)), None
@@ -118,17 +120,28 @@ class Explainer:
         shares = finding.verdict.shares if finding.verdict else None
         return lead._replace(
             message=message,
-            cause=short_hash(tuple(lead.subject), symptom(lead), lead.output),
+            cause=short_hash(tuple(lead.subject), *symptom(lead), lead.output),
             bundle=bundle,
             picture={} if shares is None or not shares.size else picture_of(shares, finding.axes),
         )
 
 
-def _about_tf32(group: Sequence[Failure]) -> str | None:
+def _about_tf32(subject: Subject, group: Sequence[Failure]) -> str | None:
     """What most failures say of it. One that is shrunk to a few elements cannot tell."""
-    lines = [line for failure in group for line in (failure.result.message or "").splitlines()]
-    hints = [line for line in lines if line.startswith(TF32_SIZE)]
-    return hints[0] if 2 * len(hints) > len(group) else None
+    alike = [each.result for each in group if (each.result.check, each.result.kind) == (VALUES, Kind.TF32)]
+    return tf32_hint(subject.target, alike[0].reduced_precision or ()) if 2 * len(alike) > len(group) else None
+
+
+def _our_change(reproduction: Reproduction) -> str | None:
+    """How the failing call of a given case differs from the call that was given."""
+    trial, call = reproduction.trial, reproduction.call
+    changes = (
+        [] if trial.inputs[call.input_set].is_example else ["its data is another example's, or moved by one place"]
+    )
+    if call.fill is not Fill.AS_GIVEN and (outs := [each.name for each in trial.op.tensors if each.role is Role.OUT]):
+        filling = "zeros" if call.fill is Fill.ZEROS else "poison"
+        changes.append(f"{listed(outs)} held {filling}, as the reference does not read the old values")
+    return f"We changed the call: {'; '.join(changes)}." if changes else None
 
 
 def _other_outputs(group: Sequence[Failure]) -> str | None:

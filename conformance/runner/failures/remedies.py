@@ -1,5 +1,6 @@
 """What to say beyond the failure itself: how bad it gets, and which setting would excuse it."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.checks.finding import Finding
-from conformance.model.case import EXTREME, GIANT
+from conformance.inputs.probing import kind_of
+from conformance.model.case import EXTREME, GIANT, OFFSET, STRIDED
 from conformance.model.comparisons import Allowance
 from conformance.model.dtypes import FLOAT64, float_format, is_float
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
@@ -35,6 +37,12 @@ def remedies(
     if all_cases_ran and not subject.op.is_inferred and all(EXTREME in failure.case.tags for failure in group):
         limits = f'limits=Limits(reason, without=["{EXTREME}"])'
         yield f"Only cases with huge values fail. If the kernel never gets those, give its implementation {limits}."
+    layouts = sorted({kind_of(failure.case) or "" for failure in group})
+    if all_cases_ran and set(layouts) <= {STRIDED, OFFSET} - set(subject.op.tags):
+        yield (
+            f"Only {' and '.join(layouts)} tensors fail. Make the kernel take them, or raise an exception on them. "
+            f"If it never gets them, give its implementation limits=Limits(reason, without={json.dumps(layouts)})."
+        )
     example = subject.op.examples.get(group[0].case.id)
     was_on_host = example and example.captured and example.captured.was_on_host
     if shown.check in BREAKDOWNS and was_on_host and not subject.target.is_host:

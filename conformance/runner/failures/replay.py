@@ -6,8 +6,8 @@ from pathlib import Path
 
 from conformance.backends.lookup import resolve_target
 from conformance.declaration.discovery import ops_in, pick_op
-from conformance.declaration.sources import source_text, split_source
 from conformance.declaration.validation import validate_implementation
+from conformance.loading.sources import source_text, split_source
 from conformance.model.errors import UsageError
 from conformance.model.implementation import REFERENCE, Implementation
 from conformance.model.op import Op
@@ -49,10 +49,9 @@ def plan_replay(replay: Replay) -> Plan:
         impls = [finder.implementation(op, selection.stages.configured.get(op.name, ())), *stages]
     # Another backend may have no compiled mode.
     mode = origin.mode if target.backend == origin.target.partition(":")[0] else "eager"
-    settings = Settings.configured(
-        config,
+    settings = replace(
+        Settings.configured(config, timeout=origin.timeout if replay.timeout is None else replay.timeout),
         ranks=origin.ranks,
-        timeout=origin.timeout if replay.timeout is None else replay.timeout,
         in_process=replay.in_process,
         sanitize=origin.sanitize and not replay.in_process,
         explain=False,

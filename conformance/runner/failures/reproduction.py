@@ -10,6 +10,7 @@ from conformance.inputs.fitting import MOST_WORK
 from conformance.model.call import Call, Purpose
 from conformance.model.case import GIANT, GIVEN, Case
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
+from conformance.model.kind import Kind
 from conformance.model.result import TIMEOUT
 from conformance.planning.schedule import space_of
 from conformance.planning.subject import Subject
@@ -26,7 +27,7 @@ _NOT_AGAIN = "It did not happen again in a new worker, so the bundle may not sho
 @dataclass(frozen=True)
 class Reproduction:
     trial: Trial
-    finding: Finding
+    finding: Finding  # with no message, where only the first failure's result is left of it
     note: str | None = None
 
     @property
@@ -44,7 +45,7 @@ class Reproducer:
 
     def reproduce(self, seconds: float) -> Reproduction:
         result, case, settings = self._failure.result, self._failure.case, self._session.settings
-        recorded = Finding(result.check, "fail", result.output, message=result.message)
+        recorded = Finding(result.check, "fail", result.output, kind=Kind(result.kind), error_type=result.error_type)
         # Each try of a hang costs a whole timeout.
         cost = settings.timeout if result.check == TIMEOUT else 0.0
         if cost > seconds / 2 or GIANT in case.tags:
@@ -77,7 +78,7 @@ class Reproducer:
         except (UsageError, Unavailable):
             return False
         # Wrong numbers and NaN are two faults, more often than not, and shrinking must not slide between them.
-        if finding is None or _is_about_nan(finding.message) != _is_about_nan(self._failure.result.message):
+        if finding is None or (finding.kind == Kind.NOT_FINITE) != (self._failure.result.kind == Kind.NOT_FINITE):
             return False
         self._findings[case.id] = finding
         return True
@@ -107,10 +108,6 @@ class Reproducer:
             first_and_last = [earlier[0], earlier[-1]] if len(earlier) > 1 else earlier
             before = [self._trial(case) for case in first_and_last]
             yield _joined([*((other, other.calls[:1]) for other in before), (trial, trial.calls)]), _NEEDS_CASES
-
-
-def _is_about_nan(message: str | None) -> bool:
-    return any(line.endswith((" NaN.", " infinite.")) for line in (message or "").splitlines())
 
 
 def _joined(parts: Sequence[tuple[Trial, Sequence[Call]]]) -> Trial:

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from conformance.inputs.probing import kind_of
 from conformance.model.case import GIANT, GIVEN, VARIANT, Case
 from conformance.model.op import Op
 from conformance.model.text import counted
 
-_FEWEST_CASES = 3
+_FEWEST_CASES, _MOST_VARIANTS = 3, 3
 _MOST_LUCK, _MOST_LUCK_FOR_A_PART = 2e-3, 1e-5
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256, 512)
 
@@ -85,7 +86,10 @@ def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
         values = list(dict.fromkeys(case.params.get(name) for case in failing))
         yield _one_of(name, values, op.choices.get(name, ()))
     variants = list(dict.fromkeys(case.params.get(VARIANT) for case in failing))
-    if None not in variants:
+    kinds = list(dict.fromkeys(map(kind_of, failing)))
+    if None not in kinds and len(variants) > _MOST_VARIANTS:
+        yield _Condition(f"the inputs are {' or '.join(map(str, kinds))}", lambda case: kind_of(case) in kinds)
+    elif None not in variants:
         yield _Condition(
             f"the case is {' or '.join(map(str, variants))}", lambda case: case.params.get(VARIANT) in variants
         )

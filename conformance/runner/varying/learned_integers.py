@@ -138,6 +138,9 @@ def _with_true_bound(referee: Referee, pattern: Pattern, name: str, form: Intege
             return replace(
                 form, bounds=tuple(f"{each} - 1" for each in equal), is_index=form.low == 0 or form.is_distinct
             )
+        if referee.is_kernel and " * " in equal[0]:
+            # A kernel with no checks breaks down only at the end of a whole tensor. That is no bound of the op.
+            return replace(form, bounds=tuple(each for each in form.bounds if " * " not in each))
         # It is added to something before it is held against the bound.
         low, high = form.high, value - 1
         while high - low > 1:

@@ -49,6 +49,7 @@ class _Learner:
     def __init__(self, referee: Referee, pattern: Pattern) -> None:
         self._referee, self._pattern, self._probes = referee, pattern, 0
         free = [size for size in pattern.lengths if size not in pattern.derived and size not in pattern.measured]
+        self._faulty: set[str] = set()  # the sizes at whose change a kernel broke down
         #: What is left of each size after the factors that were found.
         self.rest = {size: pattern.lengths[size] for size in free}
 
@@ -61,6 +62,11 @@ class _Learner:
                 if is_shown and (factor := self._finest_factor(sizes)):
                     found.append(factor)
                     self.rest |= {size: self.rest[size] // factor.value for size in sizes}
+        # A kernel's crash is no reason to hold a size fixed.
+        for size in (size for size in self.rest if size in self._faulty and not any(size in x.sizes for x in found)):
+            if self._pattern.axis_of(size):
+                found.append(_Factor((size,), self.rest[size]))
+                self.rest[size] = 1
         return found
 
     def _is_tied(self, size: str, sizes: Sequence[str]) -> bool:
@@ -92,7 +98,12 @@ class _Learner:
     def _takes(self, sizes: Sequence[str], old: int, new: int) -> bool:
         self._probes += 1
         lengths = {size: self._pattern.lengths[size] // old * new for size in sizes}
-        return self._probes <= _MOST_PROBES and answer_at(self._referee, self._pattern, lengths).veto is None
+        if self._probes > _MOST_PROBES:
+            return False
+        answer = answer_at(self._referee, self._pattern, lengths)
+        if len(sizes) == 1 and self._referee.has_fault(answer):
+            self._faulty.update(sizes)
+        return answer.veto is None
 
 
 def _name(factor: _Factor, rest: Mapping[str, int], factors: Sequence[_Factor]) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 from conformance.inputs.draw import Draw
 from conformance.inputs.varying import varied_arguments
 from conformance.model.case import Case
-from conformance.model.errors import Vetoed
+from conformance.model.errors import Rejected
 from conformance.model.expressions import evaluate
 from conformance.model.pattern import Pattern
-from conformance.oracles.vetting import Answer
+from conformance.oracles.vetting import Answer, Veto
 from conformance.runner.varying.referee import Referee
 
 
@@ -21,7 +21,7 @@ def resized(referee: Referee, pattern: Pattern, lengths: Mapping[str, int]) -> d
         params[size] = evaluate(expression, params)
     try:
         return varied_arguments(pattern, Draw(referee.op, Case("probe", params), 0, 0, 1))
-    except Vetoed:
+    except Rejected:
         return None
 
 
@@ -32,4 +32,4 @@ def answer_at(referee: Referee, pattern: Pattern, lengths: Mapping[str, int]) ->
         for name, form in pattern.integers.items()
     }
     arguments = resized(referee, pattern, lengths) or resized(referee, replace(pattern, integers=integers), lengths)
-    return Answer("has no room") if arguments is None else referee.run(arguments)
+    return Answer(Veto.NO_ROOM) if arguments is None else referee.run(arguments)

@@ -6,8 +6,8 @@ from conformance.execution.pool import Pool
 from conformance.model.call import Arguments
 from conformance.model.errors import BrokenReference, UsageError
 from conformance.model.op import Op
-from conformance.oracles.vetting import OVERRUNS, Answer, Query, find_flip, vet
-from conformance.planning.subject import Subject
+from conformance.oracles.vetting import Answer, Query, Veto, find_flip, vet
+from conformance.planning.subject import OtherSubject, Subject
 
 # Some varied inputs make a reference hang, and each hang costs this long.
 _MOST_SECONDS = 5.0
@@ -19,22 +19,32 @@ class Referee:
     def __init__(self, subject: Subject, pool: Pool, timeout: float) -> None:
         self.op: Op = subject.op
         self._kernel = subject.vetting_kernel
+        self.is_kernel = self._kernel is not None
+        self.is_named = isinstance(subject.expected_from, OtherSubject)
+        self.is_tested = subject.vets_its_own_inputs
         self._pool, self._timeout = pool, timeout
         # Until an example has been timed, the reference gets the whole timeout.
         if self.op.shown.seconds:
             self._timeout = min(timeout, max(_MOST_SECONDS, 20 * self.op.shown.seconds))
 
+    def has_fault(self, answer: Answer) -> bool:
+        """Return whether a kernel broke down. That is no refusal, so it shows nothing about what the op takes."""
+        is_accident = answer.veto is Veto.RAISES and not answer.is_on_purpose
+        return (self.is_kernel and answer.has_crashed) or (self.is_tested and is_accident)
+
     def ask(self, queries: Sequence[Query]) -> list[Answer]:
+        if not (self.is_kernel or self.op.has_reference):
+            return [Answer(Veto.NOT_LOADED)] * len(queries)
         try:
             answers: list[Answer] = self._pool.evaluate(self.op, vet, queries, self._timeout, self._kernel)()
         except BrokenReference:
-            return [Answer("crashes or hangs")] * len(queries)
+            return [Answer(Veto.BREAKS_DOWN)] * len(queries)
         except UsageError:
             # A captured call still has its outputs, on a machine that lacks its callable.
             if self.op.capture is None:
                 raise
-            return [Answer("cannot be loaded on the CPU")] * len(queries)
-        if any(answer.veto == OVERRUNS for answer in answers):
+            return [Answer(Veto.NOT_LOADED)] * len(queries)
+        if any(answer.veto is Veto.OVERRUNS for answer in answers):
             self._pool.restart_reference(self.op, self._kernel)
         return answers
 

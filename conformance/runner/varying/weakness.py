@@ -24,5 +24,11 @@ def weak_examples(op: Op, outcome: Outcome, marked_as_mutated: Sequence[str]) ->
         arrays = [call[output.name] for call in calls if hasattr(call.get(output.name), "dtype")]
         if len(arrays) > 1 and all(same_bits(array, arrays[0]) for array in arrays):
             yield f"{output.name} is the same in every call of {op.name}, so a constant would pass; {_REMEDY}"
-        elif len(arrays) == 1 == len(op.outputs) and not arrays[0].ndim and not arrays[0].any():
-            yield f"{op.name} only returns 0, which may be a status and no result; {_REMEDY}"
+
+
+def only_a_status(op: Op, outcome: Outcome) -> str | None:
+    """A kernel that writes its results where we cannot see them would pass on its status alone."""
+    results = [array for seen in outcome.observations[0] for array in seen.outputs.values()]
+    if len(op.outputs) == 1 and results and not any(array.ndim or array.any() for array in results):
+        return f"{op.name} only returns 0, which may be a status and no result; {_REMEDY}"
+    return None

@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from conformance.model.case import Case
+from conformance.model.kind import Kind
 from conformance.model.op import Op
 from conformance.model.pattern import FLAG_SETTINGS, FLAGS, INTEGERS, ROWS, SCALARS, Pattern
 from conformance.model.result import AVAILABLE, Result
 from conformance.model.text import counted, listed
 from conformance.planning.plan import Plan
 from conformance.runner.failures.separation import what_tells_apart
-
-VETOED, REFUSED = "varied inputs were vetoed", "it refuses varied inputs"
 
 
 def summaries(plan: Plan, results: Iterable[Result]) -> Iterator[str]:
@@ -25,8 +24,6 @@ def summaries(plan: Plan, results: Iterable[Result]) -> Iterator[str]:
     for op in ops:
         if op.pattern:
             yield summary(op, plan, by_op[op.name])
-        elif op.capture and plan.request.settings.vary:
-            yield f"{op.name} was not varied: that needs a call that the CPU takes, with no large tensor."
 
 
 def summary(op: Op, plan: Plan, results: Sequence[Result]) -> str:
@@ -38,7 +35,7 @@ def summary(op: Op, plan: Plan, results: Sequence[Result]) -> str:
         message for _, message in {(each.case, each.message or "") for each in varied if each.check == AVAILABLE}
     )
     vetoed, refused = (
-        sum(n for message, n in reasons.items() if message.startswith(word)) for word in (VETOED, REFUSED)
+        len({each.case for each in varied if each.kind == kind}) for kind in (Kind.REJECTED, Kind.REFUSED)
     )
     varying = [f"{size} ({pattern.axis_of(size)})" if pattern.axis_of(size) else size for size in pattern.sizes]
     lines = [
@@ -52,7 +49,7 @@ def summary(op: Op, plan: Plan, results: Sequence[Result]) -> str:
 
 def refusals(op: Op, plan: Plan, results: Sequence[Result]) -> str | None:
     """Which varied inputs a kernel raised on. They are untested, and the user may not expect that."""
-    refused = {each.case for each in results if each.check == AVAILABLE and (each.message or "").startswith(REFUSED)}
+    refused = {each.case for each in results if each.kind == Kind.REFUSED}
     if not refused:
         return None
     taken = {each.case for each in results if each.executed} - refused

@@ -1,0 +1,7 @@
+"""Correct `add_rms_norm` kernels, all model-written."""
+
+from functools import partial
+
+from .shared import with_fault
+
+float64_throughout = partial(with_fault, fault=None)

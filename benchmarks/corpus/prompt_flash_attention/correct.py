@@ -1,0 +1,7 @@
+"""Correct `prompt_flash_attention` kernels, all model-written."""
+
+from functools import partial
+
+from .shared import with_fault
+
+float64_throughout = partial(with_fault, fault=None)
