@@ -3,17 +3,18 @@
 import argparse
 import ast
 import contextlib
-import inspect
 import re
 import statistics
 import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, wraps
 from pathlib import Path
 
-from conformance import Implementation, TopK, check, find_op
+import numpy as np
+
+from conformance import Implementation, Inconclusive, TopK, check, find_op
 from conformance.declaration.discovery import ops_in
 from conformance.loading.sources import import_file
 from conformance.planning.plan import make_plan
@@ -111,26 +112,42 @@ def by_plain_suite(file, names, options):
 def by_example(file, names, options):
     """Call `check` with the op's example and reference. A top-k keeps its comparison, which no example can show."""
     (name,), op = names, file.op
-    kernel = renamed(getattr(import_file(file.path), name), op.name)
-    inputs = import_file(file.folder / "example.py").example()
+    kernel = getattr(import_file(file.path), name)
+    example, vary = import_file(file.folder / "example.py"), options.way == "vary"
+    stated = {"vary": vary, "keep": getattr(example, "KEEP", ()) if vary else ()}
     compare = {output: each for output, each in op.compare.items() if isinstance(each, TopK)}
     try:
         with contextlib.redirect_stdout(sys.stderr):
             check(
-                kernel, inputs, targets=["numpy"], reference=op.reference, vary=options.way == "vary", compare=compare
+                kernel, example.example(), targets=["numpy"], reference=typed_reference(op), compare=compare, **stated
             )
     except AssertionError as error:
         if (heading := HEADING.search(str(error))) is None:
             raise
         return {name: (heading["check"] or "values", heading["case"])}
+    except Inconclusive as error:
+        print(f"{op.name}:{name}: {error}", file=sys.stderr)
+        return {name: ("as inconclusive", "any case")} if file.kind == "correct" else {}
     return {}
 
 
-def renamed(kernel, name):
-    """Return the kernel under another name. `check` keys its random inputs by it, and an op's kernels share theirs."""
-    copy = type(name, (kernel,), {}) if inspect.isclass(kernel) else partial(kernel)
-    copy.__name__ = name
-    return copy
+def typed_reference(op):
+    """Return the op's reference with the declared dtypes of its results, which `check` takes from a reference."""
+
+    def typed(result, declared):
+        if len(declared.dtypes) > 1:
+            return result
+        result, (dtype,) = np.asarray(result), declared.dtypes
+        return result.astype(dtype if dtype.kind in "biu" else np.promote_types(dtype, result.dtype))
+
+    @wraps(op.reference)
+    def reference(**arguments):
+        returned = op.reference(**arguments)
+        if len(op.returns) < 2:
+            return typed(returned, op.returns[0]) if op.returns else returned
+        return tuple(map(typed, returned, op.returns))
+
+    return reference
 
 
 WAYS = {"declared": by_declaration, "plain": by_plain_suite, "example": by_example, "vary": by_example}

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from conformance.backends.protocol import Backend
 from conformance.declaration.annotations import (
     Agreed,
+    Dense,
     Host,
     In,
     InOut,
@@ -38,6 +39,9 @@ from conformance.declaration.decorators import graph, op
 from conformance.declaration.discovery import find_op
 from conformance.declaration.tracing import DeclaredOp
 from conformance.fronts.functions import assert_close, check, check_backend, suite
+from conformance.inputs.domains.floats import Floats, Rows, Triangle
+from conformance.inputs.domains.integers import Apart, BlockTable, Ints, Offsets
+from conformance.inputs.domains.listed import Equals, Flags, OneOf, RowsOf
 from conformance.inputs.draw import Draw, Source
 from conformance.model.comparisons import Allowance, AnyOrder, Exact, Follows, Quantized, Sampled, Tolerance, TopK
 from conformance.model.errors import DefinitionError, Inconclusive, Unavailable, UsageError
@@ -63,7 +67,9 @@ __all__ = [  # noqa: RUF022
     # Declaring ops
     "op", "graph", "find_op", "Op", "Size", "Draw", "Source",
     # Arguments
-    "In", "InOut", "Out", "Returned", "Scalar", "Host", "Unused", "PerRank", "Agreed", "Packed",
+    "In", "InOut", "Out", "Returned", "Scalar", "Host", "Dense", "Unused", "PerRank", "Agreed", "Packed",
+    # Domains
+    "Ints", "Floats", "OneOf", "Flags", "Equals", "Offsets", "BlockTable", "Apart", "Rows", "Triangle", "RowsOf",
     # Dtypes
     "bool_", "int4", "uint4", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64",
     "float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64",

@@ -25,6 +25,12 @@ def cli(tmp_path):
     return Workspace(tmp_path)
 
 
+@pytest.fixture
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    """For the bundles that `check` writes."""
+    monkeypatch.chdir(tmp_path)
+
+
 def pytest_itemcollected(item):
     if {"cli", "pytester"} & set(item.fixturenames):
         item.add_marker("slow")

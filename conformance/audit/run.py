@@ -1,6 +1,7 @@
 """The audit of one op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,16 +10,23 @@ from conformance.audit.examiner import Examiner, Sample
 from conformance.audit.faults import Fault, generic_faults
 from conformance.audit.idle import idle_inputs, idle_outputs
 from conformance.audit.mutants import Mutant, ReferenceSource
+from conformance.execution.executors import Executors
+from conformance.execution.pool import Pool
 from conformance.inputs.plan import plan_cases
 from conformance.inputs.probing import kinds_left_to_probe
 from conformance.inputs.space import Space
 from conformance.model.call import Outputs
-from conformance.model.errors import UsageError
+from conformance.model.case import Case
+from conformance.model.errors import Rejected, UsageError
+from conformance.model.implementation import REFERENCE, Implementation
 from conformance.model.op import Op
+from conformance.oracles.choice import Oracles
 from conformance.planning.settings import Settings
 from conformance.planning.stored_cases import stored_cases
-from conformance.planning.trial import make_trial
+from conformance.planning.subject import NUMPY, Subject
+from conformance.planning.trial import Trial
 from conformance.runner.run import Progress
+from conformance.runner.trials import Trials
 
 FORMAT = 1
 
@@ -49,7 +57,7 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
     if op.has_ranks and not files and settings.ranks is None:
         settings = replace(settings, ranks=2)
     cases = stored_cases(files) if files else plan_cases(Space(op, ranks=settings.ranks or 1), settings.level)
-    examiner = Examiner([make_trial(op, case, settings) for case in cases], settings.timeout)
+    examiner = Examiner(list(_trials(op, cases, settings)), settings.timeout)
     # The reference has no backward pass of its own to mutate.
     op = op.forward
     source = ReferenceSource(body)
@@ -81,6 +89,16 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
         else:
             audit.findings.append(missed)
     return audit
+
+
+def _trials(op: Op, cases: Sequence[Case], settings: Settings) -> Iterator[Trial]:
+    """A case that the op does not promise counts only if its reference takes it."""
+    with Pool(in_process=True) as pool:
+        trials = Trials(pool, Oracles(Executors(pool, settings), settings), settings)
+        subject = Subject(op, Implementation(REFERENCE), NUMPY)
+        for case in cases:
+            with suppress(Rejected):
+                yield trials.of(subject, case)
 
 
 def _mutated(op: Op, mutant: Mutant) -> Callable[[Sample], Outputs]:

@@ -1,5 +1,6 @@
 """Triton kernels, which torch's targets run: through the interpreter on the CPU, and compiled on a device."""
 
+import threading
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
@@ -13,6 +14,16 @@ from conformance.model.errors import Unsupported
 _NO_BFLOAT16 = "Triton's interpreter silently gives wrong bfloat16 values, so that dtype needs a device"
 
 
+_interpreted = threading.Event()
+
+
+def was_interpreted() -> bool:
+    """Return whether the interpreter has run a kernel since this was last asked."""
+    found = _interpreted.is_set()
+    _interpreted.clear()
+    return found
+
+
 @cache
 def watch_triton() -> None:
     """This imports nothing. It acts if a kernel imports Triton."""
@@ -24,6 +35,7 @@ def _refuse_bfloat16(interpreter: ModuleType) -> None:
     def run(launch: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
         if any(str(getattr(each, "dtype", each)).endswith(("bfloat16", "bf16")) for each in (*args, *kwargs.values())):
             raise Unsupported(_NO_BFLOAT16)
+        _interpreted.set()
         return launch(*args, **kwargs)
 
     wrapt.wrap_function_wrapper(interpreter, "InterpretedFunction.run", run)

@@ -7,7 +7,6 @@ from conformance.checks.finding import Evidence, Finding, which_call
 from conformance.checks.memory import check_guards, check_read_only
 from conformance.checks.values import check_values
 from conformance.model.call import Outcome
-from conformance.model.case import EXTREME
 from conformance.model.kind import Basis
 from conformance.model.result import AGREEMENT, GUARDS, READONLY, REPEAT, VALUES
 from conformance.oracles.choice import first_look
@@ -35,8 +34,7 @@ def judge(trial: Trial, outcome: Outcome, oracle: Oracle, skipped: Collection[st
     if first_look(trial.op) is Look.GLANCE and not _values_clearly_pass(found):
         found = findings_by(oracle.at(Look.USUAL))
     shares = [each.share for each in found if each.status == "fail"]
-    may_jump = trial.op.varies_an_example(trial.case) and EXTREME in trial.case.tags and any(shares)
-    if may_jump or are_near_misses(shares):
+    if are_near_misses(shares):
         found = findings_by(oracle.at(Look.CLOSER))
     if oracle.provenance.basis is Basis.CAPTURED:
         return [each._replace(source=oracle.provenance.name) if each.check == VALUES else each for each in found]

@@ -25,7 +25,7 @@ def check_sharing(trial: Trial, outcome: Outcome, shared_by_reference: SharedByR
         if other in arguments and arguments[other].is_output:
             return None
         pairs = allowed(input_set)
-        if pairs is None and (op.is_inferred or other in arguments):
+        if pairs is None and (op.has_open_signature or other in arguments):
             return None
         holders = dict(pairs or ())
         if {(name, other), (other, name)} & set(pairs or ()) or holders.get(name, 0) == holders.get(other, 1):

@@ -158,7 +158,7 @@ class _ValueCheck:
         if actual is not None:
             lookalikes = self._lookalikes(call, rank, output, actual)
             message = self._as_text(call, rank, name) or describe(name, actual, verdict, output.shape, lookalikes)
-        if verdict.kind is Kind.DTYPE and self._trial.op.is_inferred and self._trial.op.has_reference:
+        if verdict.kind is Kind.DTYPE and self._trial.op.has_open_signature and self._trial.op.has_reference:
             message += (
                 "\nThe reference decides the dtype. If the kernel's is the right one, make the reference return it."
             )

@@ -18,6 +18,8 @@ from conformance.model.packing import Packing
 Host = Trait.HOST
 """The tensor stays in host memory on every target. Write it after the shape: `In[int32, "B", Host]`."""
 
+Dense = Trait.DENSE
+"""The tensor is always contiguous and aligned, so no case gives it another layout. Write it after the shape."""
 Unused = Trait.UNUSED
 """The argument's values change no output, and the audit must not report that. Write it after the shape."""
 
@@ -243,6 +245,7 @@ else:
 
 __all__ = [
     "Agreed",
+    "Dense",
     "Host",
     "In",
     "InOut",

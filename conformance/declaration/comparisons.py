@@ -83,5 +83,5 @@ def _validate_sampled(op: Op, output: Argument, sampled: Sampled) -> None:
     if not callable(sampled.weights) or not all(dtype.kind in "iu" for dtype in output.dtypes):
         raise DefinitionError(f"Sampled needs a function for the weights, and {output.name} must hold integers")
     seeds = [each.name for each in op.arguments if each.scalar_type is int or each.shape in ((), ("1",))]
-    if sampled.seed is not None and sampled.seed not in seeds and not op.is_inferred:
+    if sampled.seed is not None and sampled.seed not in seeds and not op.has_open_signature:
         raise DefinitionError(f"the seed of {output.name} must name an int, or a tensor of one integer")

@@ -15,10 +15,13 @@ from conformance.loading.sources import anchored
 from conformance.model.argument import Argument
 from conformance.model.case import DEFAULTS
 from conformance.model.comparisons import Allowance, Comparison
+from conformance.model.domain import Domain
 from conformance.model.dtypes import Array
-from conformance.model.errors import DefinitionError, UsageError, unknown_name
+from conformance.model.errors import DefinitionError, UsageError, require_known, unknown_name
 from conformance.model.expressions import names_in
 from conformance.model.implementation import Implementation
+from conformance.model.leaves import for_each_leaf
+from conformance.model.op import Op
 from conformance.model.sizes import Size
 from conformance.model.target import Target
 
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 #: The global under which a module lists the ops that its import declared.
 DECLARED_OPS = "_conformance_ops"
 Function = Callable[..., Any]
-_PASSED_ON = ("inputs", "cases", "production", "work", "compare", "allowance", "unspecified")
+_PASSED_ON = ("inputs", "domains", "around", "cases", "production", "work", "compare", "allowance", "unspecified")
 _EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
 
 
@@ -42,6 +45,8 @@ class Options(TypedDict, total=False):
     environment: Mapping[str, Sequence[str | None]]
     tags: Sequence[str]
     inputs: Callable[..., Mapping[str, Any]]
+    domains: Mapping[str, Domain]
+    around: Mapping[str, Any]
     cases: Sequence[Mapping[str, Any]]
     production: Sequence[Mapping[str, Any]]
     work: str
@@ -68,8 +73,12 @@ def op(function: Function | None = None, /, **options: Any) -> DeclaredOp | Call
     - `name` is the op's name. The default is the name of the function.
     - `sizes` maps the name of a size to a `Size`, or to an expression such as `"B * S"` or `"sum(lengths)"`. A size
       that is only used in shapes is 1 or more.
-    - `inputs` is a function that takes a `Draw` and returns some of the arguments, by name. Use it for arguments that
-      have constraints. The other arguments are generated.
+    - `domains` maps the name of an argument to its valid values, such as `Ints(0, "N - 1")`.
+    - `inputs` is a function that takes a `Draw` and returns some of the arguments, by name. Use it for constraints that
+      no domain can state. It wins over `domains`. The other arguments are generated.
+    - `around` describes one call that is known to be valid, for an op whose other rules are guesses. It maps each size
+      to its value, `"dtype"` to a dtype, and an argument to a narrower domain. Cases then take small steps away from
+      that call. The reference may reject them, and a kernel may refuse them.
     - `choices` maps the name of a further case parameter to its values. Put the plainest value first.
     - `environment` is like `choices`, but each parameter is also set as an environment variable around the reference
       and the kernel. The value `None` unsets the variable.
@@ -104,9 +113,9 @@ def graph(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]:
     """Declare a graph of ops. Write `@graph()` above a function, and the function becomes an `Op`.
 
     The body calls ops, `astype` and `reshape` on its arguments. Each such call is a stage. The `options` are the
-    keywords of `op`, except `gradients` and `reference_target`. A wrong declaration raises `DefinitionError`.
+    keywords of `op`, except `around`, `gradients` and `reference_target`. A wrong declaration raises `DefinitionError`.
     """
-    if unfit := options.keys() & {"gradients", "reference_target"}:
+    if unfit := options.keys() & {"gradients", "reference_target", "around"}:
         raise DefinitionError(f"a graph takes no {min(unfit)}; give it to the op of a stage")
     return lambda function: _announced(replace(_declare(function, options), wiring=function))
 
@@ -146,10 +155,11 @@ def _build(name: str, function: Function, options: Mapping[str, Any]) -> Declare
         raise DefinitionError("tags must be a list")
     arguments, returns = read_signature(function)
     file = Path(inspect.unwrap(function).__code__.co_filename).resolve()
-    sizes, derived, measured = _sizes(options.get("sizes", {}), arguments)
+    sizes, derived, measured = split_sizes(options.get("sizes", {}), arguments)
     arguments, returns = with_leaves(arguments, sizes), with_leaves(returns, sizes)
     environment = options.get("environment", {})
     scalar_choices = {argument.name: argument.choices for argument in arguments if argument.choices}
+    scalar_choices = {name: each for name, each in scalar_choices.items() if name not in options.get("domains", {})}
     has_defaults = any(argument.default is not None and not argument.choices for argument in arguments)
     declared = DeclaredOp(
         name,
@@ -169,10 +179,17 @@ def _build(name: str, function: Function, options: Mapping[str, Any]) -> Declare
     )
     declared = with_gradients(declared, options.get("gradients", ()))
     by_leaf = {key: declared.by_leaf(getattr(declared, key)) for key in ("compare", "allowance", "unspecified")}
+    by_leaf["domains"] = for_each_tensor(declared, declared.domains)
     return replace(declared, **by_leaf)  # type: ignore[arg-type]
 
 
-def _sizes(
+def for_each_tensor(op: Op, domains: Mapping[str, Domain]) -> dict[str, Domain]:
+    """The domain of a list is that of each of its tensors."""
+    require_known("argument", domains, [each.name for each in op.arguments])
+    return for_each_leaf(domains, (each.name for each in op.arguments if not each.leaves))
+
+
+def split_sizes(
     declared: Mapping[str, Any], arguments: Sequence[Argument]
 ) -> tuple[dict[str, Size], dict[str, str], dict[str, str]]:
     """The sizes that a case chooses, those that follow from them, and those that follow from the data."""

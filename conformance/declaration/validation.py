@@ -1,13 +1,28 @@
 """Catching a broken declaration when it is made, and not halfway through a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 from conformance.declaration.comparisons import validate_allowances, validate_comparison, validate_tolerance
+from conformance.inputs.domains.base import BaseDomain
+from conformance.inputs.domains.floats import Floats, Rows
+from conformance.inputs.domains.integers import Apart, BlockTable, Ints, Offsets
+from conformance.inputs.domains.listed import Flags
 from conformance.model.argument import Role
-from conformance.model.case import COLUMNS, DEFAULTS, EXTREME, FAMILIES, GIANT, OFFSET, PROBE_KINDS, PRODUCTION, STRIDED
-from conformance.model.dtypes import DType, as_dtype
+from conformance.model.case import (
+    COLUMNS,
+    DEFAULTS,
+    EXTREME,
+    FAMILIES,
+    GIANT,
+    LARGE,
+    OFFSET,
+    PROBE_KINDS,
+    PRODUCTION,
+    STRIDED,
+)
+from conformance.model.dtypes import DType, as_dtype, is_float
 from conformance.model.errors import DefinitionError, UsageError, require_known
 from conformance.model.expressions import names_in
 from conformance.model.implementation import MODES, Implementation
@@ -35,11 +50,16 @@ def validate(op: Op) -> None:
             raise DefinitionError(f"{argument.name} has a set of dtypes that no argument has")
         if op.has_ranks and (argument.position is not None or argument.packing):
             raise DefinitionError(f"an op with ranks takes no list and no packed tensor, such as {argument.name}")
-        if argument.scalar_type is str and not (argument.choices or argument.default is not None or op.inputs):
+        if argument.scalar_type is str and not (
+            argument.choices or argument.default is not None or op.inputs or argument.name in op.domains
+        ):
             raise DefinitionError(f"{argument.name} needs values: write it as a Literal, or give it a default")
         if op.has_ranks and argument.role in (Role.OUT, Role.IN_OUT) and not argument.per_rank:
             raise DefinitionError(f"each rank writes its own {argument.name}, so mark it PerRank")
     _validate_choices(op)
+    _validate_around(op)
+    for name, domain in op.domains.items():
+        validate_domain(op, name, domain)
     validate_allowances(op, op.allowance)
     for stated in (*op.cases, *op.production):
         _validate_stated_case(op, stated)
@@ -79,7 +99,41 @@ def validate_implementation(op: Op, implementation: Implementation) -> None:
     require_known("output", op.by_leaf(implementation.tolerance), [output.name for output in op.outputs])
     if limits := implementation.limits:
         require_known("limit", limits.allow, [*op.dtype_params.values(), *op.sizes, *op.derived, *op.choices])
-        require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, GIANT, PRODUCTION, *PROBE_KINDS])
+        require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, GIANT, LARGE, PRODUCTION, *PROBE_KINDS])
+
+
+def validate_domain(op: Op, name: str, domain: object) -> None:
+    if not isinstance(domain, BaseDomain):
+        raise DefinitionError(f"the domain of {name} must be one such as Ints(0, 9), not {domain!r}")
+    argument, sizes = op.named[name], [*op.sizes, *op.derived, *op.measured, *op.choices]
+    for expression in domain.expressions():
+        require_known("size or argument", names_in(expression), [*sizes, *(each.name for each in op.arguments)])
+    kinds = {"f" if is_float(each) else each.kind.replace("u", "i") for each in argument.dtypes}
+    kinds |= {kind for kind, number in (("i", int), ("f", float)) if argument.scalar_type is number}
+    for kind, domains in (("i", (Ints, Offsets, BlockTable, Apart)), ("f", (Floats, Rows)), ("b", (Flags,))):
+        if isinstance(domain, domains) and kinds - {kind}:
+            raise DefinitionError(f"{domain!r} cannot be the domain of {name}, which holds another kind of number")
+    if argument.is_tensor and argument.shape is None:
+        raise DefinitionError(f"{name} may have any shape, so the inputs function must supply it")
+
+
+def _expressions(domain: object) -> Iterable[str]:
+    return domain.expressions() if isinstance(domain, BaseDomain) else ()
+
+
+def _validate_around(op: Op) -> None:
+    if op.around is None:
+        return
+    if op.has_ranks:
+        raise DefinitionError("around is for an op that has no ranks")
+    known = [*op.sizes, *op.dtype_params.values(), *op.choices, *(each.name for each in op.arguments)]
+    require_known("name in around", op.around, known)
+    _validate_stated_case(
+        op, {name: value for name, value in op.around.items() if name not in op.named or name in op.sizes}
+    )
+    for name, usual in op.around.items():
+        if name in op.domains and usual is not None:
+            validate_domain(op, name, usual)
 
 
 def _validate_choices(op: Op) -> None:
@@ -150,6 +204,7 @@ def _validate_sizes(op: Op) -> None:
     if op.inputs is None:
         used = {name for argument in op.named.values() for name in argument.size_names}
         used |= {name for expression in (*op.derived.values(), *op.measured.values()) for name in names_in(expression)}
+        used |= {name for each in op.domains.values() for bound in _expressions(each) for name in names_in(bound)}
         require_known("size", [name for name in op.sizes if name not in used], used)
 
 

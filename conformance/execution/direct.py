@@ -71,7 +71,7 @@ class DirectExecutor:
             self.restart()
         breakdown = outcome.breakdown and replace(outcome.breakdown, rank=outcome.breakdown.rank - first_rank)
         observations = {worker - first_rank: seen for worker, seen in outcome.observations.items()}
-        if trial.op.is_inferred:
+        if trial.op.has_open_signature:
             observations = {0: [_in_roles_of(trial, *each) for each in zip(trial.calls, observations[0], strict=False)]}
         return Outcome(observations, breakdown)
 

@@ -48,7 +48,7 @@ class Executors:
 
     def outputs(self, subject: Subject, trial: Trial) -> list[Outputs]:
         """What a subject gives for each set of inputs, to serve as a reference."""
-        if not trial.op.is_inferred and kind_of(trial.case) in (STRIDED, OFFSET):
+        if kind_of(trial.case) in (STRIDED, OFFSET):
             # The layout is a test of the other kernel, and changes no value.
             trial = replace(trial, setup=replace(trial.setup, layouts={}))
         for step in self.of(subject).steps(replace(trial, calls=one_call_each(trial))):

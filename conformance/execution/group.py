@@ -18,11 +18,13 @@ from conformance.model.call import Outcome
 from conformance.model.errors import (
     BrokenReference,
     CannotBeSent,
+    HungReference,
     Unavailable,
     UsageError,
     Withdrawn,
     describe_exception,
 )
+from conformance.model.kind import Kind
 from conformance.model.result import CRASH
 from conformance.model.target import Device, Target
 from conformance.model.text import quoted_after_first_line
@@ -115,7 +117,7 @@ class WorkerGroup:
             self._unanswered = None
             if breakdown := breakdown_of(workers, conversations):
                 self.stop()
-                raise BrokenReference(breakdown.message)
+                raise (HungReference if breakdown.kind is Kind.HUNG else BrokenReference)(breakdown.message)
             return _answer(conversations)
 
         self._unanswered = _Answer(wait)

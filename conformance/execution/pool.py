@@ -156,7 +156,7 @@ class Pool:
             try:
                 return wait()
             except BrokenReference as error:
-                raise BrokenReference(f"the reference of {op.name} broke down. {error}") from None
+                raise type(error)(f"the reference of {op.name} broke down. {error}") from None
 
         return answer
 
@@ -237,7 +237,7 @@ class Pool:
             source=kernel,
             arguments=op.arguments,
             returns=op.returns,
-            is_inferred=op.is_inferred,
+            has_open_signature=op.has_open_signature,
             mode=subject.mode,
             compile_options=self._parcel(options, op) if options else Parcel({}),
             uses_collectives=op.has_ranks,
@@ -263,4 +263,4 @@ def _worded(error: Exception, heading: str) -> UsageError:
 
 def _code_of(op: Op) -> Op:
     """The op without its kernels, which may need a framework, and without its examples, which may be large."""
-    return replace(op, implementations=(), examples={}, pattern=None)
+    return replace(op, implementations=(), examples={}, domains={}, around=None)

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from conformance.fronts.cli.console import progress_bar
+from conformance.infer.examples import Check, check_examples
 from conformance.model.errors import Inconclusive, UsageError
 from conformance.model.result import GUARDS, KNOWN_PREFIX, READONLY, Result
 from conformance.model.text import first_line, for_log
 from conformance.planning.settings import Settings
 from conformance.reports.overview import Overview
 from conformance.reports.terminal import failure_text
-from conformance.runner.examples import Check, check_examples
 from conformance.runner.exits import no_early_exit
 from conformance.stored.config import find_config
 from conformance.stored.results import Gap, Results, Run
@@ -21,15 +22,15 @@ from conformance.worker.environment import is_worker
 _THE_CALL = "the call"
 
 
-def run_check(check: Check, level: str | None, folder: Path, subtests: Any) -> None:
+def run_check(check: Check, level: str | None, budget: float | None, folder: Path, subtests: Any) -> None:
     """`folder` holds the test's file."""
     __tracebackhide__ = True
     if is_worker():  # it is importing the script that started it
         return
     session = _pytest_session()
     try:
-        with no_early_exit():
-            checked = check_examples(check, _settings(session, level, folder))
+        with no_early_exit(), progress_bar(enabled=check.vary) as progress:
+            checked = check_examples(check, replace(_settings(session, level, folder), budget=budget), progress)
     except UsageError as error:
         gap = Gap(f"check: {error}", is_inconclusive=isinstance(error, Inconclusive))
         _tell(session, Results([Run(complete=False, gaps=[gap])], []))
@@ -41,7 +42,7 @@ def run_check(check: Check, level: str | None, folder: Path, subtests: Any) -> N
         warnings.warn(for_log(text), stacklevel=3)
     # The options of a pytest session are its own to account for.
     runs = [replace(run, idle_options={}) for run in checked.results.runs]
-    _raise_or_report(replace(checked.results, runs=runs), subtests)
+    _raise_or_report(replace(checked.results, runs=runs), subtests, checked.guess)
 
 
 def _pytest_session() -> Any:
@@ -65,25 +66,25 @@ def _tell(session: Any, results: Results) -> None:
             case_runner(session).add_check(results)
 
 
-def _raise_or_report(results: Results, subtests: Any) -> None:
+def _raise_or_report(results: Results, subtests: Any, guess: str | None) -> None:
     __tracebackhide__ = True
     overview, messages = Overview(results), _messages_by_output(results)
-    failed = any(messages.values())
+    failed, remarks = any(messages.values()), [guess] if guess else []
     for cause in (each for each in overview.causes if each.lead.status == "xfail"):
         print(for_log(f"KNOWN  {cause.lead.title}: {first_line(cause.lead.message).removeprefix(KNOWN_PREFIX)}"))
     if overview.problems and not failed:
-        raise (UsageError if overview.errors else Inconclusive)(for_log("\n".join(overview.problems)))
+        raise (UsageError if overview.errors else Inconclusive)(for_log("\n".join([*overview.problems, *remarks])))
     if overview.errors:
         messages.setdefault(_THE_CALL, []).extend(map(for_log, overview.errors))
     if subtests is None:
         if wrong := {name: texts for name, texts in messages.items() if texts}:
             texts = dict.fromkeys(text for each in wrong.values() for text in each)
-            raise AssertionError("\n\n".join([f"These differ: {', '.join(wrong)}", *texts]))
+            raise AssertionError("\n\n".join([f"These differ: {', '.join(wrong)}", *texts, *map(for_log, remarks)]))
         return
     for name, own in messages.items():
         with (subtests.subTest if hasattr(subtests, "subTest") else subtests.test)(output=name):
             if own:
-                raise AssertionError("\n\n".join(own))
+                raise AssertionError("\n\n".join([*own, *map(for_log, remarks)]))
 
 
 def _messages_by_output(results: Results) -> dict[str, list[str]]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from conformance.model.comparisons import Comparison, Tolerance
+from conformance.model.comparisons import Allowance, Comparison, Tolerance
+from conformance.model.domain import Domain
 from conformance.model.implementation import Implementation
 from conformance.model.op import Op
 
@@ -61,7 +62,10 @@ def check(
     vary: bool = False,
     keep: Sequence[str] = (),
     compare: Mapping[str, Comparison] | None = None,
+    allowance: Mapping[str, Allowance] | None = None,
+    domains: Mapping[str, Domain] | None = None,
     level: str | None = None,
+    budget: float | None = None,
 ) -> None:
     """Test a kernel on example calls, with no declaration.
 
@@ -77,11 +81,15 @@ def check(
     - `reference` is a function or a layer with the same arguments as `fn`. It gets its floats in a wider dtype. With a
       reference, one target is enough.
     - `reference_target` is the target whose tensors `reference` takes.
-    - `vary` adds cases with other sizes and values. It needs a `reference`, or a CPU as the first target.
-    - `keep` names the arguments and the axes that `vary` must not change, as in `["x", "y.shape[1]"]`.
+    - `vary` guesses a declaration, and adds its cases. It needs a `reference`, or a CPU as the first target.
+    - `keep` names what `vary` must not change, as in `["x", "y.shape[1]", "y.dtype", "y.strides"]`.
+    - `domains` maps the name of an argument to its valid values, such as `Ints(0, "x.shape[0] - 1")`. Each replaces one
+      guess.
     - `compare` maps the name of an output to its comparison, as in `op`. A returned tensor is named `return`, or
       `return[0]` and so on.
+    - `allowance` maps the name of an output to an `Allowance`.
     - `level` says how many cases `vary` adds. The default is the config's, or else `"standard"`.
+    - `budget` is the time for each target, in seconds. With `vary`, the default is 300. No case starts after it.
 
     A kernel that fails raises `AssertionError` in the subtest of each wrong output. Without `subtests`, one
     `AssertionError` names them all. If nothing fails and something was left untested, such as a target that cannot run,
@@ -89,7 +97,7 @@ def check(
     """
     __tracebackhide__ = True
     from conformance.fronts.checking import run_check
-    from conformance.runner.examples import Check
+    from conformance.infer.examples import Check
 
     request = Check(
         fn=fn,
@@ -101,8 +109,10 @@ def check(
         vary=vary,
         keep=_as_list(keep),
         compare=compare or {},
+        allowance=allowance or {},
+        domains=domains or {},
     )
-    run_check(request, level, Path(sys._getframe(1).f_code.co_filename).parent, subtests)
+    run_check(request, level, budget, Path(sys._getframe(1).f_code.co_filename).parent, subtests)
 
 
 def assert_close(

@@ -65,8 +65,7 @@ class Source:
         Each bound may be an array, with a bound for each element. A missing bound is the end of the dtype's range.
         """
         dtype = self._integer_dtype()
-        limits = np.iinfo(dtype)
-        lowest, highest = self._ends or (limits.min, min(limits.max, 2**63 - 1))
+        limits, (lowest, highest) = np.iinfo(dtype), self._integer_ends()
         low, high = lowest if low is None else low, highest if high is None else high
         if getattr(low, "ndim", 0) or getattr(high, "ndim", 0):
             lows, highs = self._bounds(low, high)
@@ -176,6 +175,13 @@ class Source:
     def _words(self, dtype: type[np.integer]) -> Array:
         return self._stream.words(math.prod(self.shape), dtype).reshape(self.shape)
 
+    def _integer_ends(self) -> tuple[int, int]:
+        limits = np.iinfo(self._integer_dtype())
+        return self._ends or (limits.min, min(limits.max, 2**63 - 1))
+
+    def _between(self, low: int | Array, high: int | Array) -> Array:
+        return integers.uniform_integers(self._stream, *self._bounds(low, high), self.shape)
+
     def _integer_dtype(self) -> DType:
         return self._dtype if self._dtype is not None and self._dtype.kind in "iu" else _INT64
 
@@ -199,7 +205,7 @@ class Draw:
 
     def __init__(self, op: Op, case: Case, seed: int, input_set: int, ranks: int) -> None:
         self._op, self._case = op, case
-        self._key = (seed, op.name, case.id, input_set)
+        self._key = (seed, op.stream_key, case.id, input_set)
         self._streams: dict[str, Stream] = {}
         self.params: Mapping[str, Any] = case.params
         self.family: str = case.params.get("values", "ordinary")
@@ -228,7 +234,7 @@ class Draw:
             argument = self._op.named[argument.leaves[0]]
         shape: Shape = ()
         dtype, ends = None, None
-        if argument is not None and argument.is_tensor and not self._op.is_inferred:
+        if argument is not None and argument.dtypes:
             shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
             dtype = self._op.dtype_for(argument, self.params)
             ends = argument.packing.ends if argument.packing else None

@@ -17,7 +17,7 @@ def family_values(stream: Stream, family: str, shape: tuple[int, ...], dtype: DT
         return _dominant(stream, shape, dtype)
     if family == ZERO_ROWS:
         return _with_zero_rows(stream, shape, dtype)
-    tiny, huge = _extreme_scales(dtype)
+    tiny, huge = extreme_scales(dtype)
     step = 2.0 ** -float_format(dtype).mantissa_bits
     normal: dict[str, Callable[[Array], Array]] = {
         "ordinary": lambda values: values,
@@ -36,7 +36,7 @@ def family_values(stream: Stream, family: str, shape: tuple[int, ...], dtype: DT
     return stream.sample(uniform_table(), uniform[family], shape, dtype)
 
 
-def _extreme_scales(dtype: DType) -> tuple[float, float]:
+def extreme_scales(dtype: DType) -> tuple[float, float]:
     """Huge values overflow `exp`, and in float16 their squares overflow too."""
     if dtype.itemsize == 1:
         return 2.0**-4, 2.0**5

@@ -2,33 +2,41 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from conformance.inputs.binding import require_whole_elements
+from conformance.inputs.domains.base import Drawing
+from conformance.inputs.domains.floats import Floats, Rows
+from conformance.inputs.domains.listed import OneOf
 from conformance.inputs.draw import Draw
 from conformance.inputs.poison import poisoned_as
 from conformance.inputs.probing import LONE_LAYOUTS, kind_of, parts_of, probed_arguments
+from conformance.inputs.slots import Slots
 from conformance.inputs.stream import Stream
-from conformance.model.argument import Argument, Role
+from conformance.model.argument import Argument, Role, Trait
 from conformance.model.call import Arguments, Setup
 from conformance.model.case import (
     ALL_GIVEN,
     BROADCAST,
     COLUMNS,
     DEFAULTS,
+    LEFT_OUT,
     NONFINITE,
     OFFSET,
+    PRESENT,
     SMALL_SCALARS,
     STRIDED,
+    USUAL,
     VARIANT,
     ZERO_ROWS,
     Case,
+    edge_param,
 )
-from conformance.model.dtypes import Array, bits, convert, is_float
-from conformance.model.errors import DefinitionError, describe_exception, locate_exception, unknown_name
+from conformance.model.dtypes import Array, as_dtype, bits, convert, is_float
+from conformance.model.errors import DefinitionError, NoRoom, describe_exception, locate_exception, unknown_name
 from conformance.model.expressions import evaluate
 from conformance.model.leaves import Leaf
 from conformance.model.op import Op
@@ -36,6 +44,8 @@ from conformance.model.packing import Packing
 
 _SCALAR_FLOATS = (1.0, 0.5, 2.0, 0.125, 0.3125, 1.75, 3.0)
 _SMALL_FLOATS = (1e-6, 1e-5)
+# A size that follows from the data can be far above its guess.
+_MOST_ELEMENTS = 1 << 24
 _STRIDED_LAYOUTS = ("transposed", "padded", "spaced")
 
 
@@ -47,36 +57,94 @@ def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) 
             given = dict(op.inputs(draw)) if op.inputs else {}
         if unknown := given.keys() - {argument.name for argument in op.arguments}:
             raise unknown_name("argument", unknown.pop(), op.named)
-        arguments = _arguments(op, case, draw, _with_leaves(op, case, given))
-        return probed_arguments(op, case, arguments, Stream(seed, op.name, case.id, input_set))
+        known = _Known(op, case, draw, _with_leaves(op, case, given))
+        with np.errstate(all="ignore"):
+            arguments = {argument.name: known[argument.name] for argument in op.arguments}
+        return probed_arguments(op, case, arguments, Stream(seed, op.stream_key, case.id, input_set))
     except (Exception, SystemExit) as error:
         reason = error if isinstance(error, DefinitionError) else describe_exception(error)
-        raise DefinitionError(
+        raise (NoRoom if isinstance(error, NoRoom) else DefinitionError)(
             f"the inputs of {op.name} for case {case.id} cannot be made: {reason}{locate_exception(error, op.file)}"
         ) from error
 
 
-def _arguments(op: Op, case: Case, draw: Draw, given: dict[str, Any]) -> dict[str, Any]:
-    """An argument whose size follows from the data waits for the arguments that decide it."""
-    made: dict[str, Any] = {}
-    for size in (*op.measured, None):
-        unknown = op.measured.keys() - draw.params.keys()
-        for argument in op.arguments:
-            if argument.name not in made and (not unknown or unknown.isdisjoint(argument.size_names)):
-                made[argument.name] = _value(op, case, argument, draw, given)
-        if size is not None:
-            draw.params = {**draw.params, size: _measured(size, op.measured[size], {**draw.params, **made})}
-    return {argument.name: made[argument.name] for argument in op.arguments}
+class _Known(Mapping[str, Any]):
+    """The sizes and the arguments of one call. Each is made when it is first read, so each may follow from others."""
 
+    def __init__(self, op: Op, case: Case, draw: Draw, given: dict[str, Any]) -> None:
+        self._op, self._case, self._draw, self._given = op, case, draw, given
+        self._made: dict[str, Any] = {}
+        self._waiting: list[str] = []
+        self._slots = Slots(op, draw, self)
 
-def _measured(size: str, expression: str, known: dict[str, Any]) -> int:
-    try:
-        length = evaluate(expression, known)
-    except NameError:
-        raise DefinitionError(f"{size} follows from an argument whose own shape needs {size} or a later size") from None
-    if length < 0:
-        raise DefinitionError(f"{size} is {length}, as {expression} is; a size cannot be negative")
-    return length
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._draw.params, **self._op.measured, **{each.name: each for each in self._op.arguments}})
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._draw.params or name in self._op.measured or name in self._op.named
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._op.named and name not in self._op.measured:
+            return self._draw.params[name]
+        if name not in self._made:
+            if name in self._waiting:
+                circle = " needs ".join([*self._waiting[self._waiting.index(name) :], name])
+                raise DefinitionError(f"a size follows from an argument whose own shape or domain needs it: {circle}")
+            self._waiting.append(name)
+            self._made[name] = self._size(name) if name in self._op.measured else self._argument(self._op.named[name])
+            self._waiting.pop()
+        return self._made[name]
+
+    def _size(self, size: str) -> int:
+        if (length := evaluate(self._op.measured[size], self)) < 0:
+            raise DefinitionError(f"{size} is {length}, as {self._op.measured[size]} is; a size cannot be negative")
+        self._draw.params = {**self._draw.params, size: length}
+        return length
+
+    def _argument(self, argument: Argument) -> Any:
+        for size in (size for size in argument.size_names if size in self._op.measured):
+            self[size]
+        name, given = argument.name, self._given
+        if name in self._op.domains and name not in given and not argument.is_past_the_end(self._draw.params):
+            is_left_out = argument.optional and _is_left_out(self._op, self._case, argument)
+            drawn = None if is_left_out else self._from_domain(argument)
+            if not argument.dtypes:
+                return drawn
+            given = {name: drawn}
+        return _value(self._op, self._case, argument, self._draw, given)
+
+    def _from_domain(self, argument: Argument) -> Any:
+        op, draw, name = self._op, self._draw, argument.name
+        domain, usual, source, family = op.domains[name], op.usual_domain(name), draw[name], draw.family
+        assert usual is not None
+        if argument.dtypes:
+            dtype, axes = op.dtype_for(argument, draw.params), argument.shape or ()
+            if math.prod(source.shape) > _MOST_ELEMENTS and op.around is not None:
+                raise NoRoom(f"{name} would be too large")
+        else:
+            dtype, axes = as_dtype(np.float64 if isinstance(domain, Floats) else np.int64), None
+            source = source.shaped(dtype=dtype)
+        if op.around is None:
+            edge = source.pick([USUAL, *domain.edges(usual, argument.is_tensor)])
+        else:
+            edge = draw.params.get(edge_param(name), USUAL)
+            # A value family is a step for the floats that may have any value. Scales and the like stay as usual.
+            if family != "ordinary" and domain == Floats():
+                usual = domain
+            elif not isinstance(usual, Rows):
+                family = "ordinary"
+        drawing = Drawing(name, source, dtype, axes, family, draw.call, self, self._slots.rows)
+        try:
+            values = usual.draw(drawing)
+        except NoRoom:  # for values as narrow as the usual ones
+            values = domain.draw(drawing)
+        values = values if edge in (USUAL, PRESENT) else domain.step(edge, values, drawing)
+        if argument.dtypes or isinstance(domain, OneOf):
+            return values
+        return (argument.scalar_type or (float if dtype.kind == "f" else int))(np.asarray(values).item())
 
 
 def _with_leaves(op: Op, case: Case, given: dict[str, Any]) -> dict[str, Any]:
@@ -118,6 +186,9 @@ def _value(op: Op, case: Case, argument: Argument, draw: Draw, given: dict[str, 
 
 
 def _is_left_out(op: Op, case: Case, argument: Argument) -> bool:
+    if op.around is not None:
+        edge = case.params.get(edge_param(argument.name), USUAL)
+        return bool(edge == LEFT_OUT or (edge == USUAL and op.around.get(argument.name, USUAL) is None))
     word, name = parts_of(case.params)
     return word != ALL_GIVEN and name != argument.name and Stream(op.name, case.id, argument.name).number(3) == 0
 
@@ -139,9 +210,9 @@ def _scalar(argument: Argument, draw: Draw, given: dict[str, Any]) -> Any:
     if name in given:
         return kind(given[name])
     if name in draw.params:
-        return draw.params[name]
+        return kind(draw.params[name]) if argument.equals else draw.params[name]
     if argument.equals:
-        return evaluate(argument.equals, draw.params)
+        return kind(evaluate(argument.equals, draw.params))
     if kind is str:
         if argument.default is None:
             raise DefinitionError(f"{name} is a str with no default, so the inputs function must supply it")
@@ -200,7 +271,7 @@ def _conform(op: Op, argument: Argument, draw: Draw, array: Array) -> Array:
 def setup_for(op: Op, case: Case) -> Setup:
     layouts: dict[str, str] = {}
     word, named = parts_of(case.params)
-    for tensor in op.tensors:
+    for tensor in (each for each in op.tensors if Trait.DENSE not in each.traits):
         if word in (*LONE_LAYOUTS, BROADCAST):
             if tensor.name == named:
                 layouts[tensor.name] = word
@@ -208,7 +279,7 @@ def setup_for(op: Op, case: Case) -> Setup:
             if tensor.name == case.params["transposed"]:
                 layouts[tensor.name] = "transposed"
         elif STRIDED in (word, *case.tags):
-            layouts[tensor.name] = Stream(op.name, case.id, tensor.name).pick(_STRIDED_LAYOUTS)
+            layouts[tensor.name] = Stream(op.stream_key, case.id, tensor.name).pick(_STRIDED_LAYOUTS)
         elif OFFSET in (word, *case.tags):
             layouts[tensor.name] = "offset"
         elif COLUMNS in case.tags and tensor.shape and len(tensor.shape) == 1 and tensor.size_names:
@@ -225,7 +296,7 @@ def bytes_needed(op: Op, case: Case, ranks: int) -> int:
     """The size of one set of inputs and outputs, known before any is allocated."""
     total = 0
     sizes = op.with_guessed_sizes(case.params)
-    for tensor in (each for each in op.tensors + op.returns if not each.is_past_the_end(sizes)):
+    for tensor in (each for each in op.tensors + op.returns if each.dtypes and not each.is_past_the_end(sizes)):
         # Where a tensor may have any shape, the case's work is the best guess at its size.
         elements = op.work_for(case.params) if tensor.shape is None else math.prod(tensor.shape_for(sizes) or ())
         copies = ranks if tensor.per_rank else 1

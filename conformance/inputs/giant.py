@@ -32,12 +32,12 @@ def small_cases(space: Space) -> Iterator[tuple[str, Case]]:
     """Each size that the shapes allow to be repeated, with small cases to repeat along it. The plainest come first."""
     op = space.op
     plainest = space.plainest_choices()
-    for param in op.dtype_params.values():
+    for param in op.dtype_params.values() if op.around is None else ():
         plainest[param] = min(space.choices[param], key=lambda name: as_dtype(name).itemsize)
     for size in (size for size in op.sizes if _axes_of(op, size)):
         widest = max((op.named[name] for name in _axes_of(op, size)), key=lambda tensor: len(tensor.shape or ()))
         others = [name for name in widest.size_names if name != size and name in op.sizes]
-        usual = {name: (each.typical or (2,))[0] for name, each in space.sizes.items()}
+        usual = {name: (each.typical or ((op.around or {}).get(name, 2),))[0] for name, each in space.sizes.items()}
         for length in _ROW_LENGTHS if others else (1,):
             wanted = {**plainest, **usual, **dict.fromkeys(others[-1:], length), size: _ODD_FACTOR}
             if case := _with_period(space, size, wanted, widest):

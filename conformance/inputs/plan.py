@@ -17,6 +17,7 @@ from conformance.inputs.fitting import (
     with_family,
 )
 from conformance.inputs.model_cases import model_cases
+from conformance.inputs.nearby import nearby_cases, random_nearby_case
 from conformance.inputs.probing import MASKED_START, parts_of, variants_of
 from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
@@ -38,6 +39,8 @@ _MIXED_CASES = {"quick": 2, "standard": 30, "full": 100}
 
 
 def plan_cases(space: Space, level: str, probe: bool = False) -> list[Case]:
+    if space.op.around is not None:
+        return [*nearby_cases(space, level, probe), *draw_cases(space, level)]
     cases: dict[str, Case] = {}
     for case in _quick(space) if level == "quick" else itertools.chain(_quick(space), _standard(space)):
         if case is not None:
@@ -70,15 +73,19 @@ def fuzz_cases(space: Space, seed: int) -> Iterator[Case]:
     """An endless search, which ends only where the limits leave nothing to find."""
     misses = 0
     for number in itertools.count(1):
-        stream = Stream(space.op.name, "fuzz", seed, number)
-        stretched = [name for name in space.sizes if stream.number(len(space.sizes)) == 0]
-        fixed = {name: 1 + stream.number(2 << stream.number(stream.pick((7, 10, 17)))) for name in stretched}
-        case = fitted_case(space, stream, {**fixed, "draw": number}, MOST_WORK["standard"] // 4, medium=True)
+        stream = Stream(space.op.stream_key, "fuzz", seed, number)
+        case = (_random_case if space.op.around is None else random_nearby_case)(space, stream, number)
         misses = 0 if case else misses + 1
         if misses > 1000:
             return
         if case:
             yield case
+
+
+def _random_case(space: Space, stream: Stream, number: int) -> Case | None:
+    stretched = [name for name in space.sizes if stream.number(len(space.sizes)) == 0]
+    fixed = {name: 1 + stream.number(2 << stream.number(stream.pick((7, 10, 17)))) for name in stretched}
+    return fitted_case(space, stream, {**fixed, "draw": number}, MOST_WORK["standard"] // 4, medium=True)
 
 
 def _probe_cases(space: Space, kind: str, level: str) -> Iterator[Case]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from conformance.inputs.stream import Stream
-from conformance.model.argument import Argument, Role
+from conformance.model.argument import Argument, Role, Trait
 from conformance.model.case import BROADCAST, EMPTY, NONFINITE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case
 from conformance.model.dtypes import Array, is_float
 from conformance.model.errors import DefinitionError
@@ -33,7 +33,7 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
     if kind in (STRIDED, OFFSET) and kind not in op.tags:
         yield kind
     if kind == STRIDED:
-        tensors = _with_rows(op.tensors)
+        tensors = _with_rows(tuple(each for each in op.tensors if Trait.DENSE not in each.traits))
         yield from (f"transposed={tensor.name}" for tensor in tensors if kind not in op.tags)
         yield from (f"sliced={tensor.name}" for tensor in tensors)
         yield from (f"padded={tensor.name}" for tensor in tensors)
@@ -67,11 +67,6 @@ def parts_of(params: Mapping[str, Any]) -> tuple[str, str]:
     """The word of a variant, and the tensor or size that it names."""
     word, _, name = params.get(VARIANT, "").partition("=")
     return word, name
-
-
-def may_be_refused(op: Op, case: Case) -> bool:
-    kind = kind_of(case)
-    return kind is not None and kind not in op.tags
 
 
 def probed_arguments(op: Op, case: Case, arguments: dict[str, Any], stream: Stream) -> dict[str, Any]:
@@ -115,7 +110,7 @@ def _with_equal_rows(op: Op, broadcast: Argument, arguments: dict[str, Any]) -> 
     """Where an `inputs` function may have tied tensors together, all with that first axis repeat their first row."""
     assert broadcast.shape is not None
     tensors = [each for each in op.tensors if each.shape and each.shape[0] == broadcast.shape[0] and not each.per_rank]
-    if op.inputs is None:
+    if op.inputs is None and not op.domains:
         tensors = [broadcast]
     elif any(output not in tensors and output.shape and output.shape[0] != broadcast.shape[0] for output in op.outputs):
         raise DefinitionError(f"equal rows of {broadcast.name} may break the contract, as rows do not stay apart")

@@ -3,12 +3,30 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from conformance.inputs.probing import parts_of
-from conformance.model.case import EMPTY, EXTREME, FAMILIES, PRODUCTION, STRIDED, VARIANT, Case
+from conformance.inputs.probing import kind_of, parts_of
+from conformance.inputs.slots import slot_size
+from conformance.model.case import (
+    ALIKE,
+    EMPTY,
+    EXTREME,
+    FAMILIES,
+    LEFT_OUT,
+    LONE,
+    PRESENT,
+    PRODUCTION,
+    SLOTS,
+    STRIDED,
+    USUAL,
+    VARIANT,
+    Case,
+    edge_param,
+    is_edge_param,
+)
 from conformance.model.errors import UsageError
 from conformance.model.expressions import evaluate
 from conformance.model.implementation import Limits
@@ -32,6 +50,12 @@ class Space:
         choices = {**dtypes, **({"values": families} if op.takes_floats else {}), **op.choices}
         #: Every parameter that is not a size, with its plainest value first.
         self.choices = {name: [v for v in values if self._allows(name, v)] for name, values in choices.items()}
+        if op.around is not None:
+            # The usual value of each choice comes first.
+            for name in self.choices.keys() & op.around.keys():
+                usual = _dtype_name(op.around[name]) if name in dtypes else op.around[name]
+                self.choices[name].sort(key=lambda value, usual=usual: value != usual)  # type: ignore[misc]
+            self.choices |= {param: [USUAL, *edges] for param, edges in _edges(op).items() if edges}
         self.tags = [tag for tag in op.tags if tag not in self.without]
         for name, values in self.choices.items():
             if not values:
@@ -39,6 +63,19 @@ class Space:
 
     def plainest_choices(self) -> dict[str, Any]:
         return {name: values[0] for name, values in self.choices.items()}
+
+    @cached_property
+    def usual(self) -> dict[str, Any]:
+        """The parameters of the op's `around`, as far as the limits allow them."""
+        params = self.plainest_choices()
+        for name, size in self.sizes.items():
+            params[name] = size.nearest((self.op.around or {}).get(name, 2), params) or 0
+        return params
+
+    def steps_of(self, case: Case) -> dict[str, Any]:
+        """Return the parameters in which a case differs from the op's `around`."""
+        steps = {name: case.params[name] for name, value in self.usual.items() if case.params[name] != value}
+        return steps | ({VARIANT: case.params[VARIANT]} if VARIANT in case.params else {})
 
     def case(self, wanted: Mapping[str, Any], tags: Collection[str] = (), pinned: Collection[str] = ()) -> Case | None:
         """The valid case nearest to `wanted`, or None. Sizes that bound a `pinned` one grow to make room for it."""
@@ -87,12 +124,19 @@ class Space:
         if all_tags & self.without or not self.admits(params):
             return None
         words = [*prefix, *self._words(params), *(tag for tag in self.op.tags if tag in tags), *self._rank_words]
-        return Case(",".join(words) or "plain", params, all_tags, self.op.work_for(params))
+        case = Case(",".join(words) or "plain", params, all_tags, self.op.work_for(params))
+        return replace(case, promised=self.op.around is None and kind_of(case) in (None, *self.op.tags))
 
     def _words(self, params: Mapping[str, Any]) -> list[str]:
+        if self.op.around is not None:
+            params = {name: value for name, value in params.items() if value != self.usual.get(name)}
         words = [params["dtype"]] if "dtype" in params else []
         named = [*self.sizes, *(name for name in self.choices if name not in ("dtype", "values")), "draw", "transposed"]
-        words += [f"{name}={params[name]}" for name in named if params.get(name) is not None]
+        words += [
+            f"{name}{'' if is_edge_param(name) else '='}{params[name]}"
+            for name in named
+            if params.get(name) is not None
+        ]
         if params.get("values", "ordinary") != "ordinary":
             words.append(params["values"])
         return [*words, params[VARIANT]] if VARIANT in params else words
@@ -102,6 +146,16 @@ class Space:
         if isinstance(allowed, Size):
             return allowed.allows(value, params or {})
         return allowed is None or value in allowed
+
+
+def _edges(op: Op) -> dict[str, list[str]]:
+    assert op.around is not None
+    edges = {SLOTS: [ALIKE, LONE] if slot_size(op) else []}
+    for each in op.forward.arguments:
+        domain, is_left_out = op.domains.get(each.name), op.around.get(each.name, USUAL) is None
+        of_domain = domain.edges(op.usual_domain(each.name), each.is_tensor) if domain and not is_left_out else ()
+        edges[edge_param(each.name)] = [*of_domain, *([PRESENT if is_left_out else LEFT_OUT] if each.optional else [])]
+    return edges
 
 
 def _dtype_name(dtype: Any) -> str:

@@ -11,7 +11,7 @@ from conformance.model.op import Op
 @lru_cache(maxsize=256)
 def thresholds_of(op: Op) -> tuple[int, ...]:
     """Only an op with no `inputs` function gets these: an author who writes one knows the thresholds."""
-    if op.reference is None or op.inputs is not None or op.is_inferred:
+    if op.reference is None or op.inputs is not None or op.around is not None:
         return ()
     try:
         function = ast.parse(textwrap.dedent(inspect.getsource(op.reference))).body[0]

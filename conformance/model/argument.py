@@ -22,6 +22,7 @@ class Role(Enum):
 
 class Trait(Enum):
     HOST = "stays in host memory"
+    DENSE = "is always contiguous and aligned"
     UNUSED = "its values affect nothing"
     PER_RANK = "differs by rank"
     AGREED = "ends bit-identical on every rank"

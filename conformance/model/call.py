@@ -95,6 +95,7 @@ class Observation:
     skips: dict[str, str] = field(default_factory=dict)  # by output, why this target cannot give it
     notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
     reduced_precision: tuple[str, ...] = ()  # the switches that were on, such as TF32
+    was_interpreted: bool = False  # by Triton's interpreter
     escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged
 
 

@@ -21,6 +21,7 @@ PRODUCTION = "production"
 GIVEN = "(given)"  # an example call, exactly as it was given
 GIANT = "giant"  # also the id of that one case
 ADDED = "(added)"  # beyond the cases that a level chooses among
+LARGE = "large"  # left out where each element is costly, as in an interpreter
 
 #: The kinds of input that `--probe` adds.
 PROBE_KINDS = (STRIDED, OFFSET, BROADCAST, EMPTY, NONFINITE)
@@ -33,6 +34,22 @@ MANY_DRAWS = "many-draws"  # enough rows and seeds to show the frequencies of a 
 ALL_GIVEN = "all-given"  # no optional tensor is None
 SMALL_SCALARS = "small-scalars"
 
+#: The value of an argument's parameter where the case leaves it as in the op's `around`.
+USUAL = "usual"
+#: The edges of an optional tensor.
+LEFT_OUT, PRESENT = "None", "given"
+#: The parameter that says which rows of their examples the `RowsOf` tensors take, and its edges.
+SLOTS, ALIKE, LONE = "(slots):", "alike", "lone"
+
+
+def edge_param(argument: str) -> str:
+    """Return the parameter that names the edge of an argument's domain. No size or choice can have this name."""
+    return f"{argument}:"
+
+
+def is_edge_param(param: str) -> bool:
+    return param.endswith(":")
+
 
 @dataclass(frozen=True)
 class Case:
@@ -43,3 +60,4 @@ class Case:
     tags: frozenset[str] = frozenset()
     work: int = 0
     path: Path | None = None
+    promised: bool = True  # otherwise the reference may reject it, and the kernel may refuse it

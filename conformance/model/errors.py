@@ -46,6 +46,14 @@ class BrokenReference(DefinitionError):
     """An op's own code ended its worker, or did not return in time."""
 
 
+class HungReference(BrokenReference):
+    """It did not return in time. That may be the machine's fault, so it shows nothing about the input."""
+
+
+class NoRoom(DefinitionError):
+    """At these sizes, a domain has no values, or too few."""
+
+
 class Unavailable(Exception):
     """Raise this in a loader or a backend when a kernel, a target or a layout cannot run on this machine.
 
@@ -63,10 +71,6 @@ class Unsupported(Unavailable):
 
 class Rejected(Unavailable):
     """An input may be outside the op's contract, so no kernel gets it. The message says why."""
-
-
-class Overflowed(Rejected):
-    """The reference gives infinity or NaN for it, and does not for the examples."""
 
 
 class ReferenceCrashed(Rejected):
@@ -112,8 +116,11 @@ def describe_exception(error: BaseException) -> str:
 
 def is_on_purpose(error: BaseException) -> bool:
     """Return whether an `assert`, a `raise` or a framework's own check raised it. Only such an error is a refusal."""
+    return not isinstance(error, (IndexError, ZeroDivisionError) if is_raised_explicitly(error) else _ACCIDENTS)
+
+
+def is_raised_explicitly(error: BaseException) -> bool:
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    is_explicit = last is not None and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-    return not isinstance(error, (IndexError, ZeroDivisionError) if is_explicit else _ACCIDENTS)
+    return last is not None and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache, partial, reduce
 from types import CodeType
 from typing import Any
 
@@ -29,9 +29,20 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _extreme(choose: Callable[..., Any], *values: Any) -> Any:
-    """Of several numbers, or of the elements of one tensor. An empty tensor gives 0."""
-    is_tensor = len(values) == 1 and isinstance(values[0], np.ndarray)
-    return choose(values[0].reshape(-1).tolist(), default=0) if is_tensor else choose(*values)
+    """Of the elements of one tensor, or of several values, element by element. An empty tensor gives 0."""
+    if not any(isinstance(each, np.ndarray) for each in values):
+        return choose(*values)
+    if len(values) == 1:
+        return choose(values[0].reshape(-1).tolist(), default=0)
+    return reduce(np.minimum if choose is min else np.maximum, map(np.ravel, values))
+
+
+def _starts(lengths: Any) -> Any:
+    return np.append(0, np.cumsum(lengths))
+
+
+def _owners(lengths: Any) -> Any:
+    return np.repeat(np.arange(np.size(lengths)), np.ravel(lengths))
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -39,6 +50,14 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": partial(_extreme, max),
     "sum": np.sum,
     "ceil_div": ceil_div,
+    # For domains, whose bounds and values may be tensors.
+    "cumsum": np.cumsum,
+    "diff": lambda offsets: np.diff(np.ravel(offsets)),
+    "starts": _starts,
+    "owners": _owners,
+    "places": lambda lengths: np.arange(np.sum(lengths)) - _starts(lengths)[_owners(lengths)],
+    "argsort": lambda keys: np.argsort(np.ravel(keys), kind="stable"),
+    "bincount": lambda ids, count: np.bincount(ids[ids >= 0], minlength=count),
 }
 _OPERATIONS = {"Pow": _power, "LShift": lambda value, places: value * _power(2, places), "bit_length": int.bit_length}
 # No size can have these names, so none can hide a function.
@@ -51,9 +70,16 @@ _PLAIN_NODES = (
 
 def evaluate(expression: str, sizes: _Names) -> int:
     """Raises `NameError` where `sizes` lacks a name, and `DefinitionError` where the expression has no value."""
+    number: int = value_of(
+        expression, sizes, lambda value: int(value.item() if isinstance(value, np.ndarray) else value)
+    )
+    return number
+
+
+def value_of(expression: str, sizes: _Names, convert: Callable[[Any], Any] = np.asarray) -> Any:
+    """Like `evaluate`, for a value that may be a float or a tensor."""
     try:
-        value = sizes[expression] if expression in sizes else eval(_compiled(expression), _GLOBALS, sizes)
-        return int(value.item() if isinstance(value, np.ndarray) else value)
+        return convert(sizes[expression] if expression in sizes else eval(_compiled(expression), _GLOBALS, sizes))
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         values = ", ".join(f"{name}={sizes[name]}" for name in names_in(expression) if name in sizes)
         raise DefinitionError(f"{expression!r} has no value at {values}: {describe_exception(error)}") from None
@@ -99,6 +125,8 @@ class _Checker(ast.NodeTransformer):
                 return self._call(name, node.args)
             case ast.Call(func=ast.Attribute(attr="bit_length", value=number), args=[], keywords=[]):
                 return self._call("bit_length", [number])
+            case ast.Attribute(attr="shape", value=ast.Name()):
+                return node
             case ast.expr() if not isinstance(node, _PLAIN_NODES):
                 allowed = "arithmetic, comparisons, if and else, min, max, sum and ceil_div"
                 raise DefinitionError(f"{ast.unparse(node)!r} cannot be part of a size; use {allowed}")

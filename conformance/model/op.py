@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,14 +10,15 @@ from typing import Any, TypeVar
 
 from conformance.model.argument import Argument, packed, without_gradients
 from conformance.model.call import Arguments
-from conformance.model.case import GIVEN, Case
+from conformance.model.case import GIANT, GIVEN, Case
 from conformance.model.comparisons import Allowance, Comparison, Follows, Quantized, Sampled, is_quantized
+from conformance.model.domain import Domain
 from conformance.model.dtypes import FLOAT64, Array, DType, as_dtype, is_float
+from conformance.model.errors import DefinitionError
 from conformance.model.example import Capture, Example
 from conformance.model.expressions import evaluate, names_in
 from conformance.model.implementation import Implementation
 from conformance.model.leaves import for_each_leaf
-from conformance.model.pattern import Pattern
 from conformance.model.sizes import Size
 from conformance.model.target import Target
 
@@ -26,13 +28,11 @@ _NO_ALLOWANCE = Allowance()
 
 @dataclass(frozen=True)
 class Shown:
-    """What the example calls of an inferred op showed of it."""
+    """What the example calls showed of an op with an open signature."""
 
     returned_dtypes: Mapping[str, Mapping[str, DType]] = field(default_factory=dict)  # by example
     overwritten: tuple[str, ...] = ()  # tensors whose old values did not matter
-    not_finite: frozenset[str] = frozenset()  # outputs that held infinity or NaN
     unsteady: frozenset[str] = frozenset()  # outputs of a captured op that differed from call to call
-    seconds: float = 0.0  # that the reference took for one
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +54,9 @@ class Op:
     tags: Sequence[str] = ()
     environment: Sequence[str] = ()  # the choices that are environment variables
     inputs: Callable[..., Mapping[str, Any]] | None = None
+    domains: Mapping[str, Domain] = field(default_factory=dict)
+    # The sizes, dtypes and domains of a call that is known to be valid. Cases are then steps away from it.
+    around: Mapping[str, Any] | None = None
     cases: Sequence[Mapping[str, Any]] = ()
     production: Sequence[Mapping[str, Any]] = ()
     work: str | None = None
@@ -61,12 +64,12 @@ class Op:
     allowance: Mapping[str, Allowance] = field(default_factory=dict)
     unspecified: Mapping[str, Callable[..., Array]] = field(default_factory=dict)
     implementations: Sequence[Implementation] = ()
-    # An op that was inferred from example calls states no dtypes or shapes, and its cases are those calls, by id.
-    is_inferred: bool = False
-    examples: Mapping[str, Example] = field(default_factory=dict)
+    # It is called as a program called it: with any containers, and with results that are named by their place.
+    has_open_signature: bool = False
+    examples: Mapping[str, Example] = field(default_factory=dict)  # given calls, by the id of their case
+    usual_example: str | None = None  # the one that `around` describes, if it is not the first
     capture: Capture | None = None
     shown: Shown = field(default_factory=Shown)
-    pattern: Pattern | None = None  # with one, it also has sizes, and cases that vary the examples
 
     @cached_property
     def named(self) -> dict[str, Argument]:
@@ -125,8 +128,40 @@ class Op:
     def is_built_in(self) -> bool:
         return self.capture is not None and self.capture.is_built_in
 
-    def varies_an_example(self, case: Case) -> bool:
-        return self.pattern is not None and case.path is None and GIVEN not in case.tags
+    @property
+    def makes_cases(self) -> bool:
+        """Without shapes, an op has only its given calls."""
+        return self.around is not None or not self.has_open_signature
+
+    @property
+    def stream_key(self) -> str:
+        """An op that is inferred is named after its kernel, and two ports of it must get the same inputs."""
+        return self.name if self.around is None else ""
+
+    def is_a_step(self, case: Case) -> bool:
+        """Return whether the case was made by steps away from `around`."""
+        return self.around is not None and case.path is None and case.tags.isdisjoint({GIVEN, GIANT})
+
+    def usual_domain(self, name: str) -> Domain | None:
+        usual: Domain | None = (self.around or {}).get(name) if name not in self.sizes else None
+        return usual if hasattr(usual, "draw") else self.domains.get(name)
+
+    def place_of(self, size: str) -> str | None:
+        """Return an axis or a scalar that shows the size, such as `x.shape[1]`, or else one that follows from it."""
+        for each in self.arguments:
+            if size in (each.shape or ()):
+                return f"{each.name}.shape[{(each.shape or ()).index(size)}]"
+            if each.equals == size:
+                return each.name
+        followers = (name for name, each in {**self.derived, **self.measured}.items() if size in names_in(each))
+        in_axes = (
+            f"{each.name}.shape[{axis}]"
+            for each in self.tensors
+            for axis, length in enumerate(each.shape or ())
+            if size in names_in(length)
+        )
+        bounded = (name for name, domain in self.domains.items() if domain.high == size)
+        return next(filter(None, [*in_axes, *map(self.place_of, followers), *bounded]), None)
 
     def is_form_of(self, name: str) -> bool:
         return self.name.startswith(f"{name}.") and self.capture is None
@@ -155,16 +190,23 @@ class Op:
     def with_guessed_sizes(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
         """Before any data is drawn, a size that follows from it is taken to be a sum of lengths.
 
-        There are as many lengths as its tensors have elements, and the sizes that are in no shape bound them.
+        There are as many lengths as its tensors have elements. Their domain bounds them, or else the sizes that are in
+        no shape do.
         """
         if not self.measured:
             return params
         in_shapes = {name for each in self.named.values() for name in each.size_names}
         longest = max((params[name] for name in self.sizes if name not in in_shapes), default=1)
         guessed = dict(params)
+
+        def bound_of(name: str) -> int:
+            with suppress(KeyError, NameError, DefinitionError):
+                return evaluate(str(self.domains[name].high or longest), guessed)
+            return int(longest)
+
         for size, expression in self.measured.items():
-            sources = [self.named[name] for name in names_in(expression) if name in self.named]
-            counts = [longest * math.prod(source.shape_for(guessed) or ()) for source in sources]
+            sources = [self.named[name] for name in names_in(expression) if name in self.named and name not in guessed]
+            counts = [bound_of(each.name) * math.prod(each.shape_for(guessed) or ()) for each in sources]
             guessed[size] = max(counts) if counts else evaluate(expression, guessed)
         return guessed
 

@@ -83,7 +83,7 @@ def _with_open_rows(op: Op, question: Question, estimates: Estimates) -> Estimat
 
 def _expectations(op: Op, question: Question) -> Expectations:
     with variables(question.environment):
-        op = as_declared(op, question) if op.is_inferred else op
+        op = as_declared(op, question) if op.has_open_signature else op
         if question.about_followers:
             return [{name: _of_follower(op, name, question) for name in op.followers if name in op.named}]
         found = [
@@ -104,7 +104,7 @@ def _expectations(op: Op, question: Question) -> Expectations:
         has_own_limit = name in question.tolerances or name in question.allowances
         if not has_own_limit and (stored := restored(name, given, question.rules)):
             found[0][name] = stored
-        elif op.is_inferred and question.rules and f"{name}/rule" not in question.rules:
+        elif op.has_open_signature and question.rules and f"{name}/rule" not in question.rules:
             found[0][name] = Unknown(f"{name} is compared by a function, which a bundle cannot hold")
     return found
 
@@ -136,7 +136,7 @@ def _of_follower(op: Op, name: str, question: Question) -> Expectation | Unknown
 
 def _values(op: Op, question: Question) -> Outputs:
     with variables(question.environment):
-        estimates = _estimates(as_declared(op, question) if op.is_inferred else op, question)
+        estimates = _estimates(as_declared(op, question) if op.has_open_signature else op, question)
     by_rank = [{name: _rounded_value(estimate) for name, estimate in of_rank.items()} for of_rank in estimates]
     if not op.has_ranks:
         return by_rank[0]

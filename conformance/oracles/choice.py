@@ -210,8 +210,7 @@ def questions_about(trial: Trial, subject: Subject | None = None, look: Look = L
             ranks=trial.ranks,
             has_nonfinite=trial.setup.has_nonfinite,
             output_dtypes=_output_dtypes(trial, inputs),
-            unsteady=inputs.unsteady,
-            widening=inputs.widening,
+            unsteady={**inputs.ambiguous, **inputs.unsteady},
             is_extreme=EXTREME in trial.case.tags,
             tolerances={} if subject is None else subject.tolerances,
             allowances={} if subject is None else subject.allowances,
@@ -223,7 +222,7 @@ def questions_about(trial: Trial, subject: Subject | None = None, look: Look = L
 
 def _output_dtypes(trial: Trial, inputs: InputSet) -> dict[str, DType]:
     """A tensor that one set of inputs changes is an output for all of them."""
-    if not trial.op.is_inferred:
+    if not trial.op.has_open_signature:
         return {}
     written = [each.name for each in trial.op.tensors if each.is_output]
     arrays = {name: inputs.arguments.get(name) for name in written}

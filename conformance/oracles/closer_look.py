@@ -19,9 +19,7 @@ _RUNS = 24
 _DEVIATIONS = {1: 1.0, 2: 2.0, 4: 16.0, 8: 16.0}
 
 
-def closer_limits(
-    probed: Probed, precisions: Mapping[str, DType], limits: Mapping[str, Array], may_jump: bool
-) -> dict[str, Array]:
+def closer_limits(probed: Probed, precisions: Mapping[str, DType], limits: Mapping[str, Array]) -> dict[str, Array]:
     """Each is at least the usual one."""
     largest = {name: np.zeros(probed.truth[name].shape) for name in precisions}
     for run in range(_RUNS):
@@ -29,8 +27,7 @@ def closer_limits(
             if name in largest:
                 np.maximum(largest[name], calibration.deviation(array, probed.truth[name]), out=largest[name])
     closer = {name: largest[name] * _DEVIATIONS[precision.itemsize] for name, precision in precisions.items()}
-    most = np.inf if may_jump else NEAR_MISS
-    return {name: np.asarray(np.clip(closer[name], limit, most * limit)) for name, limit in limits.items()}
+    return {name: np.asarray(np.clip(closer[name], limit, NEAR_MISS * limit)) for name, limit in limits.items()}
 
 
 def _perturbation(run: int) -> Perturb:

@@ -98,7 +98,9 @@ def _by_differences(op: Op, backward: Op, gradient: Argument, question: Question
         return found[:count], found[count:]
 
     parts = (replace(gradient, gradient_of=None, shape=None), Argument("along", Role.RETURNED, gradient.dtypes))
-    derived = replace(backward, returns=parts, reference=derivatives, compare={}, unspecified={}, is_inferred=False)
+    derived = replace(
+        backward, returns=parts, reference=derivatives, compare={}, unspecified={}, has_open_signature=False
+    )
     estimates = op_estimates(derived, replace(question, given={}, tolerances={}))[0]
     at_places, along = estimates[name], estimates["along"]
     assert at_places.value is not None and along.value is not None

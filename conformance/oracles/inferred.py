@@ -1,4 +1,4 @@
-"""An inferred op states no dtypes, and may change other arguments in each call. One call settles both."""
+"""An open signature may have other dtypes and other outputs in each call. One call settles both."""
 
 from dataclasses import replace
 
@@ -22,5 +22,8 @@ def as_declared(op: Op, question: Question) -> Op:
     returned = [name for name in outputs if name not in question.arguments]
     # Garbage cannot be calibrated.
     returned = [name for name in returned if name not in question.unsteady or not question.unsteady[name].all()]
-    returns = [replace(op.named.get(name, Argument(name, Role.RETURNED)), dtypes=(outputs[name],)) for name in returned]
+    returns = [
+        replace(op.named.get(name, Argument(name, Role.RETURNED)), dtypes=(outputs[name],), shape=None)
+        for name in returned
+    ]
     return replace(op, arguments=tuple(arguments), returns=tuple(returns), measured={})

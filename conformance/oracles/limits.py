@@ -38,13 +38,12 @@ def calibrated_limits(
         for name in noise:
             noise[name].add(outputs[name])
     if question.look is Look.GLANCE:
-        return {name: noise[name].limit(each.dtype, question.widening) for name, each in wanted.items()}
+        return {name: noise[name].limit(each.dtype) for name, each in wanted.items()}
     widening, floors = _widening_for_sums(probed, wanted, question.sum_length), _floors(probed, wanted)
     limits = {
-        name: np.asarray(noise[name].limit(each.dtype, widening[name] * question.widening) + floors[name])
-        for name, each in wanted.items()
+        name: np.asarray(noise[name].limit(each.dtype, widening[name]) + floors[name]) for name, each in wanted.items()
     }
-    return closer_limits(probed, precisions, limits, question.may_jump) if question.look is Look.CLOSER else limits
+    return closer_limits(probed, precisions, limits) if question.look is Look.CLOSER else limits
 
 
 def _widening_for_sums(probed: Probed, wanted: Mapping[str, Wanted], sum_length: int) -> dict[str, Array | float]:

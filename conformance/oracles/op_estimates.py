@@ -28,7 +28,7 @@ def op_estimates(op: Op, question: Question) -> Estimates:
         known = [output for output in outputs if output.name in question.given]
     else:
         known = [output for output in outputs if output.position is None or output.name in runs.truth]
-        for output in (each for each in known if op.is_inferred and each.name not in runs.truth):
+        for output in (each for each in known if op.has_open_signature and each.name not in runs.truth):
             raise DefinitionError(f"with wider floats, the reference of {op.name} gives no {output.name}")
     ranks = question.ranks if op.has_ranks else 1
     return [{output.name: _estimate(op, question, runs, output, rank) for output in known} for rank in range(ranks)]

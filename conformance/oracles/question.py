@@ -27,7 +27,7 @@ class Question:
     seeks_truth: bool = False  # that kernel in float64 outranks the given outputs
     captured: Outputs = field(default_factory=dict)  # from the CPU, for when it cannot run in float64
     unsteady: Outputs = field(default_factory=dict)  # by output, the elements that the kernel does not define
-    output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # of an inferred op, on these inputs
+    output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # where the signature is open
     rules: Outputs = field(default_factory=dict)  # a bundle's, for the given outputs
     # By name or label, what the implementation gave, for outputs that depend on that.
     observed: Outputs = field(default_factory=dict)
@@ -36,13 +36,7 @@ class Question:
     needs_values: bool = False  # even for an output whose rule does without
     needs_limits: bool = True  # otherwise every calibrated limit is zero
     is_extreme: bool = False  # its values are so large that only a calibrated limit is fair
-    widening: float = 1.0  # of the calibrated limits
     look: Look = Look.USUAL
-
-    @property
-    def may_jump(self) -> bool:
-        """Nobody chose the huge values of a varied case, and rounding may change which of two such scores wins."""
-        return self.is_extreme and bool(self.output_dtypes)
 
 
 @dataclass(frozen=True)

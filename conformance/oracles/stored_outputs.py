@@ -41,4 +41,4 @@ def stored_outputs(trial: Trial, most_bytes: int) -> StoredOutputs | None:
 
 def uses_stored_rules(op: Op) -> bool:
     """Whether its limits come from code that a replay does not have."""
-    return op.is_inferred or not (op.has_reference or op.has_ranks)
+    return op.has_open_signature or not (op.has_reference or op.has_ranks)

@@ -1,7 +1,6 @@
-"""Showing inputs to the reference of an inferred op before any kernel gets them. This runs in a worker."""
+"""Showing inputs to a reference before any kernel gets them. This runs in a worker."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -15,10 +14,11 @@ from conformance.inputs.poison import poisoned
 from conformance.model.argument import Role
 from conformance.model.call import Arguments, Fill, Observation, Outputs, Setup
 from conformance.model.comparisons import TopK
-from conformance.model.dtypes import FLOAT64, Array, DType, bits, convert, is_float
-from conformance.model.errors import DefinitionError, describe_exception, is_on_purpose
+from conformance.model.dtypes import FLOAT64, Array, DType, bits, convert, is_float, same_bits
+from conformance.model.errors import DefinitionError, describe_exception, is_on_purpose, is_raised_explicitly
 from conformance.model.op import Op
 from conformance.oracles.scores import has_overflowed
+from conformance.oracles.watching import IndexWatch, Stray, TooMuchWork, Work, counted_work
 from conformance.planning.subject import NUMPY
 from conformance.worker.dirty_memory import dirty_memory
 from conformance.worker.foreign import backend_for, in_one_float, observe_reference, outputs_of
@@ -33,12 +33,16 @@ class Veto(Enum):
     RAISES = "raises"
     OVERRUNS = "writes outside its tensors"
     READS_OUTSIDE = "depends on memory outside its tensors"
-    TOO_SLOW = "takes too long"
+    STRAYS = "indexes outside a tensor"
+    TOO_MUCH_WORK = "takes too many steps"
+    GIVES_NOTHING = "gives an empty result"
+    DEPENDS_ON_ORDER = "depends on the order of rows that write to one place"
     RANKS_INFINITY = "ranks a score that is not finite"
-    BREAKS_DOWN = "crashes or hangs"
+    BREAKS_DOWN = "crashes"
+    HANGS = "does not return in time"
     NOT_LOADED = "cannot be loaded on the CPU"
     IDLE = "changes nothing on the CPU, unlike in the captured call"
-    NO_ROOM = "has no room"
+    NO_ROOM = "cannot be given such an input"
     UNSTEADY = "gives other values each time"
     OVERFLOWS = "gives a value that is not finite"
 
@@ -54,9 +58,12 @@ class Query:
     returned_dtypes: Mapping[str, DType] = field(default_factory=dict)  # as the kernel gives them
     may_be_overwritten: Sequence[str] = ()
     if_changed: Sequence[str] = ()  # of those, the ones that count only if this call changes them
-    most_seconds: float = math.inf
+    excused: frozenset[Stray] | None = None  # with a set, indexing is watched, and only these lines may stray
+    most_lines: float = math.inf
+    measures_memory: bool = False
+    tries_other_guards: bool = False  # a second run shows whether it reads outside its tensors
     is_native: bool = False  # the reference gets its floats in their own dtypes
-    is_quick: bool = False  # one run, whose outputs are sent back
+    is_quick: bool = False  # its outputs are sent back, and its scores are not looked at
     may_be_unsteady: bool = False  # random, or uninitialised
 
 
@@ -71,50 +78,34 @@ class Answer:
     not_finite: frozenset[str] = frozenset()
     unsteady: Outputs = field(default_factory=dict)  # by output, the elements that differ from call to call
     outputs: Outputs = field(default_factory=dict)
-    seconds: float = 0.0
+    strays: frozenset[Stray] = frozenset()
+    work: Work = field(default_factory=Work)
     error: str | None = None  # what the reference raised
     error_type: str | None = None
     is_on_purpose: bool = False
+    is_stated: bool = False  # the reference itself has the `assert` or the `raise`
 
     @property
     def has_crashed(self) -> bool:
-        return self.veto in (Veto.BREAKS_DOWN, Veto.OVERRUNS)
+        return self.veto in (Veto.BREAKS_DOWN, Veto.HANGS, Veto.OVERRUNS)
 
 
 def vet(op: Op, queries: Sequence[Query]) -> list[Answer]:
     return [_answer(_all_read_only(op), query) for query in queries]
 
 
-def find_flip(op: Op, call: tuple[Arguments, str]) -> int | None:
-    """Bisect a threshold for the least value at which a flag flips. It is most likely a count of slots."""
-    op, (arguments, threshold) = _all_read_only(op), call
-
-    def flags_at(value: int) -> dict[str, bytes]:
-        changed = {**arguments, threshold: np.full_like(arguments[threshold], value)}
-        after = {**arguments, **_answer(op, Query(changed, is_quick=True)).outputs}
-        return {name: each.tobytes() for name, each in after.items() if getattr(each, "dtype", None) == np.bool_}
-
-    at_zero = flags_at(0)
-    low, high = 0, 2 + max(len(array) for array in arguments.values() if isinstance(array, np.ndarray) and array.ndim)
-    if flags_at(high) == at_zero:
-        return None
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if flags_at(middle) == at_zero else (low, middle)
-    return high
-
-
 def _all_read_only(op: Op) -> Op:
-    """A call then shows which tensors it changes."""
+    """With an open signature, a call then shows which tensors it changes."""
+    if not op.has_open_signature:
+        return op.forward
     arguments = tuple(replace(each, role=Role.IN) if each.is_tensor else each for each in op.forward.arguments)
     return replace(op.forward, arguments=arguments)
 
 
 def _answer(op: Op, query: Query) -> Answer:
     try:
-        started = time.process_time()
-        seen = _observed(op, query, query.arguments, guard_variant=0)
-        outputs, seconds = seen.outputs, time.process_time() - started
+        seen, strays, work = _first_run(op, query)
+        outputs = seen.outputs
         not_finite = frozenset(
             name for name, array in outputs.items() if is_float(array.dtype) and not np.isfinite(array).all()
         )
@@ -124,27 +115,60 @@ def _answer(op: Op, query: Query) -> Answer:
             aliases=seen.aliases,
             numbers=seen.numbers,
             not_finite=not_finite,
-            seconds=seconds,
+            strays=strays,
+            work=work,
         )
-        if query.is_quick:
+        if stray := _stray_that_matters(op, query, strays, outputs):
+            return replace(answer, veto=Veto.STRAYS, error=str(stray))
+        if query.is_quick and not query.tries_other_guards:
             return replace(answer, outputs=outputs)
-        if seconds > query.most_seconds:
-            return replace(answer, veto=Veto.TOO_SLOW)
-        if _ranks_infinity(op, query.arguments):
+        if not query.is_quick and _ranks_infinity(op, query.arguments):
             return replace(answer, veto=Veto.RANKS_INFINITY)
         if query.may_be_unsteady and (unsteady := _unsteady(op, query, outputs)):
             return replace(answer, unsteady=unsteady)
-        if not _agree(op, query.arguments, outputs, query.arguments, _run(op, query, query.arguments, guard_variant=1)):
-            return replace(answer, veto=Veto.READS_OUTSIDE)
+        if query.tries_other_guards:
+            others = _run(op, query, query.arguments, guard_variant=1)
+            if not _agree(op, query.arguments, outputs, query.arguments, others):
+                return replace(answer, veto=Veto.READS_OUTSIDE)
+    except TooMuchWork:
+        return Answer(Veto.TOO_MUCH_WORK)
     except (_RunFailed, DefinitionError) as failure:  # a ranking's scores may raise too
         veto, error = failure.veto if isinstance(failure, _RunFailed) else Veto.RAISES, failure.__cause__ or failure
         return Answer(
-            veto, error=describe_exception(error), error_type=type(error).__name__, is_on_purpose=is_on_purpose(error)
+            veto,
+            error=describe_exception(error),
+            error_type=type(error).__name__,
+            is_on_purpose=is_on_purpose(error),
+            is_stated=is_raised_explicitly(error),
         )
     candidates = [name for name in query.may_be_overwritten if name in outputs or name not in query.if_changed]
     overwritten = [name for name in candidates if _is_overwritten(op, query, outputs, name)]
     dtypes = {**answer.dtypes, **{name: query.arguments[name].dtype for name in overwritten}}
-    return replace(answer, dtypes=dtypes, overwritten=frozenset(overwritten))
+    return replace(answer, dtypes=dtypes, overwritten=frozenset(overwritten), outputs=outputs if query.is_quick else {})
+
+
+def _first_run(op: Op, query: Query) -> tuple[Observation, frozenset[Stray], Work]:
+    if query.excused is None and query.most_lines == math.inf:
+        return _observed(op, query, query.arguments, guard_variant=0), frozenset(), Work()
+    watch = IndexWatch(query.arguments)
+    with counted_work(query.most_lines, query.measures_memory) as work:
+        seen = _observed(op if query.excused is None else _watched(op, watch), query, query.arguments, guard_variant=0)
+    return seen, watch.strays, work
+
+
+def _watched(op: Op, watch: IndexWatch) -> Op:
+    assert op.reference is not None
+    return replace(op, reference=watch.around(op.reference)) if op.reference_target in (None, NUMPY) else op
+
+
+def _stray_that_matters(op: Op, query: Query, strays: frozenset[Stray], outputs: Outputs) -> Stray | None:
+    """A reference may read at a negative index, and then mask what it has read."""
+    new = strays - (query.excused or frozenset())
+    if new and all(each.wraps for each in new):
+        redirected = _run(_watched(op, IndexWatch(query.arguments, new)), query, query.arguments, guard_variant=0)
+        if _agree(replace(op, compare={}), query.arguments, outputs, query.arguments, redirected):
+            return None
+    return min(new, default=None)
 
 
 def _unsteady(op: Op, query: Query, outputs: Outputs) -> dict[str, Array]:
@@ -184,12 +208,11 @@ def _ranks_infinity(op: Op, arguments: Arguments) -> bool:
 def _is_overwritten(op: Op, query: Query, outputs: Outputs, name: str) -> bool:
     """Zeros come first, because a tensor that is read after all may be an index, and poison would be a wild one."""
     given = query.arguments[name]
-    fills = (
-        np.zeros_like(given),
-        poisoned(given.shape, given.dtype),
-        poisoned(given.shape, given.dtype, Fill.OTHER_POISON),
-    )
-    for filled in fills[: 2 if given.dtype.kind in "iu" else 3] if given.size else ():
+    fills = [Fill.ZEROS, Fill.POISON, *([] if given.dtype.kind in "iu" else [Fill.OTHER_POISON])]
+    for fill in fills if given.size else ():
+        filled = poisoned(given.shape, given.dtype, fill)
+        if same_bits(filled, given):
+            continue
         arguments = {**query.arguments, name: filled}
         try:
             if not _agree(op, query.arguments, outputs, arguments, _run(op, query, arguments, guard_variant=0), name):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance.backends.lookup import usual_targets
 from conformance.declaration.discovery import ops_in
-from conformance.declaration.inference import with_gradients_of
+from conformance.declaration.open_signature import with_gradients_of
 from conformance.model.argument import Argument, Role, Trait
 from conformance.model.errors import Inconclusive, UsageError
 from conformance.model.example import Capture, Captured, CaptureGaps, Example
@@ -94,7 +94,7 @@ def _op(name: str, folder: Path, calls: Sequence[CapturedCall], gaps: CaptureGap
         returns=_returns(calls),
         summary=f"{counted(len(calls), 'captured call')}, the first {_origin(first)}",
         implementations=[Implementation("captured", source, [first.framework])],
-        is_inferred=True,
+        has_open_signature=True,
         examples=examples,
         capture=Capture(
             folder=folder,

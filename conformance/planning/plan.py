@@ -47,8 +47,10 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
         subjects = [replace(each, is_sanitized=_can_be_sanitized(each)) for each in subjects]
     ops = list(dict.fromkeys(subject.op for subject in subjects))
     _require_fitting_recording(request)
-    if (scope.inputs or scope.fuzz_seconds) and any(op.capture for op in ops):
-        raise UsageError("a captured op takes neither --inputs nor --fuzz; --vary gives it more cases")
+    if scope.inputs and any(op.capture for op in ops):
+        raise UsageError("a captured op takes no --inputs; --vary gives it more cases")
+    if scope.fuzz_seconds and not all(op.makes_cases for op in ops):
+        raise UsageError("a captured op has no sizes to search, so --fuzz needs --vary")
     if scope.inputs:
         if len(ops) > 1:
             raise UsageError("name the one op that --inputs is for")
@@ -98,7 +100,7 @@ def _require_something_to_compare_with(subjects: Sequence[Subject]) -> None:
     sources = [subject.expected_from for subject in subjects]
     references = [source.subject for source in sources if isinstance(source, OtherSubject)]
     for subject in subjects:
-        is_alone = isinstance(subject.expected_from, NotCompared) and not subject.op.is_inferred
+        is_alone = isinstance(subject.expected_from, NotCompared) and not subject.op.has_open_signature
         if is_alone and not any(map(subject.runs_the_same_code_as, references)):
             raise UsageError(
                 f"{subject.op.name} has no NumPy reference, and {subject.implementation.name} on {subject.target} "
@@ -133,7 +135,7 @@ def _holds_outputs(op: Op, case: Case, request: Request) -> bool:
 
 def _regressions(ops: Sequence[Op], request: Request) -> tuple[dict[Op, list[Case]], list[str]]:
     """Each op's regression bundles, and a sentence about each bundle that is left out."""
-    by_name = {op.name: op for op in ops if not op.is_inferred}
+    by_name = {op.name: op for op in ops if not op.has_open_signature}
     kept: dict[Op, list[Case]] = {}
     left_out = []
     for case in stored_cases(request.config.regression_paths):

@@ -39,7 +39,7 @@ class Request:
 
     def rerun_command(self, subject: Subject, case: Case) -> str | None:
         """None for the op of a `check`, which has no name to be run by. Its bundle can be replayed."""
-        if subject.op.is_inferred and not subject.op.capture:
+        if subject.op.has_open_signature and not subject.op.capture:
             return None
         words = ["conformance", "run", subject.op.name]
         for flag, value in (*self._subject_options(subject), self._case_option(case), *self._setting_options()):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from conformance.inputs.giant import GIANT_CASE
 from conformance.inputs.plan import fuzz_cases, plan_cases
 from conformance.inputs.space import Space
-from conformance.inputs.varied_plan import plan_varied_cases
 from conformance.model.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, Case
 from conformance.model.dtypes import is_float
 from conformance.model.implementation import REFERENCE, Limits
@@ -47,7 +46,7 @@ def _without_extremes(subject: Subject, settings: Settings) -> Space:
 
 def _lacks_calibration(op: Op) -> bool:
     gives_floats = any(is_float(dtype) for output in op.outputs for dtype in output.dtypes)
-    return gives_floats and op.takes_floats and not op.has_reference and not op.is_inferred
+    return gives_floats and op.takes_floats and not op.has_reference and not op.has_open_signature
 
 
 class Schedule:
@@ -82,7 +81,7 @@ class Schedule:
             notes.append(f"no {EXTREME} cases: they need the limit that a reference or a CPU kernel calibrates")
         if (count := len(self.cases(subject))) < len(self._planned(subject)):
             notes.append(f"compiled mode runs {count} of {counted(len(self._planned(subject)), 'case')}")
-        if subject.op.pattern and _is_its_own_truth(subject):
+        if subject.op.around is not None and _is_its_own_truth(subject):
             notes.append(_ITS_OWN_TRUTH)
         if subject.op.has_ranks and not self._settings.ranks:
             notes.append("one rank only: pass --ranks to run more")
@@ -98,24 +97,18 @@ class Schedule:
     def _generated(self, subject: Subject) -> list[Case]:
         if self._scope.inputs or self._scope.fuzz_seconds:
             return []
-        if subject.op.is_inferred:
-            return self._inferred(subject)
-        settings = self._settings
+        op, settings = subject.op, self._settings
+        given = [Case(name, tags=frozenset({GIVEN}), work=each.elements) for name, each in op.examples.items()]
+        # A kernel that is the reference sees each new input first, and is not tested on it.
+        if not op.makes_cases or (op.around is not None and isinstance(subject.expected_from, NotCompared)):
+            return given
         cases = plan_cases(space_of(subject, settings), settings.level, settings.probe)
         if _lacks_calibration(subject.op) and subject.calibrating_kernel:
             # The rest are the cases that it would get against a device or a recording.
             extreme = [case for case in cases if EXTREME in case.tags]
             cases = [*plan_cases(_without_extremes(subject, settings), settings.level, settings.probe), *extreme]
         takes_giant = settings.giant and GIANT not in space_of(subject, settings).without
-        return [*cases, GIANT_CASE] if takes_giant else cases
-
-    def _inferred(self, subject: Subject) -> list[Case]:
-        """The reference kernel vets the varied inputs, and is not tested on them."""
-        op = subject.op
-        given = [Case(name, tags=frozenset({GIVEN}), work=each.elements) for name, each in op.examples.items()]
-        if op.pattern is None or isinstance(subject.expected_from, NotCompared):
-            return given
-        return [*given, *plan_varied_cases(Space(op), op.pattern, self._settings.level)]
+        return [*given, *cases, *([replace(GIANT_CASE, promised=op.around is None)] if takes_giant else [])]
 
 
 def _is_its_own_truth(subject: Subject) -> bool:

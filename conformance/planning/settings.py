@@ -17,6 +17,8 @@ from conformance.stored.config import Config
 
 T = TypeVar("T")
 _MOST_RANKS = 1024
+# Nobody has said what the cases of an op with `around` cost.
+_BUDGET_OF_GUESSES = 300.0
 #: Inputs are held by the runner and by the workers, placed on the device, read back, and widened for the reference.
 COPIES_IN_MEMORY = 16
 
@@ -26,6 +28,7 @@ class Settings:
     level: str = "standard"
     seed: int = 0
     timeout: float = 60.0
+    budget: float | None = None  # seconds for each op and target
     ranks: int | None = None
     skipped_checks: frozenset[str] = frozenset()
     in_process: bool = False
@@ -45,6 +48,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         _require_seconds("--timeout", self.timeout)
+        if self.budget is not None:
+            _require_seconds("--budget", self.budget)
         if self.ranks is not None and not 1 <= self.ranks <= _MOST_RANKS:
             raise UsageError(f"--ranks must be from 1 to {_MOST_RANKS}, not {self.ranks}")
         if self.in_process and self.sanitize:
@@ -70,6 +75,9 @@ class Settings:
     @property
     def most_input_bytes(self) -> int:
         return self.memory_limit // COPIES_IN_MEMORY
+
+    def budget_for(self, op: Op) -> float:
+        return self.budget or (math.inf if op.around is None else _BUDGET_OF_GUESSES)
 
     def ranks_for(self, op: Op) -> int:
         return (self.ranks or 1) if op.has_ranks else 1

@@ -112,7 +112,7 @@ class Subject:
 
     @cached_property
     def vetting_kernel(self) -> Subject | None:
-        """For an inferred op with no reference function: the kernel that sees each input before this one does."""
+        """For an op with no reference function: the kernel that sees each input before this one does."""
         source = self.expected_from
         if isinstance(source, OtherSubject | Widened) and (source.subject.target.is_host or not self.op.capture):
             return source.subject

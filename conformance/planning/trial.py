@@ -38,11 +38,13 @@ class InputSet:
     # For inputs that were read and not generated: the file or bundle, and which of its sets this is.
     path: Path | None = None
     number: int = 0
-    output_dtypes: Mapping[str, DType] = field(default_factory=dict)  # of an inferred op, as its reference showed them
-    widening: float = 1.0  # of the calibrated limits
+    output_dtypes: Mapping[str, DType] = field(
+        default_factory=dict
+    )  # for an open signature, as its reference showed them
     is_example: bool = False  # exactly as it was given
     is_vetoed: bool = False  # the vetting kernel broke down on it, or did not run
     unsteady: Outputs = field(default_factory=dict)  # by output of a captured op, the elements that it does not define
+    ambiguous: Outputs = field(default_factory=dict)  # by output, the elements that depend on how a tie is broken
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,7 @@ class Trial:
         return refilled(self.op, self.op.arguments_of_rank(self.inputs[call.input_set].arguments, rank), call.fill)
 
     def has_declared_form(self, output: Argument, array: Array, input_set: int) -> bool:
-        if self.op.is_inferred:
+        if self.op.has_open_signature:
             return True
         arguments = self.inputs[input_set].arguments
         shape = output.shape_for(bind_sizes(self.op, arguments))
@@ -85,12 +87,16 @@ def make_trial(op: Op, case: Case, settings: Settings) -> Trial:
         read = _from_bundle if is_bundle(case.path) else _from_file
         return read(op, case, case.path, settings)
     ranks = settings.ranks_for(op)
-    _require_memory(case, bytes_needed(op, case, ranks) * COPIES_IN_MEMORY, settings.memory_limit)
+    require_memory_for(op, case, settings)
     sets = 3 if case.work <= _SMALL_WORK else 2
     if REUSE in settings.skipped_checks:
         sets = 1
     inputs = [InputSet(generate(op, case, settings.seed, number, ranks)) for number in range(sets)]
     return assembled_trial(op, case, inputs, setup_for(op, case), settings)
+
+
+def require_memory_for(op: Op, case: Case, settings: Settings) -> None:
+    _require_memory(case, bytes_needed(op, case, settings.ranks_for(op)) * COPIES_IN_MEMORY, settings.memory_limit)
 
 
 def assembled_trial(op: Op, case: Case, inputs: Sequence[InputSet], setup: Setup, settings: Settings) -> Trial:
@@ -186,7 +192,7 @@ def _from_bundle(op: Op, case: Case, path: Path, settings: Settings) -> Trial:
     bundle, ranks = read_bundle(path, settings.memory_limit), settings.ranks_for(op)
     if bundle.origin.op != op.name:
         raise UsageError(f"{path} is a bundle of {bundle.origin.op}, not of {op.name}")
-    sets = [each if op.is_inferred else _conformed(op, each, ranks, path)[0] for each in bundle.inputs]
+    sets = [each if op.has_open_signature else _conformed(op, each, ranks, path)[0] for each in bundle.inputs]
     inputs = [InputSet(arguments, path, number) for number, arguments in enumerate(sets)]
     if bundle.setup.tiling:
         _require_memory(case, tiled_bytes(op, sets[0], bundle.setup.tiling), settings.giant_memory_limit)

@@ -11,7 +11,8 @@ from conformance.model.result import VALUES, Result, SubjectKey
 from conformance.model.target import Device
 from conformance.model.text import counted, listed
 from conformance.planning.demands import Demand
-from conformance.runner.entry import GIANT_OPTION, NARROWING, SANITIZE_OPTION, Entry, Outline, Slot, SubjectOutline
+from conformance.runner.entry import GIANT_OPTION, SANITIZE_OPTION, Entry, Outline, Slot, SubjectOutline
+from conformance.runner.starvation import starvation
 from conformance.stored.results import Gap, Run
 from conformance.worker.environment import describe_environment
 
@@ -185,12 +186,12 @@ class Account:
         for key, record in self._records.items():
             for shortfall, count in record.shortfalls.items():
                 yield f"{key.title} ({counted(count, 'case')}): {shortfall}"
-            varied = self.outline.subjects[key].varied_cases
-            skipped = Counter(reason for case, reason in record.skips.items() if case in varied)
-            compared = len(varied & record.compared)
-            if skipped.total() > compared and not record.shortfalls:
-                share = f"only {compared:,} of {counted(compared + skipped.total(), 'varied case')} were compared"
-                yield f"{key.title}: {share}. Most often, {skipped.most_common(1)[0][0]}. {NARROWING}"
+            steps = self.outline.subjects[key].steps
+            if steps and not (record.shortfalls or record.failed or record.without_verdict):
+                is_whole = not (self._is_narrowed or self.outline.header.shard)
+                yield from (
+                    f"{key.title}: {each}" for each in starvation(steps, record.compared, record.skips, is_whole)
+                )
 
     def _empty_comparisons_of_users(self) -> Iterator[str]:
         for key, messages in self._empty_comparisons().items():

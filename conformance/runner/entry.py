@@ -8,22 +8,22 @@ from typing import NamedTuple
 from conformance.backends.lookup import resolve_target
 from conformance.checks.finding import Doubt
 from conformance.inputs.probing import kinds_left_to_probe
-from conformance.model.case import PROBE_KINDS
+from conformance.model.case import PROBE_KINDS, Case
 from conformance.model.result import Result, SubjectKey
 from conformance.model.target import Device
 from conformance.model.text import short_hash
 from conformance.planning.demands import Demand
 from conformance.planning.plan import Plan
+from conformance.planning.schedule import space_of
 from conformance.planning.subject import CapturedOutputs, OtherSubject, Recorded, Subject, Widened
+from conformance.runner.starvation import Steps, steps_of
 from conformance.stored.results import Run
 
 GIANT_OPTION, SANITIZE_OPTION = "--giant", "--sanitize"
 _WHY_IDLE = {
-    GIANT_OPTION: "only a declared op has a giant case, unless its limits or the chosen cases leave it out",
+    GIANT_OPTION: "only a declared or a varied op has a giant case, unless its limits or the chosen cases leave it out",
     SANITIZE_OPTION: "it needs a C++ source, or an implementation with a sanitizer as its launcher",
 }
-#: The remedy where too many varied inputs go untested.
-NARROWING = "Name what must not change in `keep`, or declare the op."
 
 
 class Slot(NamedTuple):
@@ -54,7 +54,7 @@ class SubjectOutline:
     is_lone_rank: bool  # a collective on one rank rightly changes nothing
     is_built_in: bool = False  # a framework's own op, from a capture
     is_sanitized: bool = False
-    varied_cases: frozenset[str] = frozenset()
+    steps: Steps | None = None
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
     slots = planned if selected is None else [slot for slot in planned if slot in selected]
     deselected = {slot.subject for slot in planned} - {slot.subject for slot in slots}
     limits = {note.subject: note for note in plan.limits}
-    varied: dict[SubjectKey, list[str]] = {}
+    steps: dict[Subject, list[Case]] = {}
     for task in plan.tasks:
-        for subject in (each for each in task.subjects if each.op.varies_an_example(task.case)):
-            varied.setdefault(subject.key, []).append(task.case.id)
+        for subject in (each for each in task.subjects if each.op.is_a_step(task.case)):
+            steps.setdefault(subject, []).append(task.case)
     by_op: dict[str, list[Subject]] = {}
     for subject in plan.subjects:
         by_op.setdefault(subject.op.name, []).append(subject)
@@ -90,7 +90,7 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
             is_lone_rank=subject.op.has_ranks and plan.request.settings.ranks_for(subject.op) == 1,
             is_built_in=subject.op.is_built_in,
             is_sanitized=subject.is_sanitized,
-            varied_cases=frozenset(varied.get(subject.key, ())),
+            steps=steps_of(space_of(subject, plan.request.settings), steps[subject]) if subject in steps else None,
             is_reference_of=[other.key for other in by_op[subject.op.name] if _is_compared_with(other, subject)],
         )
         for subject in plan.subjects
@@ -113,7 +113,7 @@ def _is_compared_with(subject: Subject, reference: Subject) -> bool:
 
 
 def _not_promised(plan: Plan) -> list[str]:
-    ops = {subject.op for subject in plan.subjects if not subject.op.is_inferred}
+    ops = {subject.op for subject in plan.subjects if subject.op.makes_cases}
     return [kind for kind in PROBE_KINDS if any(kind in kinds_left_to_probe(op) for op in ops)]
 
 

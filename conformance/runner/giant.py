@@ -1,6 +1,7 @@
 """The trial of the giant case. The reference must show that the rows which it repeats are independent."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import psutil
@@ -9,18 +10,20 @@ from conformance.comparison.stated import compare_stated
 from conformance.inputs.giant import other_rows, small_cases, tiled_bytes, tiling_for
 from conformance.model.call import Call, Outcome, Purpose, Tiling
 from conformance.model.case import Case
-from conformance.model.errors import Unavailable, UsageError, Withdrawn
+from conformance.model.errors import Rejected, Unavailable, UsageError, Withdrawn
 from conformance.oracles.choice import Oracles
 from conformance.planning.schedule import space_of
 from conformance.planning.settings import Settings
 from conformance.planning.subject import NotCompared, Subject
-from conformance.planning.trial import InputSet, Trial, make_trial, one_call_each
+from conformance.planning.trial import Trial, one_call_each
 from conformance.stored.files import in_mebibytes
 
 _OUT_OF_MEMORY = re.compile("MemoryError|out of memory|allocate memory", re.IGNORECASE)
 
 
-def giant_trial(subject: Subject, case: Case, oracles: Oracles, settings: Settings) -> Trial:
+def giant_trial(
+    subject: Subject, case: Case, make: Callable[[Case], Trial], oracles: Oracles, settings: Settings
+) -> Trial:
     """A small call, and then the giant one. Raises `Unavailable`, with the reason, where there can be none."""
     op, space = subject.op, space_of(subject, settings)
     if op.has_ranks or subject.is_staged:
@@ -32,8 +35,8 @@ def giant_trial(subject: Subject, case: Case, oracles: Oracles, settings: Settin
     needed = []
     for size, small in small_cases(space):
         try:
-            trial = make_trial(op, small, settings)
-        except UsageError:
+            trial = make(small)
+        except (UsageError, Rejected):
             continue
         tiling = tiling_for(space, size, small, trial.inputs[0].arguments)
         if tiling is None or not _has_independent_rows(subject, trial, tiling, oracles):
@@ -64,7 +67,7 @@ def require_enough_memory(trial: Trial, outcome: Outcome) -> None:
 
 def _has_independent_rows(subject: Subject, trial: Trial, tiling: Tiling, oracles: Oracles) -> bool:
     first = trial.inputs[0]
-    both = replace(trial, inputs=[first, InputSet(other_rows(tiling, first.arguments))])
+    both = replace(trial, inputs=[first, replace(first, arguments=other_rows(tiling, first.arguments))])
     try:
         outputs, of_other_rows = oracles.consult(subject, replace(both, calls=one_call_each(both))).values()
     except UsageError:

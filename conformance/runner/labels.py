@@ -11,13 +11,12 @@ from conformance.checks.finding import Doubt, Finding
 from conformance.inputs.probing import kind_of
 from conformance.model.case import Case
 from conformance.model.kind import Kind
-from conformance.model.op import Op
 from conformance.model.result import VALUES, Result
 from conformance.model.target import Target
 from conformance.planning.request import Request
 from conformance.planning.subject import CAPTURED_OUTPUTS, Subject
 from conformance.planning.trial import Trial
-from conformance.runner.varying.trials import origin_of
+from conformance.runner.vetted_trials import origin_of
 
 _LONGEST_REFUSAL = 160
 _CONTRADICTS_CAPTURE = (
@@ -63,7 +62,7 @@ def labelled(request: Request, subject: Subject, trial: Trial, judgement: Judgem
 def message_of(request: Request, subject: Subject, case: Case, finding: Finding) -> str | None:
     lines, name = [finding.message], finding.output or ""
     if finding.kind is Kind.REFUSED:
-        lines.append(_refusal(subject.op, case, finding))
+        lines.append(_refusal(case, finding))
     if finding.kind is Kind.WEAK:
         lines.append(f"Weak evidence: {name} {Doubt.WEAK.value}.")
     if finding.contradicts_capture:
@@ -95,9 +94,9 @@ def _kind_of(subject: Subject, finding: Finding) -> Kind | None:
     return Kind.VALUE if is_impossible else finding.kind
 
 
-def _refusal(op: Op, case: Case, finding: Finding) -> str:
+def _refusal(case: Case, finding: Finding) -> str:
     """Reports count equal notes together, so the sizes in an error's own words are left out."""
-    if not op.varies_an_example(case):
+    if kind_of(case):
         return f"it refuses {kind_of(case)} inputs with {finding.error_type}"
     words = re.sub(r"(?<!float)(?<!int)(?<!\d)\d+", "#", f"{finding.error_type}: {finding.error_text}")
     return f"it refuses varied inputs with {textwrap.shorten(words, _LONGEST_REFUSAL, placeholder=' ...')}"

@@ -33,8 +33,8 @@ def record(request: Request, folder: Path, progress: Progress) -> tuple[int, lis
         for number, task in enumerate(tasks):
             (subject,) = (each for each in task.subjects if each in chosen)
             progress(subject.op.name, number, len(tasks))
-            trial = session.trials.of(subject, task.case)
             try:
+                trial = session.trials.of(subject, task.case)
                 outputs = session.executors.outputs(subject, trial)
             except (Withdrawn, DeviceLost) as error:
                 raise UsageError(f"{subject.target} cannot run case {task.case.id}: {error}") from None

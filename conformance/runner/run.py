@@ -1,22 +1,28 @@
 """A whole plan, from first to last: every task, and then every cause of failure."""
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from conformance.execution.pool import Pool
 from conformance.model.case import Case
-from conformance.model.result import SubjectKey
+from conformance.model.op import Op
+from conformance.model.result import Result, SubjectKey
 from conformance.planning.plan import Plan
 from conformance.planning.schedule import Task, fuzz_tasks
 from conformance.planning.subject import Subject
 from conformance.runner.account import Ending
-from conformance.runner.entry import Entry, outline_of
+from conformance.runner.entry import Entry, Slot, outline_of
 from conformance.runner.failures.explainer import Explainer
 from conformance.runner.interruptions import uninterrupted
 from conformance.runner.ledger import Ledger
 from conformance.runner.parallel import run_in_parallel
 from conformance.runner.session import Session
-from conformance.runner.varying.words import summaries
+from conformance.runner.steps import summary
 from conformance.stored.results import Results
+
+# They show what else fails, and what the failures have in common.
+_STEPS_AFTER_A_FAILURE = 12
 
 #: Told what is happening, with the steps done and their total where it is known.
 Progress = Callable[[str, int, int | None], None]
@@ -40,6 +46,17 @@ def run_plan(plan: Plan, ledger: Ledger, pool: Pool, progress: Progress = no_pro
     _Run(plan, ledger, Session(plan.request, pool), progress).run()
 
 
+def summaries(plan: Plan, results: Iterable[Result]) -> Iterator[str]:
+    """Yield one for each op whose cases are steps."""
+    by_op: dict[str | None, tuple[Op, list[Case], list[Result]]] = {}
+    for task in (task for task in plan.tasks if task.subjects[0].op.around is not None):
+        by_op.setdefault(task.subjects[0].op.name, (task.subjects[0].op, [], []))[1].append(task.case)
+    for result in results if by_op else ():
+        if result.op in by_op:
+            by_op[result.op][2].append(result)
+    return (summary(*each) for each in by_op.values())
+
+
 class _Run:
     def __init__(self, plan: Plan, ledger: Ledger, session: Session, progress: Progress) -> None:
         self._plan, self._ledger, self._session, self._progress = plan, ledger, session, progress
@@ -48,6 +65,9 @@ class _Run:
         self._total = sum(len(task.subjects) for task in plan.tasks)
         self._done = 0
         self._must_stop = False
+        self._seconds: defaultdict[Subject, float] = defaultdict(float)
+        self._latest = time.monotonic()
+        self._cases_since_failure: dict[Subject, int] = {}
 
     def run(self) -> None:
         request = self._plan.request
@@ -69,6 +89,10 @@ class _Run:
             self._ledger.record(entry)
         self._explainer.note(subject, case, entry)
         self._done += 1
+        self._seconds[subject] += (now := time.monotonic()) - self._latest
+        self._latest = now
+        if subject in self._cases_since_failure or any(result.status == "fail" for result in entry.results):
+            self._cases_since_failure[subject] = self._cases_since_failure.get(subject, -1) + 1
         self._progress(subject.op.name, self._done, self._total or None)
         if entry.obstacle is not None:
             self._unavailable.add(subject.key)
@@ -80,7 +104,22 @@ class _Run:
         for task in tasks:
             if self._must_stop:
                 return
-            yield task
+            ends = {subject: self._end_of(subject, task.case) for subject in task.subjects}
+            for subject, entry in ends.items():
+                if entry and self._plan.tasks:
+                    self._record(subject, task.case, entry)
+            if subjects := tuple(subject for subject, entry in ends.items() if entry is None):
+                yield Task(task.case, subjects)
+
+    def _end_of(self, subject: Subject, case: Case) -> Entry | None:
+        """Return the entry of a case that the subject does not get to."""
+        slot, budget = Slot(subject.key, case.id), self._plan.request.settings.budget_for(subject.op)
+        if subject.op.is_a_step(case) and self._cases_since_failure.get(subject, 0) >= _STEPS_AFTER_A_FAILURE:
+            return Entry(slot, why_no_verdict="it stopped soon after its first failure", was_given_up=True)
+        if self._seconds[subject] > budget and self._plan.tasks:
+            reason = f"its budget of {budget:g} s ran out. Raise the budget, or choose a lower level."
+            return Entry(slot, why_no_verdict=reason, was_given_up=subject in self._cases_since_failure)
+        return None
 
     def _fuzz_tasks(self) -> Iterator[Task]:
         request = self._plan.request

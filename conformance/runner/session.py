@@ -12,7 +12,7 @@ from conformance.checks.sharing import check_sharing
 from conformance.execution.direct import Step
 from conformance.execution.executors import Executors, cannot_be_the_reference
 from conformance.execution.pool import Pool
-from conformance.inputs.probing import kind_of, may_be_refused
+from conformance.inputs.probing import kind_of
 from conformance.model.call import Call, Outcome, Purpose
 from conformance.model.case import GIVEN, OFFSET, STRIDED, Case
 from conformance.model.errors import (
@@ -41,10 +41,11 @@ from conformance.oracles.choice import Oracles
 from conformance.planning.request import Request
 from conformance.planning.subject import OtherSubject, Subject
 from conformance.planning.trial import Trial
-from conformance.runner.entry import NARROWING, Entry, Slot
+from conformance.runner.entry import Entry, Slot
 from conformance.runner.giant import require_enough_memory
 from conformance.runner.known import KnownFailures
 from conformance.runner.labels import Judgement, labelled, portable
+from conformance.runner.steps import front_of, how_to_narrow
 from conformance.runner.trials import Trials
 
 _HOPELESS_SECONDS = 300.0
@@ -100,17 +101,16 @@ class Session:
             return Entry(slot, only(AVAILABLE, "skip", reason), why_no_verdict=reason, was_given_up=True)
         started, shortfalls = time.monotonic(), list[str]()
         try:
-            # The reference never sees a layout, so only other values can be too much for it.
-            has_odd_values = may_be_refused(subject.op, case) and kind_of(case) not in (STRIDED, OFFSET)
-            trial = self._probe_trial(subject, case) if has_odd_values else self.trials.of(subject, case)
-            judgement = self.judge(subject, trial)
+            trial, judgement = self.judged(subject, case)
             if self._fails_on_our_data_alone(subject, trial, judgement):
                 self.trials.leave_out_new_data(subject, case)
                 shortfalls = [_STALE_OR_INVALID] if self.settings.in_process else []
                 trial = self.trials.of(subject, case)
                 judgement = self.judge(subject, trial)
         except ReferenceCrashed as error:
-            return Entry(slot, only(AVAILABLE, "skip", error), shortfalls=[f"{error}. {NARROWING}"])
+            return Entry(
+                slot, only(AVAILABLE, "skip", error), shortfalls=[f"{error}. {how_to_narrow(front_of(subject.op))}"]
+            )
         except Withdrawn as error:
             return Entry(slot, only(AVAILABLE, "skip", error), why_no_verdict=str(error))
         except Unavailable as error:
@@ -131,6 +131,18 @@ class Session:
         passes.sort(key=lambda finding: finding.doubt is None)
         doubts = {finding.output or "": finding.doubt for finding in passes}
         return Entry(slot, results, doubts=doubts, shortfalls=[*shortfalls, *_undeclared_open_outputs(trial)])
+
+    def judged(self, subject: Subject, case: Case) -> tuple[Trial, Judgement]:
+        """Raises `Rejected` for a case that is not promised, and whose inputs are not valid or are ambiguous."""
+        # The reference never sees a layout, so only other values can be too much for it.
+        has_odd_values = not case.promised and kind_of(case) not in (None, STRIDED, OFFSET)
+        trial = self._probe_trial(subject, case) if has_odd_values else self.trials.of(subject, case)
+        judgement = self.judge(subject, trial)
+        if any(each.status == "fail" for each in judgement.findings) and self.trials.vet_thoroughly(subject, case):
+            first, trial = trial, self.trials.of(subject, case)
+            if len(trial.inputs) < len(first.inputs) or any(each.ambiguous for each in trial.inputs):
+                judgement = self.judge(subject, trial)
+        return trial, judgement
 
     def _fails_on_our_data_alone(self, subject: Subject, trial: Trial, judgement: Judgement) -> bool:
         """A given case gets other data in its second call, only to show a stale result. It may break a rule of the op.
@@ -195,7 +207,7 @@ class Session:
                     for later in step.if_failed()
                 ]
                 break
-        if may_be_refused(trial.op, trial.case) or trial.op.varies_an_example(trial.case):
+        if not trial.case.promised:
             findings = [_as_refusal(finding) if finding.is_on_purpose else finding for finding in findings]
         return Judgement(findings, oracle.provenance.name)
 

@@ -96,10 +96,10 @@ def is_bundle(path: Path) -> bool:
 
 
 def write_bundle(bundle: Bundle, out: Path) -> Path:
-    is_inferred = bool(bundle.origin.signature)
+    has_open_signature = bool(bundle.origin.signature)
     files = {"actual.safetensors": to_safetensors("out", bundle.actual)}
     for number, (arguments, expected) in enumerate(zip(bundle.inputs, bundle.expected, strict=True)):
-        files[_name("inputs", number)] = to_safetensors("in", _arrays(arguments) if is_inferred else arguments)
+        files[_name("inputs", number)] = to_safetensors("in", _arrays(arguments) if has_open_signature else arguments)
         files[_name("expected", number)] = to_safetensors("out", expected)
     files |= {_name("rules", number): to_safetensors("out", rules) for number, rules in enumerate(bundle.rules)}
     calls = [{"data": call.input_set, "purpose": call.purpose.name, "poison": call.fill.value} for call in bundle.calls]
@@ -114,7 +114,7 @@ def write_bundle(bundle: Bundle, out: Path) -> Path:
         longest=bundle.sum_length,
         environment=bundle.environment,
         sha256={name: hashlib.sha256(contents).hexdigest() for name, contents in files.items()},
-        values=[encode_values(arguments) for arguments in bundle.inputs] if is_inferred else [],
+        values=[encode_values(arguments) for arguments in bundle.inputs] if has_open_signature else [],
     )
     document = msgspec.to_builtins(manifest, str_keys=True, enc_hook=str)
     checksum = _checksum(document)

@@ -44,4 +44,4 @@ def inferred_op(name: str, signature: Sequence[StoredArgument]) -> Op:
         for each in signature
     ]
     arguments = tuple(each for each in every if each.role is not Role.RETURNED)
-    return Op(name, arguments, tuple(each for each in every if each.role is Role.RETURNED), is_inferred=True)
+    return Op(name, arguments, tuple(each for each in every if each.role is Role.RETURNED), has_open_signature=True)

@@ -46,7 +46,9 @@ def with_gradients(function: _Function, backend: Backend, signature: Signature) 
         changes = {path: tracked[id(leaf)] for path, leaf in leaves.items() if id(leaf) in tracked}
         returned = function({name: rebuilt(name, value, changes) for name, value in values.items()})
         named = (
-            results_in(returned) if signature.is_inferred else named_returns(forward, as_returned(forward, returned))
+            results_in(returned)
+            if signature.has_open_signature
+            else named_returns(forward, as_returned(forward, returned))
         )
         outputs = [(named or {}).get(name) for name in seeds]
         if not all(map(_has_form_of, outputs, seeds.values())):
@@ -54,7 +56,7 @@ def with_gradients(function: _Function, backend: Backend, signature: Signature) 
         elif found := backend.gradients(outputs, list(seeds.values()), [tracked[id(each)] for each in inputs.values()]):
             return Differentiated(returned, dict(zip(inputs, found, strict=True)))
         else:
-            remedy = "; if the op has no backward pass, detach its arguments" if signature.is_inferred else ""
+            remedy = "; if the op has no backward pass, detach its arguments" if signature.has_open_signature else ""
             reason = f"autograd recorded none of the outputs{remedy}"
         return Differentiated(returned, dict.fromkeys(inputs, NoGradient(reason)))
 

@@ -31,8 +31,10 @@ def positional_names(function: Callable[..., Any]) -> list[str]:
 class Binding:
     """A declared op's arguments go by name if the function has all their names, and otherwise by position."""
 
-    def __init__(self, function: Callable[..., Any], op: str, arguments: Sequence[Argument], is_inferred: bool) -> None:
-        self._is_inferred = is_inferred
+    def __init__(
+        self, function: Callable[..., Any], op: str, arguments: Sequence[Argument], has_open_signature: bool
+    ) -> None:
+        self._has_open_signature = has_open_signature
         whole = [each for each in without_gradients(arguments) if not is_leaf_name(each.name)]
         signature = signature_of(function)
         kinds = {name: each.kind for name, each in signature.parameters.items()}
@@ -68,7 +70,7 @@ class Binding:
             ) from None
 
     def call(self, function: Callable[..., Any], /, **values: Any) -> Any:
-        if not self._is_inferred:
+        if not self._has_open_signature:
             return self._call(function, values)
         # With no declaration, a call may also change a list or a dict that it is given.
         values = {name: rebuilt(name, value, {}) for name, value in values.items()}

@@ -39,13 +39,13 @@ class Buffers:
     ) -> None:
         self._backend, self._has_guards = backend, has_guards
         # A declared op's case asks for its layouts. Those of an inferred op come from a call that was given.
-        self._layouts = {} if signature.is_inferred else setup.layouts
-        self._given_layouts = {**setup.strides, **(setup.layouts if signature.is_inferred else {})}
+        self._layouts = {} if signature.has_open_signature else setup.layouts
+        self._given_layouts = {**setup.strides, **(setup.layouts if signature.has_open_signature else {})}
         self._starts = dict(setup.starts)
         self._changes: dict[str, str] = {}
         every = (*signature.arguments, *signature.returns)
         self._on_host = {*setup.on_host, *(each.name for each in every if Trait.HOST in each.traits)}
-        self._is_inferred = signature.is_inferred
+        self._has_open_signature = signature.has_open_signature
         #: The tensors that the latest call returned in memory of their own.
         self.own_results: dict[str, Any] = {}
         self._reader = ReturnReader(backend, signature, self._on_host)
@@ -64,7 +64,7 @@ class Buffers:
                 self._retire(argument.name)
             else:
                 values[argument.name] = self._place_as_given(argument, array, new_buffers)
-        if self._is_inferred:
+        if self._has_open_signature:
             values = resolved(values, self._backend, self._buffer_of)
         self._calls += 1
         self._backend.synchronize()
@@ -108,7 +108,7 @@ class Buffers:
             address=self._backend.address(tensor),
             contents=contents,
             shape=array.shape,
-            form=_form_of(tensor) if self._is_inferred else None,
+            form=_form_of(tensor) if self._has_open_signature else None,
         )
         return tensor
 
@@ -152,7 +152,7 @@ class Buffers:
             untouched = same_bits(after, placed.contents)
             # Some frameworks assign in place by giving the tensor other memory.
             moved = self._backend.address(placed.tensor) != placed.address
-            is_reshaped = self._is_inferred and _form_of(placed.tensor) != placed.form
+            is_reshaped = self._has_open_signature and _form_of(placed.tensor) != placed.form
             moved |= is_reshaped
             if untouched and not moved and not argument.is_output:
                 continue

@@ -38,7 +38,7 @@ def outputs_of(op: Op, observation: Observation) -> dict[str, Array]:
         raise DefinitionError(observation.problems[name])
     for name in observation.overruns:
         raise DefinitionError(f"it writes outside {name}")
-    if op.is_inferred:
+    if op.has_open_signature:
         return observation.outputs | observation.overwritten
     for name in observation.overwritten:
         raise DefinitionError(f"it changes {name}, which is declared In")

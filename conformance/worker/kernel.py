@@ -37,7 +37,7 @@ class Kernel:
         if not callable(found):
             raise UsageError(f"it is {type(found).__name__}, which cannot be called")
         self._callable: Callable[..., Any] = found
-        self._binding = Binding(found, request.op, request.arguments, request.is_inferred)
+        self._binding = Binding(found, request.op, request.arguments, request.has_open_signature)
         #: A compiled graph, or an instance, may return the same buffers again. Its callers know that.
         self.may_keep_buffers = request.mode == "compiled" or inspect.isclass(found)
         places = backend.mutated_arguments(found) if isinstance(backend, SignatureReader) else []

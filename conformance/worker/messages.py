@@ -35,7 +35,7 @@ class Signature(Protocol):
     @property
     def returns(self) -> Sequence[Argument]: ...
     @property
-    def is_inferred(self) -> bool: ...
+    def has_open_signature(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class LoadKernel:
     source: str | Parcel  # a parcel of an op stands for its reference
     arguments: Sequence[Argument]
     returns: Sequence[Argument]
-    is_inferred: bool  # then whatever comes back is taken, and named by its place, such as `return[0]`
+    has_open_signature: bool  # then whatever comes back is taken, and named by its place, such as `return[0]`
     mode: str
     compile_options: Parcel
     uses_collectives: bool

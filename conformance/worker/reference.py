@@ -48,8 +48,8 @@ def run_reference(
         raise DefinitionError(f"the reference of {op.name} is at fault: {error}") from None
     except (Exception, SystemExit) as error:
         problem = describe_exception(error) + locate_exception(error, op.file)
-        if isinstance(error, IndexError) and op.inputs is None and not op.is_inferred:
-            problem += "; if the inputs have constraints, give the op an `inputs` function"
+        if isinstance(error, IndexError) and op.inputs is None and not op.has_open_signature:
+            problem += "; if the inputs have constraints, give the op `domains`, or an `inputs` function"
         raise DefinitionError(f"the reference of {op.name} raised {problem}") from error
 
 
@@ -59,7 +59,7 @@ def _call_with_arrays(op: Op, values: dict[str, Any], original: Arguments) -> di
     for tensor in present:
         array = values[tensor.name]
         # With no declaration, a reference may write to any tensor the values that it already holds.
-        if tensor.is_output or op.is_inferred:
+        if tensor.is_output or op.has_open_signature:
             values[tensor.name] = array.copy() if array is original[tensor.name] else array
         elif array.flags.writeable:
             values[tensor.name] = array.view()
@@ -80,7 +80,7 @@ def _saturated(op: Op, name: str, array: Array) -> Array:
 
 
 def _name_returned(op: Op, returned: Any) -> dict[str, Array]:
-    if op.is_inferred:
+    if op.has_open_signature:
         results = results_in(returned).items()
         return {name: np.asarray(plain_result(each) if isinstance(each, TEXT) else each) for name, each in results}
     # A reference may give a tensor as a plain list of numbers.

@@ -45,7 +45,7 @@ class ReturnReader:
     def read(self, value: Any, tensors: Mapping[str, Any], read: ReadTensor) -> Returned:
         """`tensors` are the arguments of the call."""
         value, gradients = (value.returned, value.gradients) if isinstance(value, Differentiated) else (value, {})
-        if self._signature.is_inferred:
+        if self._signature.has_open_signature:
             found = self._read_whatever_came(value, tensors, read)
         else:
             forward = [each for each in without_gradients(self._signature.returns) if each.name not in gradients]
@@ -68,7 +68,7 @@ class ReturnReader:
         problem = f"{name} is on {place}, and must be on {self._places[on_host]}."
         if on_host:
             return problem
-        remedy = "name it in `host`" if self._signature.is_inferred else "declare it Host"
+        remedy = "name it in `host`" if self._signature.has_open_signature else "declare it Host"
         return f"{problem} If it belongs on the host, {remedy}."
 
     def _read_declared(self, returns: Sequence[Argument], returned: Any, read: ReadTensor) -> Returned:

@@ -188,6 +188,10 @@ class Server:
                     return Skipped(str(error), is_withdrawn=not isinstance(error, Unsupported))
                 if switches := switches_on(self._opened.target):
                     observation = replace(observation, reduced_precision=switches)
+                if self._opened.target.backend == "torch":
+                    from conformance.backends.triton_hooks import was_interpreted
+
+                    observation = replace(observation, was_interpreted=was_interpreted())
                 self._send(Observed(observation))
         return Done()
 

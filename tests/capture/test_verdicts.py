@@ -65,7 +65,7 @@ def test_a_kernel_cannot_rule_out_the_inputs_that_break_it(cli, fault, words, co
 
 def test_a_kernel_may_rule_out_inputs_on_purpose(cli):
     captured(cli, "def op(x):\n    assert x.shape[1] == 64\n    return x * 2", "k.op(x)")
-    replay(cli, "--vary", "--level", "quick").expect(0, "x_1 = 64")
+    replay(cli, "--vary", "--level", "quick").expect(0, "x.shape[1] = 64")
 
 
 def test_a_state_that_one_call_reads_is_poisoned_in_none(cli):

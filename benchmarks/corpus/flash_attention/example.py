@@ -2,6 +2,9 @@
 
 from ..values import Values
 
+# The op takes as many keys as queries, and its reference does not check that.
+KEEP = ["q.shape[0] == k.shape[0]"]
+
 
 def example():
     draw = Values(start=42_776, spare=42_775)

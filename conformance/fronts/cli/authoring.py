@@ -71,10 +71,10 @@ def new(
     kernel = "kernel.cc" if cpp else "kernel.py"
     words = {"$name": name, "$kernel": kernel, "$targets": '"paddle:cpu", "paddle:sim"' if cpp else '"numpy"'}
     if folder:
-        from conformance.capture.drafting.choice import drafted_files
+        from conformance.infer.drafts import drafted_files
 
         files, remark = drafted_files(name, folder)
-        print_line(f"Drafted {name}. {remark}")
+        print_line(f"Drafted {name}.\n{remark}")
     else:
         files = {"op.py": _filled("op.py", words), kernel: _filled(kernel, words)}
     files[f"test_{name}.py"] = _filled("test.py", words)

@@ -41,6 +41,9 @@ def run(
     inputs: options.Inputs = None,
     ranks: options.Ranks = None,
     timeout: options.Timeout = None,
+    budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="For each op and target. Default: 300 if it is varied, else none.")
+    ] = None,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop after the first failing case.")] = False,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run part I of N, counting from 1.")] = None,
     jobs: Annotated[int, Option("-j", "--jobs", metavar="N", min=1, max=256, help="Parallel jobs.")] = 1,
@@ -53,12 +56,12 @@ def run(
     markdown: options.MarkdownFile = None,
 ) -> None:
     """Check implementations against their ops' contracts."""
+    from conformance.infer.captures import with_captured_ops_inferred
     from conformance.planning.plan import make_plan
     from conformance.planning.request import Request
     from conformance.planning.selection import Selection
     from conformance.planning.settings import Scope, Settings, Shard
     from conformance.reports.files import ReportFiles
-    from conformance.runner.varying.captures import with_captured_ops_learned
 
     def plan() -> "Plan":
         names, files = options.split_files(ops, inputs)
@@ -77,6 +80,7 @@ def run(
         chosen_seed = secrets.randbelow(1 << 31) if fuzz and seed is None else seed
         settings = replace(
             Settings.configured(config, level=level, seed=chosen_seed, timeout=timeout),
+            budget=budget,
             ranks=ranks,
             skipped_checks=frozenset(one_of("check", name, SKIPPABLE_CHECKS) for name in skip_check or ()),
             in_process=in_process,
@@ -91,7 +95,7 @@ def run(
         if fuzz:
             print_line(f"Fuzzing for {fuzz:g} s with seed {settings.seed}.")
         request = Request(selection, scope, settings)
-        return make_plan(with_captured_ops_learned(request) if vary else request)
+        return make_plan(with_captured_ops_inferred(request) if vary else request)
 
     _carry_out(plan, ReportFiles(json_file, junit, html, markdown), usual_json=out / options.RESULTS_FILE)
 

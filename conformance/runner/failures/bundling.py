@@ -92,7 +92,7 @@ def _origin(request: Request, subject: Subject, reproduction: Reproduction, mess
         tolerance=implementation.tolerance,
         allowance=subject.allowances,
         sanitize=subject.is_sanitized,
-        signature=stored_signature(reproduction.trial.op) if op.is_inferred else (),
+        signature=stored_signature(reproduction.trial.op) if op.has_open_signature else (),
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from conformance.checks.finding import Finding
 from conformance.inputs.probing import kind_of
-from conformance.model.case import Case
+from conformance.model.case import GIVEN, Case
 from conformance.model.kind import Kind
 from conformance.model.op import Op
 from conformance.model.result import REPEAT, VALUES, Result
@@ -53,7 +53,7 @@ def group_by_cause(op: Op, failures: Sequence[Failure]) -> list[list[Failure]]:
 
 def _standing(op: Op, failure: Failure) -> tuple[bool, int]:
     """The smallest case stands for the rest, a probe last. Of a program's own calls, the first does."""
-    return kind_of(failure.case) is not None, -1 if op.capture and not op.pattern else failure.case.work
+    return kind_of(failure.case) is not None, -1 if GIVEN in failure.case.tags and op.capture else failure.case.work
 
 
 @dataclass

@@ -18,17 +18,18 @@ from conformance.model.leaves import Leaf, is_leaf_name
 from conformance.model.placeholders import Window, is_omitted
 from conformance.model.result import TIMEOUT, VALUES, Result
 from conformance.model.text import counted, listed, short_hash
+from conformance.planning.schedule import space_of
 from conformance.planning.subject import Subject
 from conformance.runner.entry import Entry, Slot
 from conformance.runner.failures.bundling import bundle_of
 from conformance.runner.failures.causes import Failure, group_by_cause, symptom
+from conformance.runner.failures.departure import departure
 from conformance.runner.failures.remedies import remedies, worst_case
 from conformance.runner.failures.reproduction import Reproducer, Reproduction
 from conformance.runner.failures.separation import separate
 from conformance.runner.labels import message_of, tf32_hint
 from conformance.runner.session import Session
-from conformance.runner.varying.trials import origin_of
-from conformance.runner.varying.words import difference
+from conformance.runner.vetted_trials import origin_of
 from conformance.stored.bundle import write_bundle
 
 _SHRINK_SECONDS, _SHRINK_SECONDS_IN_ALL = 8.0, 60.0
@@ -105,10 +106,12 @@ class Explainer:
         if GIVEN in case.tags:
             lines.append(_our_change(reproduction))
         lines += [worst_case(group, finding), _inputs(reproduction)]
-        if any(GIVEN in failure.case.tags for failure in group) and subject.op.varies_an_example(case):
+        if any(GIVEN in failure.case.tags for failure in group) and subject.op.is_a_step(case):
             lines.append("An example fails too, as it was given.")
-        elif subject.op.varies_an_example(case) and lead.check != TIMEOUT:
-            lines.append(difference(subject.op, case, partial(reproducer.fails_with, case)))
+        elif subject.op.is_a_step(case):
+            space = space_of(subject, self._session.settings)
+            fails = (lambda _: True) if lead.check == TIMEOUT else partial(reproducer.fails_on, case)
+            lines.append(departure(space, reproduction.trial, fails))
         lines += remedies(self._session, subject, group, finding, all_cases_ran)
         message, bundle = "\n".join(filter(None, lines)), None
         try:

@@ -34,7 +34,9 @@ def worst_case(group: Sequence[Failure], shown: Finding) -> str | None:
 def remedies(
     session: Session, subject: Subject, group: Sequence[Failure], shown: Finding, all_cases_ran: bool
 ) -> Iterator[str]:
-    if all_cases_ran and not subject.op.is_inferred and all(EXTREME in failure.case.tags for failure in group):
+    # A step has its own remedy.
+    all_cases_ran &= subject.op.around is None
+    if all_cases_ran and all(EXTREME in failure.case.tags for failure in group):
         limits = f'limits=Limits(reason, without=["{EXTREME}"])'
         yield f"Only cases with huge values fail. If the kernel never gets those, give its implementation {limits}."
     layouts = sorted({kind_of(failure.case) or "" for failure in group})
@@ -47,12 +49,13 @@ def remedies(
     was_on_host = example and example.captured and example.captured.was_on_host
     if shown.check in BREAKDOWNS and was_on_host and not subject.target.is_host:
         yield "It was captured on the CPU, so every tensor was moved. If some belong on the host, capture on a device."
-    if shown.check != VALUES or shown.output is None or shown.stage or subject.op.is_inferred:
+    if shown.check != VALUES or shown.output is None or shown.stage or subject.op.capture:
         return
     for keyword, allowance in _allowances(shown, max(failure.case.work for failure in group)):
         if _excuses(session, subject, group, shown.output, allowance):
             setting = f'allowance={{"{shown.output}": Allowance({keyword})}}'
-            yield f"It passes with {allowance}. If that is intended, give the op or the implementation {setting}."
+            where = "pass" if subject.op.examples else "give the op or the implementation"
+            yield f"It passes with {allowance}. If that is intended, {where} {setting}."
             return
 
 

@@ -1,13 +1,11 @@
 """Making a failure happen again, as small as it will go and with only the earlier calls that it needs."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from conformance.checks.finding import Finding
-from conformance.inputs.fitting import MOST_WORK
-from conformance.model.call import Call, Purpose
+from conformance.model.call import Arguments, Call, Purpose
 from conformance.model.case import GIANT, GIVEN, Case
 from conformance.model.errors import DeviceLost, Unavailable, UsageError
 from conformance.model.kind import Kind
@@ -65,17 +63,19 @@ class Reproducer:
                 return Reproduction(trial, whole if whole and is_same_call else finding, note if finding.call else None)
         return Reproduction(self._trial(case), self._findings.get(case.id, recorded), _NOT_AGAIN)
 
-    def fails_with(self, case: Case, changes: Mapping[str, Any]) -> bool:
-        changed = space_of(self._subject, self._session.settings).case({**case.params, **changes})
-        return changed is not None and changed.work <= MOST_WORK["standard"] and self._fails(changed)
+    def fails_on(self, case: Case, sets: Sequence[Arguments]) -> bool:
+        try:
+            return self._same_failure(self._session.trials.with_inputs(self._subject, case, sets)) is not None
+        except (UsageError, Unavailable):
+            return False
 
     def _trial(self, case: Case) -> Trial:
         return self._session.trials.of(self._subject, case)
 
     def _fails(self, case: Case) -> bool:
         try:
-            finding = self._same_failure(self._trial(case))
-        except (UsageError, Unavailable):
+            finding = self._matching(self._session.judged(self._subject, case)[1].findings)
+        except (UsageError, Unavailable, DeviceLost):
             return False
         # Wrong numbers and NaN are two faults, more often than not, and shrinking must not slide between them.
         if finding is None or (finding.kind == Kind.NOT_FINITE) != (self._failure.result.kind == Kind.NOT_FINITE):
@@ -85,9 +85,11 @@ class Reproducer:
 
     def _same_failure(self, trial: Trial) -> Finding | None:
         try:
-            findings = self._session.judge(self._subject, trial).findings
+            return self._matching(self._session.judge(self._subject, trial).findings)
         except (Unavailable, UsageError, DeviceLost):
             return None
+
+    def _matching(self, findings: Sequence[Finding]) -> Finding | None:
         wanted = symptom(self._failure.result), self._failure.result.output
         same = (each for each in findings if each.status == "fail" and (symptom(each), each.output) == wanted)
         return min(same, key=lambda finding: finding.call, default=None)

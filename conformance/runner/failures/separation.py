@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from conformance.inputs.probing import kind_of
-from conformance.model.case import GIANT, GIVEN, VARIANT, Case
+from conformance.model.case import GIANT, GIVEN, VARIANT, Case, is_edge_param
 from conformance.model.op import Op
 from conformance.model.text import counted
 
@@ -82,7 +82,7 @@ def _best_conditions(
 def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
     """The plainest come first, and win ties."""
     sizes = [*op.sizes, *op.derived]
-    for name in (*op.dtype_params.values(), *op.choices, "values"):
+    for name in (*op.dtype_params.values(), *op.choices, "values", *filter(is_edge_param, failing[0].params)):
         values = list(dict.fromkeys(case.params.get(name) for case in failing))
         yield _one_of(name, values, op.choices.get(name, ()))
     variants = list(dict.fromkeys(case.params.get(VARIANT) for case in failing))
@@ -114,7 +114,7 @@ def _one_of(name: str, values: list[object], choices: Sequence[object]) -> _Cond
     if 0 < 2 * len(others) < len(values):
         words = f"{name} is not {' or '.join(map(str, others))}"
         return _Condition(words, lambda case: case.params.get(name) not in others)
-    words = f"{name} {'are' if name == 'values' else 'is'} {' or '.join(map(str, values))}"
+    words = f"{name.removesuffix(':')} {'are' if name == 'values' else 'is'} {' or '.join(map(str, values))}"
     return _Condition(words, lambda case: case.params.get(name) in values)
 
 

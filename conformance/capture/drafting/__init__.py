@@ -1,1 +1,0 @@
-"""`conformance new --from`: a declaration that is drafted from captured calls."""

@@ -1,0 +1,176 @@
+"""Which axes and integer scalars are one size. Equal ones are, unless the reference lets them differ."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.infer.guess import Guess, is_integer
+from conformance.model.call import Arguments
+from conformance.model.dtypes import Array, is_float
+from conformance.runner.ambiguity import is_order_free
+from conformance.runner.vetter import are_close
+
+_MOST_SPLITS_TRIED = 48
+_GROWN_ONE = 3
+
+
+class Place(NamedTuple):
+    name: str
+    axis: int | None = None  # None for a scalar
+
+
+def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection[tuple[str, int]]]) -> None:
+    """`offsets` get a size later, from their segments. Each set of axes in `tied` stays one size."""
+    groups: dict[tuple[int, ...], list[Place]] = {}
+    for name, array in guess.tensors.items():
+        guess.axes[name] = list(map(str, array.shape))
+        for axis in range(name in offsets, array.ndim):
+            groups.setdefault(tuple(call[name].shape[axis] for call in guess.calls), []).append(Place(name, axis))
+    for name, value in guess.example.items():
+        if type(value) is int and value > 0 and name.isidentifier():
+            groups.setdefault(tuple(call[name] for call in guess.calls), []).append(Place(name))
+    for (length, *_), places in groups.items():
+        if length == 1:
+            parts = list(_ones_that_can_grow(guess, places))
+        else:
+            parts = _split(guess, places, length) if length else []
+        for axes in tied:
+            together = [part for part in parts if any(each in axes for each in part)]
+            parts = [part for part in parts if part not in together[1:]]
+            for part in together[1:]:
+                together[0] += part
+        for part in parts:
+            _name(guess, part, length)
+
+
+def _name(guess: Guess, places: Sequence[Place], length: int) -> None:
+    scalars = [each.name for each in places if each.axis is None]
+    size = guess.new_size(scalars[0] if scalars else f"{places[0].name}_{places[0].axis}", length)
+    for name, axis in places:
+        if axis is None:
+            guess.scalars[name] = size
+        else:
+            guess.axes[name][axis] = size
+
+
+def _split(guess: Guess, places: list[Place], length: int) -> list[list[Place]]:
+    """Two parts are apart if each can grow alone, and if the reference then uses what is new."""
+    if len(places) < 2 or any(_is_ignored(guess, each, length) for each in places):
+        return [places]
+    for part in itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED):
+        rest = [each for each in places if each not in part]
+        if not _parts_twins(guess, part, rest) and (one := _effect(guess, part, 2 * length)) is not None:
+            other = _effect(guess, rest, 2 * length)
+            is_apart = (one and other) or (other is False and one and _is_a_pool(guess, rest, part))
+            if is_apart or (not one and other and _is_a_pool(guess, part, rest)):
+                return sorted(
+                    [*_split(guess, part, length), *_split(guess, rest, length)], key=lambda each: places.index(each[0])
+                )
+    return [places]
+
+
+def _parts_twins(guess: Guess, part: Sequence[Place], rest: Sequence[Place]) -> bool:
+    """A user's kernel may take the shape of one tensor for another's, and no error would show that."""
+    one, other = (
+        {(guess.tensors[name].shape, axis) for name, axis in each if axis is not None} for each in (part, rest)
+    )
+    return guess.vetter.is_kernel and not guess.vetter.op.is_built_in and bool(one & other)
+
+
+def _is_a_pool(guess: Guess, pool: Sequence[Place], others: Sequence[Place]) -> bool:
+    """A pool may have rows to spare. It is found by indices, so its order matters, and not that of the others."""
+    own, theirs = ({name: axis for name, axis in places if axis is not None} for places in (pool, others))
+    if not own or is_order_free(guess.vetter, guess.given, own):
+        return False
+    # The rows of a table may have entries to spare, too.
+    is_a_table = all(axis and is_integer(guess.tensors[name].dtype) for name, axis in own.items())
+    return is_a_table or not theirs or is_order_free(guess.vetter, guess.given, theirs)
+
+
+def _is_ignored(guess: Guess, place: Place, length: int) -> bool:
+    """A kernel may rely on what its reference never looks at, so nothing shows which part it belongs to."""
+    return place.name in guess.hints.unused or (place.axis is None and _effect(guess, [place], 2 * length) is False)
+
+
+def _parts(guess: Guess, places: list[Place]) -> Iterator[list[Place]]:
+    """The likeliest come first: the axes with one position, and then the small sets."""
+    by_position: dict[object, list[Place]] = {}
+    for each in places:
+        from_the_end = None if each.axis is None else each.axis - guess.tensors[each.name].ndim
+        for key in {each.axis, from_the_end}:
+            by_position.setdefault(key, []).append(each)
+    subsets = (list(part) for count in range(1, len(places) // 2 + 1) for part in itertools.combinations(places, count))
+    tried = [places]
+    for part in itertools.chain(sorted(by_position.values()), subsets):
+        if part not in tried:
+            tried += [part, [each for each in places if each not in part]]
+            yield part
+
+
+def _ones_that_can_grow(guess: Guess, places: list[Place]) -> Iterator[list[Place]]:
+    """As many as possible grow together, since broadcasting lets any one of them stay behind."""
+    scalars = [each for each in places if each.axis is None]
+    ignored = [each for each in scalars if _is_ignored(guess, each, 1)]
+    left = [each for each in places if each.axis is not None]
+    while left:
+        rank = guess.tensors[left[0].name].ndim
+        alike = [each for each in left if each.axis == left[0].axis]
+        wide = [each for each in alike if guess.tensors[each.name].size > 1]
+        same_rank = [each for each in alike if guess.tensors[each.name].ndim == rank]
+        options = [
+            [*axes, *ignored, *extra]
+            for axes in (alike, wide, same_rank)
+            for extra in ([], *([x] for x in scalars if x not in ignored))
+        ]
+        # An output alone could only be filled by broadcasting.
+        inputs = {name for name, array in guess.tensors.items() if array.size > 1 and name not in guess.outs}
+        is_useful = (each for each in options if any(place.name in inputs for place in each))
+        part = next((each for each in is_useful if _effect(guess, each, _GROWN_ONE)), None)
+        if part:
+            yield part
+            scalars, ignored = [each for each in scalars if each not in part], []
+        left = [each for each in left if each not in (part or alike)]
+
+
+def _effect(guess: Guess, places: Sequence[Place], length: int) -> bool | None:
+    """Return whether growing to this length changes a result. None if the reference rejects it."""
+    changes = _grown(guess, places, length)
+    answer, usual = guess.run(changes), guess.vetter.usual.outputs
+    if answer.veto:
+        return None
+    for name in {*answer.outputs, *usual} - answer.aliases.keys():
+        before = usual.get(name, guess.tensors.get(name))
+        after = answer.outputs.get(name, changes.get(name, guess.tensors.get(name)))
+        if before is None or after is None or before.ndim != after.ndim or np.less(after.shape, before.shape).any():
+            return True
+        # If the new part was ignored, it is as it was given, or zero.
+        ignored = np.array(changes.get(name, before) if name in guess.tensors else np.zeros_like(after))
+        ignored[tuple(map(slice, before.shape))] = before
+        if not are_close(after, ignored):
+            return True
+    return False
+
+
+def doubled(guess: Guess, size: str) -> Arguments:
+    """Return the arguments that change when one size of the example doubles."""
+    places = [Place(name, axis) for name, axes in guess.axes.items() for axis, each in enumerate(axes) if each == size]
+    places += [Place(name) for name, each in guess.scalars.items() if each == size]
+    return _grown(guess, places, 2 * guess.lengths[size])
+
+
+def _grown(guess: Guess, places: Sequence[Place], length: int) -> Arguments:
+    changes: dict[str, Array | int] = {}
+    for name, axis in places:
+        if axis is None:
+            changes[name] = length
+            continue
+        array = np.asarray(changes.get(name, guess.tensors[name]))
+        rises = is_integer(array.dtype) and array.ndim == 1 and (np.diff(array) >= 0).all()
+        grown = array.take(np.arange(length), axis, mode="clip" if rises else "wrap")
+        if is_float(array.dtype):
+            # New values show an effect that a repeat would hide, as in a mean or a maximum.
+            np.moveaxis(grown, axis, 0)[array.shape[axis] :] *= array.dtype.type(1.25)
+        changes[name] = grown
+    return changes

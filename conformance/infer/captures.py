@@ -1,0 +1,51 @@
+"""`--vary`: inferring each captured op before the run is planned."""
+
+from dataclasses import replace
+
+from conformance.execution.pool import Pool
+from conformance.infer.hints import Hints
+from conformance.infer.inference import Inferred, Stated, infer
+from conformance.infer.outputs import with_what_the_reference_shows
+from conformance.model.dtypes import BFLOAT16
+from conformance.model.example import Example
+from conformance.model.op import Op
+from conformance.oracles.vetting import Query
+from conformance.planning.request import Request
+from conformance.planning.subject import NUMPY, Subject
+from conformance.runner.vetted_trials import is_idle
+from conformance.runner.vetter import Vetter
+
+# Inference makes some hundreds of calls at the examples' sizes.
+_MOST_EXAMPLES, _MOST_ELEMENTS = 8, 1 << 22
+
+
+def with_captured_ops_inferred(request: Request) -> Request:
+    # The last of an op's subjects stands for it. One that is its own reference must not excuse its own crashes.
+    in_order = sorted(request.selection.subjects(), key=lambda subject: subject.vets_its_own_inputs)
+    subjects = {subject.op: subject for subject in in_order if subject.op.capture}
+    with Pool(request.settings.in_process) as pool:
+        pool.announce(request.selection.subjects())
+        found = [inferred_from_calls(subject, pool, request.settings.timeout) for subject in subjects.values()]
+    return replace(request, selection=replace(request.selection, varied=[each.op for each in found if each]))
+
+
+def inferred_from_calls(
+    subject: Subject, pool: Pool, timeout: float, most_elements: float = _MOST_ELEMENTS
+) -> Inferred | None:
+    """Return None if the op has no small call that runs on the CPU."""
+
+    def vetter_of(op: Op) -> Vetter:
+        return Vetter(replace(subject, op=op), pool, timeout)
+
+    op, taken = subject.op, dict[str, Example]()
+    for name, example in op.examples.items():
+        if example.elements <= most_elements and len(taken) < _MOST_EXAMPLES:
+            (answer,) = vetter_of(op).ask([Query(example.read(), may_be_unsteady=True, tries_other_guards=True)])
+            if answer.veto or is_idle(example, answer):
+                break
+            taken[name] = example
+    if not taken or op.capture is None:
+        return None
+    shown = with_what_the_reference_shows(vetter_of(replace(op, examples=taken)))
+    inferred = infer(vetter_of(shown), Stated(missing_dtypes=[BFLOAT16] if op.capture.cpu == NUMPY else []), Hints())
+    return replace(inferred, op=replace(inferred.op, examples=op.examples, usual_example=next(iter(taken))))

@@ -1,0 +1,113 @@
+"""How the reference's work grows with the sizes, where the number of elements does not show it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from conformance.infer.guess import Guess
+from conformance.model.dtypes import is_float
+from conformance.model.expressions import evaluate
+from conformance.model.sizes import Size
+from conformance.planning.subject import NUMPY
+
+# A unit of work is what one element of a case costs.
+_WORK_OF_A_LINE, _BYTES_OF_A_UNIT = 32, 32
+# The copies and the guard zones that we make ourselves.
+_OUR_BYTES_PER_ELEMENT = 128
+_SMALL, _LADDER, _PAIR = 2, (16, 64, 512), 192
+_NOISE, _TOO_COSTLY_TO_TRY = 1 << 13, 1 << 20
+_MOST_TERMS, _MOST_PAIRS = 3, 28
+
+
+@dataclass(frozen=True)
+class _Point:
+    sizes: Mapping[str, int]
+    elements: int
+    work: int
+
+
+def state_work(guess: Guess) -> None:
+    """Each term of the work is a product of sizes, which is fitted at a point that the earlier terms do not explain."""
+    sizes = {name: size for name in guess.free_sizes() if isinstance(size := guess.sizes[name], Size)}
+    terms: list[str] = []
+
+    def predicted(at: Mapping[str, int]) -> int:
+        return evaluate(" + ".join(terms) or "0", at)
+
+    # The first run may import or compile something.
+    _measured(guess, {})
+    for lengths in _places_to_measure(guess, sizes):
+        point = (
+            _measured(guess, lengths) if len(terms) < _MOST_TERMS and predicted(lengths) < _TOO_COSTLY_TO_TRY else None
+        )
+        if point and point.work > max(2 * point.elements, 3 * predicted(point.sizes), _NOISE):
+            terms += filter(None, [_term(guess, sizes, point)])
+    if guess.vetter.op.reference_target not in (None, NUMPY):
+        terms += _unseen_squares(guess)
+    guess.work = " + ".join(terms) or None
+
+
+def _places_to_measure(guess: Guess, sizes: Mapping[str, Size]) -> Iterator[dict[str, int]]:
+    def near(wanted: Mapping[str, int]) -> dict[str, int]:
+        return {name: _nearest(size, wanted[name]) for name, size in sizes.items()}
+
+    yield near(guess.lengths)
+    small = {name: min(_SMALL, guess.lengths[name]) for name in sizes}
+    if not _measured(guess, near(small)):
+        small = dict(guess.lengths)
+    for length, name in itertools.product(_LADDER, sizes):
+        yield near({**small, name: length})
+    for pair in itertools.islice(itertools.combinations(sizes, 2), _MOST_PAIRS):
+        yield near({**small, **dict.fromkeys(pair, _PAIR)})
+
+
+def _nearest(size: Size, length: int) -> int:
+    return replace(size, max=size.stretch).nearest(length, {}) or length
+
+
+def _measured(guess: Guess, lengths: Mapping[str, int]) -> _Point | None:
+    if not isinstance(made := guess.case_of(lengths, pinned=True), tuple):
+        return None
+    params, arguments = made
+    query = replace(guess.vetter.query(arguments), excused=None, measures_memory=True)
+    if (answer := guess.vetter.ask([query])[0]).veto:
+        return None
+    elements = sum(getattr(each, "size", 0) for each in arguments.values()) + sum(
+        map(math.prod, answer.shapes.values())
+    )
+    own_bytes = max(answer.work.peak_bytes - _OUR_BYTES_PER_ELEMENT * elements - _NOISE * _BYTES_OF_A_UNIT, 0)
+    work = _WORK_OF_A_LINE * answer.work.lines + own_bytes // _BYTES_OF_A_UNIT
+    return _Point({name: params[name] for name in lengths}, elements, work)
+
+
+def _term(guess: Guess, sizes: Mapping[str, Size], point: _Point) -> str | None:
+    """The coefficient is a power of two, so that a few bytes more or less choose no other cases."""
+    powers = {}
+    for name, size in sizes.items():
+        length = point.sizes[name]
+        for other in (
+            _nearest(size, each)
+            for each in ([length // 2] if point.work > 16 * _NOISE else []) + [2 * length, length // 2]
+        ):
+            if other != length and (moved := _measured(guess, {**point.sizes, name: other})):
+                power = round(math.log(max(moved.work, 1) / point.work, other / length))
+                # Only a scalar, such as the size of a block, can save work by growing.
+                powers[name] = min(max(power, 0 if guess.is_an_axis(name) else -1), 3)
+                break
+    exponent = round(math.log2(point.work / math.prod(point.sizes[name] ** power for name, power in powers.items())))
+    above = [str(2**exponent)] * (exponent > 0) + [name for name, power in powers.items() for _ in range(power)]
+    below = [str(2**-exponent)] * (exponent < 0) + [f"max({name}, 1)" for name, power in powers.items() if power < 0]
+    return " // ".join([" * ".join(above) or "1", *below]) if max(powers.values(), default=0) > 0 else None
+
+
+def _unseen_squares(guess: Guess) -> list[str]:
+    """A framework's memory is not counted. A length that three float inputs share may be squared, as in attention."""
+    inputs = [axes for name, axes in guess.axes.items() if name not in guess.outs and is_float(guess.dtypes[name][0])]
+    shared = [size for size in guess.free_sizes() if sum(size in axes[:-1] for axes in inputs) >= 3]
+    largest = max(inputs, key=len, default=[])
+    return [
+        " * ".join([*(f"({each})" for each in largest[:-1]), size]) + " // 8"
+        for size in shared
+        if size in largest[-3:-1]
+    ]

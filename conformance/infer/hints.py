@@ -1,0 +1,64 @@
+"""What the source of a reference says about its arguments. A hint only suggests a value, and a run then tries it."""
+
+import ast
+import inspect
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Hints:
+    #: By argument, the constants that it is compared with. One that is tested for its truth has 0.
+    compared: dict[str, list[Any]] = field(default_factory=dict)
+    choices: frozenset[str] = frozenset()  # those that are tested for equality with several integers
+    unused: frozenset[str] = frozenset()
+    tests_a_sign: bool = False  # of any value, as a test for padding does
+
+
+def hints_of(function: Callable[..., Any] | None) -> Hints:
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))  # type: ignore[arg-type]
+        parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
+    except (OSError, SyntaxError, TypeError, ValueError):
+        return Hints()
+    compared: defaultdict[str, list[Any]] = defaultdict(list)
+    choices, tests_a_sign = set(), False
+    for subject, operator, constant in _comparisons(tree):
+        is_equality = isinstance(operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn)
+        is_sign = (constant == 0 and isinstance(operator, ast.Lt | ast.GtE)) or constant == -1
+        tests_a_sign |= is_sign and type(constant) is int
+        if isinstance(subject, ast.Name):
+            compared[subject.id] += [constant, *([-1] if is_sign else [])]
+            choices |= {subject.id} if is_equality and type(constant) is int and constant > 1 else set()
+    for name, parameter in parameters.items():
+        if isinstance(parameter.default, int | float | str | None):
+            compared[name].append(parameter.default)
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    unused = frozenset(parameters.keys() - names if "locals" not in names else ())
+    return Hints(dict(compared), frozenset(choices), unused, tests_a_sign)
+
+
+def _comparisons(tree: ast.AST) -> Iterator[tuple[ast.expr, ast.cmpop, Any]]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Compare():
+                sides = [node.left, *node.comparators]
+                for left, operator, right in zip(sides, node.ops, sides[1:], strict=False):
+                    yield from ((left, operator, each) for each in _constants(right))
+                    turned = ast.GtE() if isinstance(operator, ast.LtE) else ast.Gt()
+                    yield from ((right, turned, each) for each in _constants(left))
+            case ast.If(test=ast.Name()) | ast.IfExp(test=ast.Name()):
+                yield node.test, ast.Is(), 0
+            case ast.Subscript(value=ast.Dict(keys=keys), slice=ast.Name()):
+                yield from ((node.slice, ast.Eq(), each) for key in keys if key for each in _constants(key))
+
+
+def _constants(node: ast.expr) -> list[Any]:
+    try:
+        value = ast.literal_eval(node)
+    except (TypeError, ValueError):
+        return []
+    return list(value) if isinstance(value, tuple | list | set) else [value]

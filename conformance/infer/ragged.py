@@ -1,0 +1,200 @@
+"""What the examples show of ragged batches: offsets, totals, and integers that follow from other integers."""
+
+import itertools
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from conformance.infer.guess import Guess, is_integer, is_vector
+from conformance.inputs.domains.listed import Equals, fitted
+from conformance.model.call import Arguments
+from conformance.model.errors import DefinitionError
+from conformance.model.expressions import names_in, value_of
+
+# `a` and `b` are integer tensors, and `s` is a size.
+_FORMULAS = (
+    "starts({a})",
+    "cumsum({a})",
+    "owners({a})",
+    "places({a})",
+    "owners(diff({a}))",
+    "places(diff({a}))",
+    "{a}",
+    "{a} - 1",
+    "argsort({a})",
+    "argsort(argsort({a}))",
+    "starts({s} - {a})",
+    "cumsum({s} - {a})",
+    "starts(ceil_div({a}, {s}))",
+    "ceil_div({a}, {s})",
+    "({a} - 1) % {s} + 1",
+    "bincount({a}, {s})",
+    "starts(bincount({a}, {s}))",
+    "cumsum(bincount({a}, {s}))",
+    "{a} + {b}",
+    "diff({a}) + {b}",
+)
+_FEWEST_TO_MATCH = 3
+_MOST_SOURCES = 8
+
+
+def offsets_in(guess: Guess) -> dict[str, bool]:
+    """Return the tensors that are running sums, each with whether it starts from zero."""
+    found = {}
+    for name in guess.open_tensors(is_integer):
+        vectors = [call[name].reshape(-1).astype(np.int64) for call in guess.calls if is_vector(call[name])]
+        if not name.isidentifier() or len(vectors) < len(guess.calls):
+            continue
+        if not all(len(each) > 1 and each[0] >= 0 and (np.diff(each) >= 0).all() for each in vectors):
+            continue
+        (first, *_), others = vectors, [each for other, each in guess.tensors.items() if other != name and each.ndim]
+        from_zero, total = first[0] == 0, first[-1]
+        is_a_total = total >= len(first) and any(
+            total in (each.shape[0], each.shape[-1], each.shape[1 % each.ndim]) for each in others
+        )
+        has_slots = len(first) > 2 and total > 0 and any(len(each) == len(first) - 1 for each in others)
+        # Sorted lengths may end in a size too, but that is a width, and their sum is no size.
+        is_leading = any(total == len(each) for each in others) and len(np.unique(first)) > 2
+        if (is_a_total or has_slots) if from_zero else is_leading and _are_ends(guess, name):
+            found[name] = bool(from_zero)
+    return found
+
+
+def _are_ends(guess: Guess, name: str) -> bool:
+    """Unlike lengths or indices, the ends of segments cannot be put in another order without losing an element."""
+    flipped = {name: np.flip(guess.tensors[name]).copy()}
+    answer, usual = guess.run(flipped), guess.vetter.usual.outputs
+    return bool(answer.veto) or any(
+        np.count_nonzero(x) < np.count_nonzero(usual.get(key, x)) for key, x in answer.outputs.items()
+    )
+
+
+def size_the_segments(guess: Guess, name: str) -> None:
+    """Offsets from zero are one longer than their number of segments."""
+    leading = sorted(
+        (axes[0] for axes in guess.axes.values() if axes and axes[0] in guess.lengths),
+        key=lambda size: not _counts_integers(guess, size),
+    )
+    counts = [*leading, *(size for size in guess.scalars.values() if not guess.is_an_axis(size))]
+    counts += [axes[0].removesuffix(" + 1") for axes in guess.axes.values() if axes and axes[0].endswith(" + 1")]
+    size = next((size for size in counts if guess.holds(f"{size} + 1 == {name}.shape[0]")), None)
+    guess.axes[name][0] = f"{size or guess.new_size(f'{name}_segments', len(guess.tensors[name]) - 1)} + 1"
+
+
+def _counts_integers(guess: Guess, size: str) -> bool:
+    return any(axes[:1] == [size] and is_integer(guess.tensors[name].dtype) for name, axes in guess.axes.items())
+
+
+def find_formulas(guess: Guess, offsets: Collection[str]) -> None:
+    names = [name for name in guess.open_tensors(is_integer) if name not in guess.written]
+    for name in sorted(names, key=lambda name: (name not in offsets, -guess.tensors[name].size, -names.index(name))):
+        array = guess.tensors[name]
+        if array.size < _FEWEST_TO_MATCH - (name in offsets) or array.min() == array.max() or array.ndim > 2:
+            continue
+        if formula := next((each for each in _formulas(guess, name) if _gives(guess, each, name)), None):
+            guess.state(name, Equals(formula), "as in the examples")
+
+
+def _formulas(guess: Guess, name: str) -> Iterator[str]:
+    integers = [each for each, array in guess.tensors.items() if is_integer(array.dtype) and each not in guess.outs]
+    sources = [
+        each for each in integers if each.isidentifier() and name not in guess.needs(each) and _is_small(guess, each)
+    ]
+    for formula in _FORMULAS:
+        seconds = sources[:_MOST_SOURCES] if "{b}" in formula else guess.lengths if "{s}" in formula else [""]
+        for a, second in itertools.product(sources[: 4 * _MOST_SOURCES], seconds):
+            if a != second and (
+                guess.tensors[a].any() and (second not in guess.tensors or guess.tensors[second].any())
+            ):
+                yield formula.format(a=a, b=second, s=second)
+
+
+def _is_small(guess: Guess, name: str) -> bool:
+    array = guess.tensors[name]
+    return bool(array.size and array.ndim and array.itemsize > 1 and np.abs(array).sum(dtype=np.float64) < 1 << 24)
+
+
+def _gives(guess: Guess, formula: str, name: str) -> bool:
+    """Only the last of some running sums may be left out."""
+
+    def matches(known: Arguments) -> bool:
+        try:
+            value = value_of(formula, known)
+        except DefinitionError:
+            return False
+        spare = value.size - known[name].size
+        return spare in (0, formula.startswith("starts")) and np.array_equal(
+            fitted(value, known[name].shape), known[name]
+        )
+
+    # A count from 0 is what many formulas give, and is no evidence for one.
+    is_a_count = np.array_equal(guess.tensors[name].reshape(-1), np.arange(guess.tensors[name].size))
+    return not is_a_count and all(matches(guess.known_in(call)) for call in guess.calls)
+
+
+def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:
+    """Make sizes follow from the lengths that they sum up. Return the tensors that hold such lengths."""
+    summed = set()
+    vectors = [
+        name for name, x in guess.tensors.items() if is_integer(x.dtype) and is_vector(x) and name not in guess.outs
+    ]
+    for name in (
+        name for name in vectors if name.isidentifier() and guess.tensors[name].size and guess.tensors[name].min() >= 0
+    ):
+        total = f"{name}[-1]" if name in offsets else f"sum({name})"
+        equal = [
+            size for size in guess.free_sizes() if size not in guess.needs(name) and guess.holds(f"{size} == {total}")
+        ]
+        leading = [
+            size
+            for size in equal
+            if not guess.is_an_axis(size) or any(axes[:1] == [size] for axes in guess.axes.values())
+        ]
+        if name not in offsets and not (leading and _are_lengths(guess, name)):
+            continue
+        for size in leading or equal[:1]:
+            guess.sizes[size], guess.reasons[size] = total, "as in the examples"
+        if equal:
+            summed |= guess.needs(name) & guess.tensors.keys()
+        _state_single_values(guess, total)
+    for name in offsets:
+        _state_longest(guess, f"max(diff({name}))")
+    return summed
+
+
+def _are_lengths(guess: Guess, name: str) -> bool:
+    """Other integers may have that sum by chance. One more item in the last segment would lie past the end."""
+    if any(name in names_in(each) for domain in guess.domains.values() for each in domain.expressions()):
+        return True
+    longer = guess.tensors[name].copy()
+    longer[-1] += 1
+    answer = guess.run({name: longer})
+    is_only_summed = all(
+        not guess.is_an_axis(size) for size in guess.lengths if guess.lengths[size] == guess.tensors[name].sum()
+    )
+    return longer.size > 1 and (bool(answer.veto) or is_only_summed or not guess.has_effect({name: longer}, answer))
+
+
+def _state_single_values(guess: Guess, expression: str) -> None:
+    for name in guess.open_tensors(is_integer):
+        is_single = guess.tensors[name].size == 1 and name not in guess.written and name not in names_in(expression)
+        if is_single and name.isidentifier() and guess.holds(f"{name} == {expression}"):
+            guess.state(name, Equals(expression), "as in the examples")
+
+
+def _state_longest(guess: Guess, expression: str) -> None:
+    for name, size in guess.scalars.items():
+        is_free = size in guess.free_sizes() and not guess.is_read(size)
+        if is_free and guess.holds(f"{size} == {expression}") and not guess.has_effect({name: 2 * guess.example[name]}):
+            guess.sizes[size], guess.reasons[size] = expression, "as in the examples"
+
+
+def find_spare_rows(guess: Guess, name: str) -> bool:
+    """Offsets may end before the tensors that they point into do. Return whether they have such tensors."""
+    total, slots = int(guess.tensors[name].reshape(-1)[-1]), guess.axes[name][0].removesuffix(" + 1")
+    leading = {axes[0] for axes in guess.axes.values() if axes and slots not in axes}
+    longer = [size for size in guess.free_sizes() if size in leading and total < guess.lengths[size] <= 4 * total]
+    for size in sorted(longer, key=guess.lengths.__getitem__)[:1]:
+        guess.sizes[size] = f"{name}[-1] + {guess.lengths[size] - total}"
+        guess.reasons[size] = "the example has spare rows"
+    return bool(longer)

@@ -1,0 +1,177 @@
+"""The rest of a signature: sibling dtypes, optional tensors, and the shapes of the results."""
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from conformance.infer.guess import Guess, is_integer
+from conformance.infer.scalars import keeps_results
+from conformance.inputs.domains.floats import Floats
+from conformance.inputs.domains.listed import Flags, OneOf
+from conformance.inputs.stream import Stream
+from conformance.model.argument import Argument
+from conformance.model.call import Arguments
+from conformance.model.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, as_dtype, convert, is_float
+from conformance.model.expressions import evaluate
+from conformance.oracles.vetting import Answer
+from conformance.runner.vetter import are_close
+
+_INT32, _INT64 = as_dtype("int32"), as_dtype("int64")
+_SIBLINGS: dict[DType, tuple[DType, ...]] = {
+    FLOAT16: (FLOAT32, BFLOAT16),
+    BFLOAT16: (FLOAT32, FLOAT16),
+    FLOAT32: (FLOAT16, BFLOAT16),
+    FLOAT64: (FLOAT32,),
+    _INT32: (_INT64,),
+    _INT64: (_INT32,),
+}
+
+
+def state_dtypes(guess: Guess, kept: Collection[str], left_out: Collection[DType]) -> dict[str, tuple[DType, ...]]:
+    """Give the narrowest floats, and the commonest integers, their siblings. Return the dtypes of each result."""
+    usual = _native(guess, guess.given)
+    results: dict[str, tuple[DType, ...]] = {
+        name: (dtype,) for name, dtype in guess.vetter.usual.dtypes.items() if name not in guess.tensors
+    }
+    present = [each.dtype for each in guess.tensors.values() if each.dtype in _SIBLINGS]
+    floats, integers = (
+        sorted(filter(is_float, present), key=lambda each: each.itemsize),
+        list(filter(is_integer, present)),
+    )
+    for dtype in (*floats[:1], *sorted(integers, key=integers.count)[-1:]):
+        names = [name for name, each in guess.dtypes.items() if each == (dtype,)]
+        # Nothing says whether an integer result follows the dtype of the indices.
+        gives_integers = is_integer(dtype) and any(is_integer(each[0]) for each in results.values())
+        if (
+            usual.veto
+            or gives_integers
+            or not set(names).isdisjoint(kept)
+            or not all(_fits_either(guess, name) for name in names)
+        ):
+            continue
+        following = [name for name, each in results.items() if each == (dtype,)]
+        wanted = (each for each in _SIBLINGS[dtype] if each not in left_out)
+        siblings = [each for each in wanted if _takes(guess, usual, names, following, each)]
+        guess.dtypes |= dict.fromkeys(names, (dtype, *siblings))
+        results |= dict.fromkeys(following, (dtype, *siblings))
+    return results
+
+
+def _fits_either(guess: Guess, name: str) -> bool:
+    high = guess.domains[name].high if name in guess.domains else None
+    array = guess.tensors.get(name, np.zeros(0))
+    return (
+        is_float(guess.dtypes[name][0])
+        or max(high if isinstance(high, int) else 0, np.abs(array).max(initial=0)) < 1 << 27
+    )
+
+
+def _native(guess: Guess, arguments: Arguments) -> Answer:
+    query = replace(guess.vetter.query(arguments), is_quick=True, is_native=True, returned_dtypes={})
+    return guess.vetter.with_veto(guess.vetter.ask([query])[0])
+
+
+def _takes(guess: Guess, usual: Answer, names: list[str], following: list[str], dtype: DType) -> bool:
+    """The results must follow the dtype. A native reference may also take it without a word, and misread its bytes."""
+    answer = _native(
+        guess, {**guess.given, **{name: convert(guess.tensors[name], dtype) for name in names if name in guess.tensors}}
+    )
+    results = {name: each for name, each in usual.dtypes.items() if name not in guess.tensors}
+    wanted = {name: dtype if name in following else each for name, each in results.items()}
+    if answer.veto or {name: answer.dtypes.get(name) for name in results} != wanted:
+        return False
+    pairs = [(usual.outputs[name], answer.outputs.get(name)) for name in usual.outputs]
+    if is_integer(dtype):
+        return all(other is not None and are_close(one, other.astype(one.dtype)) for one, other in pairs)
+    return all(other is not None and _resembles(one, other) for one, other in pairs if is_float(one.dtype))
+
+
+def _resembles(one: Array, other: Array) -> bool:
+    with np.errstate(all="ignore"):
+        one, other = one.astype(FLOAT64), other.astype(FLOAT64)
+        return one.shape == other.shape and (
+            not one.size or np.isclose(one, other, 0.2, 0.05 * np.median(np.abs(one))).mean() > 0.5
+        )
+
+
+def state_optional(guess: Guess, kept: Collection[str]) -> None:
+    """Only the source of the reference can show that None is meant: `x[None]` is valid NumPy too."""
+    for name in (name for name, values in guess.hints.compared.items() if any(each is None for each in values)):
+        if name in kept or name not in guess.example:
+            continue
+        value = guess.example[name]
+        if value is None:
+            _fill_in(guess, name)
+        elif (
+            not guess.is_read(name)
+            and name not in guess.scalars
+            and keeps_results(guess, {name: None}, guess.run({name: None}))
+        ):
+            if name in guess.tensors:
+                guess.optional |= {name} - guess.outs
+            elif isinstance(domain := guess.domains.get(name), OneOf):
+                guess.state(name, OneOf(*domain.values, None))
+
+
+def _fill_in(guess: Guess, name: str) -> None:
+    """An argument that is None gets a value only if the reference takes one form of it, and no other."""
+    floats = [each.dtype for each in guess.tensors.values() if is_float(each.dtype)]
+    shapes = {
+        tuple(each)
+        for axes in guess.axes.values()
+        for each in (axes, axes[:1], axes[-1:], axes[1:2], axes[:2], axes[-2:])
+    }
+    fitting: list[tuple[tuple[str, ...] | None, DType]] = []
+    for shape in (None, *sorted(each for each in shapes if each and "1" not in each)):
+        dtypes = [] if shape is None else [*floats[:1], as_dtype(bool)]
+        for dtype in dtypes or [_INT64]:
+            fractions = Stream(name).signed_fractions(tuple(int(guess.value_in(each)) for each in shape or ()))
+            value = 3 if shape is None else fractions > -0.5 if dtype.kind == "b" else convert(fractions, dtype)
+            answer = guess.run({name: value})
+            is_alike = answer.shapes == guess.vetter.usual.shapes and keeps_results(guess, {name: value}, answer)
+            if is_alike and guess.has_effect({name: value}, answer):
+                fitting.append((shape, dtype))
+                break
+    if len(fitting) != 1:
+        return None
+    ((shape, dtype),) = fitting
+    if shape is None:
+        return guess.state(name, OneOf(None, 3, 16))
+    guess.axes[name], guess.dtypes[name] = list(shape), (dtype,)
+    guess.state(
+        name, Flags(0.75) if dtype.kind == "b" else Floats(-1.0, 1.0), "the only shape that the reference takes"
+    )
+    guess.usual[name] = None
+    return guess.optional.add(name)
+
+
+def returned_shape(guess: Guess, result: Argument) -> tuple[str, ...] | None:
+    """Return the sizes that a result has had in every call, or None."""
+    seen = [({**guess.lengths, **sizes}, shapes[result.name]) for sizes, shapes in guess.seen if result.name in shapes]
+    usual = guess.vetter.usual.shapes.get(result.name)
+    if usual is None or any(len(shape) != len(usual) for _, shape in seen):
+        return None
+    seen.append((guess.lengths, usual))
+    axes = [
+        next(
+            (
+                each
+                for each in _forms(guess.lengths, length)
+                if all(evaluate(each, sizes) == shape[axis] for sizes, shape in seen)
+            ),
+            "",
+        )
+        for axis, length in enumerate(usual)
+    ]
+    return tuple(axes) if all(axes) else None
+
+
+def _forms(sizes: Mapping[str, int], length: int) -> Iterator[str]:
+    yield from (size for size in sizes if sizes[size] == length > 1)
+    yield str(length)
+    yield from (size for size in sizes if sizes[size] == length)
+    forms = [form.format(size) for size in sizes for form in ("{} + 1", "{} - 1", "{} // 2", "2 * {}")]
+    forms += [form.format(*pair) for pair in itertools.permutations(sizes, 2) for form in ("{} * {}", "{} + {}")]
+    yield from (each for each in forms if evaluate(each, sizes) == length)

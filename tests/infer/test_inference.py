@@ -1,0 +1,241 @@
+"""What is guessed from one example and a reference. No kernel is judged here."""
+
+import numpy as np
+import pytest
+
+from conformance.execution.pool import Pool
+from conformance.infer.declaration_text import guess_files
+from conformance.infer.examples import Check, inferred_for, learn
+from conformance.inputs.plan import plan_cases
+from conformance.inputs.space import Space
+from conformance.model.errors import Rejected
+from conformance.planning.settings import Settings
+from conformance.runner.vetted_trials import drawn_sets
+
+RNG = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int32)
+
+
+class Guessed:
+    def __init__(self, reference, options=None, **example):
+        check = Check(reference, example, ["numpy"], reference=reference, vary=True, **options or {})
+        self._settings = Settings(in_process=True)
+        with Pool(in_process=True) as pool:
+            inferred = inferred_for(check, self._settings, pool, learn(check, self._settings, pool).op)
+        self.op, self.source = inferred.op, guess_files(inferred)["op.py"].decode()
+
+    @property
+    def calls(self):
+        calls = []
+        for case in plan_cases(Space(self.op), "quick"):
+            try:
+                calls += drawn_sets(self.op, case, self._settings)
+            except Rejected:
+                continue
+        return calls
+
+    def always(self, holds):
+        return all(holds(**each) for each in self.calls)
+
+    def sometimes(self, holds):
+        return any(holds(**each) for each in self.calls)
+
+    def domain(self, name):
+        return repr(self.op.domains[name])
+
+
+def test_axes_that_are_equal_by_chance_part_and_those_that_must_agree_do_not():
+    guessed = Guessed(lambda a, b: a @ b, a=normal(8, 8), b=normal(8, 8))
+    (m, k), (same_k, n) = (guessed.op.named[name].shape for name in "ab")
+    assert k == same_k and len({m, k, n}) == 3 and guessed.op.returns[0].shape == (m, n)
+
+
+def test_axes_stay_together_where_the_reference_only_stops_at_the_shorter():
+    def paired(a, b, out):
+        for row, (one, other) in enumerate(zip(a, b, strict=False)):
+            out[row] += one * other
+
+    assert Guessed(paired, a=normal(5), b=normal(5), out=normal(5)).always(
+        lambda a, b, out: len(a) == len(b) == len(out)
+    )
+
+
+def test_a_batch_of_one_grows_and_a_broadcast_scale_does_not():
+    guessed = Guessed(lambda x, scale: x * scale, x=normal(1, 24), scale=normal(1))
+    assert guessed.sometimes(lambda x, scale: len(x) > 1) and guessed.always(lambda x, scale: scale.shape == (1,))
+
+
+def test_heads_stay_a_multiple_of_their_groups():
+    def grouped(q, k):
+        return (q.reshape(len(k), len(q) // len(k), q.shape[1]) * k[:, None]).sum(-1)
+
+    guessed = Guessed(grouped, q=normal(8, 5), k=normal(2, 5))
+    assert guessed.always(lambda q, k: len(q) % len(k) == 0) and guessed.sometimes(lambda q, k: len(q) == 5 * len(k))
+
+
+def test_a_block_of_128_stays_and_has_a_ragged_end_only_if_the_reference_takes_one():
+    example = {"x": normal(3, 256), "scales": normal(3, 2)}
+    whole = Guessed(lambda x, scales: x * np.repeat(scales, x.shape[1] // scales.shape[1], axis=1), **example)
+    assert whole.always(lambda x, scales: x.shape[1] == 128 * scales.shape[1])
+    ragged = Guessed(lambda x, scales: x * scales[:, np.arange(x.shape[1]) // 128], **example)
+    assert ragged.always(lambda x, scales: -(-x.shape[1] // 128) == scales.shape[1])
+    assert ragged.sometimes(lambda x, scales: x.shape[1] % 128)
+
+
+def test_a_count_stays_within_its_axis_although_numpy_forgives_the_slice():
+    guessed = Guessed(lambda x, k: np.sort(x)[:, :k], x=normal(3, 40), k=5)
+    assert guessed.always(lambda x, k: k <= x.shape[1]) and guessed.sometimes(lambda x, k: k > 40)
+
+
+def test_the_last_tile_of_a_loop_is_no_reach_outside():
+    def tiled(x):
+        return sum(x[start : start + 32].sum() for start in range(0, len(x), 32))
+
+    assert Guessed(tiled, x=normal(64)).sometimes(lambda x: len(x) % 32)
+
+
+def add_rows(out, idx, v):
+    np.add.at(out, idx, v)
+
+
+def write_rows(out, idx, v):
+    out[idx] = v
+
+
+def test_indices_are_distinct_only_if_that_is_needed_or_shown():
+    example = {"out": normal(32, 8), "idx": ints(3, 17, 9, 30), "v": normal(4, 8)}
+    assert Guessed(add_rows, **example).domain("idx") == 'Ints(0, "out_0 - 1")'
+    written = Guessed(write_rows, **example)
+    assert written.always(lambda idx, **_: len({*idx}) == len(idx)) and "depend on the order" in written.source
+    shown = Guessed(add_rows, out=normal(32, 8), idx=RNG.permutation(32)[:24], v=normal(24, 8))
+    assert "distinct=True" in shown.domain("idx") and "beyond chance" in shown.source
+
+
+def test_padding_is_tried_only_where_the_reference_tests_for_it():
+    def skipping(table, ids):
+        return table[ids] * (ids >= 0)[:, None]
+
+    example = {"table": normal(20, 4), "ids": ints(3, 17, 9)}
+    assert "pad=-1" in Guessed(skipping, **example).domain("ids")
+    assert "pad" not in Guessed(lambda table, ids: table[ids], **example).domain("ids")
+
+
+def test_a_length_that_is_only_a_mask_stays_within_its_row_and_may_be_zero():
+    guessed = Guessed(lambda x, n: (x * (np.arange(x.shape[1]) < n[:, None])).sum(1), x=normal(3, 20), n=ints(5, 17, 9))
+    assert guessed.domain("n") == 'Ints(0, "x_1")'
+
+
+def test_a_bound_that_several_sizes_equal_is_the_one_that_lifts_it():
+    guessed = Guessed(lambda table, ids: table[ids], table=normal(16, 16), ids=ints(3, 12, 9, 1))
+    assert guessed.domain("ids") == 'Ints(0, "table_0 - 1")'
+
+
+def segment_sums(x, offsets, lengths):
+    return np.stack([x[start : start + length].sum(0) for start, length in zip(offsets, lengths, strict=False)])
+
+
+def test_running_sums_and_totals_hold_and_a_segment_may_be_empty():
+    guessed = Guessed(segment_sums, x=normal(10, 6), offsets=ints(0, 3, 4, 8, 10), lengths=ints(3, 1, 4, 2))
+    assert guessed.always(
+        lambda x, offsets, lengths: offsets[-1] == len(x) and np.array_equal(np.diff(offsets), lengths)
+    )
+    assert guessed.sometimes(lambda lengths, **_: not lengths.all()) and guessed.sometimes(
+        lambda lengths, **_: len(lengths) > 64
+    )
+
+
+def test_scalars_that_the_reference_ignores_keep_to_what_they_count():
+    guessed = Guessed(lambda x, cu, rows, longest: x * 2, x=normal(32, 6), cu=ints(0, 4, 16, 32), rows=32, longest=16)
+    assert guessed.always(lambda x, cu, rows, longest: rows == len(x) == cu[-1] and np.diff(cu).max() <= longest)
+
+
+def test_a_padded_table_follows_its_lengths():
+    def paged(cache, table, lens):
+        size = cache.shape[1]
+        return np.stack([cache[row[: -(-n // size)]].reshape(-1)[:n].sum() for row, n in zip(table, lens, strict=True)])
+
+    table = np.array([[3, 7, 1, -1], [5, -1, -1, -1], [9, 11, -1, -1]], np.int32)
+    guessed = Guessed(paged, cache=normal(24, 16), table=table, lens=ints(40, 9, 23))
+    assert guessed.always(
+        lambda cache, table, lens: (
+            ((table >= 0).sum(1) == -(-lens // cache.shape[1])).all() and table.max() < len(cache)
+        )
+    )
+    assert guessed.sometimes(lambda lens, **_: lens.max() > 1000)
+
+
+def test_the_slots_of_a_state_stay_whole():
+    state = {name: RNG.integers(1, 50, 6, np.int32) for name in "abcdef"}
+    guessed = Guessed(lambda a, b, c, d, e, f: a + b * c - d * e + f, **state)
+    rows = {*zip(*state.values(), strict=True)}
+    assert guessed.always(lambda **each: {*zip(*each.values(), strict=True)} <= rows)
+    assert guessed.sometimes(lambda a, **_: len(a) > 64)
+
+
+@pytest.mark.parametrize(
+    "filling", [RNG.random((4, 16)), np.ones((4, 16)), np.zeros((4, 16)), np.arange(64.0).reshape(4, 16)]
+)
+def test_the_usual_ways_to_fill_a_tensor_are_no_evidence(filling):
+    assert Guessed(lambda x: x * 2, x=filling).domain("x") == "Floats()"
+
+
+def test_floats_keep_what_is_needed_or_shown():
+    weights = RNG.random((4, 16)) + 0.1
+    example = {"x": RNG.random((4, 16)), "scale": RNG.uniform(0.5, 2, 16), "p": weights / weights.sum(1, keepdims=True)}
+    guessed = Guessed(lambda x, scale, p: np.log(x) * scale * p, **example)
+    assert guessed.always(lambda x, scale, p: x.min() > 0 and scale.min() > 0 and np.allclose(p.sum(1), 1, atol=1e-4))
+
+
+def test_what_only_the_kernel_reads_stays_true_to_the_rest():
+    def backward(x, mean, grad):
+        return grad * (x - x.mean(1, keepdims=True))
+
+    x = normal(5, 12)
+    guessed = Guessed(backward, x=x, mean=x.mean(1), grad=normal(5, 12))
+    assert guessed.always(lambda x, mean, grad: np.allclose(x.mean(1), mean, atol=0.01))
+    assert guessed.sometimes(lambda x, **_: len(x) > 64)
+
+
+def test_scalars_optional_tensors_and_dtypes_vary():
+    def activated(x, bias, kind, axis, alpha):
+        y = x if bias is None else x + bias
+        return (np.tanh(y) if kind == "tanh" else y if kind == "none" else np.abs(y)).sum(axis) * alpha
+
+    calls = Guessed(activated, x=normal(4, 16), bias=normal(16), kind="tanh", axis=1, alpha=1.0).calls
+    seen = {name: {each[name] for each in calls} for name in ("kind", "axis", "alpha")}
+    assert seen["kind"] == {"tanh", "none"} and seen["axis"] == {0, 1} and len(seen["alpha"]) > 2
+    assert {each["bias"] is None for each in calls} == {True, False}
+    assert {each["x"].dtype.name for each in calls} == {"float32", "float16"}
+
+
+def test_none_becomes_a_tensor_if_one_shape_fits():
+    def gathered(x, weights):
+        return x.sum(1) if weights is None else np.einsum("ij,j->i", x, weights)
+
+    guessed = Guessed(gathered, x=normal(4, 16), weights=None)
+    assert guessed.sometimes(lambda x, weights: weights is not None and weights.shape == x.shape[1:])
+
+
+def test_work_that_grows_with_a_square_is_stated():
+    guessed = Guessed(lambda x: np.tril(x @ x.T).sum(1), x=normal(16, 8))
+    assert guessed.op.work.count("x_0") == 2
+    assert max(case.params["x_0"] for case in plan_cases(Space(guessed.op), "standard")) < 10_000
+
+
+def test_keep_and_domains_override_single_guesses():
+    from conformance import Ints
+
+    options = {"keep": ["v.shape[1]", "v.dtype", "v.strides"], "domains": {"idx": Ints(distinct=True)}}
+    guessed = Guessed(add_rows, options, out=normal(32, 8), idx=ints(3, 17, 9, 30), v=normal(4, 8))
+    assert (
+        guessed.domain("idx") == 'Ints(0, "out_0 - 1", distinct=True)'
+        and 'In[float32, "idx_0", "out_1", Dense]' in guessed.source
+    )
+    assert guessed.always(lambda out, idx, v: v.shape[1] == 8) and guessed.sometimes(lambda idx, **_: len(idx) > 64)

@@ -1,0 +1,394 @@
+"""`conformance.check` with a reference, and with varied inputs."""
+
+import re
+import unittest
+import warnings
+
+import numpy as np
+import pytest
+
+import conformance
+from conformance import AnyOrder, Exact, Inconclusive, Ints, Tolerance, TopK
+from conformance.infer.examples import Check, check_examples
+from conformance.model.errors import UsageError
+from conformance.planning.settings import Settings
+from tests.support import ROOT, VECTORS
+
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((4, 64)).astype(np.float16)
+
+
+def checked(fn, inputs, reference, *, level="quick", explain=False, in_process=True, **options):
+    check = Check(fn, inputs, ["numpy"], reference=reference, **{"vary": True, **options})
+    found = check_examples(check, Settings(level=level, explain=explain, in_process=in_process))
+    results = list(found.results.results)
+    assert not [each for each in results if each.status == "error"]
+    return [each for each in results if each.status == "fail"], found.summary
+
+
+def varied_cases(summary):
+    return int(re.search(r"(\d+) varied", summary)[1])
+
+
+def softmax(x):
+    terms = np.exp(x - x.max(-1, keepdims=True))
+    return terms / terms.sum(-1, keepdims=True)
+
+
+def in_float32(x):
+    return softmax(x.astype(np.float32)).astype(x.dtype)
+
+
+def first_64_columns(x):
+    y = np.zeros_like(x)
+    y[:, :64] = in_float32(x[:, :64])
+    return y
+
+
+def test_one_target_is_enough_with_a_reference_and_the_limit_is_calibrated():
+    conformance.check(in_float32, {"x": X}, targets=["numpy"], reference=softmax)
+    with pytest.raises(AssertionError, match="These differ: return"):
+        conformance.check(lambda x: in_float32(x) * np.float16(1.02), {"x": X}, targets=["numpy"], reference=softmax)
+
+
+def test_vary_finds_what_the_example_misses_and_says_how_to_keep_it(capsys):
+    options = {"targets": ["numpy"], "reference": softmax}
+    conformance.check(first_64_columns, {"x": X}, **options)
+    with pytest.raises(AssertionError, match=r"(?s)x.shape\[1\] is 65 \(not 64\).*keep=\[.x.shape\[1\].\].*guesses"):
+        conformance.check(first_64_columns, {"x": X}, vary=True, **options)
+    conformance.check(first_64_columns, {"x": X}, vary=True, keep=["x.shape[1]"], **options)
+    assert re.search(r"(?s)\d+ varied cases ran.*refused 0.*Fixed: x.shape\[1\] = 64", capsys.readouterr().out)
+
+
+def test_a_bundle_of_a_varied_case_replays_with_no_reference(cli):
+    source = """
+        import numpy as np
+        import conformance
+
+        def right(x):
+            return (x.astype(np.float32) / 3).astype(x.dtype)
+
+        def wrong(x):
+            return right(x) * x.dtype.type(1 + (len(x) > 8) / 100)
+
+        if __name__ == "__main__":
+            example = {"x": np.linspace(-3, 3, 8, dtype=np.float16)[::-1]}
+            conformance.check(wrong, example, targets=["numpy"], reference=lambda x: x / 3, vary=True)
+    """
+    cli.write("script.py", source)
+    assert cli.python("script.py").returncode == 1
+    (bundle,) = (cli.folder / ".conformance").glob("wrong-*")
+    cli("replay", bundle).expect(1)
+    cli("replay", bundle, "--impl", "script.py:right").expect(0)
+
+
+def test_a_refusal_is_no_failure_and_a_rejected_input_never_reaches_the_kernel():
+    def reference(x):
+        assert len(x) != 17
+        return x * 2
+
+    def kernel(x):
+        if x.shape[1] % 2:
+            raise ValueError(f"the width {x.shape[1]} is odd")
+        return x * x.dtype.type(2 + (len(x) == 17))
+
+    failed, summary = checked(kernel, {"x": X}, reference)
+    assert not failed
+    assert "as it raises AssertionError" in summary and "with ValueError: the width # is odd" in summary
+
+
+def test_a_refusal_is_warned_of_with_its_condition():
+    def kernel(x):
+        if x.shape[1] > 256:
+            raise ValueError(f"{x.shape[1]} float16 values do not fit")
+        return x * 2
+
+    with pytest.warns(UserWarning, match="The kernel raises when x_1 > 256"):
+        conformance.check(kernel, {"x": X}, targets=["numpy"], reference=lambda x: x * 2, vary=True)
+
+
+def scattered(out, idx, v):
+    np.add.at(out, idx, v)
+
+
+def loses_repeats(out, idx, v):
+    out[idx] += v
+
+
+SCATTER = {"out": RNG.standard_normal((32, 8), np.float32), "idx": np.array([3, 17, 9, 30]), "v": X[:, :8].astype("f4")}
+
+
+def test_a_failure_names_the_step_and_its_line_makes_the_kernel_pass():
+    options = {"targets": ["numpy"], "reference": scattered, "vary": True, "level": "quick"}
+    with pytest.raises(AssertionError, match="in that idx has") as raised:
+        conformance.check(loses_repeats, SCATTER, **options)
+    line = re.search(r"If that is not valid, pass (.*)\.", str(raised.value))[1]
+    conformance.check(loses_repeats, SCATTER, **options, **eval(f"dict({line})", {"Ints": Ints}))
+
+
+def test_a_result_that_depends_on_a_tie_or_on_an_order_blames_no_kernel():
+    def top(x, last_wins=False):
+        order = np.argsort(x, kind="stable")[:, ::-1] if last_wins else np.argsort(-x, kind="stable")
+        return order[:, :5]
+
+    def written(out, idx, v):
+        out[idx] = v
+
+    x = {"x": RNG.standard_normal((4, 50), np.float32)}
+    assert not checked(lambda x: top(x, last_wins=True), x, lambda x: top(x))[0]
+    assert checked(lambda x: top(x[:, :64]), x, lambda x: top(x))[0]
+    assert not checked(lambda out, idx, v: written(out, idx[::-1], v[::-1]), SCATTER, written, domains={"idx": Ints()})[
+        0
+    ]
+
+
+def test_a_value_on_a_fixed_threshold_is_no_tie():
+    assert checked(lambda x: (x >= 0) * np.float16(1), {"x": X}, lambda x: (x > 0).astype(x.dtype))[0]
+
+
+def test_a_size_that_the_kernel_never_lets_change_is_inconclusive():
+    def kernel(x):
+        assert x.shape[1] == 64
+        return x * 2
+
+    options = {"targets": ["numpy"], "reference": lambda x: x * 2, "vary": True, "level": "quick"}
+    with pytest.raises(Inconclusive, match=r'(?s)no case that changes x.shape\[1\].*pass keep=\["x.shape\[1\]"\]'):
+        conformance.check(kernel, {"x": X}, **options)
+    conformance.check(kernel, {"x": X}, keep=["x.shape[1]"], **options)
+
+
+def test_a_run_that_compares_under_half_of_its_cases_is_inconclusive():
+    def kernel(x, codes):
+        assert codes.tolist() == [1, 5, 2]
+        return x[:, codes]
+
+    options = {"targets": ["numpy"], "reference": lambda x, codes: x[:, codes], "vary": True, "level": "quick"}
+    with pytest.raises(Inconclusive, match=r'(?s)only 0 of \d+ varied cases.*pass keep=\["codes"\]'):
+        conformance.check(kernel, {"x": X, "codes": ints(1, 5, 2)}, **options)
+
+
+def test_a_budget_that_runs_out_is_inconclusive_and_a_failure_ends_the_run_soon():
+    with pytest.raises(Inconclusive, match=r"budget of 0\.01 s ran out"):
+        conformance.check(in_float32, {"x": X}, targets=["numpy"], reference=softmax, vary=True, budget=0.01)
+    failed, summary = checked(lambda x: -in_float32(x), {"x": X}, softmax, level="standard")
+    assert failed and varied_cases(summary) <= 12
+
+
+def test_two_ports_get_the_same_inputs_whatever_their_names():
+    def digests(kernel):
+        check = Check(kernel, {"x": X}, ["numpy"], reference=softmax, vary=True)
+        results = check_examples(check, Settings(level="quick", in_process=True)).results.results
+        return {(each.case, each.digest) for each in results if each.digest}
+
+    assert len(one := digests(in_float32)) > 20 and one == digests(lambda x: in_float32(x))
+
+
+def test_probing_reaches_an_inferred_op():
+    def failures(kernel, probe):
+        check = Check(kernel, {"x": X}, ["numpy"], reference=lambda x: np.maximum(x, 0), vary=True)
+        found = check_examples(check, Settings(level="quick", in_process=True, explain=False, probe=probe))
+        return [each.case for each in found.results.results if each.status == "fail"]
+
+    def masking(x):
+        with np.errstate(invalid="ignore"):
+            return np.abs(x * (x > 0))
+
+    assert not failures(masking, probe=False) and "-inf=x" in failures(masking, probe=True)
+    assert not failures(lambda x: np.maximum(x, 0), probe=True)
+
+
+def adds_up(x, out):
+    out[...] = x.sum(axis=1)
+
+
+def test_a_pure_output_is_poisoned_and_a_kept_result_is_stale():
+    def accumulates(x, out):
+        out += x.sum(axis=1)
+
+    def remembers(x, out, seen={}):  # noqa: B006
+        out[...] = seen.setdefault(x.shape, x.sum(axis=1))
+
+    example = {"x": X.astype(np.float32), "out": np.zeros(4, np.float32)}
+    assert not checked(adds_up, example, adds_up, vary=False)[0]
+    assert checked(accumulates, example, adds_up, vary=False)[0]
+    assert checked(remembers, example, adds_up, vary=False, in_process=False)[0]
+
+
+def test_a_torch_reference_framework_tensors_nested_results_and_comparisons():
+    import torch
+
+    def top_two(x, parts):
+        values, indices = (x + parts[0]).topk(2)
+        return {"values": values, "indices": indices, "rows": len(x)}
+
+    def reversed_order(x, parts, extra=0):
+        return {**{name: each.flip(-1) for name, each in list(top_two(x, parts).items())[:2]}, "rows": len(x) + extra}
+
+    examples = [{"x": torch.tensor(X).float() * n, "parts": [torch.tensor(X[::-1].copy()).float()]} for n in (1, 2)]
+    compare = {
+        "return[indices]": TopK(lambda x, parts: x + parts[0]),
+        "return[values]": AnyOrder(),
+    }
+    options = {"targets": ["torch:cpu"], "reference": top_two, "reference_target": "torch:cpu", "compare": compare}
+    with warnings.catch_warnings(record=True):
+        conformance.check(lambda x, parts: reversed_order(x, parts), examples, **options)
+        with pytest.raises(AssertionError, match=r"These differ: return\[rows\]\n"):
+            conformance.check(lambda x, parts: reversed_order(x, parts, 1), examples, **options)
+
+
+# By the output that each spoils: a part of the correct kernel, and what takes its place.
+CPP_FAULTS = {
+    "not_need_stop": ("finished < *stop_at", 'finished < *stop_at + (fault == "not_need_stop")'),
+    "seq_lens_decoder": ("slot < in_use", 'slot < in_use && !(fault == "seq_lens_decoder" && slot >= 256)'),
+    "draft_tokens": (
+        "}\n      encoder",
+        'if (fault == "draft_tokens") drafts[slot * width] = int(drafts[slot * width]);}encoder',
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def cpp_port(tmp_path_factory):
+    """One build has every fault. The variable FAULT picks the one that strikes on a device."""
+    source = (ROOT / "ops/speculate_update_v3/kernel.cc").read_text()
+    for right, wrong in CPP_FAULTS.values():
+        assert right in source
+        source = source.replace(right, wrong)
+    launch = "  conformance::Launch("
+    choice = '  const std::string fault = draft_tokens.is_cpu() ? "none" : std::getenv("FAULT");\n'
+    file = tmp_path_factory.mktemp("port") / "k.cc"
+    file.write_text(source.replace(launch, choice + launch))
+    return f"{file}:speculate_update_v3"
+
+
+def fastdeploys_example():
+    with np.load(VECTORS / "speculate_update_v3/00.npz") as saved:
+        return {name.removeprefix("in."): saved[name] for name in saved if name.startswith("in.")}
+
+
+@pytest.mark.parametrize("output", ["none", *CPP_FAULTS])
+def test_one_recorded_call_and_the_cpu_catch_a_cpp_kernel_on_the_emulated_device(cpp_port, monkeypatch, output):
+    monkeypatch.setenv("FAULT", output)
+
+    class Test(unittest.TestCase):
+        def runTest(self):
+            options = {"targets": ["paddle:cpu", "paddle:sim"], "host": ["not_need_stop"], "subtests": self}
+            conformance.check(cpp_port, fastdeploys_example(), vary=True, **options)
+
+    result = Test().run(unittest.TestResult())
+    failed = [test.params["output"] for test, _ in result.failures]
+    assert not result.errors and (output in failed if output != "none" else not failed)
+
+
+def test_without_vary_an_argument_that_no_example_changes_is_warned_of():
+    kernel = f"{ROOT}/ops/speculate_update_v3/kernel.cc:speculate_update_v3"
+    with pytest.warns(UserWarning, match="no example changes not_need_stop, although"):
+        conformance.check(kernel, fastdeploys_example(), targets=["paddle:cpu", "paddle:sim"], host=["not_need_stop"])
+
+
+def test_an_output_that_is_the_same_in_every_call_is_warned_of():
+    def kernel(x):
+        return x * 2, np.isnan(x).any()
+
+    with pytest.warns(UserWarning, match=r"return\[1\] is the same in every call"):
+        conformance.check(kernel, [{"x": X}, {"x": -X}], targets=["numpy"], reference=kernel)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"keep": ["x"]}, "vary is not set"),
+        ({"vary": True, "domains": {"y": Ints()}}, "unknown argument in domains 'y'"),
+        ({"vary": True, "domains": {"x": Ints()}}, "another kind of number"),
+        ({"budget": 0}, "must be a number of seconds above zero"),
+        ({"vary": True, "keep": ["y"]}, "keep: unknown argument 'y'"),
+        ({"vary": True, "keep": [("x", 0)]}, "an axis is written x.shape[0]"),
+        ({"vary": True, "keep": ["x.shape[2]"]}, "x has no axis 2"),
+        ({"compare": {"retrun": conformance.Exact()}}, "did you mean 'return'"),
+        ({"reference": lambda x, y: x}, "the reference does not take the example"),
+        ({"reference": lambda x: x["key"]}, "raised IndexError"),
+        ({"reference": None, "vary": True, "targets": ["opencl:0", "numpy"]}, "or a CPU as the first target"),
+    ],
+)
+def test_a_bad_request_is_refused(options, words):
+    with pytest.raises(UsageError, match=re.escape(words)):
+        conformance.check(in_float32, {"x": X}, **{"targets": ["numpy"], "reference": softmax, **options})
+
+
+def test_scores_that_are_all_negative_are_tried():
+    def best(q, k, start=-np.inf):
+        return np.maximum((q @ k.T).max(axis=1), start)
+
+    example = {"q": X.astype(np.float32), "k": RNG.standard_normal((40, 64), np.float32)}
+    keep = ["q.shape[0]", "k.shape[0]", "k.shape[1]", "k.dtype"]
+    assert not checked(best, example, best, keep=keep, level="standard")[0]
+    failed = checked(lambda q, k: best(q, k, np.float32(-5e4)), example, best, keep=keep, level="standard")[0]
+    assert failed and all("huge" in each.case for each in failed)
+
+
+def test_one_flag_among_many_is_tried():
+    def any_running(stopped):
+        return np.array([not stopped.all()])
+
+    def last_64_slots(stopped):
+        return any_running(stopped[-64:])
+
+    assert checked(last_64_slots, {"stopped": np.array([True, False] * 4)}, any_running, level="standard")[0]
+
+
+def test_values_that_overflow_an_exponential_are_tried_where_their_product_overflows_too():
+    def gated(x, y):
+        return (x / (1 + np.exp(-x.astype(np.float64))) * y).astype(x.dtype)
+
+    def through_exp(x, y):
+        return (x * (e := np.exp(x.astype(np.float32))) / (1 + e) * y).astype(x.dtype)
+
+    example = {"x": X, "y": X[::-1].copy()}
+    assert not checked(gated, example, gated)[0]
+    assert checked(through_exp, example, gated, keep=["x.shape[0]", "x.shape[1]"], level="standard")[0]
+
+
+def ints(*values):
+    return np.array(values, np.int32)
+
+
+@pytest.mark.parametrize("names", [("return[0]", "return"), ("return", "return[0]")])
+def test_a_leafs_own_comparison_wins_over_its_containers(names):
+    compare = {name: Tolerance(1, 1) if name == "return" else Exact() for name in names}
+    failures, _ = checked(lambda x: (x + 0.5, x * 2), {"x": X}, lambda x: (x * 1, x * 2), vary=False, compare=compare)
+    assert {each.output for each in failures} == {"return[0]"}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    "examples",
+    [
+        [(ints(1, 2), X[:0])],
+        [(ints(1, 2, 3), X), (ints(4), X)],
+        [(ints(0, 2, 3), X), (ints(), X)],
+        [(ints(3, 1, 2, 2), X), (ints(), X[:0])],
+        [(ints(0, 1, 3, 4), X), (ints(0), X[:0])],
+        [(ints(3, 1, 2, 5).reshape(2, 2), X), (ints().reshape(2, 0), X)],
+        [(ints(2, 1), ints(3)), (ints(2, 1, 4), ints(3, 4))],
+    ],
+)
+def test_an_example_may_have_one_slot_or_none(examples):
+    inputs = [{"n": n, "x": x} for n, x in examples]
+
+    def reference(n, x):
+        return n // 2, -x
+
+    failures, summary = checked(lambda n, x: (n >> 1, x * x.dtype.type(-1)), inputs, reference)
+    assert not failures and varied_cases(summary) and "refused 0" in summary
+    given = {n.tobytes() for n, _ in examples}
+    assert checked(lambda n, x: (n // 2 + (n.tobytes() not in given), -x), inputs, reference)[0]
+
+
+def test_a_flag_tensor_may_have_a_colon_in_its_name():
+    def wrong_where_all_are_set(d):
+        return d["m:0"] & (d["m:0"].size < 32 or not d["m:0"].all())
+
+    inputs = {"d": {"m:0": np.arange(64) % 2 == 0}}
+    failures, _ = checked(wrong_where_all_are_set, inputs, lambda d: d["m:0"].copy(), level="standard")
+    assert failures
