@@ -154,6 +154,11 @@ def rounding_limit(values: Array, dtype: DType) -> Array:
     return Noise(values, dtype).limit(dtype)
 
 
+def float32_limit(run: Array, truth: Array) -> Array:
+    """The limit that one run in float32 gives."""
+    return _UNITS[4] * _with_row_floor(deviation(run, truth), masked_elements(truth))
+
+
 def masked_elements(truth: Array) -> Array | None:
     """Return where a huge value such as -1e9 stands far apart from all the others, or None.
 

@@ -13,7 +13,7 @@ from conformance.runner.ambiguity import is_order_free
 from conformance.runner.vetter import are_close
 
 _MOST_SPLITS_TRIED = 48
-_GROWN_ONE = 3
+_GROWN_ONE, _MOST_PARTS = 3, 8
 
 
 class Place(NamedTuple):
@@ -82,6 +82,11 @@ def _parts_twins(guess: Guess, part: Sequence[Place], rest: Sequence[Place]) -> 
 def _is_a_pool(guess: Guess, pool: Sequence[Place], others: Sequence[Place]) -> bool:
     """A pool may have rows to spare. It is found by indices, so its order matters, and not that of the others."""
     own, theirs = ({name: axis for name, axis in places if axis is not None} for places in (pool, others))
+    # A table is square by chance, even where the order of its entries does not matter.
+    if own and all(
+        axis and is_integer(guess.tensors[name].dtype) and Place(name, 0) in others for name, axis in own.items()
+    ):
+        return True
     if not own or is_order_free(guess.vetter, guess.given, own):
         return False
     # The rows of a table may have entries to spare, too.
@@ -155,9 +160,19 @@ def _effect(guess: Guess, places: Sequence[Place], length: int) -> bool | None:
 
 def doubled(guess: Guess, size: str) -> Arguments:
     """Return the arguments that change when one size of the example doubles."""
+    return _grown(guess, _places_of(guess, size), 2 * guess.lengths[size])
+
+
+def counts_parts(guess: Guess, size: str) -> bool:
+    """Return whether a short inner axis holds parts, such as x, y and z. The reference ignores any further ones."""
+    places, length = _places_of(guess, size), guess.lengths[size]
+    is_inner = bool(places) and all(each.axis for each in places)
+    return is_inner and length <= _MOST_PARTS and _effect(guess, places, 2 * length) is False
+
+
+def _places_of(guess: Guess, size: str) -> list[Place]:
     places = [Place(name, axis) for name, axes in guess.axes.items() for axis, each in enumerate(axes) if each == size]
-    places += [Place(name) for name, each in guess.scalars.items() if each == size]
-    return _grown(guess, places, 2 * guess.lengths[size])
+    return places + [Place(name) for name, each in guess.scalars.items() if each == size]
 
 
 def _grown(guess: Guess, places: Sequence[Place], length: int) -> Arguments:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from conformance.infer.axes import counts_parts
 from conformance.infer.guess import Guess, is_integer, last_true
 from conformance.inputs.domains.integers import Apart, BlockTable, Ints
 from conformance.model.dtypes import is_float
@@ -14,7 +15,7 @@ from conformance.oracles.vetting import Answer, Veto
 
 _NEEDED, _NO_MORE = "the reference takes no other", "the reference takes no more"
 _FORMULAS = {
-    1: ("{0} + 1", "{0} // 2 + 1"),
+    1: ("{0} + 1", "{0} // 2 + 1", "{0} * {0}"),
     2: ("ceil_div({0}, {1})", "{0} + {1}", "{0} + {1} - 1", "{0} + 2 * {1}", "{0} - {1} + 1"),
     3: ("({0} + 2 * {1}) * {2}", "({0} + {1}) * {2}", "{0} + {1} + {2}"),
 }
@@ -303,5 +304,6 @@ class Sizes:
             least = step * last_true(is_fine, length // step, 1)
             guess.sizes[size] = replace(found, min=least)
             guess.reasons.setdefault(size, "the reference takes no less")
-        if (after := self._size(size)).stretch == after.min == length:
+        after = self._size(size)
+        if after.min == length and (after.stretch == length or (length > step and counts_parts(guess, size))):
             guess.fix_size(size, _NEEDED)

@@ -12,7 +12,7 @@ from conformance.inputs.fitting import LONGEST_FLOAT16, with_family
 from conformance.inputs.probing import variants_of
 from conformance.inputs.space import Space
 from conformance.inputs.stream import Stream
-from conformance.model.case import ADDED, LARGE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case, is_edge_param
+from conformance.model.case import ADDED, LARGE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case, edge_param, is_edge_param
 from conformance.model.errors import DefinitionError
 from conformance.model.expressions import names_in
 
@@ -26,7 +26,7 @@ _ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 
 # Past what 12, 15 and 16 bits can count.
 _LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 66_049
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
-_MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS = 48, 12, 6
+_MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 60
 _MIXED = {"quick": 3, "standard": 40, "full": 200}
 _MIXED_SIZES = (1, 2, 3, 5, 8, 17, 24, 33, 48, 70, 96, 130, 256, 300, 640, 1100)
 # Other sizes shrink while a case has more work than the first of these. It is left out past the second.
@@ -40,6 +40,7 @@ def nearby_cases(space: Space, level: str, probe: bool) -> list[Case]:
     wanted = [*_quick(space), *_layouts_and_probes(space, probe, level)]
     if level != "quick":
         wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
+        wanted += itertools.islice(_modes_with_each_size(space), _MOST_MODE_CASES)
     wanted += [_mixed(space, Stream("mixed", number)) for number in range(_MIXED[level])]
     cases: dict[str, Case] = {}
     for steps in wanted:
@@ -83,9 +84,13 @@ def case_with(space: Space, steps: _Steps, most_work: int) -> Case | None:
 def _halved(
     space: Space, case: Case, wanted: _Steps, pinned: _Steps, names: list[str], floor: int
 ) -> tuple[dict[str, Any], Case] | None:
+    def cost(each: Case) -> int:
+        """Where the two parts are alike, it takes two sizes to lower the larger one."""
+        return sum(space.op.elements_and_work(each.params))
+
     for name in sorted((name for name in names if wanted[name] > floor), key=lambda name: -wanted[name]):
         params = {**wanted, name: max(wanted[name] // 2, floor)}
-        if (option := space.case(params, pinned=pinned)) and option.work < 0.95 * case.work:
+        if (option := space.case(params, pinned=pinned)) and cost(option) < 0.95 * cost(case):
             return params, option
     return None
 
@@ -167,6 +172,16 @@ def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
         own = [size for size in (argument.size_names if argument else ()) if size in sizes]
         for size in own[-2:] or [stream.pick(sizes)]:
             yield {**edge, size: stream.pick((300, 700, 1100))}
+
+
+def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
+    """A mode has code of its own, which must handle a remainder along each size, and work with the other modes."""
+    scalars = {edge_param(each.name) for each in space.op.arguments if not each.is_tensor}
+    modes = [edge for edge in _edges(space) if edge.keys() <= scalars and len(space.choices[next(iter(edge))]) <= 3]
+    remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in _open_sizes(space)]
+    pairs = [one | other for one, other in itertools.combinations(modes, 2) if one.keys() != other.keys()]
+    yield from pairs
+    yield from ({**mode, **size} for mode, size in itertools.product([*modes, *pairs], remainders))
 
 
 def _flags_together(space: Space) -> Iterator[_Steps]:

@@ -1,7 +1,7 @@
 """Arrays inside lists, tuples and dicts. Each is a leaf of its own, with a name such as `caches[0]`."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -120,3 +120,9 @@ def named_returns(returns: Sequence[Argument], values: Sequence[Any]) -> dict[st
     for (name, is_list), value in zip(wholes.items(), values, strict=True):
         named |= flatten(name, value) if is_list else {name: value}
     return named
+
+
+def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """Return the value with each leaf of a kind changed."""
+    changed = {path: change(each) for path, each in flatten("", value).items() if isinstance(each, kind)}
+    return rebuilt("", value, changed) if changed else value

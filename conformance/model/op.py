@@ -182,10 +182,13 @@ class Op:
 
     def work_for(self, params: Mapping[str, Any]) -> int:
         """The declared estimate of a call's work, or else the number of elements in its tensors."""
+        return max(self.elements_and_work(params))
+
+    def elements_and_work(self, params: Mapping[str, Any]) -> tuple[int, int]:
         params = self.with_guessed_sizes(params)
         present = (each for each in self.named.values() if not each.is_past_the_end(params))
         elements = sum(math.prod(each.shape_for(params) or (1,)) for each in present)
-        return max(elements, evaluate(self.work, params)) if self.work else elements
+        return elements, evaluate(self.work, params) if self.work else 0
 
     def with_guessed_sizes(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
         """Before any data is drawn, a size that follows from it is taken to be a sum of lengths.

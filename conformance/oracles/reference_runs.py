@@ -1,6 +1,7 @@
 """What an op's reference gives on one set of inputs, and how far a correct kernel may be from that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +12,12 @@ from conformance.inputs.poison import poison_value
 from conformance.model.argument import Role
 from conformance.model.call import Arguments, Fill, Outputs
 from conformance.model.comparisons import is_quantized
-from conformance.model.dtypes import BFLOAT16, FLOAT64, Array, DType, float_format, is_float
+from conformance.model.dtypes import BFLOAT16, FLOAT64, Array, DType, convert, float_format, is_float
 from conformance.model.errors import DefinitionError
 from conformance.model.op import Op
 from conformance.oracles.limits import Wanted, calibrated_limits
 from conformance.oracles.looks import Look
+from conformance.oracles.narrowing import narrowed
 from conformance.oracles.noise import Perturb
 from conformance.oracles.probes import Probed, copied_elements, marks, possible_copies
 from conformance.oracles.question import Question
@@ -41,9 +43,9 @@ class ReferenceRuns:
         inputs = [array.dtype for array in self._float_inputs.values() if array.itemsize > 1]
         return calibration.coarsest([*inputs, dtype] if is_float(dtype) else inputs)
 
-    def _run(self, prepare: Prepare) -> dict[str, Array]:
+    def _run(self, prepare: Prepare, op: Op | None = None) -> dict[str, Array]:
         """Elements that the reference does not define would pass for noise, so they are zeros here."""
-        outputs = run_reference(self._op, self._arguments, prepare)
+        outputs = run_reference(op or self._op, self._arguments, prepare)
         for name in self._with_lowest:
             outputs |= {name: _with_ends_of(self.dtype(name), outputs[name])} if name in outputs else {}
         for name, mask in self._question.unsteady.items():
@@ -90,8 +92,16 @@ class ReferenceRuns:
         copies = find_copies(self._probed, floats)
         computed = {name: each for name, each in wanted.items() if name not in copies or not copies[name].all()}
         limits = calibrated_limits(self._probed, computed, self._coarsest, self._question) if computed else {}
+        for name, run in self._narrowed() if computed else ():
+            if name in computed and computed[name].precision != FLOAT64:
+                limits[name] = np.maximum(limits[name], calibration.float32_limit(run, self.truth[name]))
         limits |= {name: np.where(is_copy, 0.0, limits.get(name, 0.0)) for name, is_copy in copies.items()}
         return {name: np.asarray(limit + wanted[name].allowance.floor) for name, limit in limits.items()}
+
+    def _narrowed(self) -> Iterator[tuple[str, Array]]:
+        for op, dtype in narrowed(self._op) if self._question.look is not Look.GLANCE else ():
+            with suppress(DefinitionError):  # some code takes only plain arrays
+                yield from self._run(lambda _, array, dtype=dtype: convert(array, dtype).copy(), op).items()  # type: ignore[misc]
 
     @cached_property
     def spans(self) -> dict[str, Span]:
@@ -133,10 +143,10 @@ class ReferenceRuns:
             return self._run(lambda name, array: perturb(name, array, precision_of(array)))
 
         def precision_of(array: Array) -> DType:
-            return BFLOAT16 if in_float32 and array.itemsize == 1 else array.dtype
+            return BFLOAT16 if is_float32 and array.itemsize == 1 else array.dtype
 
         # A limit in float32 has sixteen times the units, so nudges by the ulp of float8 would let anything pass.
-        in_float32 = all(self.precision(self.dtype(name)).itemsize >= 4 for name in self.truth)
+        is_float32 = all(self.precision(self.dtype(name)).itemsize >= 4 for name in self.truth)
         return Probed(run, self.truth, self._float_inputs)
 
 

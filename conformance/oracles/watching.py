@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.model.call import Arguments
-from conformance.model.leaves import flatten, rebuilt
+from conformance.model.leaves import mapped
 
 _LIBRARIES = frozenset({"conformance", "ml_dtypes", "numpy", "paddle", "torch", "triton", *sys.stdlib_module_names})
 _MOST_VALUES = 4096
@@ -88,11 +88,12 @@ class IndexWatch:
 
     @property
     def strays(self) -> frozenset[Stray]:
-        """The last tile of a loop passes the end on purpose. All its slices have one width, which is not from data."""
+        """The last tile or window of a loop passes the end on purpose, unless data has set its width."""
         odd = {
             site
             for site in self._tails
-            if len(self._widths[site]) > 1 or (len(self._starts[site]) == 1 and self._widths[site] & self._data)
+            if (self._data and len(self._widths[site]) > 1)
+            or (len(self._starts[site]) == 1 and self._widths[site] & self._data)
         }
         return frozenset(self._strays | odd)
 
@@ -120,7 +121,7 @@ class IndexWatch:
             def plain(array: Any) -> Any:
                 return originals[id(array)][0] if id(array) in originals else array.view(np.ndarray)
 
-            return _mapped(function(**_mapped(arguments, np.ndarray, view)), Watched, plain)
+            return mapped(function(**mapped(arguments, np.ndarray, view)), Watched, plain)
 
         return watched
 
@@ -150,11 +151,6 @@ class IndexWatch:
             is_placed_by_data = start in self._data and start % (stop - start)
             is_tail = not (is_data or is_placed_by_data or part.start is None) and start < length
             (self._tails if is_tail else self._strays).add(site)
-
-
-def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    arrays = {path: change(each) for path, each in flatten("", value).items() if isinstance(each, kind)}
-    return rebuilt("", value, arrays) if arrays else value
 
 
 def _axes_taken(part: Any) -> int:

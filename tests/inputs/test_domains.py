@@ -143,7 +143,6 @@ def test_rounding_to_a_dtype_crosses_no_bound():
         (Triangle(OneOf(1.0), -8.0), lambda x: np.array_equal(x == 1, np.tri(*x.shape, x.shape[1] - len(x), bool))),
         (OneOf(0.5, 2.0), lambda x: {*x.flat} <= {0.5, 2}),
     ],
-    ids=repr,
 )
 def test_structured_floats(domain, holds):
     assert all(map(holds, with_floats(domain)))
