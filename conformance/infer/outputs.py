@@ -10,6 +10,7 @@ from conformance.model.dtypes import FLOAT32, FLOAT64, DType, is_float
 from conformance.model.errors import UsageError
 from conformance.model.op import Op
 from conformance.oracles.vetting import Query, Veto
+from conformance.planning.subject import NUMPY
 from conformance.runner.vetter import Vetter
 
 
@@ -52,7 +53,10 @@ def with_floats_that_it_takes(op: Op, vetter_of: Callable[[Op], Vetter]) -> Op:
         if answer.veto is not Veto.RAISES:
             break
     assert answer.veto is not None
-    raise UsageError(f"on {name}, the reference {f'raised {answer.error}' if answer.error else answer.veto.value}")
+    problem = f"raised {answer.error}" if answer.error else answer.veto.value
+    if op.reference_target in (None, NUMPY) and answer.error_type in ("AttributeError", "TypeError"):
+        problem += '. It gets NumPy arrays, unless you pass a `reference_target` such as "torch:cpu"'
+    raise UsageError(f"on {name}, the reference {problem}")
 
 
 def _with_returns_of_the_reference(vetter: Vetter) -> Op:

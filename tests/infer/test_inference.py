@@ -1,5 +1,7 @@
 """What is guessed from one example and a reference. No kernel is judged here."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -99,6 +101,42 @@ def test_the_last_tile_of_a_loop_is_no_reach_outside():
         return sum(x[start : start + 32].sum() for start in range(0, len(x), 32))
 
     assert Guessed(tiled, x=normal(64)).sometimes(lambda x: len(x) % 32)
+
+
+def test_a_window_may_hang_over_the_end_and_a_mode_meets_each_remainder():
+    def pooled(x, width, padding, ceil_mode):
+        stop = len(x) + padding - (0 if ceil_mode else width - 1)
+        return np.array([x[max(start, 0) : start + width].sum() for start in range(-padding, stop, width)])
+
+    guessed = Guessed(pooled, x=normal(32), width=2, padding=0, ceil_mode=False)
+    assert guessed.sometimes(lambda padding, **_: padding > 0)
+    cases = [each.params for each in plan_cases(Space(guessed.op), "standard")]
+    assert any(each["ceil_mode:"] == "True" and (each["x_0"], each["width"]) == (32, 3) for each in cases)
+
+
+def test_an_axis_of_parts_stays_and_a_square_follows_its_side():
+    boxes = Guessed(lambda boxes: boxes[:, 2] - boxes[:, 0] + boxes[:, 3], boxes=normal(9, 4))
+    assert boxes.always(lambda boxes: boxes.shape[1] == 4) and boxes.sometimes(lambda boxes: len(boxes) > 9)
+    image = Guessed(lambda x, rows: x.reshape(len(rows), len(rows)) @ rows, x=normal(36), rows=normal(6))
+    assert image.always(lambda x, rows: len(x) == len(rows) ** 2) and image.sometimes(lambda x, rows: len(rows) > 6)
+
+
+def test_a_table_that_is_square_by_chance_gets_two_sizes():
+    def total(pages, table, lengths):
+        return np.array(
+            [pages[row[np.arange(n) // 8], np.arange(n) % 8].sum() for row, n in zip(table, lengths, strict=True)]
+        )
+
+    guessed = Guessed(total, pages=normal(4, 8), table=ints(0, 1, 2, 3).reshape(2, 2), lengths=ints(16, 16))
+    assert len(set(guessed.op.named["table"].shape)) == 2
+
+
+def test_each_axis_gets_a_long_case_where_work_and_elements_are_alike():
+    guessed = Guessed(
+        lambda q, k, v: np.tanh(q @ k.mT) @ v, q=normal(2, 128, 32), k=normal(2, 128, 32), v=normal(2, 128, 32)
+    )
+    op = replace(guessed.op, work="q_0 * q_1 * k_1 // 2")
+    assert any(each.params["k_1"] > 2**15 for each in plan_cases(Space(op), "standard"))
 
 
 def add_rows(out, idx, v):

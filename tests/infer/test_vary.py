@@ -307,6 +307,7 @@ def test_an_output_that_is_the_same_in_every_call_is_warned_of():
         ({"vary": True, "keep": ["x.shape[2]"]}, "x has no axis 2"),
         ({"compare": {"retrun": conformance.Exact()}}, "did you mean 'return'"),
         ({"reference": lambda x, y: x}, "the reference does not take the example"),
+        ({"reference": lambda x: x.double()}, "unless you pass a `reference_target`"),
         ({"reference": lambda x: x["key"]}, "raised IndexError"),
         ({"reference": None, "vary": True, "targets": ["opencl:0", "numpy"]}, "or a CPU as the first target"),
     ],

@@ -1,0 +1,43 @@
+"""A reference that casts to float64 hides the rounding of its steps, which a float32 kernel has."""
+
+import numpy as np
+import pytest
+
+import conformance
+
+RNG = np.random.default_rng(0)
+NEARLY_EQUAL = {name: RNG.standard_normal((8, 256), np.float32) / 2**14 for name in "pq"}
+
+
+def divergence(p, q, dtype=np.float64):
+    p, q = (each.astype(dtype) for each in (p, q))
+    p, q = (each - np.log(np.exp(each).sum(-1, keepdims=True)) for each in (p, q))
+    return (np.exp(p) * (p - q)).sum(-1).astype(np.float32)
+
+
+def checked(kernel, reference, example, target="numpy"):
+    conformance.check(kernel, example, targets=[target], reference=reference, reference_target=target)
+
+
+def test_terms_that_cancel_in_float32_pass_and_in_float16_fail():
+    example = {
+        name: np.concatenate([each, RNG.standard_normal((1, 256), np.float32)]) for name, each in NEARLY_EQUAL.items()
+    }
+    example = {name: each.reshape(9, 1, 256) for name, each in example.items()}
+    checked(lambda p, q: divergence(p, q, np.float32), lambda p, q: divergence(p, q), example)
+    with pytest.raises(AssertionError):
+        checked(lambda p, q: divergence(p, q, np.float16), lambda p, q: divergence(p, q), example)
+
+
+@pytest.mark.framework
+def test_torchs_interpolate_passes_against_itself_in_float64_and_other_corners_fail():
+    torch = pytest.importorskip("torch")
+
+    def resized(x, corners=False):
+        return torch.nn.functional.interpolate(x, (299, 299), mode="bilinear", align_corners=corners)
+
+    example = {"x": torch.from_numpy(RNG.standard_normal((1, 2, 224, 224), np.float32))}
+    checked(lambda x: resized(x), lambda x: resized(x.double()).float(), example, "torch:cpu")
+    with pytest.raises(AssertionError):
+        checked(lambda x: resized(x, True), lambda x: resized(x.double()).float(), example, "torch:cpu")
+    assert example["x"].double().dtype == torch.float64 != torch.float32
