@@ -82,8 +82,12 @@ class Module:
         if not node.decorator_list:  # an error, and not a dataclass
             return Entry(node.name, _docstring(node))
         fields = {self._code(each.target): each for each in node.body if isinstance(each, ast.AnnAssign)}
-        parts = [self._parameter(name, field.annotation, field.value) for name, field in fields.items()]
-        return Entry(node.name, _docstring(node), _signature(node.name, parts), tuple(fields))
+        parts = [
+            "*" if name == "_" else self._parameter(name, each.annotation, each.value) for name, each in fields.items()
+        ]
+        return Entry(
+            node.name, _docstring(node), _signature(node.name, parts), tuple(name for name in fields if name != "_")
+        )
 
     def _methods(self, node: ast.ClassDef, owner: str) -> tuple[Entry, ...]:
         special = ["__getitem__"] if owner in WITHOUT_CONSTRUCTOR else ["__init__"]

@@ -11,7 +11,7 @@ from conformance.comparison.rules import Projected
 from conformance.model.argument import Argument, Role
 from conformance.model.dtypes import FLOAT64, Array
 from conformance.model.errors import DefinitionError
-from conformance.model.leaves import is_leaf_name, split
+from conformance.model.leaves import is_leaf_name, mapped, split
 from conformance.model.op import Op
 from conformance.oracles.differences import Differences
 from conformance.oracles.op_estimates import centred_on, op_estimates
@@ -94,7 +94,8 @@ def _by_differences(op: Op, backward: Op, gradient: Argument, question: Question
         return None
 
     def derivatives(**values: Any) -> tuple[Any, ...]:
-        found = differences.derivatives(_as_leaves(question, values))
+        # Differences need all the bits of float64, so they take plain arrays, which no run narrows.
+        found = differences.derivatives(_as_leaves(question, mapped(values, np.ndarray, np.asarray)))
         return found[:count], found[count:]
 
     parts = (replace(gradient, gradient_of=None, shape=None), Argument("along", Role.RETURNED, gradient.dtypes))

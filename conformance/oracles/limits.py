@@ -43,7 +43,17 @@ def calibrated_limits(
     limits = {
         name: np.asarray(noise[name].limit(each.dtype, widening[name]) + floors[name]) for name, each in wanted.items()
     }
+    for name, run in probed.narrowed_runs():
+        if name in wanted and wanted[name].precision != FLOAT64:
+            limits[name] = np.maximum(limits[name], _narrowed_limit(run, probed.truth[name]))
     return closer_limits(probed, precisions, limits) if question.look is Look.CLOSER else limits
+
+
+def _narrowed_limit(run: Array, truth: Array) -> Array:
+    """Past a bound, the reference needs its float64, and a kernel must find a stable way."""
+    masked = calibration.masked_elements(truth)
+    most = _MAGNIFIED_ROUNDING * max(_largest(truth if masked is None else truth[~masked]), 1.0)
+    return np.asarray(np.minimum(calibration.float32_limit(run, truth), most))
 
 
 def _widening_for_sums(probed: Probed, wanted: Mapping[str, Wanted], sum_length: int) -> dict[str, Array | float]:

@@ -3,7 +3,7 @@
 The altered inputs may break the op's contract. A reference that raises on them has simply shown nothing.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,7 @@ class Probed:
     truth: Outputs
     inputs: Mapping[str, Array]  # the float tensors that it reads, under the names that `run` gives them
     further_runs: Sequence[Outputs] = ()  # other results that a correct kernel could give
+    narrowed_runs: Callable[[], Iterable[tuple[str, Array]]] = tuple  # outputs, had each step been in float32
 
     def altered(self, alter: Callable[[str, Array], Array], names: Sequence[str] | None = None) -> Outputs:
         """The outputs that keep their shape when some inputs, in float64, are altered."""

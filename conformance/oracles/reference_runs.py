@@ -92,14 +92,11 @@ class ReferenceRuns:
         copies = find_copies(self._probed, floats)
         computed = {name: each for name, each in wanted.items() if name not in copies or not copies[name].all()}
         limits = calibrated_limits(self._probed, computed, self._coarsest, self._question) if computed else {}
-        for name, run in self._narrowed() if computed else ():
-            if name in computed and computed[name].precision != FLOAT64:
-                limits[name] = np.maximum(limits[name], calibration.float32_limit(run, self.truth[name]))
         limits |= {name: np.where(is_copy, 0.0, limits.get(name, 0.0)) for name, is_copy in copies.items()}
         return {name: np.asarray(limit + wanted[name].allowance.floor) for name, limit in limits.items()}
 
     def _narrowed(self) -> Iterator[tuple[str, Array]]:
-        for op, dtype in narrowed(self._op) if self._question.look is not Look.GLANCE else ():
+        for op, dtype in narrowed(self._op):
             with suppress(DefinitionError):  # some code takes only plain arrays
                 yield from self._run(lambda _, array, dtype=dtype: convert(array, dtype).copy(), op).items()  # type: ignore[misc]
 
@@ -147,7 +144,7 @@ class ReferenceRuns:
 
         # A limit in float32 has sixteen times the units, so nudges by the ulp of float8 would let anything pass.
         is_float32 = all(self.precision(self.dtype(name)).itemsize >= 4 for name in self.truth)
-        return Probed(run, self.truth, self._float_inputs)
+        return Probed(run, self.truth, self._float_inputs, narrowed_runs=self._narrowed)
 
 
 def _is_at_an_end(array: Array) -> Array:

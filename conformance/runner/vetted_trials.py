@@ -145,8 +145,9 @@ def vetted_trial(vetter: Vetter, case: Case, sets: Sequence[Arguments], settings
 def _rejection(vetter: Vetter, answer: Answer, veto: Veto | None) -> Rejected:
     assert veto is not None
     details = {Veto.RAISES: f"{veto.value} {answer.error_type}", Veto.STRAYS: first_line(answer.error)}
-    kind = ReferenceCrashed if vetter.has_fault(answer) else Rejected
-    return kind(f"the reference rejects it, as it {details.get(veto, veto.value)}")
+    if vetter.has_fault(answer):
+        return ReferenceCrashed(f"the reference {details.get(veto, veto.value)}")
+    return Rejected(f"the reference rejects it, as it {details.get(veto, veto.value)}")
 
 
 def _with_outs(query: Query, vetter: Vetter, settings: Settings) -> Query:

@@ -49,7 +49,8 @@ def test_the_kernel_gets_an_unaligned_start():
 
 
 def test_varied_cases_keep_the_order_of_the_axes():
-    check(lambda x: x * (3 - x.flags.f_contiguous), {"x": X.T}, lambda x: x * 2, vary=True, level="quick")
+    options = {"vary": True, "level": "quick", "keep": ["x.strides"]}
+    check(lambda x: x * (3 - x.flags.f_contiguous), {"x": X.T}, lambda x: x * 2, **options)
 
 
 def test_a_layout_that_the_target_lacks_is_named_in_a_failure():
@@ -136,7 +137,11 @@ def test_numpys_scalars_and_dtypes_stay_as_they_are(vary):
 
     example = {"x": X, "rows": np.int64(4), "scale": np.float32(2), "dtype": np.dtype("float16")}
     check(
-        kernel, example, lambda x, rows, scale, dtype: x.astype(dtype) * 2, vary=vary, level="quick" if vary else None
+        kernel,
+        example,
+        lambda x, rows, scale, dtype: (x * scale).astype(dtype),
+        vary=vary,
+        level="quick" if vary else None,
     )
 
 
@@ -179,7 +184,7 @@ def test_a_tensor_that_requires_a_gradient_has_it_checked(options, tmp_path):
     for y in (torch.tensor(Y), x):
         check(scaled_backwards(1), {"x": x, "y": y}, lambda x, y: x * y, "torch:cpu", **options)
     fails("These differ: x.grad\n", scaled_backwards(2), (x, Y), lambda x, y: x * y, "torch:cpu", **options)
-    cli, (bundle,) = Workspace(tmp_path), (tmp_path / ".conformance").iterdir()
+    cli, (bundle,) = Workspace(tmp_path), (tmp_path / ".conformance").glob("kernel-*")
     cli.write("k.py", "def right(x, y): return x * y\ndef wrong(x, y): return 2 * x * y - (x * y).detach()")
     cli("replay", bundle, "--impl", "k.py:right").expect(0)
     cli("replay", bundle, "--impl", "k.py:wrong").expect(1, "x.grad")

@@ -138,7 +138,7 @@ def test_an_accident_on_a_varied_input_fails_and_too_many_refusals_are_inconclus
         lambda x: x * 2,
         **options,
     )
-    with pytest.warns(UserWarning), pytest.raises(Inconclusive, match=r"only \d+ of \d+ varied cases were compared"):
+    with pytest.warns(UserWarning), pytest.raises(Inconclusive, match=r"no case that changes x.shape\[0\], x"):
         check(only_the_example, (X,), lambda x: x * 2, **options)
 
 

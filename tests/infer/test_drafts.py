@@ -14,7 +14,8 @@ KERNELS = """
     import numpy as np
 
     def segment_sums(x, lengths, offsets, scale):
-        return np.stack([x[start : start + length].sum(0) for start, length in zip(offsets, lengths)]) * scale
+        sums = [x[start : start + length].sum(0, np.float64) for start, length in zip(offsets, lengths)]
+        return (np.stack(sums) * scale).astype(x.dtype)
 
     def store(cache, slots, rows, *, dtype):
         assert rows.dtype == dtype and len(set(slots)) == len(slots)
@@ -89,7 +90,7 @@ def test_a_draft_is_an_ordinary_op(cli):
     ours = ("--ops", "segment_sums", "--level", "quick")
     cli("record", *ours, "--target", "numpy", "--out", "recorded").expect(0)
     cli("run", *ours, "--reference", "recorded/").expect(0)
-    cli("run", *ours, "--fuzz", "0.5", "--probe").expect(0)
+    cli("run", *ours, "--fuzz", "0.5", "--seed", "1", "--probe").expect(0)
     assert "caught" in cli("audit", "segment_sums", *ours).stdout
 
 

@@ -41,3 +41,14 @@ def test_torchs_interpolate_passes_against_itself_in_float64_and_other_corners_f
     with pytest.raises(AssertionError):
         checked(lambda x: resized(x, True), lambda x: resized(x.double()).float(), example, "torch:cpu")
     assert example["x"].double().dtype == torch.float64 != torch.float32
+
+
+def test_a_formula_that_needs_float64_is_no_excuse_for_a_kernel():
+    def variance(x, dtype):
+        wide = x.astype(dtype)
+        return ((wide * wide).mean(-1) - wide.mean(-1) ** 2).astype(x.dtype)
+
+    example = {"x": RNG.standard_normal((8, 64), np.float32) / 8 + 4000}
+    checked(lambda x: (x - 4000).var(-1), lambda x: variance(x, np.float64), example)
+    with pytest.raises(AssertionError):
+        checked(lambda x: variance(x, np.float32), lambda x: variance(x, np.float64), example)
