@@ -56,7 +56,7 @@ def _name(guess: Guess, places: Sequence[Place], length: int) -> None:
 
 
 def _split(guess: Guess, places: list[Place], length: int) -> list[list[Place]]:
-    """Two parts are apart if each can grow alone, and if the reference then uses what is new."""
+    """Two parts are apart if either can be the larger, and if the reference then uses what is new."""
     if len(places) < 2 or any(_is_ignored(guess, each, length) for each in places):
         return [places]
     for part in itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED):
@@ -64,6 +64,8 @@ def _split(guess: Guess, places: list[Place], length: int) -> list[list[Place]]:
         if not _parts_twins(guess, part, rest) and (one := _effect(guess, part, 2 * length)) is not None:
             other = _effect(guess, rest, 2 * length)
             is_apart = (one and other) or (other is False and one and _is_a_pool(guess, rest, part))
+            # The rest may be tied to axes of other lengths, as packed weights are to their scales.
+            is_apart = is_apart or (one and other is None and bool(_effect(guess, part, length // 2)))
             if is_apart or (not one and other and _is_a_pool(guess, part, rest)):
                 return sorted(
                     [*_split(guess, part, length), *_split(guess, rest, length)], key=lambda each: places.index(each[0])

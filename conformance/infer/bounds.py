@@ -85,12 +85,27 @@ class Column:
         sizes = dict(self._candidates())
         far = min(2 * min(max(sizes.values(), default=0), _FARTHEST) + 3, np.iinfo(self.array.dtype).max)
         if far <= self.most or self.least < 0:
-            return Bound(Use.DATA)
+            return self._as_counts() or Bound(Use.DATA)
+        if self._at(far).veto is Veto.GIVES_NOTHING and (bound := self._as_counts()):
+            return bound
         if self._at(far).veto not in (None, Veto.TOO_MUCH_WORK):
             return self._at_limit(last_true(self.takes, self.most, far), sizes, "the reference takes no more")
         if self.takes(far) and (limit := self._last_that_counts(sorted(set(sizes.values())), far)) is not None:
             return self._at_limit(limit, sizes, "the reference ignores any more")
+        if bound := self._as_counts():
+            return bound
         return Bound(Use.DATA) if self.largest_carried() else self.shown_bound(self.from_zero is not None)
+
+    def _as_counts(self) -> Bound | None:
+        """Values that set the size of a result are lengths, and a new size bounds them."""
+        guess = self.guess
+        if self.from_zero is not None or self.least < 0 or self.most < 2:
+            return None
+        answers = [guess.vetter.usual, *(guess.run(self.as_argument(self.values + more)) for more in (1, 2))]
+        if any(each.veto for each in answers) or not answers[0].shapes != answers[1].shapes != answers[2].shapes:
+            return None
+        longest = self.shown_bound(are_lengths=True).terms or [guess.new_size(f"longest_{self.name}", self.most)]
+        return Bound(Use.LENGTH, longest, "the size of a result follows from it")
 
     def _candidates(self) -> Iterator[tuple[str, int]]:
         guess = self.guess

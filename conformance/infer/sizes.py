@@ -95,6 +95,9 @@ class Sizes:
         length = self._lengths[size]
         return all(self._takes({size: each}) for each in {length + 1, max(length - 1, 1), 2 * length})
 
+    def _can_change(self, size: str) -> bool:
+        return any(self._takes({size: each}) for each in (2 * self._lengths[size], max(self._lengths[size] // 2, 1)))
+
     def _formulas(self, size: str, operands: Sequence[str], measured: Sequence[str]) -> Iterator[str]:
         guess, length = self._guess, self._lengths[size]
         if any(isinstance(each, Size) and each.max == size for each in guess.sizes.values()) or not guess.is_an_axis(
@@ -116,6 +119,7 @@ class Sizes:
         """An operand must be unable to change alone, and able to with the formula."""
         guess, free = self._guess, self._guess.free_sizes()
         operands = [each for name in names_in(formula) for each in guess.needs(name) if each in free]
+        movable = [each for each in operands if self._can_change(each)]
         for operand in dict.fromkeys(sorted(operands)):
             length = self._lengths[operand]
             is_ragged = formula.startswith(f"ceil_div({operand},") or "ceil_div" not in formula
@@ -126,6 +130,8 @@ class Sizes:
                 if is_ragged and not all(self._takes({operand: each}) for each in lengths):
                     before, guess.sizes[size] = guess.sizes[size], formula
                     is_taken = all(self._takes({operand: each}) for each in lengths)
+                    # A formula with many operands holds by chance, and then it stops one of them from changing.
+                    is_taken = is_taken and all(self._can_change(each) for each in movable)
                     guess.sizes[size] = before
                     if is_taken:
                         return True

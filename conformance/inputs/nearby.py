@@ -25,6 +25,7 @@ _RAGGED = (2, 3, 7, 33, 65, 129, 257, 513, 1025, 2311)
 _ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 5120, 8192, 11008, 16384)
 # Past what 12, 15 and 16 bits can count.
 _LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 66_049
+_ONE_LONG_ROW = 1 << 15
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
 _MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 60
 _MIXED = {"quick": 3, "standard": 40, "full": 200}
@@ -126,6 +127,10 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
                 yield {VARIANT: variant}
                 if level != "quick" and variant in (STRIDED, OFFSET):
                     yield {VARIANT: variant, **_scaled(space, 3, 0)}
+                elif level != "quick" and kind == STRIDED and variant.startswith(("sliced", "padded")):
+                    # An axis of one element may have any stride, and its tensor still counts as contiguous.
+                    rows = space.op.named[variant.partition("=")[2]].size_names[:1]
+                    yield from ({VARIANT: variant, name: 1} for name in rows if name in _open_sizes(space))
 
 
 def _scaled(space: Space, factor: int, extra: int) -> dict[str, int]:
@@ -143,6 +148,8 @@ def _sizes(space: Space) -> Iterator[_Steps]:
         # A long sum shows a narrow accumulator only when its terms share a sign, and a lost tail when that counts most.
         yield {name: _LONG_SUM, **with_family(space, "same-signed")}
         yield {name: _LONG_SUM // 3, **with_family(space, "rising")}
+        # Kernels split a long row where there are too few rows to share out.
+        yield {**{each: 1 for each in _open_sizes(space) if not _is_inner(space, each)}, name: _ONE_LONG_ROW}
         for length in (_LONG, _LONGEST):
             yield {name: length, **({} if is_float16 and length > LONGEST_FLOAT16 else with_family(space, "rising"))}
 
@@ -163,6 +170,8 @@ def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
         if value == "negated":
             # Tensors of one sign have only positive products.
             yield from ({**edge, **with_family(space, family)} for family in ("same-signed", "huge-negative"))
+            # The zeros that fill a last tile are then the largest scores.
+            yield {**edge, **with_family(space, "huge-negative"), **_scaled(space, 1, 1)}
         if not sizes or (is_edge_param(name) and _is_of_floats(space, name)):
             continue
         yield {**edge, **_scaled(space, 1, 1)}

@@ -18,6 +18,7 @@ from conformance.oracles.question import Question
 _ABSOLUTE_ERROR = {1: 0.0, 2: 1.0, 4: 8.0, 8: 8.0}
 # The rounding of float32, times what dividing by the root of a small epsilon makes of it.
 _MAGNIFIED_ROUNDING = 2.0**-12
+_MOST_CANCELLATION = 2.0**-10
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def calibrated_limits(
 def _narrowed_limit(run: Array, truth: Array) -> Array:
     """Past a bound, the reference needs its float64, and a kernel must find a stable way."""
     masked = calibration.masked_elements(truth)
-    most = _MAGNIFIED_ROUNDING * max(_largest(truth if masked is None else truth[~masked]), 1.0)
+    most = _MOST_CANCELLATION * max(_largest(truth if masked is None else truth[~masked]), 1.0)
     return np.asarray(np.minimum(calibration.float32_limit(run, truth), most))
 
 

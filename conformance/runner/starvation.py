@@ -61,7 +61,7 @@ def starvation(planned: Steps, compared: Collection[str], skips: Mapping[str, st
     if len(skipped) > len(taken):
         starved = [each for each in planned.steps if len(each.cases & skipped) > 2 * len(each.cases & taken)]
         worst = sorted(starved, key=lambda each: -len(each.cases & skipped))[:_MOST_BLAMED] if taken else []
-        names = [each.place for each in worst] or planned.drawn
+        names = list(dict.fromkeys(each.place for each in worst)) or planned.drawn
         share = f"only {len(taken):,} of {counted(len(taken) + len(skipped), 'varied case')} were compared"
         keep = [entry for each in worst for entry in each.keep] or planned.drawn
         yield f"{share}, because of the changes to {', '.join(names) or 'its inputs'}. {advice(skipped, keep)}"

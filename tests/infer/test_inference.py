@@ -139,6 +139,23 @@ def test_each_axis_gets_a_long_case_where_work_and_elements_are_alike():
     assert any(each.params["k_1"] > 2**15 for each in plan_cases(Space(op), "standard"))
 
 
+def test_counts_that_set_the_size_of_a_result_grow():
+    guessed = Guessed(lambda x, counts: np.repeat(x, counts), x=normal(4), counts=ints(3, 9, 5, 2))
+    assert guessed.sometimes(lambda x, counts: counts.max() > 64)
+
+
+def test_rows_part_from_a_width_that_is_tied_to_packed_weights():
+    guessed = Guessed(lambda x, packed: x @ np.repeat(packed, 8), x=normal(32, 32), packed=normal(4))
+    assert guessed.always(lambda x, packed: x.shape[1] == 8 * len(packed)) and guessed.sometimes(
+        lambda x, packed: len(x) % 8
+    )
+
+
+def test_one_row_is_also_tried_long_and_strided():
+    ids = [each.id for each in plan_cases(Space(Guessed(lambda x: x.sum(1), x=normal(4, 64)).op), "standard")]
+    assert {"x_0=1,x_1=32768", "x_0=1,padded=x"} <= set(ids)
+
+
 def add_rows(out, idx, v):
     np.add.at(out, idx, v)
 
