@@ -95,8 +95,9 @@ def _padding(column: Column, count: int, shown: int | None) -> int | str | None:
     if shown is not None:
         return named.get(shown, shown) if shown < -1 else shown
     for value in (*(each for each in named if each < -1), *([-1] if guess.hints.tests_a_sign else [])):
-        # A negative index that gives what the last ones give has only wrapped around.
-        if column.array.dtype.kind == "i" and column.takes(value) and column.tells_apart(value, value % count):
+        # Negative indices have only wrapped around, if they give what the last and the first one give.
+        tried = (each for each in (value, -count) if column.array.dtype.kind == "i" and column.takes(value))
+        if any(column.takes(each) and column.tells_apart(each, each % count) for each in tried):
             return named.get(value, value) if value < -1 else value
     return None
 

@@ -27,7 +27,7 @@ _ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 
 _LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 66_049
 _ONE_LONG_ROW = 1 << 15
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
-_MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 60
+_MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 80
 _MIXED = {"quick": 3, "standard": 40, "full": 200}
 _MIXED_SIZES = (1, 2, 3, 5, 8, 17, 24, 33, 48, 70, 96, 130, 256, 300, 640, 1100)
 # Other sizes shrink while a case has more work than the first of these. It is left out past the second.
@@ -159,6 +159,8 @@ def _pairs(space: Space) -> Iterator[_Steps]:
     names = list(itertools.combinations(_open_sizes(space), 2))
     pairs = [dict(zip(pair, lengths, strict=True)) for lengths in _PAIRS for pair in names]
     yield from pairs[:_MOST_PAIRS]
+    # The next larger models have their own special paths.
+    yield from (_scaled(space, factor, 0) for factor in (2, 4))
     yield from [dict.fromkeys(pair, min(max(space.usual[each] for each in pair), 32)) for pair in names][:_MOST_EQUAL]
 
 
@@ -190,6 +192,9 @@ def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
     remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in _open_sizes(space)]
     pairs = [one | other for one, other in itertools.combinations(modes, 2) if one.keys() != other.keys()]
     yield from pairs
+    # A size of 1 has a short cut, which may forget a scalar.
+    others = [{name: values[1]} for name, values in space.choices.items() if name in scalars and len(values) > 1]
+    yield from ({**other, name: 1} for other, name in itertools.product(others, _open_sizes(space)))
     yield from ({**mode, **size} for mode, size in itertools.product([*modes, *pairs], remainders))
 
 

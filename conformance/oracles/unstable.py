@@ -42,7 +42,9 @@ def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType,
     truth = {name: convert(probed.truth[name], dtype) for name, dtype in dtypes.items()}
     spans = {name: Span(array, array) for name, array in truth.items()}
     # A partial result may overflow float16, and then ties with every other that does.
-    natively = probed.attempt(lambda _, array, held_in: convert(array, held_in)) if precision == FLOAT16 else {}
+    # In float32, it may take several roundings together to cross a gap, which no random move is sure to match.
+    is_native = precision == coarsest and precision in (FLOAT16, FLOAT32)
+    natively = probed.attempt(lambda _, array, held_in: convert(array, held_in)) if is_native else {}
     for name in natively.keys() & dtypes.keys():
         spans[name] = spans[name].including(convert(natively[name], dtypes[name]))
     for pair in range(_PAIRS_OF_RUNS):

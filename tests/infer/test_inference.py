@@ -156,6 +156,14 @@ def test_one_row_is_also_tried_long_and_strided():
     assert {"x_0=1,x_1=32768", "x_0=1,padded=x"} <= set(ids)
 
 
+def test_padding_is_found_where_it_gives_what_the_last_index_gives():
+    def routed(x, ids, is_local):
+        return np.where((ids >= 0) & (is_local[np.maximum(ids, 0)] > 0), x, 0)
+
+    guessed = Guessed(routed, x=normal(6), ids=ints(0, 3, 1, 1, 2, 0), is_local=ints(1, 1, 0, 0))
+    assert "pad=-1" in guessed.domain("ids")
+
+
 def add_rows(out, idx, v):
     np.add.at(out, idx, v)
 
