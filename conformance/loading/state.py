@@ -125,7 +125,8 @@ def _fields(value: Any) -> dict[str, Any]:
     slots = (
         name for kind in type(value).__mro__ for name, each in vars(kind).items() if inspect.ismemberdescriptor(each)
     )
-    fields = {name: getattr(value, name, _ABSENT) for name in slots if name != "__dict__"}
+    # A compiled function keeps an address in such a slot.
+    fields = {name: getattr(value, name, _ABSENT) for name in slots if not name.endswith("__")}
     return fields | getattr(value, "__dict__", {})
 
 

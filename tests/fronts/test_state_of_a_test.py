@@ -1,6 +1,7 @@
 """What a test has set up reaches the kernel, although that runs in another process."""
 
 import json
+import os
 
 LIBRARY = """
     import contextvars, enum, functools, threading
@@ -163,3 +164,13 @@ def test_an_op_of_torch_runs_in_a_worker_with_the_tests_state(pytester):
     pytester.runpytest_subprocess("--conformance-json=r.json").assert_outcomes(passed=1, failed=2, warnings=0)
     results = json.loads((pytester.path / "r.json").read_text())["results"]
     assert {each["kind"] for each in results if each["status"] == "fail"} == {"signal", "value"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_kernel_that_mentions_a_compiled_function_still_runs_in_a_worker():
+    here = os.getpid()
+
+    def kernel(x):
+        return x * (1 + (os.getpid() != here)) + 0 * np.random.random()
+
+    conformance.check(kernel, {"x": np.arange(4.0)}, targets=["numpy"], reference=lambda x: x * 2)
