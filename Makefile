@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-QUICK_TESTS := $(addprefix tests/,checks comparison declaration inputs model oracles runner test_api.py)
+QUICK_TESTS := $(addprefix tests/,cases declaration judge session spec test_api.py)
 
 .PHONY: run test test-quick lint bench bench-faults bench-real bench-vary
 

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from conformance.stored.capture import CaptureFolder
-from conformance.stored.results import read_results
+from conformance.files.capture import CaptureFolder
+from conformance.files.results import read_results
 
 REAL = Path(__file__).parent / "real"
 CONFORMANCE = [sys.executable, "-m", "conformance"]

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from conformance import TopK
-from conformance.execution.pool import Pool
-from conformance.inputs.plan import plan_cases
-from conformance.inputs.space import Space
-from conformance.model.call import Call, Fill, Purpose
-from conformance.model.dtypes import is_float
-from conformance.oracles.answers import values_for
-from conformance.oracles.choice import questions_about
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.runner.session import Session
+from conformance.cases.plan import plan_cases
+from conformance.cases.space import Space
+from conformance.judge.oracles.answers import values_for
+from conformance.judge.oracles.choice import questions_about
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.runner.session import Session
+from conformance.spec.call import Call, Fill, Purpose
+from conformance.spec.dtypes import is_float
+from conformance.workers.execution.pool import Pool
 
 SHAPES = 12
 MOST_WORK = 1 << 18

@@ -9,14 +9,14 @@ from collections import Counter
 from pathlib import Path
 
 from conformance.declaration.discovery import ops_in
-from conformance.execution.pool import Pool
-from conformance.loading.sources import import_file
-from conformance.planning.plan import make_plan
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.planning.settings import Settings
-from conformance.runner.ledger import Ledger
-from conformance.runner.run import run_plan
+from conformance.session.planning.plan import make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.planning.settings import Settings
+from conformance.session.runner.ledger import Ledger
+from conformance.session.runner.run import run_plan
+from conformance.workers.execution.pool import Pool
+from conformance.workers.loading.sources import import_file
 
 REAL = Path(__file__).parent / "real"
 FINDINGS = import_file(REAL / "findings.py").FINDINGS

@@ -16,12 +16,12 @@ import numpy as np
 
 from conformance import Implementation, Inconclusive, TopK, check, find_op
 from conformance.declaration.discovery import ops_in
-from conformance.loading.sources import import_file
-from conformance.planning.plan import make_plan
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.planning.settings import Settings
-from conformance.runner.run import results_of
+from conformance.session.planning.plan import make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.planning.settings import Settings
+from conformance.session.runner.run import results_of
+from conformance.workers.loading.sources import import_file
 
 CORPUS = Path(__file__).parent / "corpus"
 KINDS = ("correct", "faulty")

@@ -6,6 +6,10 @@
 from typing import TypeAlias
 
 from conformance.backends.protocol import Backend
+from conformance.cases.domains.floats import Floats, Rows, Triangle
+from conformance.cases.domains.integers import Apart, BlockTable, Ints, Offsets
+from conformance.cases.domains.listed import Equals, Flags, OneOf, RowsOf
+from conformance.cases.draw import Draw, Source
 from conformance.declaration.annotations import (
     Agreed,
     Dense,
@@ -39,15 +43,11 @@ from conformance.declaration.decorators import graph, op
 from conformance.declaration.discovery import find_op
 from conformance.declaration.tracing import DeclaredOp
 from conformance.fronts.functions import assert_close, check, check_backend, suite
-from conformance.inputs.domains.floats import Floats, Rows, Triangle
-from conformance.inputs.domains.integers import Apart, BlockTable, Ints, Offsets
-from conformance.inputs.domains.listed import Equals, Flags, OneOf, RowsOf
-from conformance.inputs.draw import Draw, Source
-from conformance.model.comparisons import Allowance, AnyOrder, Exact, Follows, Quantized, Sampled, Tolerance, TopK
-from conformance.model.errors import DefinitionError, Inconclusive, Unavailable, UsageError
-from conformance.model.implementation import Implementation, Limits, LoadRequest, loader
-from conformance.model.sizes import Size
-from conformance.model.target import Device, Target
+from conformance.spec.comparisons import Allowance, AnyOrder, Exact, Follows, Quantized, Sampled, Tolerance, TopK
+from conformance.spec.errors import DefinitionError, Inconclusive, Unavailable, UsageError
+from conformance.spec.implementation import Implementation, Limits, LoadRequest, loader
+from conformance.spec.sizes import Size
+from conformance.spec.target import Device, Target
 
 Op: TypeAlias = DeclaredOp
 """A declared op or graph. `op`, `graph` and `find_op` return one, and you never make one yourself.

@@ -15,10 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import conformance
-from conformance.execution.process import usual_environment
-from conformance.model.target import Target
-from conformance.worker.channel import Channel, python_command
-from conformance.worker.template import Template
+from conformance.spec.target import Target
+from conformance.workers.execution.process import usual_environment
+from conformance.workers.serving.channel import Channel, python_command
+from conformance.workers.serving.template import Template
 
 COMMAND = [sys.executable, "-m", "conformance"]
 # They would start the command, a capture or pytest.

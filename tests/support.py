@@ -13,11 +13,11 @@ import numpy as np
 import psutil
 
 from conformance import In, InOut, Out, Returned, Size, bool_, float32, int32, int64, op
-from conformance.planning.plan import make_plan
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.planning.settings import Scope, Settings
-from conformance.runner.run import results_of
+from conformance.session.planning.plan import make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.planning.settings import Scope, Settings
+from conformance.session.runner.run import results_of
 from tests.commands import run_command
 
 ROOT = Path(__file__).parent.parent

@@ -12,18 +12,18 @@ from types import FrameType
 import numpy as np
 import psutil
 
-from conformance.checks.judge import judge
-from conformance.inputs.poison import refilled
-from conformance.loading.surroundings import variables
-from conformance.model.call import Arguments, Call, Observation, Outcome, Outputs, Purpose
-from conformance.model.errors import BrokenReference, DefinitionError
-from conformance.model.op import Op
-from conformance.model.result import GUARDS, READONLY
-from conformance.oracles.answers import values_for
-from conformance.oracles.choice import oracle_in_this_process, questions_about
-from conformance.oracles.kinds import Oracle
-from conformance.planning.trial import Trial
-from conformance.worker.reference import reference_outputs
+from conformance.cases.poison import refilled
+from conformance.judge.checks.judge import judge
+from conformance.judge.oracles.answers import values_for
+from conformance.judge.oracles.choice import oracle_in_this_process, questions_about
+from conformance.judge.oracles.kinds import Oracle
+from conformance.session.planning.trial import Trial
+from conformance.spec.call import Arguments, Call, Observation, Outcome, Outputs, Purpose
+from conformance.spec.errors import BrokenReference, DefinitionError
+from conformance.spec.op import Op
+from conformance.spec.result import GUARDS, READONLY
+from conformance.workers.loading.surroundings import variables
+from conformance.workers.serving.reference import reference_outputs
 
 # A mutant gets this many times as long as the reference took, and at least `_LEAST_SECONDS`.
 _PATIENCE = 30

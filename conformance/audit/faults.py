@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from conformance.inputs.binding import bind_sizes
-from conformance.inputs.poison import poisoned
-from conformance.inputs.space import Space
-from conformance.model.argument import Argument, Role
-from conformance.model.call import Arguments, Fill, Outputs
-from conformance.model.dtypes import DType, as_dtype, convert, is_float
-from conformance.model.op import Op
+from conformance.cases.binding import bind_sizes
+from conformance.cases.poison import poisoned
+from conformance.cases.space import Space
+from conformance.spec.argument import Argument, Role
+from conformance.spec.call import Arguments, Fill, Outputs
+from conformance.spec.dtypes import DType, as_dtype, convert, is_float
+from conformance.spec.op import Op
 
 _LAUNCH_LIMITS = (64, 256, 1024)
 _MODEL_WIDTH, _SMALL = 768, 1e-4

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.audit.examiner import Examiner, Sample
-from conformance.model.argument import Argument, Role, Trait
-from conformance.model.call import Outputs
-from conformance.model.dtypes import Array, is_float, same_bits
-from conformance.model.op import Op
+from conformance.spec.argument import Argument, Role, Trait
+from conformance.spec.call import Outputs
+from conformance.spec.dtypes import Array, is_float, same_bits
+from conformance.spec.op import Op
 
 _VARIANTS = 3
 

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from conformance.audit.mutations import context_of, is_idle, mutable_nodes, mutations, replaced, source_of
-from conformance.model.errors import UsageError
+from conformance.spec.errors import UsageError
 
 _MARK = re.compile(r"#\s*equivalent(?:\[(?P<what>.*?)\])?:\s*(?P<reason>\S[^#]*)")
 

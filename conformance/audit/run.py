@@ -10,23 +10,23 @@ from conformance.audit.examiner import Examiner, Sample
 from conformance.audit.faults import Fault, generic_faults
 from conformance.audit.idle import idle_inputs, idle_outputs
 from conformance.audit.mutants import Mutant, ReferenceSource
-from conformance.execution.executors import Executors
-from conformance.execution.pool import Pool
-from conformance.inputs.plan import plan_cases
-from conformance.inputs.probing import kinds_left_to_probe
-from conformance.inputs.space import Space
-from conformance.model.call import Outputs
-from conformance.model.case import Case
-from conformance.model.errors import Rejected, UsageError
-from conformance.model.implementation import REFERENCE, Implementation
-from conformance.model.op import Op
-from conformance.oracles.choice import Oracles
-from conformance.planning.settings import Settings
-from conformance.planning.stored_cases import stored_cases
-from conformance.planning.subject import NUMPY, Subject
-from conformance.planning.trial import Trial
-from conformance.runner.run import Progress
-from conformance.runner.trials import Trials
+from conformance.cases.plan import plan_cases
+from conformance.cases.probing import kinds_left_to_probe
+from conformance.cases.space import Space
+from conformance.judge.oracles.choice import Oracles
+from conformance.session.planning.settings import Settings
+from conformance.session.planning.stored_cases import stored_cases
+from conformance.session.planning.subject import NUMPY, Subject
+from conformance.session.planning.trial import Trial
+from conformance.session.runner.run import Progress
+from conformance.session.runner.trials import Trials
+from conformance.spec.call import Outputs
+from conformance.spec.case import Case
+from conformance.spec.errors import Rejected, UsageError
+from conformance.spec.implementation import REFERENCE, Implementation
+from conformance.spec.op import Op
+from conformance.workers.execution.executors import Executors
+from conformance.workers.execution.pool import Pool
 
 FORMAT = 1
 

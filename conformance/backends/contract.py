@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from conformance.backends.protocol import Backend
-from conformance.model.dtypes import Array, same_bits
-from conformance.model.errors import Unavailable, describe_exception
-from conformance.model.target import Device
+from conformance.spec.dtypes import Array, same_bits
+from conformance.spec.errors import Unavailable, describe_exception
+from conformance.spec.target import Device
 
 _DTYPES = ("float32", "bool", "int8", "int32", "int64", "float16", "bfloat16", "float8_e4m3fn", "float64")
 _BYTES, _OFFSET_BYTES = 1 << 14, 4096

@@ -15,8 +15,8 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from conformance.model.errors import Unavailable, UsageError
-from conformance.model.text import quoted
+from conformance.spec.errors import Unavailable, UsageError
+from conformance.spec.text import quoted
 
 _FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w"]
 # The compiler prints the files that it reads as rules for make, and the linker prints its own one to a line.

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from conformance.model.dtypes import Array
-from conformance.model.leaves import flatten
-from conformance.model.memory import Memory
-from conformance.model.placeholders import PAIRS, dense_strides
+from conformance.spec.dtypes import Array
+from conformance.spec.leaves import flatten
+from conformance.spec.memory import Memory
+from conformance.spec.placeholders import PAIRS, dense_strides
 
 _FRAMEWORKS = ("torch", "paddle", "pyopencl")
 #: Results of these types are compared as text.

@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Any, cast
 
 from conformance.backends.protocol import Backend
-from conformance.model.errors import Unavailable, UsageError, describe_exception, unknown_name
-from conformance.model.target import Target
+from conformance.spec.errors import Unavailable, UsageError, describe_exception, unknown_name
+from conformance.spec.target import Target
 
 ENTRY_POINT_GROUP = "conformance.backends"
 _OURS = {"numpy": "NumpyBackend", "paddle": "PaddleBackend", "torch": "TorchBackend", "opencl": "OpenCLBackend"}

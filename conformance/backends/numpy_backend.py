@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformance.model.dtypes import Array
-from conformance.model.target import Device, Target
+from conformance.spec.dtypes import Array
+from conformance.spec.target import Device, Target
 
 
 class NumpyBackend:

@@ -10,9 +10,9 @@ import numpy as np
 
 from conformance.backends.lookup import import_framework
 from conformance.backends.pocl import name_unknown_processor, needs_patch
-from conformance.model.dtypes import Array
-from conformance.model.errors import Unavailable
-from conformance.model.target import Device, Target
+from conformance.spec.dtypes import Array
+from conformance.spec.errors import Unavailable
+from conformance.spec.target import Device, Target
 
 
 class OpenCLBackend:

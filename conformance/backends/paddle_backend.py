@@ -16,10 +16,10 @@ import numpy as np
 
 from conformance.backends import clock, paddle_build
 from conformance.backends.lookup import import_framework, no_such_device
-from conformance.model.dtypes import Array
-from conformance.model.errors import DidNotCompile, Unavailable
-from conformance.model.placeholders import ON_TARGET
-from conformance.model.target import Device, Target
+from conformance.spec.dtypes import Array
+from conformance.spec.errors import DidNotCompile, Unavailable
+from conformance.spec.placeholders import ON_TARGET
+from conformance.spec.target import Device, Target
 
 SIM = "sim"
 # Paddle takes and gives these as integers of the same width.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.backends.cxx import build_library
-from conformance.model.errors import Unavailable, UsageError, unknown_name
+from conformance.spec.errors import Unavailable, UsageError, unknown_name
 
 _SIM = Path(__file__).parent / "sim"
 _ops_by_library: dict[Path, list[str]] = {}

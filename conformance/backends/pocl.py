@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from conformance.model.errors import Unavailable
+from conformance.spec.errors import Unavailable
 
 SWITCH = "CONFORMANCE_PATCH_POCL"
 _UNKNOWN = b"generic\0"

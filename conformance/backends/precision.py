@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from conformance.model.target import Target
+from conformance.spec.target import Target
 
 # Paddle takes the first of these that is set. With none, a P800 uses TF32, and an older XPU 16-bit integers.
 _XPU_FLOAT32 = ("XPU_PADDLE_FC_FLOAT", "XPU_PADDLE_FC_LOCAL_INT16")

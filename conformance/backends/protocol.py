@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
-from conformance.model.dtypes import Array
-from conformance.model.target import Device, Target
+from conformance.spec.dtypes import Array
+from conformance.spec.target import Device, Target
 
 
 class Backend(Protocol):

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from conformance.model.errors import Unavailable
+from conformance.spec.errors import Unavailable
 
 # Without optimisation, a read whose value is never used still happens.
 _FLAGS = "-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer -g -O0"

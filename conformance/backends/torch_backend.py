@@ -13,10 +13,10 @@ import numpy as np
 
 from conformance.backends.lookup import import_framework, no_such_device
 from conformance.backends.torch_compile import compile_kernel
-from conformance.model.dtypes import Array
-from conformance.model.errors import Unavailable
-from conformance.model.placeholders import ON_TARGET
-from conformance.model.target import Device, Target
+from conformance.spec.dtypes import Array
+from conformance.spec.errors import Unavailable
+from conformance.spec.placeholders import ON_TARGET
+from conformance.spec.target import Device, Target
 
 # Neither library knows the other's name for these, so they cross as integers of the same width.
 _CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}

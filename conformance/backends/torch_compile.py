@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import Any
 
 from conformance.backends import clock
-from conformance.model.errors import DidNotCompile
-from conformance.model.text import first_line, quoted
+from conformance.spec.errors import DidNotCompile
+from conformance.spec.text import first_line, quoted
 
 # One call warms up, and the next records a graph and replays it. The third is for a call that compiles again.
 _MOST_ATTEMPTS = 3

@@ -9,7 +9,7 @@ from typing import Any
 import wrapt
 
 from conformance.backends import clock
-from conformance.model.errors import Unsupported
+from conformance.spec.errors import Unsupported
 
 _NO_BFLOAT16 = "Triton's interpreter silently gives wrong bfloat16 values, so that dtype needs a device"
 

@@ -11,8 +11,8 @@ import numpy as np
 from conformance.backends.host_arrays import packages_of
 from conformance.backends.paddle_backend import paddle_place_name
 from conformance.capture.watched import CannotCapture
-from conformance.model.placeholders import Constant
-from conformance.stored.capture import HOLDS_NOTHING, RANDOM, FrameworkName
+from conformance.files.capture import HOLDS_NOTHING, RANDOM, FrameworkName
+from conformance.spec.placeholders import Constant
 
 _NOT_PLAIN = "a tensor is sparse, distributed or of a special class"
 _IN_A_GRAPH = "a device graph was being recorded"

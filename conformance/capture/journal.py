@@ -13,9 +13,7 @@ from typing import IO
 import msgspec
 
 from conformance.capture.watched import CannotCapture
-from conformance.model.dtypes import Array
-from conformance.model.errors import UsageError
-from conformance.stored.capture import (
+from conformance.files.capture import (
     JOURNAL,
     SEEN_BEFORE,
     UNWRITTEN,
@@ -28,7 +26,9 @@ from conformance.stored.capture import (
     tensor_file,
     write_tensor,
 )
-from conformance.stored.files import in_mebibytes
+from conformance.files.files import in_mebibytes
+from conformance.spec.dtypes import Array
+from conformance.spec.errors import UsageError
 
 CALLS_PER_SIGNATURE = 3
 # A signature with more elements than this in one tensor is kept once: each layer has such weights of its own.

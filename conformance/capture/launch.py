@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from conformance.capture.origins import way_to
-from conformance.model.errors import UsageError
-from conformance.model.text import counted, listed
-from conformance.stored.capture import SEEN_BEFORE, CaptureFolder, Manifest, start_capture
-from conformance.stored.files import in_mebibytes
+from conformance.files.capture import SEEN_BEFORE, CaptureFolder, Manifest, start_capture
+from conformance.files.files import in_mebibytes
+from conformance.spec.errors import UsageError
+from conformance.spec.text import counted, listed
 
 _STARTUP = Path(__file__).parent / "startup"
 _WATCH = re.compile(r"[^\W\d]\w*(\.\w+)*(:\S+)?")

@@ -13,7 +13,7 @@ import wrapt
 from conformance.capture.origins import home_of
 from conformance.capture.recorder import Recorder
 from conformance.capture.watched import Watched
-from conformance.stored.capture import Home
+from conformance.files.capture import Home
 
 
 def watch_module(name: str, module: ModuleType, globs: Sequence[str], recorder: Recorder) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from conformance.loading.sources import is_library_file
-from conformance.stored.capture import Home
+from conformance.files.capture import Home
+from conformance.workers.loading.sources import is_library_file
 
 _OURS = str(Path(__file__).parent)
 # By the module that holds it, a class of layers, and its method that names the layers inside one.

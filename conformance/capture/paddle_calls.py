@@ -7,7 +7,7 @@ from types import ModuleType
 from conformance.capture.module_calls import wrapped
 from conformance.capture.recorder import Recorder
 from conformance.capture.watched import Watched, reason_to_leave_out
-from conformance.stored.capture import COLLECTIVE, MOVES, RANDOM, UNINITIALISED
+from conformance.files.capture import COLLECTIVE, MOVES, RANDOM, UNINITIALISED
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "pow", "mod", "matmul")
 _METHODS = (

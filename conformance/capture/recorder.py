@@ -17,7 +17,7 @@ from conformance.capture.journal import CALLS_PER_SIGNATURE, Journal
 from conformance.capture.origins import origin_of_call
 from conformance.capture.snapshot import Snapshot
 from conformance.capture.watched import CannotCapture, Watched
-from conformance.stored.capture import RAISED, SEEN_BEFORE
+from conformance.files.capture import RAISED, SEEN_BEFORE
 
 _MOST_SIGNATURES = 1000
 _TOO_MANY = f"the op has had {_MOST_SIGNATURES:,} signatures"

@@ -20,11 +20,7 @@ from conformance.backends.host_arrays import (
 )
 from conformance.capture.frameworks import NUMPY, framework_named, framework_of
 from conformance.capture.watched import CannotCapture, Watched
-from conformance.model.dtypes import Array, is_supported
-from conformance.model.leaves import Leaf, flatten
-from conformance.model.memory import Memory, Placement, mixing_dtypes, placements_of
-from conformance.model.placeholders import COMPLEX, PAIRS, Constant
-from conformance.stored.capture import (
+from conformance.files.capture import (
     HOLDS_NOTHING,
     NO_EFFECT,
     NO_TENSOR,
@@ -33,7 +29,11 @@ from conformance.stored.capture import (
     StoredTensor,
     digest_of,
 )
-from conformance.stored.values import encode_values
+from conformance.files.values import encode_values
+from conformance.spec.dtypes import Array, is_supported
+from conformance.spec.leaves import Leaf, flatten
+from conformance.spec.memory import Memory, Placement, mixing_dtypes, placements_of
+from conformance.spec.placeholders import COMPLEX, PAIRS, Constant
 
 _LARGEST_CONSTANT = 4096
 

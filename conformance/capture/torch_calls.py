@@ -14,7 +14,7 @@ import wrapt
 from conformance.capture.recorder import Recorder
 from conformance.capture.torch_homes import Registrations
 from conformance.capture.watched import Watched, reason_to_leave_out
-from conformance.stored.capture import COLLECTIVE, NO_WORK, READS_AROUND, UNINITIALISED, VIEW
+from conformance.files.capture import COLLECTIVE, NO_WORK, READS_AROUND, UNINITIALISED, VIEW
 
 _LEFT_OUT = {
     UNINITIALISED: r"aten::(_?empty.*|new_empty.*|resize.*|_resize_output_?)",

@@ -12,8 +12,8 @@ from typing import Any
 import wrapt
 
 from conformance.capture.origins import frames, home_of
-from conformance.loading.torch_ops import BUILT_IN_NAMESPACES
-from conformance.stored.capture import Home
+from conformance.files.capture import Home
+from conformance.workers.loading.torch_ops import BUILT_IN_NAMESPACES
 
 
 class Registrations:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from inspect import Parameter, Signature
 from typing import Any
 
-from conformance.stored.capture import Home
+from conformance.files.capture import Home
 
 
 class CannotCapture(Exception):

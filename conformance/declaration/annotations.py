@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import numpy as np
 
-from conformance.model.argument import Argument, Role, Trait
-from conformance.model.dtypes import DType, is_supported
-from conformance.model.errors import DefinitionError
-from conformance.model.packing import Packing
+from conformance.spec.argument import Argument, Role, Trait
+from conformance.spec.dtypes import DType, is_supported
+from conformance.spec.errors import DefinitionError
+from conformance.spec.packing import Packing
 
 Host = Trait.HOST
 """The tensor stays in host memory on every target. Write it after the shape: `In[int32, "B", Host]`."""
@@ -161,7 +161,7 @@ class _RoleWord:
 if TYPE_CHECKING:
     from typing import TypeAlias
 
-    from conformance.model.dtypes import Array
+    from conformance.spec.dtypes import Array
 
     from typing import Annotated as In, Annotated as InOut, Annotated as Out  # isort: skip
     from typing import Annotated as Returned, Annotated as Scalar  # isort: skip

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from numbers import Real
 
-from conformance.model.argument import Argument
-from conformance.model.comparisons import Allowance, AnyOrder, Exact, Follows, Quantized, Sampled, Tolerance, TopK
-from conformance.model.dtypes import as_dtype
-from conformance.model.errors import DefinitionError, require_known
-from conformance.model.op import Op
+from conformance.spec.argument import Argument
+from conformance.spec.comparisons import Allowance, AnyOrder, Exact, Follows, Quantized, Sampled, Tolerance, TopK
+from conformance.spec.dtypes import as_dtype
+from conformance.spec.errors import DefinitionError, require_known
+from conformance.spec.op import Op
 
 
 def validate_tolerance(output: str, tolerance: object) -> None:

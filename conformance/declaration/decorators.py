@@ -11,19 +11,19 @@ from conformance.declaration.expansion import USUAL_LENGTH, with_gradients, with
 from conformance.declaration.signature import read_signature
 from conformance.declaration.tracing import DeclaredOp
 from conformance.declaration.validation import validate
-from conformance.loading.sources import anchored
-from conformance.model.argument import Argument
-from conformance.model.case import DEFAULTS
-from conformance.model.comparisons import Allowance, Comparison
-from conformance.model.domain import Domain
-from conformance.model.dtypes import Array
-from conformance.model.errors import DefinitionError, UsageError, require_known, unknown_name
-from conformance.model.expressions import names_in
-from conformance.model.implementation import Implementation
-from conformance.model.leaves import for_each_leaf
-from conformance.model.op import Op
-from conformance.model.sizes import Size
-from conformance.model.target import Target
+from conformance.spec.argument import Argument
+from conformance.spec.case import DEFAULTS
+from conformance.spec.comparisons import Allowance, Comparison
+from conformance.spec.domain import Domain
+from conformance.spec.dtypes import Array
+from conformance.spec.errors import DefinitionError, UsageError, require_known, unknown_name
+from conformance.spec.expressions import names_in
+from conformance.spec.implementation import Implementation
+from conformance.spec.leaves import for_each_leaf
+from conformance.spec.op import Op
+from conformance.spec.sizes import Size
+from conformance.spec.target import Target
+from conformance.workers.loading.sources import anchored
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -10,9 +10,9 @@ from typing import cast
 
 from conformance.declaration.decorators import DECLARED_OPS
 from conformance.declaration.tracing import DeclaredOp
-from conformance.loading.sources import import_file, neighbours_importable
-from conformance.model.errors import DefinitionError, UsageError, describe_exception, locate_exception, unknown_name
-from conformance.model.op import Op
+from conformance.spec.errors import DefinitionError, UsageError, describe_exception, locate_exception, unknown_name
+from conformance.spec.op import Op
+from conformance.workers.loading.sources import import_file, neighbours_importable
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 CATALOGUE = _PACKAGE / "catalogue" if (_PACKAGE / "catalogue").is_dir() else _PACKAGE.parent / "ops"

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from conformance.model.argument import Argument, Role
-from conformance.model.dtypes import is_float
-from conformance.model.errors import DefinitionError, require_known
-from conformance.model.op import Op
-from conformance.model.sizes import Size
+from conformance.spec.argument import Argument, Role
+from conformance.spec.dtypes import is_float
+from conformance.spec.errors import DefinitionError, require_known
+from conformance.spec.op import Op
+from conformance.spec.sizes import Size
 
 #: The length of a list of tensors, unless the declaration states it.
 USUAL_LENGTH = Size(1, 8)

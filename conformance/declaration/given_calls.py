@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from conformance.backends.host_arrays import as_pairs, is_complex, memory_of, package_of, requires_gradient, to_numpy
-from conformance.inputs.generate import digest
-from conformance.model.dtypes import Array, is_supported
-from conformance.model.errors import UsageError
-from conformance.model.example import Example
-from conformance.model.leaves import Leaf, covers, flatten, is_leaf_name, rebuilt
-from conformance.model.memory import (
+from conformance.cases.generate import digest
+from conformance.files.files import in_mebibytes
+from conformance.spec.dtypes import Array, is_supported
+from conformance.spec.errors import UsageError
+from conformance.spec.example import Example
+from conformance.spec.leaves import Leaf, covers, flatten, is_leaf_name, rebuilt
+from conformance.spec.memory import (
     Memory,
     in_shared_memory,
     mixing_dtypes,
@@ -21,8 +22,7 @@ from conformance.model.memory import (
     windows_of,
     with_windows,
 )
-from conformance.model.placeholders import COMPLEX, PAIRS, Constant
-from conformance.stored.files import in_mebibytes
+from conformance.spec.placeholders import COMPLEX, PAIRS, Constant
 
 GivenCall = Mapping[str, Any] | tuple[Any, ...]
 Inputs = GivenCall | Sequence[GivenCall] | Callable[[int], GivenCall]

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.declaration.given_calls import GivenCalls
-from conformance.model.argument import Argument, Role, Trait
-from conformance.model.call import Observation
-from conformance.model.errors import unknown_name
-from conformance.model.leaves import covers
-from conformance.model.op import Op, Shown
+from conformance.spec.argument import Argument, Role, Trait
+from conformance.spec.call import Observation
+from conformance.spec.errors import unknown_name
+from conformance.spec.leaves import covers
+from conformance.spec.op import Op, Shown
 
 
 def op_with_unknown_outputs(name: str, given: GivenCalls, host: Sequence[str]) -> Op:

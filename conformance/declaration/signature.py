@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from conformance.declaration.annotations import Annotation, list_of_numbers
-from conformance.model.argument import Argument, Role
-from conformance.model.errors import DefinitionError
+from conformance.spec.argument import Argument, Role
+from conformance.spec.errors import DefinitionError
 
 
 def read_signature(function: Callable[..., Any]) -> tuple[tuple[Argument, ...], tuple[Argument, ...]]:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from conformance.model.argument import Role
-from conformance.model.errors import DefinitionError, describe_exception
-from conformance.model.graph import Trace, Value, add_stage, stages_behind
-from conformance.model.op import Op
+from conformance.spec.argument import Role
+from conformance.spec.errors import DefinitionError, describe_exception
+from conformance.spec.graph import Trace, Value, add_stage, stages_behind
+from conformance.spec.op import Op
 
 
 class DeclaredOp(Op):

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from conformance.cases.domains.base import BaseDomain
+from conformance.cases.domains.floats import Floats, Rows
+from conformance.cases.domains.integers import Apart, BlockTable, Ints, Offsets
+from conformance.cases.domains.listed import Flags
 from conformance.declaration.comparisons import validate_allowances, validate_comparison, validate_tolerance
-from conformance.inputs.domains.base import BaseDomain
-from conformance.inputs.domains.floats import Floats, Rows
-from conformance.inputs.domains.integers import Apart, BlockTable, Ints, Offsets
-from conformance.inputs.domains.listed import Flags
-from conformance.model.argument import Role
-from conformance.model.case import (
+from conformance.spec.argument import Role
+from conformance.spec.case import (
     COLUMNS,
     DEFAULTS,
     EXTREME,
@@ -22,13 +22,13 @@ from conformance.model.case import (
     PRODUCTION,
     STRIDED,
 )
-from conformance.model.dtypes import DType, as_dtype, is_float
-from conformance.model.errors import DefinitionError, UsageError, require_known
-from conformance.model.expressions import names_in
-from conformance.model.implementation import MODES, Implementation
-from conformance.model.op import Op
-from conformance.model.sizes import Size
-from conformance.model.target import Target
+from conformance.spec.dtypes import DType, as_dtype, is_float
+from conformance.spec.errors import DefinitionError, UsageError, require_known
+from conformance.spec.expressions import names_in
+from conformance.spec.implementation import MODES, Implementation
+from conformance.spec.op import Op
+from conformance.spec.sizes import Size
+from conformance.spec.target import Target
 
 _RESERVED_PARAMS = ("dtype", "values", "draw", "transposed")
 # With more, even a size of 2 on each axis leaves no room to stretch one.

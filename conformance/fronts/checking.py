@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from conformance.files.config import find_config
+from conformance.files.results import Gap, Results, Run
 from conformance.fronts.cli.console import progress_bar
 from conformance.infer.examples import Check, check_examples
-from conformance.model.errors import Inconclusive, UsageError
-from conformance.model.result import GUARDS, KNOWN_PREFIX, READONLY, Result
-from conformance.model.text import first_line, for_log
-from conformance.planning.settings import Settings
 from conformance.reports.overview import Overview
 from conformance.reports.terminal import failure_text
-from conformance.runner.exits import no_early_exit
-from conformance.stored.config import find_config
-from conformance.stored.results import Gap, Results, Run
-from conformance.worker.environment import is_worker
+from conformance.session.planning.settings import Settings
+from conformance.session.runner.exits import no_early_exit
+from conformance.spec.errors import Inconclusive, UsageError
+from conformance.spec.result import GUARDS, KNOWN_PREFIX, READONLY, Result
+from conformance.spec.text import first_line, for_log
+from conformance.workers.serving.environment import is_worker
 
 _THE_CALL = "the call"
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from conformance.model.comparisons import Allowance, Comparison, Tolerance
-from conformance.model.domain import Domain
-from conformance.model.implementation import Implementation
-from conformance.model.op import Op
+from conformance.spec.comparisons import Allowance, Comparison, Tolerance
+from conformance.spec.domain import Domain
+from conformance.spec.implementation import Implementation
+from conformance.spec.op import Op
 
 
 def suite(
@@ -133,9 +133,9 @@ def assert_close(
     """
     __tracebackhide__ = True
     from conformance.backends.host_arrays import to_numpy
-    from conformance.comparison.describe import describe
-    from conformance.comparison.stated import compare_across_dtypes, compare_stated
-    from conformance.model.dtypes import is_supported
+    from conformance.judge.comparison.describe import describe
+    from conformance.judge.comparison.stated import compare_across_dtypes, compare_stated
+    from conformance.spec.dtypes import is_supported
 
     if not all(value is None or value >= 0 for value in (rtol, atol)):
         raise ValueError(f"rtol and atol must not be negative or NaN, and are {rtol} and {atol}")

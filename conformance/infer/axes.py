@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.infer.guess import Guess, is_integer
-from conformance.model.call import Arguments
-from conformance.model.dtypes import Array, is_float
-from conformance.runner.ambiguity import is_order_free
-from conformance.runner.vetter import are_close
+from conformance.session.runner.ambiguity import is_order_free
+from conformance.session.runner.vetter import are_close
+from conformance.spec.call import Arguments
+from conformance.spec.dtypes import Array, is_float
 
 _MOST_SPLITS_TRIED = 48
 _GROWN_ONE, _MOST_PARTS = 3, 8

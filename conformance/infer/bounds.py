@@ -10,11 +10,11 @@ import numpy as np
 
 from conformance.infer.axes import doubled
 from conformance.infer.guess import Guess, is_integer, is_vector, last_true
-from conformance.model.call import Arguments
-from conformance.model.dtypes import Array
-from conformance.model.expressions import names_in
-from conformance.oracles.vetting import Answer, Veto
-from conformance.runner.vetter import same_results
+from conformance.judge.oracles.vetting import Answer, Veto
+from conformance.session.runner.vetter import same_results
+from conformance.spec.call import Arguments
+from conformance.spec.dtypes import Array
+from conformance.spec.expressions import names_in
 
 _FARTHEST = 1 << 15
 _MOST_TERMS, _MOST_TRIED = 5, 8

@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from conformance.execution.pool import Pool
 from conformance.infer.hints import Hints
 from conformance.infer.inference import Inferred, Stated, infer
 from conformance.infer.outputs import with_what_the_reference_shows
-from conformance.model.dtypes import BFLOAT16
-from conformance.model.example import Example
-from conformance.model.op import Op
-from conformance.oracles.vetting import Query
-from conformance.planning.request import Request
-from conformance.planning.subject import NUMPY, Subject
-from conformance.runner.vetted_trials import is_idle
-from conformance.runner.vetter import Vetter
+from conformance.judge.oracles.vetting import Query
+from conformance.session.planning.request import Request
+from conformance.session.planning.subject import NUMPY, Subject
+from conformance.session.runner.vetted_trials import is_idle
+from conformance.session.runner.vetter import Vetter
+from conformance.spec.dtypes import BFLOAT16
+from conformance.spec.example import Example
+from conformance.spec.op import Op
+from conformance.workers.execution.pool import Pool
 
 # Inference makes some hundreds of calls at the examples' sizes.
 _MOST_EXAMPLES, _MOST_ELEMENTS = 8, 1 << 22

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from conformance.infer.guess import Guess
-from conformance.model.dtypes import is_float
-from conformance.model.expressions import evaluate
-from conformance.model.sizes import Size
-from conformance.planning.subject import NUMPY
+from conformance.session.planning.subject import NUMPY
+from conformance.spec.dtypes import is_float
+from conformance.spec.expressions import evaluate
+from conformance.spec.sizes import Size
 
 # A unit of work is what one element of a case costs.
 _WORK_OF_A_LINE, _BYTES_OF_A_UNIT = 32, 32

@@ -9,18 +9,18 @@ from functools import cached_property
 import numpy as np
 import safetensors.numpy
 
+from conformance.cases.domains.base import source_of
+from conformance.cases.domains.listed import RowsOf
 from conformance.infer.inference import Inferred
 from conformance.infer.python_text import indented
-from conformance.inputs.domains.base import source_of
-from conformance.inputs.domains.listed import RowsOf
-from conformance.model.argument import Argument, Role, Trait
-from conformance.model.call import Arguments
-from conformance.model.domain import Domain
-from conformance.model.dtypes import Array
-from conformance.model.leaves import is_leaf_name
-from conformance.model.op import Op
-from conformance.model.sizes import Size
-from conformance.runner.vetted_trials import example_behind
+from conformance.session.runner.vetted_trials import example_behind
+from conformance.spec.argument import Argument, Role, Trait
+from conformance.spec.call import Arguments
+from conformance.spec.domain import Domain
+from conformance.spec.dtypes import Array
+from conformance.spec.leaves import is_leaf_name
+from conformance.spec.op import Op
+from conformance.spec.sizes import Size
 
 STORED_FILE = "example.safetensors"
 _ROLES = {Role.IN: "In", Role.IN_OUT: "InOut", Role.OUT: "Out", Role.RETURNED: "Returned"}

@@ -5,25 +5,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from conformance.execution.pool import Pool
+from conformance.files.capture import CaptureFolder
 from conformance.infer.captures import inferred_from_calls
 from conformance.infer.declaration_text import Declaration, returned_paths
 from conformance.infer.inference import Inferred
 from conformance.infer.python_text import call_lines
 from conformance.infer.wrapper_text import wrapper_lines
-from conformance.model.argument import Role
-from conformance.model.dtypes import is_float
-from conformance.model.errors import UsageError
-from conformance.model.placeholders import Window
-from conformance.model.result import VALUES
-from conformance.planning.captured_ops import calls_by_op
-from conformance.planning.plan import make_plan
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.planning.settings import Settings
-from conformance.runner.run import results_of
-from conformance.runner.steps import what_varies
-from conformance.stored.capture import CaptureFolder
+from conformance.session.planning.captured_ops import calls_by_op
+from conformance.session.planning.plan import make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.planning.settings import Settings
+from conformance.session.runner.run import results_of
+from conformance.session.runner.steps import what_varies
+from conformance.spec.argument import Role
+from conformance.spec.dtypes import is_float
+from conformance.spec.errors import UsageError
+from conformance.spec.placeholders import Window
+from conformance.spec.result import VALUES
+from conformance.workers.execution.pool import Pool
 
 _SETTINGS = Settings(explain=False)
 

@@ -10,41 +10,41 @@ from conformance.declaration.comparisons import validate_allowances, validate_co
 from conformance.declaration.decorators import reference_target
 from conformance.declaration.given_calls import Inputs, Reading, read_calls
 from conformance.declaration.open_signature import op_with_unknown_outputs, with_gradients_of, with_observed_outputs
-from conformance.execution.pool import Pool
+from conformance.files.files import write_file
+from conformance.files.results import Results
 from conformance.infer.declaration_text import guess_files
 from conformance.infer.hints import hints_of
 from conformance.infer.inference import Inferred, Stated, infer
 from conformance.infer.outputs import with_floats_that_it_takes, with_what_the_reference_shows
 from conformance.infer.weakness import only_a_status, weak_examples
-from conformance.model.argument import Role
-from conformance.model.call import Call, Observation, Outcome, Purpose
-from conformance.model.case import LARGE, Case
-from conformance.model.comparisons import Allowance, Comparison
-from conformance.model.domain import Domain
-from conformance.model.dtypes import BFLOAT16, is_float
-from conformance.model.errors import CannotBeSent, DeviceLost, Inconclusive, Unavailable, UsageError, unknown_name
-from conformance.model.implementation import Limits
-from conformance.model.leaves import Leaf, covers, flatten, for_each_leaf
-from conformance.model.op import Op
-from conformance.model.placeholders import PAIRS, Window
-from conformance.model.result import KNOWN, Result
-from conformance.model.text import file_name, listed
-from conformance.planning.implementations import given_implementation
-from conformance.planning.plan import make_plan
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.planning.settings import Settings
-from conformance.planning.subject import NUMPY, Subject
-from conformance.planning.trial import InputSet, Trial
-from conformance.runner.ledger import Ledger
-from conformance.runner.run import Progress, no_progress, run_plan, summaries
-from conformance.runner.session import Session
-from conformance.runner.steps import refusals
-from conformance.runner.vetter import Vetter
-from conformance.stored.files import write_file
-from conformance.stored.results import Results
-from conformance.worker.binding import Binding, positional_names
-from conformance.worker.layers import framework_of_layer, in_the_floats_of_its_inputs
+from conformance.session.planning.implementations import given_implementation
+from conformance.session.planning.plan import make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.planning.settings import Settings
+from conformance.session.planning.subject import NUMPY, Subject
+from conformance.session.planning.trial import InputSet, Trial
+from conformance.session.runner.ledger import Ledger
+from conformance.session.runner.run import Progress, no_progress, run_plan, summaries
+from conformance.session.runner.session import Session
+from conformance.session.runner.steps import refusals
+from conformance.session.runner.vetter import Vetter
+from conformance.spec.argument import Role
+from conformance.spec.call import Call, Observation, Outcome, Purpose
+from conformance.spec.case import LARGE, Case
+from conformance.spec.comparisons import Allowance, Comparison
+from conformance.spec.domain import Domain
+from conformance.spec.dtypes import BFLOAT16, is_float
+from conformance.spec.errors import CannotBeSent, DeviceLost, Inconclusive, Unavailable, UsageError, unknown_name
+from conformance.spec.implementation import Limits
+from conformance.spec.leaves import Leaf, covers, flatten, for_each_leaf
+from conformance.spec.op import Op
+from conformance.spec.placeholders import PAIRS, Window
+from conformance.spec.result import KNOWN, Result
+from conformance.spec.text import file_name, listed
+from conformance.workers.execution.pool import Pool
+from conformance.workers.serving.binding import Binding, positional_names
+from conformance.workers.serving.layers import framework_of_layer, in_the_floats_of_its_inputs
 
 _INTERPRETED = Limits("Triton's interpreter is slow", without=[LARGE])
 

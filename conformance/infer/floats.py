@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from conformance.cases.domains.floats import Floats, Rows, Triangle
+from conformance.cases.domains.listed import OneOf
 from conformance.infer.guess import Guess
-from conformance.inputs.domains.floats import Floats, Rows, Triangle
-from conformance.inputs.domains.listed import OneOf
-from conformance.model.dtypes import FLOAT64, Array, convert, float_format, is_float
+from conformance.spec.dtypes import FLOAT64, Array, convert, float_format, is_float
 
 _SHOWN = "as in the examples"
 # Fewer values than this may have any property by chance.

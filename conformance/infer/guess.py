@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from conformance.cases.domains.listed import OneOf, RowsOf
+from conformance.cases.generate import generate
+from conformance.cases.poison import refilled
+from conformance.cases.space import Space
 from conformance.declaration.decorators import split_sizes
 from conformance.infer.hints import Hints
-from conformance.inputs.domains.listed import OneOf, RowsOf
-from conformance.inputs.generate import generate
-from conformance.inputs.poison import refilled
-from conformance.inputs.space import Space
-from conformance.model.argument import Argument, Role, Trait
-from conformance.model.call import Arguments, Fill
-from conformance.model.domain import Domain
-from conformance.model.dtypes import Array, DType
-from conformance.model.errors import DefinitionError
-from conformance.model.expressions import names_in, value_of
-from conformance.model.op import Op
-from conformance.model.sizes import Size
-from conformance.oracles.vetting import Answer, Veto
-from conformance.runner.vetter import Vetter, same_results
+from conformance.judge.oracles.vetting import Answer, Veto
+from conformance.session.runner.vetter import Vetter, same_results
+from conformance.spec.argument import Argument, Role, Trait
+from conformance.spec.call import Arguments, Fill
+from conformance.spec.domain import Domain
+from conformance.spec.dtypes import Array, DType
+from conformance.spec.errors import DefinitionError
+from conformance.spec.expressions import names_in, value_of
+from conformance.spec.op import Op
+from conformance.spec.sizes import Size
 
 #: A property that the examples would have less often than this by chance is taken to be meant.
 CHANCE = 0.1

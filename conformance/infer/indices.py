@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
+from conformance.cases.domains.integers import Apart, Ints
 from conformance.infer.bounds import Bound, Column
 from conformance.infer.guess import CHANCE, Guess, is_vector
-from conformance.inputs.domains.integers import Apart, Ints
-from conformance.model.call import Arguments
-from conformance.model.dtypes import Array
-from conformance.runner.ambiguity import is_order_free
+from conformance.session.runner.ambiguity import is_order_free
+from conformance.spec.call import Arguments
+from conformance.spec.dtypes import Array
 
 
 def index_domains(column: Column, bound: Bound, pad: int | None) -> tuple[Ints, Ints, str]:

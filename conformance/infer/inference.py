@@ -11,6 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from conformance.cases.domains.floats import Floats
+from conformance.cases.domains.integers import Ints
+from conformance.cases.domains.listed import OneOf, RowsOf
+from conformance.cases.space import Space
 from conformance.declaration.validation import validate_domain
 from conformance.infer.axes import find_sizes
 from conformance.infer.cost import state_work
@@ -22,21 +26,17 @@ from conformance.infer.ragged import find_formulas, find_totals, offsets_in, siz
 from conformance.infer.scalars import state_scalars
 from conformance.infer.signature import returned_shape, state_dtypes, state_optional
 from conformance.infer.sizes import Sizes
-from conformance.inputs.domains.floats import Floats
-from conformance.inputs.domains.integers import Ints
-from conformance.inputs.domains.listed import OneOf, RowsOf
-from conformance.inputs.space import Space
-from conformance.model.call import Arguments
-from conformance.model.case import is_edge_param
-from conformance.model.domain import Domain
-from conformance.model.dtypes import DType, is_float
-from conformance.model.errors import UsageError, require_known, unknown_name
-from conformance.model.leaves import covers, for_each_leaf
-from conformance.model.memory import SHARED_MEMORY
-from conformance.model.op import Op
-from conformance.model.placeholders import PAIRS
-from conformance.model.sizes import Size
-from conformance.runner.vetter import Vetter
+from conformance.session.runner.vetter import Vetter
+from conformance.spec.call import Arguments
+from conformance.spec.case import is_edge_param
+from conformance.spec.domain import Domain
+from conformance.spec.dtypes import DType, is_float
+from conformance.spec.errors import UsageError, require_known, unknown_name
+from conformance.spec.leaves import covers, for_each_leaf
+from conformance.spec.memory import SHARED_MEMORY
+from conformance.spec.op import Op
+from conformance.spec.placeholders import PAIRS
+from conformance.spec.sizes import Size
 
 _PART = re.compile(r"(?P<name>.+)\.(?P<part>shape\[(?P<axis>-?\d+)\]|dtype|strides)")
 _AXIS = re.compile(r"(?P<name>\w+)\.shape\[(?P<axis>-?\d+)\]")

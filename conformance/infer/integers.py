@@ -8,16 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from conformance.cases.domains.integers import BlockTable, Ints, Offsets
+from conformance.cases.domains.listed import Equals, Flags, RowsOf
 from conformance.infer.bounds import Bound, Column, Use
 from conformance.infer.guess import CHANCE, Guess, is_integer, is_vector
 from conformance.infer.indices import index_domains, keep_indices_apart
 from conformance.infer.ragged import find_spare_rows
-from conformance.inputs.domains.integers import BlockTable, Ints, Offsets
-from conformance.inputs.domains.listed import Equals, Flags, RowsOf
-from conformance.model.case import edge_param
-from conformance.model.domain import Domain
-from conformance.model.dtypes import is_float
-from conformance.model.expressions import names_in
+from conformance.spec.case import edge_param
+from conformance.spec.domain import Domain
+from conformance.spec.dtypes import is_float
+from conformance.spec.expressions import names_in
 
 # So many tensors with so few slots obey rules that no example can show, and that a correct kernel relies on.
 _TENSORS_OF_A_STATE, _SLOTS_THAT_SHOW_RULES = 6, 16

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.model.argument import Argument, Role
-from conformance.model.dtypes import FLOAT32, FLOAT64, DType, is_float
-from conformance.model.errors import UsageError
-from conformance.model.op import Op
-from conformance.oracles.vetting import Query, Veto
-from conformance.planning.subject import NUMPY
-from conformance.runner.vetter import Vetter
+from conformance.judge.oracles.vetting import Query, Veto
+from conformance.session.planning.subject import NUMPY
+from conformance.session.runner.vetter import Vetter
+from conformance.spec.argument import Argument, Role
+from conformance.spec.dtypes import FLOAT32, FLOAT64, DType, is_float
+from conformance.spec.errors import UsageError
+from conformance.spec.op import Op
 
 
 def with_what_the_reference_shows(vetter: Vetter) -> Op:

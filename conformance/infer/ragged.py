@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from conformance.cases.domains.listed import Equals, fitted
 from conformance.infer.guess import Guess, is_integer, is_vector
-from conformance.inputs.domains.listed import Equals, fitted
-from conformance.model.call import Arguments
-from conformance.model.errors import DefinitionError
-from conformance.model.expressions import names_in, value_of
+from conformance.spec.call import Arguments
+from conformance.spec.errors import DefinitionError
+from conformance.spec.expressions import names_in, value_of
 
 # `a` and `b` are integer tensors, and `s` is a size.
 _FORMULAS = (

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from conformance.cases.domains.listed import OneOf
 from conformance.infer.guess import Guess
-from conformance.inputs.domains.listed import OneOf
-from conformance.oracles.vetting import Answer
-from conformance.runner.vetter import same_results
+from conformance.judge.oracles.vetting import Answer
+from conformance.session.runner.vetter import same_results
 
 # A round number times this is not exact in float16 or bfloat16.
 _ODD_SCALE = 0.7313

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from conformance.cases.domains.floats import Floats
+from conformance.cases.domains.listed import Flags, OneOf
+from conformance.cases.stream import Stream
 from conformance.infer.guess import Guess, is_integer
 from conformance.infer.scalars import keeps_results
-from conformance.inputs.domains.floats import Floats
-from conformance.inputs.domains.listed import Flags, OneOf
-from conformance.inputs.stream import Stream
-from conformance.model.argument import Argument
-from conformance.model.call import Arguments
-from conformance.model.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, as_dtype, convert, is_float
-from conformance.model.expressions import evaluate
-from conformance.oracles.vetting import Answer
-from conformance.runner.vetter import are_close
+from conformance.judge.oracles.vetting import Answer
+from conformance.session.runner.vetter import are_close
+from conformance.spec.argument import Argument
+from conformance.spec.call import Arguments
+from conformance.spec.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, as_dtype, convert, is_float
+from conformance.spec.expressions import evaluate
 
 _INT32, _INT64 = as_dtype("int32"), as_dtype("int64")
 _SIBLINGS: dict[DType, tuple[DType, ...]] = {

@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from conformance.cases.domains.integers import Apart, BlockTable, Ints
 from conformance.infer.axes import counts_parts
 from conformance.infer.guess import Guess, is_integer, last_true
-from conformance.inputs.domains.integers import Apart, BlockTable, Ints
-from conformance.model.dtypes import is_float
-from conformance.model.expressions import names_in
-from conformance.model.sizes import Size
-from conformance.oracles.vetting import Answer, Veto
+from conformance.judge.oracles.vetting import Answer, Veto
+from conformance.spec.dtypes import is_float
+from conformance.spec.expressions import names_in
+from conformance.spec.sizes import Size
 
 _NEEDED, _NO_MORE = "the reference takes no other", "the reference takes no more"
 _FORMULAS = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from conformance.model.call import Outcome
-from conformance.model.dtypes import same_bits
-from conformance.model.leaves import covers
-from conformance.model.op import Op
+from conformance.spec.call import Outcome
+from conformance.spec.dtypes import same_bits
+from conformance.spec.leaves import covers
+from conformance.spec.op import Op
 
 _REMEDY = "add an example, or pass vary=True"
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from conformance.cases.domains.base import source_of
+from conformance.files.capture import CapturedCall
 from conformance.infer.declaration_text import Declaration
 from conformance.infer.python_text import call_lines, indented
-from conformance.inputs.domains.base import source_of
-from conformance.model.leaves import Leaf
-from conformance.model.placeholders import ON_HOST, Constant
-from conformance.stored.capture import CapturedCall
+from conformance.spec.leaves import Leaf
+from conformance.spec.placeholders import ON_HOST, Constant
 
 _DICT_KEY = re.compile(r"\[([^\W\d][^\]]*)\]")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from conformance.model.result import VALUES, Result
-from conformance.model.text import counted
+from conformance.spec.result import VALUES, Result
+from conformance.spec.text import counted
 
 
 @dataclass(frozen=True)

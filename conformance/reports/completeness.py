@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from conformance.model.result import SubjectKey
-from conformance.stored.results import Run
+from conformance.files.results import Run
+from conformance.spec.result import SubjectKey
 
 _MOST_SHARDS_NAMED = 20
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance.model.errors import UsageError
+from conformance.files.files import withdraw, write_file
+from conformance.files.results import Results, write_results
 from conformance.reports.html import html_page
 from conformance.reports.junit import junit_xml
 from conformance.reports.markdown import markdown
 from conformance.reports.overview import Overview
-from conformance.stored.files import withdraw, write_file
-from conformance.stored.results import Results, write_results
+from conformance.spec.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from conformance.declaration.tracing import trace
-from conformance.model.argument import Argument
-from conformance.model.errors import UsageError
-from conformance.model.graph import Stage, Trace, Value
-from conformance.model.op import Op
+from conformance.spec.argument import Argument
+from conformance.spec.errors import UsageError
+from conformance.spec.graph import Stage, Trace, Value
+from conformance.spec.op import Op
 
 _DOMAIN = "conformance"
 _OPSET, _IR_VERSION = 19, 9

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from conformance.model.result import SubjectKey
-from conformance.model.text import counted, printable
 from conformance.reports.overview import Overview
 from conformance.reports.tallies import STATUS_WORDS
+from conformance.spec.result import SubjectKey
+from conformance.spec.text import counted, printable
 
 _PAGE = Path(__file__).parent / "page"
 _MOST_CAUSES = 500

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from conformance.model.result import READONLY, Result, notice
-from conformance.model.text import first_line, printable
 from conformance.reports.overview import Overview
 from conformance.reports.tallies import URGENCY
 from conformance.reports.terminal import failure_text
+from conformance.spec.result import READONLY, Result, notice
+from conformance.spec.text import first_line, printable
 
 _ELEMENTS = {"error": "error", "fail": "failure", "xpass": "failure", "xfail": "skipped", "skip": "skipped"}
 _OURS = "conformance"

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from conformance.model.text import counted, printable
 from conformance.reports.overview import Overview
 from conformance.reports.tallies import STATUS_WORDS
 from conformance.reports.terminal import failure_text
+from conformance.spec.text import counted, printable
 
 _MARKS = {"error": "💥", "fail": "❌", "xpass": "❗", "xfail": "⚠️", "pass": "✅", "skip": "⏭️"}
 # GitHub drops a job summary of over 1 MiB.

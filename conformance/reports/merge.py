@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from conformance.model.errors import UsageError
-from conformance.model.result import AVAILABLE, KNOWN, Result, SubjectKey
+from conformance.files.results import Results, Run, read_results
 from conformance.reports.completeness import missing_shards
 from conformance.reports.tallies import URGENCY
-from conformance.runner.known import stale_entries
-from conformance.stored.results import Results, Run, read_results
+from conformance.session.runner.known import stale_entries
+from conformance.spec.errors import UsageError
+from conformance.spec.result import AVAILABLE, KNOWN, Result, SubjectKey
 
 
 def merge_files(paths: Sequence[Path]) -> Results:

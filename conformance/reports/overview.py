@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from conformance.model.implementation import REFERENCE
-from conformance.model.result import GUARDS, KNOWN, LIMITS, READONLY, Result, SubjectKey
-from conformance.model.text import counted, listed
+from conformance.files.results import Results
 from conformance.reports.baseline import Changes
 from conformance.reports.completeness import doubts_of_every_shard, missing_shards, unmet_requirements
 from conformance.reports.tallies import URGENCY, Cell, Tally, counts_in_words
-from conformance.stored.results import Results
+from conformance.spec.implementation import REFERENCE
+from conformance.spec.result import GUARDS, KNOWN, LIMITS, READONLY, Result, SubjectKey
+from conformance.spec.text import counted, listed
 
 _MEMORY_ROW = "(inputs and guard zones)"
 _CALL_ROW = "(the call itself)"

@@ -1,7 +1,7 @@
 """An op's signature in words, for `conformance list OP`."""
 
-from conformance.model.argument import Argument, Role
-from conformance.model.op import Op
+from conformance.spec.argument import Argument, Role
+from conformance.spec.op import Op
 
 
 def signature_lines(op: Op) -> list[str]:

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from conformance.model.result import STATUSES, Result
-from conformance.model.text import counted
+from conformance.spec.result import STATUSES, Result
+from conformance.spec.text import counted
 
 #: How a status is spoken of in reports. None is a cell in which nothing was even tried.
 STATUS_WORDS = {

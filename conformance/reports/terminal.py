@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conformance.model.result import KNOWN_PREFIX, Result, SubjectKey
-from conformance.model.text import counted, first_line, for_log
 from conformance.reports.overview import Overview
 from conformance.reports.tallies import URGENCY, Tally
+from conformance.spec.result import KNOWN_PREFIX, Result, SubjectKey
+from conformance.spec.text import counted, first_line, for_log
 
 _STYLES = {"error": "bold red", "fail": "bold red", "xpass": "bold magenta", "xfail": "yellow", "pass": "green"}
 _MOST_CAUSES = 25

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from conformance.audit.examiner import Examiner
-from conformance.inputs.plan import plan_cases
-from conformance.inputs.space import Space
-from conformance.planning.settings import Settings
-from conformance.planning.trial import make_trial
+from conformance.cases.plan import plan_cases
+from conformance.cases.space import Space
+from conformance.session.planning.settings import Settings
+from conformance.session.planning.trial import make_trial
 from tests.support import VECTORS, tally
 
 OP = """

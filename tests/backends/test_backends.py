@@ -8,7 +8,7 @@ import pytest
 
 from conformance.backends.contract import broken_promises
 from conformance.backends.numpy_backend import NumpyBackend
-from conformance.model.target import Target
+from conformance.spec.target import Target
 from tests.commands import COMMAND
 from tests.support import CLEAR
 

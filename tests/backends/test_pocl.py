@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from conformance.backends.opencl_backend import OpenCLBackend
-from conformance.model.errors import Unavailable
-from conformance.model.target import Target
+from conformance.spec.errors import Unavailable
+from conformance.spec.target import Target
 
 
 def device(version, processor):

@@ -9,7 +9,7 @@ import pytest
 
 from conformance import In, Returned, Size, find_op, float32, op
 from conformance.backends.precision import advice, switches_on
-from conformance.model.target import Target
+from conformance.spec.target import Target
 from tests.support import messages, run
 
 EMULATED_TF32 = """

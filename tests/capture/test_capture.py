@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from conformance.stored.capture import SEEN_BEFORE, CaptureFolder, read_tensor
+from conformance.files.capture import SEEN_BEFORE, CaptureFolder, read_tensor
 from tests.support import ROOT
 
 KERNELS = """

@@ -3,13 +3,13 @@
 import pytest
 
 from conformance.declaration.discovery import catalogue
-from conformance.execution.pool import Pool
-from conformance.planning.plan import make_plan
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.planning.settings import Scope, Settings
-from conformance.runner.ledger import Ledger
-from conformance.runner.run import run_plan
+from conformance.session.planning.plan import make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.planning.settings import Scope, Settings
+from conformance.session.runner.ledger import Ledger
+from conformance.session.runner.run import run_plan
+from conformance.workers.execution.pool import Pool
 from tests.support import VECTORS, failures
 
 HERE = {"numpy", "paddle:cpu", "paddle:sim:0", "torch:cpu", "opencl:0"}

@@ -6,12 +6,12 @@ import sys
 import pytest
 
 from conformance import LoadRequest, Unavailable, find_op
-from conformance.model.target import Target
-from conformance.planning.plan import make_plan
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.planning.settings import Scope, Settings
-from conformance.runner.run import results_of
+from conformance.session.planning.plan import make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.planning.settings import Scope, Settings
+from conformance.session.runner.run import results_of
+from conformance.spec.target import Target
 from tests.support import CLEAR, DATA, failures, messages, run
 
 XPU = "model_executor/ops/xpu"

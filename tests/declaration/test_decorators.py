@@ -19,8 +19,8 @@ from conformance import (
     op,
 )
 from conformance.declaration.discovery import ops_in
-from conformance.model.argument import Role, Trait
-from conformance.model.errors import DefinitionError, UsageError
+from conformance.spec.argument import Role, Trait
+from conformance.spec.errors import DefinitionError, UsageError
 
 
 def plain(x: InOut[int32, "N"]) -> None:

@@ -22,7 +22,7 @@ from conformance import (
     uint16,
     uint32,
 )  # fmt: skip
-from conformance.model.errors import DefinitionError
+from conformance.spec.errors import DefinitionError
 from tests.support import failures, messages, run
 
 REFERENCE = Implementation("reference")

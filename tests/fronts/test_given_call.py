@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import as_strided
 import conformance
 from conformance import Inconclusive, UsageError
 from conformance.infer.examples import Check, check_examples
-from conformance.planning.settings import Settings
 from conformance.reports.overview import Overview
+from conformance.session.planning.settings import Settings
 from tests.support import Workspace
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")

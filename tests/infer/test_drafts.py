@@ -5,10 +5,10 @@ import textwrap
 
 import numpy as np
 
+from conformance.cases.generate import generate
+from conformance.cases.plan import plan_cases
+from conformance.cases.space import Space
 from conformance.declaration.discovery import ops_in
-from conformance.inputs.generate import generate
-from conformance.inputs.plan import plan_cases
-from conformance.inputs.space import Space
 
 KERNELS = """
     import numpy as np

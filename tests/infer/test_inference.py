@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from conformance.execution.pool import Pool
+from conformance.cases.plan import plan_cases
+from conformance.cases.space import Space
 from conformance.infer.declaration_text import guess_files
 from conformance.infer.examples import Check, inferred_for, learn
-from conformance.inputs.plan import plan_cases
-from conformance.inputs.space import Space
-from conformance.model.errors import Rejected
-from conformance.planning.settings import Settings
-from conformance.runner.vetted_trials import drawn_sets
+from conformance.session.planning.settings import Settings
+from conformance.session.runner.vetted_trials import drawn_sets
+from conformance.spec.errors import Rejected
+from conformance.workers.execution.pool import Pool
 
 RNG = np.random.default_rng(0)
 

@@ -10,8 +10,8 @@ import pytest
 import conformance
 from conformance import AnyOrder, Exact, Inconclusive, Ints, Tolerance, TopK
 from conformance.infer.examples import Check, check_examples
-from conformance.model.errors import UsageError
-from conformance.planning.settings import Settings
+from conformance.session.planning.settings import Settings
+from conformance.spec.errors import UsageError
 from tests.support import ROOT, VECTORS
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")

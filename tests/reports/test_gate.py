@@ -2,9 +2,9 @@
 
 import pytest
 
-from conformance.model.result import Result
+from conformance.files.results import Gap, Results, Run, write_results
 from conformance.reports.baseline import changes_since
-from conformance.stored.results import Gap, Results, Run, write_results
+from conformance.spec.result import Result
 from tests.support import CLEAR
 
 

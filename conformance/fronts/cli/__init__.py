@@ -9,8 +9,8 @@ import typer
 from conformance.fronts.cli import authoring, capturing, diagnosis, information, reporting, running
 from conformance.fronts.cli.console import describe_trouble, print_error, print_line
 from conformance.fronts.cli.options import withdraw_named_outputs
-from conformance.runner.exits import no_early_exit
-from conformance.runner.interruptions import interrupt_on_signals
+from conformance.session.runner.exits import no_early_exit
+from conformance.session.runner.interruptions import interrupt_on_signals
 
 app = typer.Typer(
     help="Prove that a custom op behaves the same on every backend.",
@@ -33,7 +33,7 @@ app.command()(information.graph)
 
 def _print_version(is_asked_for: bool) -> None:
     if is_asked_for:
-        from conformance.worker.environment import own_version
+        from conformance.workers.serving.environment import own_version
 
         print_line(f"op-conformance {own_version()}")
         raise typer.Exit

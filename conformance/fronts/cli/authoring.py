@@ -10,8 +10,8 @@ from typer import Argument, Exit, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import print_line, progress_bar
-from conformance.model.errors import UsageError
-from conformance.model.text import counted, listed
+from conformance.spec.errors import UsageError
+from conformance.spec.text import counted, listed
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -28,9 +28,9 @@ def audit(
 ) -> None:
     """Test the test: find the faults that an op's cases would miss."""
     from conformance.audit.run import FORMAT, audit_op
-    from conformance.planning.selection import Selection
-    from conformance.planning.settings import Settings
-    from conformance.stored.files import write_file
+    from conformance.files.files import write_file
+    from conformance.session.planning.selection import Selection
+    from conformance.session.planning.settings import Settings
 
     names, files = options.split_files(words, inputs)
     config = options.load_config(config_file)
@@ -60,7 +60,7 @@ def new(
     folder: Annotated[Path | None, Option("--from", metavar="DIR", help="Draft the op from a capture folder.")] = None,
 ) -> None:
     """Write a small op, an implementation and a test, which pass as they stand."""
-    from conformance.stored.files import write_folder
+    from conformance.files.files import write_folder
 
     if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
         raise UsageError(f"{name!r} cannot name an op: use letters, digits and underscores, as for a Python function")

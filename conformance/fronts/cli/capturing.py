@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from conformance.model.text import for_log
+from conformance.spec.text import for_log
 
 
 class CommandStatus(int):
@@ -24,8 +24,8 @@ def capture(
 ) -> CommandStatus:
     """Run a command, and keep its calls so that they can be replayed."""
     from conformance.capture.launch import run_captured, summary_of
-    from conformance.model.errors import UsageError
-    from conformance.stored.capture import CaptureFolder
+    from conformance.files.capture import CaptureFolder
+    from conformance.spec.errors import UsageError
 
     words = words or []
     command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else words

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from conformance.model.errors import UsageError
-from conformance.model.text import for_log, printable
+from conformance.spec.errors import UsageError
+from conformance.spec.text import for_log, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from conformance.files.results import Results
     from conformance.reports.files import ReportFiles
     from conformance.reports.overview import Overview
-    from conformance.stored.results import Results
 
 # A log file has no edge to wrap at.
 _WIDTH_IN_A_FILE = 200

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from conformance.fronts.cli.console import console, print_line
-from conformance.model.errors import Unavailable, UsageError
-from conformance.model.target import Device, Target
-from conformance.model.text import listed
+from conformance.spec.errors import Unavailable, UsageError
+from conformance.spec.target import Device, Target
+from conformance.spec.text import listed
 
 if TYPE_CHECKING:
-    from conformance.execution.pool import Pool
+    from conformance.workers.execution.pool import Pool
 
 _PREFIXES = (
     "ASCEND_",
@@ -43,7 +43,7 @@ def doctor(
 ) -> None:
     """Show which targets and vendors' bindings work here, and why the others do not."""
     from conformance.backends.lookup import backend_names, resolve_target, usual_targets
-    from conformance.execution.pool import Pool
+    from conformance.workers.execution.pool import Pool
 
     with Pool() as pool:
         if target:
@@ -52,8 +52,8 @@ def doctor(
 
 
 def _survey(pool: "Pool", targets: Sequence[Target]) -> None:
-    from conformance.execution.pool import Seat
     from conformance.reports.terminal import table, text
+    from conformance.workers.execution.pool import Seat
 
     rows, working = [], []
     for target in targets:
@@ -68,8 +68,8 @@ def _survey(pool: "Pool", targets: Sequence[Target]) -> None:
 
 def _examine(pool: "Pool", target: Target) -> int:
     """Returns the exit status."""
-    from conformance.execution.pool import Seat
-    from conformance.worker.environment import describe_environment
+    from conformance.workers.execution.pool import Seat
+    from conformance.workers.serving.environment import describe_environment
 
     print_line("Paste all of this into a bug report:\n")
     for name, value in describe_environment({}).items():
@@ -104,7 +104,7 @@ def _described(device: Device) -> str:
 def _bindings(pool: "Pool", working: Sequence[Target]) -> Iterator[str]:
     """A binding is an implementation that is written for one vendor's device. Loading it needs only its framework."""
     from conformance.declaration.discovery import catalogue
-    from conformance.planning.subject import Subject
+    from conformance.session.planning.subject import Subject
 
     ops_by_verdict: dict[tuple[str, str], list[str]] = {}
     for op in catalogue().values():

@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import print_line
-from conformance.model.case import LEVELS
-from conformance.model.errors import one_of
+from conformance.spec.case import LEVELS
+from conformance.spec.errors import one_of
 
 if TYPE_CHECKING:
-    from conformance.model.op import Op
+    from conformance.spec.op import Op
 
 
 def list_ops(
@@ -23,9 +23,9 @@ def list_ops(
     config_file: options.ConfigFile = None,
 ) -> None:
     """List ops with their implementations, or with their cases. An op that you name is shown with its signature."""
+    from conformance.cases.plan import plan_cases
+    from conformance.cases.space import Space
     from conformance.declaration.discovery import catalogue, pick_op
-    from conformance.inputs.plan import plan_cases
-    from conformance.inputs.space import Space
     from conformance.reports.signature import signature_lines
 
     config = options.load_config(config_file)
@@ -49,7 +49,7 @@ def _ops_at(paths: Sequence[Path]) -> "dict[str, Op]":
     """Listing the catalogue does not need the code that reads captures."""
     if not paths:
         return {}
-    from conformance.planning.captured_ops import ops_at
+    from conformance.session.planning.captured_ops import ops_at
 
     return ops_at(paths)
 
@@ -62,8 +62,8 @@ def graph(
 ) -> None:
     """Print a graph's stages, or export it."""
     from conformance.declaration.discovery import ops_in, pick_op
+    from conformance.files.files import write_file
     from conformance.reports.graph_export import onnx_bytes, stage_lines
-    from conformance.stored.files import write_file
 
     op = pick_op(name, ops_in([*options.load_config(config_file).op_paths, *(op_paths or ())]))
     if onnx:

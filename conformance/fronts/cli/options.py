@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from conformance.model.errors import UsageError
-from conformance.stored.files import withdraw
+from conformance.files.files import withdraw
+from conformance.spec.errors import UsageError
 
 if TYPE_CHECKING:
-    from conformance.stored.config import Config
+    from conformance.files.config import Config
 
 DEFAULT_OUT = Path(".conformance")
 RESULTS_FILE = "results.json"
@@ -41,7 +41,7 @@ MarkdownFile = Annotated[Path | None, Option("--markdown", metavar="FILE", help=
 
 
 def load_config(file: Path | None) -> "Config":
-    from conformance.stored.config import find_config, read_config
+    from conformance.files.config import find_config, read_config
 
     return read_config(file) if file else find_config(Path.cwd())
 

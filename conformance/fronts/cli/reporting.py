@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import conclude
-from conformance.model.errors import UsageError
+from conformance.spec.errors import UsageError
 
 
 def report(
@@ -23,11 +23,11 @@ def report(
     ] = False,
 ) -> None:
     """Merge results, and render them."""
+    from conformance.files.results import Gap, Results, Run, read_results
     from conformance.reports.baseline import changes_since
     from conformance.reports.files import ReportFiles
     from conformance.reports.merge import merge_files
     from conformance.reports.overview import Overview
-    from conformance.stored.results import Gap, Results, Run, read_results
 
     outputs, changes = ReportFiles(json_file, junit, html, markdown), None
     try:

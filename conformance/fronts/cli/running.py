@@ -10,13 +10,13 @@ from typer import Argument, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import conclude, describe_trouble, print_line, progress_bar
-from conformance.model.errors import one_of
-from conformance.model.result import SKIPPABLE_CHECKS
-from conformance.model.text import counted
+from conformance.spec.errors import one_of
+from conformance.spec.result import SKIPPABLE_CHECKS
+from conformance.spec.text import counted
 
 if TYPE_CHECKING:
-    from conformance.planning.plan import Plan
     from conformance.reports.files import ReportFiles
+    from conformance.session.planning.plan import Plan
 
 
 def run(
@@ -57,11 +57,11 @@ def run(
 ) -> None:
     """Check implementations against their ops' contracts."""
     from conformance.infer.captures import with_captured_ops_inferred
-    from conformance.planning.plan import make_plan
-    from conformance.planning.request import Request
-    from conformance.planning.selection import Selection
-    from conformance.planning.settings import Scope, Settings, Shard
     from conformance.reports.files import ReportFiles
+    from conformance.session.planning.plan import make_plan
+    from conformance.session.planning.request import Request
+    from conformance.session.planning.selection import Selection
+    from conformance.session.planning.settings import Scope, Settings, Shard
 
     def plan() -> "Plan":
         names, files = options.split_files(ops, inputs)
@@ -112,7 +112,7 @@ def replay(
 ) -> None:
     """Make a bundle's calls again."""
     from conformance.reports.files import ReportFiles
-    from conformance.runner.failures.replay import Replay, plan_replay
+    from conformance.session.runner.failures.replay import Replay, plan_replay
 
     def plan() -> "Plan":
         wanted = Replay(
@@ -145,10 +145,10 @@ def record(
     config_file: options.ConfigFile = None,
 ) -> None:
     """Save one target's outputs, as a reference for another machine."""
-    from conformance.planning.request import Request
-    from conformance.planning.selection import Selection
-    from conformance.planning.settings import Scope, Settings
-    from conformance.runner.record import record as record_outputs
+    from conformance.session.planning.request import Request
+    from conformance.session.planning.selection import Selection
+    from conformance.session.planning.settings import Scope, Settings
+    from conformance.session.runner.record import record as record_outputs
 
     names, files = options.split_files(ops, inputs)
     config = options.load_config(config_file)
@@ -165,13 +165,13 @@ def record(
 
 def _carry_out(make_plan: Callable[[], "Plan"], files: "ReportFiles", usual_json: Path | None = None) -> NoReturn:
     """However the run ends, from a refusal to a signal, its reports are written and say so."""
-    from conformance.execution.pool import Pool
-    from conformance.model.errors import Inconclusive
     from conformance.reports.overview import Overview
-    from conformance.runner.account import Ending
-    from conformance.runner.interruptions import uninterrupted
-    from conformance.runner.ledger import Ledger
-    from conformance.runner.run import run_plan
+    from conformance.session.runner.account import Ending
+    from conformance.session.runner.interruptions import uninterrupted
+    from conformance.session.runner.ledger import Ledger
+    from conformance.session.runner.run import run_plan
+    from conformance.spec.errors import Inconclusive
+    from conformance.workers.execution.pool import Pool
 
     results_file = files.json or usual_json
     ledger = Ledger(checkpoint=results_file)

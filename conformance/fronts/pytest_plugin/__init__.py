@@ -41,7 +41,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     """Before a conftest or an option can end the session, remove any earlier session's reports."""
     paths = [getattr(early_config.known_args_namespace, f"conformance_{report}", None) for report in REPORTS]
     if any(paths) and "PYTEST_XDIST_WORKER" not in os.environ and _ONLY_LOOKING.isdisjoint(args):
-        from conformance.stored.files import withdraw
+        from conformance.files.files import withdraw
 
         for path in filter(None, paths):
             withdraw(early_config.invocation_params.dir / path)

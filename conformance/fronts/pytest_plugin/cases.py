@@ -9,18 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from conformance.execution.pool import Pool
+from conformance.files.results import Results
 from conformance.fronts.pytest_plugin.news import Bundled, Checked, News, Planned, Ran, Struck
 from conformance.fronts.pytest_plugin.suite import CaseTest
-from conformance.model.result import GUARDS, READONLY, Result
-from conformance.model.text import first_line, for_log
-from conformance.planning.plan import Plan
 from conformance.reports.terminal import failure_text
-from conformance.runner.entry import Entry, Slot, outline_of
-from conformance.runner.exits import no_early_exit
-from conformance.runner.failures.explainer import Explainer
-from conformance.runner.session import Session
-from conformance.stored.results import Results
+from conformance.session.planning.plan import Plan
+from conformance.session.runner.entry import Entry, Slot, outline_of
+from conformance.session.runner.exits import no_early_exit
+from conformance.session.runner.failures.explainer import Explainer
+from conformance.session.runner.session import Session
+from conformance.spec.result import GUARDS, READONLY, Result
+from conformance.spec.text import first_line, for_log
+from conformance.workers.execution.pool import Pool
 
 
 @dataclass(frozen=True)

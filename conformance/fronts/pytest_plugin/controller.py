@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from conformance.files.files import write_folder
+from conformance.files.results import Results
 from conformance.fronts.pytest_plugin import REPORTS
 from conformance.fronts.pytest_plugin.news import Bundled, Checked, News, Planned, Ran, Struck
-from conformance.model.errors import UsageError
-from conformance.model.result import KNOWN, KNOWN_PREFIX, Result
-from conformance.model.text import counted, for_log
 from conformance.reports.files import ReportFiles
 from conformance.reports.overview import Overview
-from conformance.runner.account import Ending
-from conformance.runner.interruptions import interrupt_on_signals, uninterrupted
-from conformance.runner.ledger import Ledger
-from conformance.stored.files import write_folder
-from conformance.stored.results import Results
+from conformance.session.runner.account import Ending
+from conformance.session.runner.interruptions import interrupt_on_signals, uninterrupted
+from conformance.session.runner.ledger import Ledger
+from conformance.spec.errors import UsageError
+from conformance.spec.result import KNOWN, KNOWN_PREFIX, Result
+from conformance.spec.text import counted, for_log
 
 _EXPECTED = f"{KNOWN_PREFIX}the test expects this"
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from conformance.runner.entry import Entry, Outline, Slot
-from conformance.stored.results import Results
+from conformance.files.results import Results
+from conformance.session.runner.entry import Entry, Outline, Slot
 
 
 @dataclass(frozen=True)

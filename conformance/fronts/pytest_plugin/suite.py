@@ -8,19 +8,19 @@ from typing import Any
 
 import pytest
 
-from conformance.model.case import LEVELS, Case
-from conformance.model.errors import UsageError, one_of
-from conformance.model.op import Op
-from conformance.model.text import for_log
-from conformance.planning.implementations import ImplementationRef
-from conformance.planning.plan import Plan, make_plan
-from conformance.planning.request import Request
-from conformance.planning.selection import Selection
-from conformance.planning.settings import Settings
-from conformance.planning.subject import Subject
-from conformance.runner.entry import Slot
-from conformance.runner.exits import no_early_exit
-from conformance.stored.config import Config, find_config, read_config
+from conformance.files.config import Config, find_config, read_config
+from conformance.session.planning.implementations import ImplementationRef
+from conformance.session.planning.plan import Plan, make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
+from conformance.session.planning.settings import Settings
+from conformance.session.planning.subject import Subject
+from conformance.session.runner.entry import Slot
+from conformance.session.runner.exits import no_early_exit
+from conformance.spec.case import LEVELS, Case
+from conformance.spec.errors import UsageError, one_of
+from conformance.spec.op import Op
+from conformance.spec.text import for_log
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,0 +1,87 @@
+"""Cases with the sizes and values that models have. Kernels keep special paths for these."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from conformance.cases.fitting import USUAL_WORK, fitted_case, stretched_case, with_family
+from conformance.cases.space import Space
+from conformance.cases.stream import Stream
+from conformance.spec.case import ADDED, ALL_GIVEN, DEFAULTS, DOMINANT, SMALL_SCALARS, VARIANT, ZERO_ROWS, Case
+
+# Hidden sizes are aligned, and most are no power of two. The last is an odd number of blocks of 256.
+_WIDTHS = (192, 768, 2560, 4096, 5120, 11008)
+# Experts and how many are chosen, or heads and their groups.
+_PAIRS = ((128, 8), (256, 8), (32, 8), (64, 6), (160, 6), (60, 4), (8, 2))
+_LONG = 35_007
+_MOST_PAIRS = 24
+_MOST_WORK = 1 << 21
+
+
+def model_cases(space: Space) -> Iterator[Case]:
+    kinds = (_widths, _pairs, _dominant_values, _small_scalars, _zero_rows, _two_extremes)
+    for case in (case for kind in kinds for case in kind(space)):
+        if case is not None and case.work <= _MOST_WORK:
+            yield replace(case, tags=case.tags | {ADDED})
+
+
+def _two_extremes(space: Space) -> Iterator[Case | None]:
+    """A long axis beside axes of 1 takes a path of its own, and huge values overflow sooner in a wide row."""
+    for name in space.sizes:
+        yield _exactly(space, {**dict.fromkeys(space.sizes, 1), name: _LONG})
+        if huge := with_family(space, "huge"):
+            yield _exactly(space, {name: _WIDTHS[1]}, {**_dtypes(space)[0], **huge})
+
+
+def _widths(space: Space) -> Iterator[Case | None]:
+    for name, width in itertools.product(space.sizes, _WIDTHS):
+        yield _exactly(space, {name: width})
+
+
+def _pairs(space: Space) -> Iterator[Case | None]:
+    """A special path may need an optional tensor too, or its absence."""
+    has_optionals = any(tensor.optional for tensor in space.op.tensors)
+    variants = [{VARIANT: ALL_GIVEN}, {}] if has_optionals else [{}]
+    wanted = itertools.product(_PAIRS, itertools.permutations(space.sizes, 2), variants)
+    cases = (_exactly(space, dict(zip(names, pair, strict=True)), variant) for pair, names, variant in wanted)
+    yield from itertools.islice(filter(None, cases), _MOST_PAIRS)
+
+
+def _dominant_values(space: Space) -> Iterator[Case | None]:
+    if "values" in space.choices:
+        for dtype, medium in itertools.product(_dtypes(space), (False, True)):
+            fixed = {**dtype, **with_family(space, "ordinary"), VARIANT: DOMINANT}
+            yield fitted_case(space, Stream(space.op.name, fixed, medium), fixed, USUAL_WORK, medium, tags=())
+
+
+def _zero_rows(space: Space) -> Iterator[Case | None]:
+    if "values" not in space.choices:
+        return
+    for dtype in _dtypes(space):
+        fixed = {**dtype, **with_family(space, "ordinary"), VARIANT: ZERO_ROWS}
+        yield fitted_case(space, Stream(space.op.name, fixed), fixed, USUAL_WORK, tags=())
+
+
+def _small_scalars(space: Space) -> Iterator[Case | None]:
+    """An epsilon matters only beside values that are tiny, or all alike."""
+    floats = [each for each in space.op.arguments if each.scalar_type is float and not (each.choices or each.equals)]
+    if not floats:
+        return
+    for dtype in _dtypes(space):
+        fixed = {**dtype, **with_family(space, "tiny"), VARIANT: SMALL_SCALARS}
+        yield fitted_case(space, Stream(space.op.name, fixed), fixed, USUAL_WORK, tags=())
+        if DEFAULTS not in space.tags:
+            continue
+        for family in ("ordinary", "tiny", "tied"):
+            fixed = {**dtype, **with_family(space, family)}
+            yield fitted_case(space, Stream(space.op.name, fixed, DEFAULTS), fixed, USUAL_WORK, tags=[DEFAULTS])
+
+
+def _exactly(space: Space, sizes: Mapping[str, int], variant: Mapping[str, Any] = {}) -> Case | None:
+    case = stretched_case(space, {**sizes, **with_family(space, "ordinary"), **variant})
+    return case if case and all(case.params[name] == length for name, length in sizes.items()) else None
+
+
+def _dtypes(space: Space) -> list[dict[str, str]]:
+    return [{"dtype": dtype} for dtype in space.choices.get("dtype", ())] or [{}]

@@ -1,0 +1,225 @@
+"""The cases of an op with `around`: steps away from a call that is known to be valid.
+
+Most cases take one step. So a rule that nobody has stated costs few cases, and a failure names its own cause.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from conformance.cases.fitting import LONGEST_FLOAT16, with_family
+from conformance.cases.probing import variants_of
+from conformance.cases.space import Space
+from conformance.cases.stream import Stream
+from conformance.spec.case import ADDED, LARGE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case, edge_param, is_edge_param
+from conformance.spec.errors import DefinitionError
+from conformance.spec.expressions import names_in
+
+_Steps = Mapping[str, Any]
+
+# Tiles, warps and blocks are powers of two, so faults sit on and around them.
+_QUICK = (1, 17, 70)
+_RAGGED = (2, 3, 7, 33, 65, 129, 257, 513, 1025, 2311)
+# Kernels keep special paths for the widths of models. A kernel that refuses ragged sizes still takes these.
+_ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 5120, 8192, 11008, 16384)
+# Past what 12, 15 and 16 bits can count.
+_LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 66_049
+_ONE_LONG_ROW = 1 << 15
+_PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
+_MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 80
+_MIXED = {"quick": 3, "standard": 40, "full": 200}
+_MIXED_SIZES = (1, 2, 3, 5, 8, 17, 24, 33, 48, 70, 96, 130, 256, 300, 640, 1100)
+# Other sizes shrink while a case has more work than the first of these. It is left out past the second.
+_ENOUGH_WORK, _MOST_WORK = 1 << 16, {"quick": 1 << 18, "standard": 1 << 21, "full": 1 << 23}
+_LARGE_WORK = 1 << 17
+_SHORTEST_ROW, _USUAL_ROW = 8, 64
+
+
+def nearby_cases(space: Space, level: str, probe: bool) -> list[Case]:
+    """The cheapest come first."""
+    wanted = [*_quick(space), *_layouts_and_probes(space, probe, level)]
+    if level != "quick":
+        wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
+        wanted += itertools.islice(_modes_with_each_size(space), _MOST_MODE_CASES)
+    wanted += [_mixed(space, Stream("mixed", number)) for number in range(_MIXED[level])]
+    cases: dict[str, Case] = {}
+    for steps in wanted:
+        if (case := case_with(space, steps, _MOST_WORK[level])) and case.tags.isdisjoint(space.without):
+            # The first few also repeat their calls.
+            cases.setdefault(case.id, case if len(cases) % 8 == 0 else replace(case, tags=case.tags | {ADDED}))
+    return sorted(cases.values(), key=lambda case: max(case.work, _ENOUGH_WORK // 2).bit_length())
+
+
+def random_nearby_case(space: Space, stream: Stream, number: int) -> Case | None:
+    return case_with(space, {**_mixed(space, stream), "draw": number}, _MOST_WORK["standard"])
+
+
+def case_with(space: Space, steps: _Steps, most_work: int) -> Case | None:
+    """Return the case with these steps, in which the other sizes shrink as far as they must."""
+    wanted = {**space.usual, **steps}
+    free = [name for name in space.sizes if name not in steps]
+    outer = [name for name in free if not _is_inner(space, name)]
+    try:
+        case = space.case(wanted, pinned=steps)
+        # A kernel is tuned for the width of its rows and for its scalars, so those change last.
+        for names, floor, work in (
+            (outer, 2, _ENOUGH_WORK),
+            (free, _USUAL_ROW, 4 * _ENOUGH_WORK),
+            (outer, 1, 8 * _ENOUGH_WORK),
+            (free, _SHORTEST_ROW, most_work // 2),
+            (free, 1, most_work),
+        ):
+            while case and case.work > work and (cheaper := _halved(space, case, wanted, steps, names, floor)):
+                wanted, case = cheaper
+    except DefinitionError:  # a shape may have no value where a size is zero
+        return None
+    if case is None or any(case.params[name] * 2 < steps[name] for name in steps.keys() & space.sizes.keys()):
+        return None
+    if all(case.params[name] <= space.usual[name] for name in space.sizes) or case.work <= _LARGE_WORK:
+        return case
+    is_longest = _LONGEST in steps.values()
+    return replace(case, tags=case.tags | {LARGE}) if case.work <= most_work * (1 + is_longest) else None
+
+
+def _halved(
+    space: Space, case: Case, wanted: _Steps, pinned: _Steps, names: list[str], floor: int
+) -> tuple[dict[str, Any], Case] | None:
+    def cost(each: Case) -> int:
+        """Where the two parts are alike, it takes two sizes to lower the larger one."""
+        return sum(space.op.elements_and_work(each.params))
+
+    for name in sorted((name for name in names if wanted[name] > floor), key=lambda name: -wanted[name]):
+        params = {**wanted, name: max(wanted[name] // 2, floor)}
+        if (option := space.case(params, pinned=pinned)) and cost(option) < 0.95 * cost(case):
+            return params, option
+    return None
+
+
+def _is_inner(space: Space, size: str) -> bool:
+    op = space.op
+    related = {size, *(name for name, expression in op.derived.items() if size in names_in(expression))}
+    last_axes = [each.shape[-1] for each in op.tensors if each.shape and len(each.shape) > 1]
+    return any(related & set(names_in(each)) for each in (*last_axes, *(x.equals for x in op.arguments if x.equals)))
+
+
+def _edges(space: Space) -> list[dict[str, Any]]:
+    return [{name: value} for name, values in space.choices.items() for value in values[1:]]
+
+
+def _open_sizes(space: Space) -> list[str]:
+    return [name for name, size in space.sizes.items() if len(size.only) != 1]
+
+
+def _quick(space: Space) -> Iterator[_Steps]:
+    yield {}
+    yield from _edges(space)
+    for name in _open_sizes(space):
+        usual, step = space.usual[name], space.sizes[name].multiple_of
+        yield from ({name: value} for value in (usual + step, 2 * usual, *_QUICK))
+    yield dict.fromkeys(_open_sizes(space), 1)
+
+
+def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Steps]:
+    for kind in PROBE_KINDS:
+        if (probe or kind in (STRIDED, OFFSET)) and kind not in space.without:
+            for variant in variants_of(space.op.forward, kind):
+                yield {VARIANT: variant}
+                if level != "quick" and variant in (STRIDED, OFFSET):
+                    yield {VARIANT: variant, **_scaled(space, 3, 0)}
+                elif level != "quick" and kind == STRIDED and variant.startswith(("sliced", "padded")):
+                    # An axis of one element may have any stride, and its tensor still counts as contiguous.
+                    rows = space.op.named[variant.partition("=")[2]].size_names[:1]
+                    yield from ({VARIANT: variant, name: 1} for name in rows if name in _open_sizes(space))
+
+
+def _scaled(space: Space, factor: int, extra: int) -> dict[str, int]:
+    return {name: space.usual[name] * factor + extra * space.sizes[name].multiple_of for name in _open_sizes(space)}
+
+
+def _sizes(space: Space) -> Iterator[_Steps]:
+    is_float16 = any(space.op.dtype_for(each, space.usual) == "float16" for each in space.op.tensors if each.dtypes)
+    for name in _open_sizes(space):
+        usual, size = space.usual[name], space.sizes[name]
+        near = (max(size.bounds(space.usual)[0], 0), usual - size.multiple_of, usual // 2, 3 * usual, 4 * usual)
+        # A row may have any aligned width. Of an outer axis, a few will do.
+        aligned = _ALIGNED if _is_inner(space, name) else _ALIGNED[3::3]
+        yield from ({name: value} for value in size.only or (*near, *_RAGGED, *aligned))
+        # A long sum shows a narrow accumulator only when its terms share a sign, and a lost tail when that counts most.
+        yield {name: _LONG_SUM, **with_family(space, "same-signed")}
+        yield {name: _LONG_SUM // 3, **with_family(space, "rising")}
+        # Kernels split a long row where there are too few rows to share out.
+        yield {**{each: 1 for each in _open_sizes(space) if not _is_inner(space, each)}, name: _ONE_LONG_ROW}
+        for length in (_LONG, _LONGEST):
+            yield {name: length, **({} if is_float16 and length > LONGEST_FLOAT16 else with_family(space, "rising"))}
+
+
+def _pairs(space: Space) -> Iterator[_Steps]:
+    """Some faults need two sizes to be large at once, or one to be far above another, or the two to be equal."""
+    names = list(itertools.combinations(_open_sizes(space), 2))
+    pairs = [dict(zip(pair, lengths, strict=True)) for lengths in _PAIRS for pair in names]
+    yield from pairs[:_MOST_PAIRS]
+    # The next larger models have their own special paths.
+    yield from (_scaled(space, factor, 0) for factor in (2, 4))
+    yield from [dict.fromkeys(pair, min(max(space.usual[each] for each in pair), 32)) for pair in names][:_MOST_EQUAL]
+
+
+def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
+    sizes = _open_sizes(space)
+    for edge in _edges(space):
+        ((name, value),) = edge.items()
+        stream = Stream("edge", name, value)
+        if value == "negated":
+            # Tensors of one sign have only positive products.
+            yield from ({**edge, **with_family(space, family)} for family in ("same-signed", "huge-negative"))
+            # The zeros that fill a last tile are then the largest scores.
+            yield {**edge, **with_family(space, "huge-negative"), **_scaled(space, 1, 1)}
+        if not sizes or (is_edge_param(name) and _is_of_floats(space, name)):
+            continue
+        yield {**edge, **_scaled(space, 1, 1)}
+        yield {**edge, **_scaled(space, 3, 0)}
+        # The sizes of the argument itself matter most to its values.
+        argument = space.op.named.get(name.removesuffix(":"))
+        own = [size for size in (argument.size_names if argument else ()) if size in sizes]
+        for size in own[-2:] or [stream.pick(sizes)]:
+            yield {**edge, size: stream.pick((300, 700, 1100))}
+
+
+def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
+    """A mode has code of its own, which must handle a remainder along each size, and work with the other modes."""
+    scalars = {edge_param(each.name) for each in space.op.arguments if not each.is_tensor}
+    modes = [edge for edge in _edges(space) if edge.keys() <= scalars and len(space.choices[next(iter(edge))]) <= 3]
+    remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in _open_sizes(space)]
+    pairs = [one | other for one, other in itertools.combinations(modes, 2) if one.keys() != other.keys()]
+    yield from pairs
+    # A size of 1 has a short cut, which may forget a scalar.
+    others = [{name: values[1]} for name, values in space.choices.items() if name in scalars and len(values) > 1]
+    yield from ({**other, name: 1} for other, name in itertools.product(others, _open_sizes(space)))
+    yield from ({**mode, **size} for mode, size in itertools.product([*modes, *pairs], remainders))
+
+
+def _flags_together(space: Space) -> Iterator[_Steps]:
+    """A count of slots, or a test that all are done, reaches its end only when two flags agree throughout."""
+    flags = [name for name, values in space.choices.items() if "all-but-one" in values]
+    sizes = _open_sizes(space)
+    for one, other in itertools.islice(itertools.permutations(flags, 2), _MOST_FLAG_PAIRS):
+        own = [size for size in space.op.named[one.removesuffix(":")].size_names if size in sizes]
+        slots = [size for size in sizes if size in own[:1] or space.sizes[size].max in own[:1]]
+        for edges, length in itertools.product((("all", "none"), ("all-but-one", "none"), ("all", "all")), (70, 700)):
+            yield {one: edges[0], other: edges[1], **dict.fromkeys(slots, length)}
+
+
+def _is_of_floats(space: Space, param: str) -> bool:
+    argument = space.op.named.get(param.removesuffix(":"))
+    return argument is not None and not argument.optional and any(each.kind not in "biu" for each in argument.dtypes)
+
+
+def _mixed(space: Space, stream: Stream) -> _Steps:
+    steps: dict[str, Any] = {}
+    sizes, edges = _open_sizes(space), _edges(space)
+    for _ in range(1 + stream.number(3) if sizes else 0):
+        name = stream.pick(sizes)
+        steps[name] = stream.pick(_MIXED_SIZES) if stream.number(2) else space.usual[name] * stream.pick((2, 3, 5, 8))
+    for _ in range(stream.number(3) if edges else 0):
+        steps |= stream.pick(edges)
+    return steps

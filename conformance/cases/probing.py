@@ -1,0 +1,118 @@
+"""Inputs that a declaration does not promise to take: other layouts, empty tensors, and values that are not finite.
+
+Each such case has a variant such as `strided`, `empty=B` or `nan=logits`.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from conformance.cases.stream import Stream
+from conformance.spec.argument import Argument, Role, Trait
+from conformance.spec.case import BROADCAST, EMPTY, NONFINITE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case
+from conformance.spec.dtypes import Array, is_float
+from conformance.spec.errors import DefinitionError
+from conformance.spec.op import Op
+
+#: Layouts that one tensor gets alone, because a kernel may take the strides of one tensor for all.
+LONE_LAYOUTS = ("transposed", "sliced", "padded")
+_VALUES = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
+_MASKED_ROWS = "-inf-rows"
+#: A running maximum is still minus infinity after the first block of such a row, however long that block is.
+MASKED_START = "-inf-start"
+_KIND_OF_WORD = {
+    **dict.fromkeys(LONE_LAYOUTS, STRIDED),
+    **dict.fromkeys([*_VALUES, _MASKED_ROWS, MASKED_START], NONFINITE),
+}
+_MOST_TENSORS = 6
+
+
+def variants_of(op: Op, kind: str) -> Iterator[str]:
+    # An op with one of these tags has such cases already.
+    if kind in (STRIDED, OFFSET) and kind not in op.tags:
+        yield kind
+    if kind == STRIDED:
+        tensors = _with_rows(tuple(each for each in op.tensors if Trait.DENSE not in each.traits))
+        yield from (f"transposed={tensor.name}" for tensor in tensors if kind not in op.tags)
+        yield from (f"sliced={tensor.name}" for tensor in tensors)
+        yield from (f"padded={tensor.name}" for tensor in tensors)
+    elif kind == BROADCAST:
+        yield from (f"{kind}={tensor.name}" for tensor in _with_rows(op.tensors) if tensor.role is Role.IN)
+    elif kind == EMPTY:
+        used = {name for tensor in op.tensors for name in tensor.size_names}
+        yield from (
+            f"{kind}={name}" for name, size in op.sizes.items() if size.min == 1 and not size.only and name in used
+        )
+    elif kind == NONFINITE:
+        floats = [tensor for tensor in op.tensors if tensor.role is not Role.OUT and any(map(is_float, tensor.dtypes))]
+        floats = list(filter(_stands_for_others, floats))
+        yield from (f"{word}={tensor.name}" for tensor in floats[:_MOST_TENSORS] for word in _VALUES)
+        yield from (f"{MASKED_START}={tensor.name}" for tensor in _with_rows(tuple(floats)))
+        yield from (f"{_MASKED_ROWS}={name}" for name in {tensor.shape: tensor.name for tensor in floats}.values())
+
+
+def kinds_left_to_probe(op: Op) -> list[str]:
+    """Strided and offset tensors are not among them, as any caller may pass those."""
+    return [kind for kind in PROBE_KINDS if kind not in (*op.tags, STRIDED, OFFSET) and any(variants_of(op, kind))]
+
+
+def kind_of(case: Case) -> str | None:
+    word, _ = parts_of(case.params)
+    kind = _KIND_OF_WORD.get(word, word)
+    return kind if kind in PROBE_KINDS else None
+
+
+def parts_of(params: Mapping[str, Any]) -> tuple[str, str]:
+    """The word of a variant, and the tensor or size that it names."""
+    word, _, name = params.get(VARIANT, "").partition("=")
+    return word, name
+
+
+def probed_arguments(op: Op, case: Case, arguments: dict[str, Any], stream: Stream) -> dict[str, Any]:
+    word, name = parts_of(case.params)
+    if word == BROADCAST:
+        return _with_equal_rows(op, op.named[name], arguments)
+    if kind_of(case) != NONFINITE:
+        return arguments
+    # Two states of an attention are masked together, so every tensor of the shape is.
+    together = [each.name for each in op.tensors if each.shape == op.named[name].shape and each.role is not Role.OUT]
+    names = [each for each in together if word == _MASKED_ROWS or each == name]
+    floats = [each for each in names if arguments[each] is not None and is_float(arguments[each].dtype)]
+    return arguments | {each: _with_nonfinite(arguments[each], word, stream) for each in floats}
+
+
+def _with_rows(tensors: tuple[Argument, ...]) -> list[Argument]:
+    with_rows = [tensor for tensor in tensors if len(tensor.shape or ()) > 1 and not tensor.per_rank]
+    return list(filter(_stands_for_others, with_rows))[:_MOST_TENSORS]
+
+
+def _stands_for_others(tensor: Argument) -> bool:
+    """Two leaves are enough for a list."""
+    return (tensor.position or 0) < 2
+
+
+def _with_nonfinite(array: Array, word: str, stream: Stream) -> Array:
+    """Every other row is left finite, so that a kernel which spoils its neighbours shows."""
+    changed = array.copy()
+    rows = changed.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)[::2]
+    if word == _MASKED_ROWS:
+        rows[...] = -np.inf
+    elif word == MASKED_START:
+        rows[:, : rows.shape[1] * 3 // 4] = -np.inf
+    elif rows.size:
+        rows[np.arange(len(rows)), stream.words(len(rows), np.uint32) % rows.shape[1]] = _VALUES[word]
+    changed.flags.writeable = False
+    return changed
+
+
+def _with_equal_rows(op: Op, broadcast: Argument, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Where an `inputs` function may have tied tensors together, all with that first axis repeat their first row."""
+    assert broadcast.shape is not None
+    tensors = [each for each in op.tensors if each.shape and each.shape[0] == broadcast.shape[0] and not each.per_rank]
+    if op.inputs is None and not op.domains:
+        tensors = [broadcast]
+    elif any(output not in tensors and output.shape and output.shape[0] != broadcast.shape[0] for output in op.outputs):
+        raise DefinitionError(f"equal rows of {broadcast.name} may break the contract, as rows do not stay apart")
+    present = [tensor.name for tensor in tensors if arguments[tensor.name] is not None]
+    return arguments | {name: np.broadcast_to(arguments[name][:1], arguments[name].shape).copy() for name in present}

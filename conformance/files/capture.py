@@ -1,0 +1,239 @@
+"""A folder of captured calls: a manifest, a journal with a line for each call, and a file for each distinct tensor.
+
+A line is added only after its tensors are written, so a program that is killed leaves a folder that opens.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+import numpy as np
+
+from conformance.files.files import decode, read_bytes, read_versioned_json, refusing, write_file
+from conformance.files.tensors import read_tensors, to_safetensors
+from conformance.spec.dtypes import Array, bits
+from conformance.spec.errors import UsageError
+from conformance.spec.memory import Placement
+
+FORMAT = 1
+MANIFEST, JOURNAL, TENSORS = "capture.json", "calls.jsonl", "tensors"
+#: Stands for the op of a lost call, where that is not known.
+ANY_OP = "any op"
+#: An empty file, whose name goes on with the system's error. It can still be made when the journal cannot grow.
+UNWRITTEN = "unwritten-"
+
+# Journals store these reasons. A call that is left out for any other one is a loss.
+SEEN_BEFORE = "enough calls with that signature are kept"
+RAISED = "it raised an exception"
+NO_TENSOR = "it takes and gives no tensor"
+NO_EFFECT = "it changes and returns nothing"
+NO_WORK = "it computes nothing"
+VIEW = "it gives a view, and computes nothing"
+MOVES = "it only moves or shows a tensor"
+UNINITIALISED = "it returns uninitialised memory"
+READS_AROUND = "it reads the memory around its tensor"
+HOLDS_NOTHING = "a tensor that it takes holds nothing yet"
+COLLECTIVE = "it needs other ranks"
+RANDOM = "it draws random numbers"
+_NO_LOSS = (RAISED, NO_TENSOR, NO_EFFECT, NO_WORK, VIEW, MOVES, UNINITIALISED, READS_AROUND, COLLECTIVE)
+# The last is from older journals, and mostly stands for the tensors of a model that is being built.
+_NO_LOSS_IN_A_FRAMEWORK = (RANDOM, HOLDS_NOTHING, "a tensor is sparse, fake, distributed or of a special class")
+_FRAMEWORKS_OPS = ("aten.", "prims.", "paddle.")
+_MOST_MANIFEST_BYTES, _MOST_JOURNAL_BYTES, _MOST_TENSOR_BYTES = 1 << 20, 1 << 30, 1 << 36
+
+FrameworkName = Literal["numpy", "torch", "paddle"]
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    watch: Sequence[str]
+    most_bytes: int
+    project: str | None = None  # the way from the folder to where the command ran
+
+
+class StoredTensor(msgspec.Struct, frozen=True, omit_defaults=True):
+    data: _Digest
+    dtype: Annotated[str, msgspec.Meta(pattern=r"^(bool|u?int\d+|b?float\w+)\Z")]
+    shape: tuple[_Count, ...]
+    place: str
+    strides: tuple[int, ...] | None = None  # None where it is dense
+    # Tensors of one call that overlap have the same `memory`, and each has its offset there, in elements.
+    memory: int | None = None
+    offset: _Count = 0
+    start: _Count = 0  # in elements, after an aligned address
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.shape, self.strides, self.start, self.memory, self.offset)
+
+
+class Home(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What to import or run, so that a callable exists. Paths are relative to where the command ran."""
+
+    module: str | None = None
+    root: str | None = None  # the folder that the module was found in
+    script: str | None = None
+    before_line: int | None = None  # the script's statements from this line on are the program itself
+
+
+class CapturedCall(msgspec.Struct, frozen=True, omit_defaults=True, tag="call"):
+    op: str
+    source: str  # `package.module:name`
+    framework: FrameworkName
+    signature: str
+    positional: Sequence[str]
+    keywords: Sequence[str]
+    values: Mapping[str, Any]  # the arguments that are not tensors, as `values.py` encodes them
+    tensors: Mapping[str, StoredTensor]  # before the call
+    mutated: Mapping[str, _Digest]
+    returned: Mapping[str, StoredTensor]
+    was_on_host: bool
+    aliases: Mapping[str, str] = {}  # by returned tensor, the argument that it is
+    numbers: Sequence[str] = ()  # what it returned as Python's own numbers, or as text
+    tracked: Sequence[str] = ()  # the tensors whose gradient autograd would have given
+    left_open: Sequence[str] = ()
+    homes: Sequence[Home] = ()
+    layer: str | None = None
+    test: str | None = None
+    line: str | None = None
+    stored_bytes: _Count = 0  # of the tensors that this call was the first to have
+
+    @property
+    def is_built_in(self) -> bool:
+        return is_built_in(self.source)
+
+
+class LeftOut(msgspec.Struct, frozen=True, tag="left-out"):
+    """`count` is one process's so far, and a later line replaces it."""
+
+    op: str
+    reason: str
+    process: str
+    count: _Count
+
+
+_DECODER: msgspec.json.Decoder[CapturedCall | LeftOut] = msgspec.json.Decoder(CapturedCall | LeftOut)
+
+
+@dataclass(frozen=True)
+class CaptureFolder:
+    path: Path
+    manifest: Manifest
+    calls: Sequence[CapturedCall]
+    left_out: Mapping[tuple[str, str], int]  # by op and reason
+
+    @classmethod
+    def read(cls, path: Path) -> "CaptureFolder":
+        manifest = read_manifest(path)
+        calls, latest = [], {}
+        with refusing(path, "capture"):
+            for record in records_in(read_bytes(path / JOURNAL, _MOST_JOURNAL_BYTES)):
+                if isinstance(record, CapturedCall):
+                    calls.append(record)
+                else:
+                    latest[record.op, record.reason, record.process] = record.count
+        left_out: Counter[tuple[str, str]] = Counter()
+        for (op, reason, _), count in latest.items():
+            left_out[op, reason] += count
+        for marker in sorted(path.glob(f"{UNWRITTEN}*")):
+            left_out[ANY_OP, cannot_write(marker.name.removeprefix(UNWRITTEN))] += 1
+        return cls(path, manifest, calls, left_out)
+
+    def losses(self) -> dict[str, list[str]]:
+        """Return, by reason, the ops with calls that a replay would have had to test."""
+        losses: dict[str, list[str]] = {}
+        kept = {call.op for call in self.calls}
+        for reason, ops in self.ops_by_reason().items():
+            # A framework's own random op has no result to compare. A user's can be declared, and so be tested.
+            lost = [op for op in ops if reason not in _NO_LOSS_IN_A_FRAMEWORK or not op.startswith(_FRAMEWORKS_OPS)]
+            # A compiler traces an op with tensors that hold nothing, and then makes the real calls.
+            lost = [op for op in lost if reason != HOLDS_NOTHING or op not in kept]
+            if lost and reason not in _NO_LOSS:
+                losses[reason] = lost
+        return losses
+
+    def idle_watches(self) -> list[str]:
+        def matches(watch: str, source: str) -> bool:
+            module, _, glob = watch.partition(":")
+            return fnmatchcase(source, f"{module}:{glob or '*'}")
+
+        sources = {call.source for call in self.calls}
+        return [watch for watch in self.manifest.watch if not any(matches(watch, each) for each in sources)]
+
+    def ops_by_reason(self) -> dict[str, dict[str, int]]:
+        """For the calls that could not be captured, with the count for each op."""
+        by_reason: dict[str, dict[str, int]] = {}
+        for (op, reason), count in self.left_out.items():
+            if reason != SEEN_BEFORE:
+                by_reason.setdefault(reason, {})[op] = count
+        return by_reason
+
+
+def is_built_in(source: str) -> bool:
+    """Return whether a callable is a framework's own. An op that a user registers with torch is not."""
+    module, _, name = source.partition(":")
+    if module == "torch" and name.startswith("ops."):
+        return name.removeprefix("ops.").startswith(_FRAMEWORKS_OPS)
+    return module.partition(".")[0] in get_args(FrameworkName)
+
+
+def cannot_write(why: str) -> str:
+    return f"the capture cannot write to its folder ({why})"
+
+
+def is_capture(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def start_capture(folder: Path, manifest: Manifest) -> None:
+    write_file(folder / JOURNAL, b"")
+    write_file(folder / MANIFEST, json.dumps({"format": FORMAT, **asdict(manifest)}, indent=1) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    document = read_versioned_json(folder / MANIFEST, "capture", FORMAT, _MOST_MANIFEST_BYTES)
+    with refusing(folder, "capture"):
+        return decode(document, Manifest)
+
+
+def as_line(record: CapturedCall | LeftOut) -> bytes:
+    """It starts with the line break, so that it is whole even after another process has left half a line."""
+    return b"\n" + msgspec.json.encode(record)
+
+
+def records_in(journal: bytes) -> Iterator[CapturedCall | LeftOut]:
+    for number, line in enumerate(journal.splitlines(), 1):
+        try:
+            yield _DECODER.decode(line)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            if line.strip() and "truncated" not in str(error):
+                raise UsageError(f"line {number} of {JOURNAL}: {error}") from None
+
+
+def digest_of(array: Array) -> str:
+    hasher = hashlib.sha256(f"{array.dtype.name}{array.shape}".encode())
+    hasher.update(np.ascontiguousarray(bits(array)).data)
+    return hasher.hexdigest()[:32]
+
+
+def tensor_file(folder: Path, digest: str) -> Path:
+    return folder / TENSORS / f"{digest}.safetensors"
+
+
+def write_tensor(folder: Path, digest: str, array: Array) -> None:
+    write_file(tensor_file(folder, digest), to_safetensors("tensor", {"data": array}))
+
+
+def read_tensor(folder: Path, digest: str) -> Array:
+    array = read_tensors(tensor_file(folder, digest), _MOST_TENSOR_BYTES).get("tensor.data")
+    if array is None or digest_of(array) != digest:
+        raise UsageError(f"{tensor_file(folder, digest)} was altered: it does not match its checksum")
+    return array

@@ -1,0 +1,63 @@
+"""One target's outputs, saved so that another machine can use them as its reference."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from conformance.files.files import decode, read_versioned_json, refusing, write_file
+from conformance.files.tensors import read_checked_call, to_safetensors
+from conformance.spec.dtypes import Array
+from conformance.spec.text import file_name
+
+FORMAT = 1
+MANIFEST = "recording.json"
+_MOST_MANIFEST_BYTES = 1 << 27
+
+
+@dataclass(frozen=True)
+class Manifest:
+    target: str
+    seed: int
+    level: str
+    generator: int
+    environment: dict[str, Any] = field(default_factory=dict)
+    sha256: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Outputs are filed under the digest of the inputs that gave them, so they can never answer for other inputs."""
+
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def read(cls, folder: Path) -> "Recording":
+        manifest = read_versioned_json(folder / MANIFEST, "recording", FORMAT, _MOST_MANIFEST_BYTES)
+        with refusing(folder, "recording"):
+            return cls(folder, decode(manifest, Manifest))
+
+    def add(self, op: str, digest: str, outputs: Mapping[str, Array]) -> None:
+        contents = to_safetensors("out", outputs)
+        write_file(self.folder / _name(op, digest), contents)
+        self.manifest.sha256[_name(op, digest)] = hashlib.sha256(contents).hexdigest()
+
+    def save(self, environment: Mapping[str, Any]) -> None:
+        """The manifest is written last, so an interrupted recording is not taken for a whole one."""
+        manifest = {"format": FORMAT, **asdict(self.manifest), "environment": environment}
+        write_file(self.folder / MANIFEST, json.dumps(manifest, indent=1))
+
+    def outputs(self, op: str, digest: str, most_bytes: int) -> dict[str, Array] | None:
+        """None where these inputs were not recorded."""
+        path = self.folder / _name(op, digest)
+        if path.name not in self.manifest.sha256:
+            return None
+        _, outputs = read_checked_call(path, self.manifest.sha256[path.name], most_bytes)
+        return outputs
+
+
+def _name(op: str, digest: str) -> str:
+    return f"{file_name(op)}-{digest}.safetensors"

@@ -1,0 +1,37 @@
+"""Did the kernel write where it must not?"""
+
+from collections.abc import Iterator
+
+from conformance.judge.checks.finding import Evidence, Finding, bit_for_bit, difference
+from conformance.spec.argument import Role
+from conformance.spec.kind import Kind
+from conformance.spec.result import GUARDS, READONLY
+
+
+def check_read_only(evidence: Evidence) -> Iterator[Finding]:
+    trial = evidence.trial
+    for tensor in trial.present([tensor for tensor in trial.op.tensors if tensor.role is Role.IN]):
+        name = tensor.name
+        for rank, seen in evidence.outcome.observations.items():
+            call = next((call for call, observation in enumerate(seen) if name in observation.overwritten), None)
+            if call is None:
+                yield Finding(READONLY, "pass", name, rank)
+                continue
+            before, after = trial.arguments_for(trial.calls[call], rank)[name], seen[call].overwritten[name]
+            heading = f"The kernel changed {name}, which it may only read."
+            if trial.op.has_open_signature:
+                heading = f"The kernel changed {name}, which the reference leaves as it is."
+            yield difference(READONLY, tensor, heading, after, bit_for_bit(after, before))._replace(
+                rank=rank, call=call
+            )
+
+
+def check_guards(evidence: Evidence) -> Iterator[Finding]:
+    for tensor in evidence.trial.present(evidence.trial.op.tensors):
+        name = tensor.name
+        for rank, seen in evidence.outcome.observations.items():
+            call = next((call for call, observation in enumerate(seen) if name in observation.overruns), None)
+            if call is None:
+                yield Finding(GUARDS, "pass", name, rank)
+            else:
+                yield Finding(GUARDS, "fail", name, rank, seen[call].overruns[name], call=call, kind=Kind.VALUE)

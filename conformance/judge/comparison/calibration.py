@@ -1,0 +1,264 @@
+"""Working a tolerance out from the reference alone. `docs/tolerance.md` gives the rule and its margins."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
+
+import numpy as np
+
+from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format
+
+#: Gives that many random bytes.
+RandomBytes = Callable[[int], Array]
+
+#: What lies this far below the largest value is lost in any float32 sum with it, twice over.
+NEGLIGIBLE = 2.0**-46
+
+# The limit, in units, by the size in bytes of the coarsest float in the call.
+_UNITS = {1: 2.0, 2: 4.0, 4: 64.0, 8: 64.0}
+# A float32 sum of n terms, taken in order, can drift by about n / 4 units.
+_TERMS_PER_UNIT = 4
+# A half-precision sum soon stops growing, and then loses every further term whole.
+_TERMS_PER_NARROW_UNIT = 2
+_FLOAT32_RANGE = 1e38
+_FEWEST_RUNS, _USUAL_MOST_RUNS, _SPARE_RUNS, _SAMPLES_PER_ROW = 3, 12, 5, 24
+# A step is a deviation of this many half-ulps, and this many times what the slope explains.
+_STEP_HALF_ULPS, _STEEPER = 64, 16
+_FAINT_BITS, _BITS_THAT_FLOAT32_RESOLVES = 43, 17
+# By a random byte, a nudge in 256ths of an ulp. Sizes vary a little, or two equal inputs would often move as one.
+_MOVES = np.array([sign * (96 + step // 2) for sign in (1, -1) for step in range(128)], np.int16)
+_CHUNK = 1 << 16
+# A mask is at least this large, and this many times the largest other value.
+_LEAST_MASK, _MASK_GAP = 1e3, 128
+
+
+def coarsest(dtypes: Iterable[DType]) -> DType:
+    return min(dtypes, key=lambda dtype: float_format(dtype).mantissa_bits, default=FLOAT32)
+
+
+def nudged_runs(shapes: Iterable[tuple[int, ...]]) -> int:
+    return max((_runs_for(shape) for shape in shapes), default=_FEWEST_RUNS)
+
+
+def _runs_for(shape: tuple[int, ...]) -> int:
+    """Short rows pool few samples of the noise, so they get more runs."""
+    length = max(shape[-1], 1) if shape else 1
+    # Two nudges cancel in half of the runs. Among many rows, some would see them cancel every time.
+    most = max(_USUAL_MOST_RUNS, math.prod(shape[:-1]).bit_length() + _SPARE_RUNS)
+    return min(max(math.ceil(_SAMPLES_PER_ROW / length), _FEWEST_RUNS), most)
+
+
+def sum_allowance(dtype: DType, sum_length: int, narrow_accumulator: bool = False) -> float:
+    """How much wider than usual a limit must be, for a sum of `sum_length` terms where a call works in `dtype`."""
+    if dtype.itemsize >= 4:
+        return max(1.0, sum_length / _TERMS_PER_UNIT / _UNITS[4])
+    return max(1.0, sum_length / _TERMS_PER_NARROW_UNIT / _UNITS[2]) if narrow_accumulator else 1.0
+
+
+def flushed_below(dtype: DType) -> float:
+    """Devices flush subnormal floats to zero. Those of float16 are ordinary numbers in float32, and are kept."""
+    has_range_of_float32 = float_format(dtype).largest > _FLOAT32_RANGE
+    return (
+        4 * float_format(dtype).smallest_subnormal * 2.0 ** float_format(dtype).mantissa_bits
+        if has_range_of_float32
+        else 0.0
+    )
+
+
+def relative_to_float32(dtype: DType) -> float:
+    """The size of its ulp, where float32's is 1."""
+    return 2.0 ** (float_format(FLOAT32).mantissa_bits - float_format(dtype).mantissa_bits)
+
+
+class Noise:
+    """Each element's largest deviation from the truth. `precision` is the coarsest float in the call."""
+
+    def __init__(self, truth: Array, precision: DType) -> None:
+        self._truth, self._precision = truth, precision
+        self._smooth = np.zeros(truth.shape)
+        self._steps: Array | float = 0.0
+
+    def add(self, run: Array) -> None:
+        np.maximum(self._smooth, deviation(run, self._truth), out=self._smooth)
+
+    def may_hold_steps(self) -> bool:
+        """Whether some deviation is so large that a threshold or a floor may have caused it."""
+        return self._precision != FLOAT64 and bool((self._smooth > self._step_size).any())
+
+    def drop_possible_steps(self) -> None:
+        """What is left is no more than `add_apart` would keep of the same runs."""
+        self._smooth = np.where(self._smooth > self._step_size, 0.0, self._smooth)
+
+    def add_apart(self, run: Array, slope_at: Callable[[float], Array], nudged_in: DType) -> None:
+        """Like `add`, but keeping steps out of the noise.
+
+        `slope_at` repeats the run with its nudges scaled by a factor, and gives the deviation divided by that factor.
+        Rounding noise shrinks with its cause. A deviation that does not shrink comes from an input exactly on a step,
+        where the reference's side is the right one. One that vanishes comes from an input beside a step, where a kernel
+        that rounds may land on either side.
+        """
+        moved, faintness = deviation(run, self._truth), faintness_for(nudged_in)
+        is_large, slope = moved > self._step_size, slope_at(faintness)
+        on_step, beside_step = is_large & (slope * faintness > moved / 2), is_large & (moved > _STEEPER * slope)
+        if beside_step.any():
+            # It also vanishes where the reference casts its inputs to float32, which resolves only a coarser move.
+            coarse_slope = slope_at(faintness_for(nudged_in, _BITS_THAT_FLOAT32_RESOLVES))
+            beside_step &= (moved > _STEEPER * coarse_slope) | (coarse_slope > _STEEPER * moved)
+        np.maximum(self._smooth, np.where(on_step, 0.0, np.where(beside_step, slope, moved)), out=self._smooth)
+        self._steps = np.maximum(self._steps, np.where(beside_step, moved, 0.0))
+
+    def limit(self, dtype: DType, widening: Array | float = 1.0) -> Array:
+        """How far from the truth an output of `dtype` may be. `widening` is for elements that are long sums."""
+        return self._limit(_with_row_floor(self._smooth, self._masked), dtype, widening)
+
+    def own_limit(self, dtype: DType) -> Array:
+        """Like `limit`, for values that are ranked: a small one must not borrow the noise of the large ones."""
+        return self._limit(self._smooth, dtype, 1.0)
+
+    def _limit(self, noise: Array, dtype: DType, widening: Array | float) -> Array:
+        with np.errstate(all="ignore"):
+            unit = noise + self._half_ulps + float_format(dtype).smallest_subnormal
+            return np.asarray(unit * (_UNITS[self._precision.itemsize] * widening) + self._steps)
+
+    @cached_property
+    def _masked(self) -> Array | None:
+        return masked_elements(self._truth)
+
+    @cached_property
+    def _half_ulps(self) -> Array:
+        return half_ulp(self._truth, self._precision)
+
+    @cached_property
+    def _step_size(self) -> Array:
+        with np.errstate(all="ignore"):
+            return _STEP_HALF_ULPS * _with_row_floor(self._half_ulps, self._masked)
+
+
+def deviation(run: Array, truth: Array) -> Array:
+    """Zero where either is not finite, and for a run of another shape."""
+    if run.shape != truth.shape:
+        return np.zeros(truth.shape)
+    with np.errstate(all="ignore"):
+        distance = np.abs(run - truth)
+    return np.where(np.isfinite(distance), distance, 0.0)
+
+
+def projected_rounding(values: Array, dtype: DType) -> float:
+    """How far the rounding of each element may move their sum with random signs. That sum is normally distributed."""
+    rounding = half_ulp(values, dtype) + float_format(dtype).smallest_subnormal
+    return 2 * _UNITS[dtype.itemsize] * float(np.linalg.norm(rounding))
+
+
+def rounding_limit(values: Array, dtype: DType) -> Array:
+    """The limit for values that are only rounded to `dtype`."""
+    return Noise(values, dtype).limit(dtype)
+
+
+def float32_limit(run: Array, truth: Array) -> Array:
+    """The limit that one run in float32 gives."""
+    return _UNITS[4] * _with_row_floor(deviation(run, truth), masked_elements(truth))
+
+
+def masked_elements(truth: Array) -> Array | None:
+    """Return where a huge value such as -1e9 stands far apart from all the others, or None.
+
+    Such a mask is no measure of the values beside it, so its rounding must not widen their limits.
+    """
+    with np.errstate(all="ignore"):
+        magnitudes = np.abs(truth)
+        if (largest := magnitudes.max(initial=0.0, where=np.isfinite(magnitudes))) < _LEAST_MASK:
+            return None
+        # Two masks may be added up.
+        is_masked = np.asarray(magnitudes > largest / 4)
+        others = magnitudes[~is_masked & (magnitudes > 0)]
+    return is_masked if others.size > 1 and others.min() < others.max() < largest / _MASK_GAP else None
+
+
+def _with_row_floor(values: Array, masked: Array | None) -> Array:
+    if not (values.ndim and values.size):
+        return values
+    pooled, count = values, values.shape[-1]
+    if masked is not None:
+        pooled, count = np.where(masked, 0.0, values), np.maximum((~masked).sum(axis=-1, keepdims=True), 1)
+    with np.errstate(all="ignore"):
+        root_mean_square = np.sqrt(np.square(pooled).sum(axis=-1, keepdims=True) / count)
+    return np.asarray(np.maximum(values, root_mean_square))
+
+
+def faintness_for(precision: DType, bits: int = _FAINT_BITS) -> float:
+    """What makes a nudge so faint that only an input exactly on a step crosses it, while float64 still resolves it."""
+    return 2.0 ** (float_format(precision).mantissa_bits - bits)
+
+
+def half_ulp(values: Array, dtype: DType) -> Array:
+    """Half the spacing of `dtype` at each value, as if it had no subnormals."""
+    ordinary = np.isfinite(values) & (values != 0)
+    # frexp gives the power of two just above a value. The ulp is one place, plus the mantissa's bits, below that.
+    exponents = np.frexp(np.where(ordinary, values, 1.0))[1]
+    return np.where(ordinary, np.ldexp(1.0, exponents - float_format(dtype).mantissa_bits - 2), 0.0)
+
+
+def widen(array: Array, dtype: DType) -> Array:
+    """An exact copy in a wider float."""
+    if array.itemsize == 2 and array.size > _CHUNK:
+        return _lookup(_widened_table(array.dtype, dtype), array, np.empty(array.shape, dtype))
+    with np.errstate(all="ignore"):
+        return array.astype(dtype)
+
+
+def nudges(array: Array, dtype: DType, precision: DType, runs: int, random_bytes: RandomBytes) -> Iterator[Array]:
+    """Copies in `dtype`, with each element moved up or down by about half an ulp of `precision`.
+
+    Each may be overwritten by the next.
+    """
+    if array.itemsize == 2 and array.size > _CHUNK and precision == array.dtype:
+        copy = np.empty(array.shape, dtype)
+        yield from (_lookup(_nudged_table(array.dtype, dtype), array, copy, random_bytes) for _ in range(runs))
+        return
+    wide = widen(array, dtype)
+    # NumPy's cost for a small array is all overhead, so its runs are made together.
+    batch = runs if array.size * runs <= _CHUNK else 1
+    for _ in range(runs // batch):
+        moved = _moved(wide, _MOVES[random_bytes(array.size * batch)].reshape(batch, *array.shape), precision)
+        yield from (moved[run, ...] for run in range(batch))
+
+
+def _moved(wide: Array, moves: Array, precision: DType) -> Array:
+    """`moves` are in 256ths of an ulp of `precision`."""
+    # Adding 1 to a float's bits gives the next float, so a move is an integer addition.
+    raw = wide.view(f"i{wide.itemsize}")
+    spare_bits = float_format(wide.dtype).mantissa_bits - float_format(precision).mantissa_bits
+    # One ulp of `precision` is this many steps of `wide`. With no spare bits, half an ulp is rounded up to one step.
+    steps_per_ulp = 2 ** max(spare_bits, 1)
+    moved = np.asarray(raw + moves.astype(raw.dtype) * steps_per_ulp // 256)
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isfinite(wide) & (wide != 0), moved.view(wide.dtype), wide)
+
+
+@cache
+def _widened_table(narrow: DType, wide: DType) -> Array:
+    with np.errstate(all="ignore"):
+        return np.arange(1 << 16, dtype=np.uint16).view(narrow).astype(wide)
+
+
+@cache
+def _nudged_table(narrow: DType, wide: DType) -> Array:
+    """Indexed by a value's bits and then one random bit."""
+    each_value_twice = np.repeat(_widened_table(narrow, wide), 2)
+    down_then_up = np.tile(np.array([-128, 128]), 1 << 16)
+    return _moved(each_value_twice, down_then_up, narrow)
+
+
+def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes | None = None) -> Array:
+    """NumPy converts half types one element at a time, and a table is several times as fast."""
+    codes, flat = bits(array).reshape(-1), result.reshape(-1)
+    random_bits = None if random_bytes is None else random_bytes(math.ceil(codes.size / 8))
+
+    for start in range(0, codes.size, _CHUNK):
+        index = codes[start : start + _CHUNK].astype(np.intp)
+        if random_bits is not None:
+            # The table of nudges has two entries for each value, and a random bit picks one.
+            index *= 2
+            index += np.unpackbits(random_bits[start // 8 :][: _CHUNK // 8], count=index.size)
+        table.take(index, out=flat[start : start + _CHUNK], mode="wrap")
+    return result

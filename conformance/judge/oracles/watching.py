@@ -1,0 +1,170 @@
+"""Watching a reference as it runs: where it indexes outside a tensor, and how much work it does.
+
+NumPy forgives a slice past the end and a negative index. A kernel reads other memory there, so the input is invalid.
+Work is counted in lines and bytes, because a clock would choose other cases on another machine.
+"""
+
+import operator
+import sys
+import tracemalloc
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conformance.spec.call import Arguments
+from conformance.spec.leaves import mapped
+
+_LIBRARIES = frozenset({"conformance", "ml_dtypes", "numpy", "paddle", "torch", "triton", *sys.stdlib_module_names})
+_MOST_VALUES = 4096
+
+
+class Stray(NamedTuple):
+    """A line that indexed outside a tensor."""
+
+    file: str
+    line: int
+    wraps: bool  # with a negative index; otherwise with a slice
+
+    def __str__(self) -> str:
+        return f"{'wraps a negative index' if self.wraps else 'slices past the end'} at {self.file}:{self.line}"
+
+
+class TooMuchWork(BaseException):
+    """Not an Exception, so that no handler in a reference can swallow it."""
+
+
+@dataclass
+class Work:
+    lines: int = 0  # of the user's own Python
+    peak_bytes: int = 0
+
+
+@contextmanager
+def counted_work(most_lines: float, with_memory: bool) -> Iterator[Work]:
+    work, earlier = Work(), sys.gettrace()
+
+    def on_line(frame: FrameType, event: str, _: Any) -> Any:
+        work.lines += event == "line"
+        if work.lines > most_lines:
+            raise TooMuchWork
+        return on_line
+
+    def on_call(frame: FrameType, *_: Any) -> Any:
+        return None if _is_in(frame, _LIBRARIES) else on_line
+
+    if with_memory := with_memory and not tracemalloc.is_tracing():
+        tracemalloc.start()
+    sys.settrace(on_call)
+    try:
+        yield work
+    finally:
+        sys.settrace(earlier)
+        if with_memory:
+            work.peak_bytes = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+
+
+def _is_in(frame: FrameType, packages: frozenset[str]) -> bool:
+    name = str(frame.f_globals.get("__name__"))
+    return name.partition(".")[0] in packages and not name.startswith("conformance.catalogue")
+
+
+class IndexWatch:
+    """With `redirects`, a negative index reads the first element, which shows whether its wrapping mattered."""
+
+    def __init__(self, arguments: Arguments, redirects: frozenset[Stray] = frozenset()) -> None:
+        vectors = [each for each in arguments.values() if isinstance(each, np.ndarray) and each.dtype.kind in "iu"]
+        self._data = {value for each in vectors if each.ndim == 1 for value in each[:_MOST_VALUES].tolist()}
+        self._redirects = redirects
+        self._strays: set[Stray] = set()
+        self._widths: defaultdict[Stray, set[int]] = defaultdict(set)
+        self._starts: defaultdict[Stray, set[int]] = defaultdict(set)
+        self._tails: set[Stray] = set()
+
+    @property
+    def strays(self) -> frozenset[Stray]:
+        """The last tile or window of a loop passes the end on purpose, unless data has set its width."""
+        odd = {
+            site
+            for site in self._tails
+            if (self._data and len(self._widths[site]) > 1)
+            or (len(self._starts[site]) == 1 and self._widths[site] & self._data)
+        }
+        return frozenset(self._strays | odd)
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        watch = self
+
+        class Watched(np.ndarray[Any, Any]):
+            def __getitem__(self, key: Any) -> Any:
+                return super().__getitem__(watch.checked(self.shape, key))
+
+            def __setitem__(self, key: Any, value: Any) -> None:
+                super().__setitem__(watch.checked(self.shape, key), value)
+
+            def __array_wrap__(self, array: Any, *_: Any) -> Any:
+                return array.view(Watched) if array.ndim else array.view(np.ndarray)[()]
+
+        def watched(**arguments: Any) -> Any:
+            originals: dict[int, Any] = {}
+
+            def view(array: Any) -> Any:
+                seen = array.view(Watched)
+                originals[id(seen)] = array, seen
+                return seen
+
+            def plain(array: Any) -> Any:
+                return originals[id(array)][0] if id(array) in originals else array.view(np.ndarray)
+
+            return mapped(function(**mapped(arguments, np.ndarray, view)), Watched, plain)
+
+        return watched
+
+    def checked(self, shape: tuple[int, ...], key: Any) -> Any:
+        frame, parts, axis = sys._getframe(2), list(key) if isinstance(key, tuple) else [key], 0
+        for place, part in enumerate(parts):
+            if part is Ellipsis:
+                axis = len(shape) - sum(map(_axes_taken, parts[place + 1 :]))
+                continue
+            if isinstance(part, slice):
+                if part.stop is not None and axis < len(shape) and not _is_in(frame, _LIBRARIES):
+                    self._check_slice(part, shape[axis], Stray(frame.f_code.co_filename, frame.f_lineno, wraps=False))
+            elif _is_negative(part, frame):
+                self._strays.add(site := Stray(frame.f_code.co_filename, frame.f_lineno, wraps=True))
+                parts[place] = np.maximum(np.asarray(part), 0)[()] if site in self._redirects else part
+            axis += _axes_taken(part)
+        return tuple(parts) if isinstance(key, tuple) else parts[0]
+
+    def _check_slice(self, part: slice, length: int, site: Stray) -> None:
+        start, stop = 0 if part.start is None else operator.index(part.start), operator.index(part.stop)
+        is_data = type(part.stop) is not int
+        self._widths[site].add(stop - start)
+        self._starts[site].add(start)
+        if (start < 0 <= stop and part.step is None) or (stop < 0 and is_data):
+            self._strays.add(site)
+        elif stop > max(length, start):
+            is_placed_by_data = start in self._data and start % (stop - start)
+            is_tail = not (is_data or is_placed_by_data or part.start is None) and start < length
+            (self._tails if is_tail else self._strays).add(site)
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    return int(part.ndim) if getattr(part, "dtype", None) == np.bool_ else 1
+
+
+def _is_negative(index: Any, frame: FrameType) -> bool:
+    """A negative number in the source, as in `x[-1]`, is meant."""
+    if type(index) is int:
+        if index >= 0 or _is_in(frame, _LIBRARIES):
+            return False
+        constants = frame.f_code.co_consts
+        return not any(index in each if isinstance(each, tuple) else each == index for each in constants)
+    is_integer = isinstance(index, np.ndarray | np.generic) and index.dtype.kind == "i"
+    return bool(is_integer and index.size and np.asarray(index).min() < 0)

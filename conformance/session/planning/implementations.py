@@ -1,0 +1,98 @@
+"""Which implementations a request means, and the targets that each runs on."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from conformance.backends.lookup import backend_class, backend_names, resolve_target, usual_targets
+from conformance.declaration.discovery import pick_op
+from conformance.declaration.validation import require_distinct_names, validate_implementation
+from conformance.files.config import Config
+from conformance.session.planning.subject import NUMPY
+from conformance.spec.errors import UsageError
+from conformance.spec.implementation import Implementation
+from conformance.spec.op import Op
+from conformance.spec.target import Target
+from conformance.workers.loading.sources import anchored, split_source
+
+ImplementationRef = str | Implementation | Callable[..., Any]
+
+
+def is_name(ref: ImplementationRef) -> bool:
+    return isinstance(ref, str) and ":" not in ref
+
+
+def is_stage_override(ref: ImplementationRef) -> bool:
+    """Such as `all_reduce=file.py:name`."""
+    return isinstance(ref, str) and "=" in ref and ref.partition("=")[0].isidentifier()
+
+
+def given_implementation(ref: ImplementationRef) -> Implementation:
+    """An implementation that the user passes in runs on whichever targets the user names."""
+    if isinstance(ref, Implementation):
+        return anchored(ref, Path.cwd())
+    if not isinstance(ref, str):
+        return Implementation(getattr(ref, "__name__", type(ref).__name__), ref, anywhere())
+    place, _ = split_source(ref)
+    if isinstance(place, Path) and not place.is_file():
+        raise UsageError(f"--impl {ref}: there is no such file: {place}")
+    return anchored(Implementation(ref, ref, anywhere()), Path.cwd())
+
+
+def with_distinct_names(implementations: Sequence[Implementation]) -> list[Implementation]:
+    """Two lambdas have one name, and results must tell them apart."""
+    seen: Counter[str] = Counter()
+    renamed = []
+    for each in implementations:
+        seen[each.name] += 1
+        renamed.append(each if seen[each.name] == 1 else replace(each, name=f"{each.name}_{seen[each.name]}"))
+    return renamed
+
+
+def configured_implementations(config: Config, own_ops: Mapping[str, Op]) -> dict[Op, list[Implementation]]:
+    by_op: dict[Op, list[Implementation]] = {}
+    for stated in config.implementations:
+        assert config.file is not None
+        try:
+            op = pick_op(stated.op, own_ops)
+            implementation = anchored(_in_declared_case(op, stated), config.file.parent)
+            validate_implementation(op, implementation)
+            by_op.setdefault(op, []).append(implementation)
+            require_distinct_names(by_op[op])
+        except UsageError as error:
+            raise UsageError(f"{config.file}: implementation {stated.name}: {error}") from None
+    return by_op
+
+
+def anywhere() -> tuple[str, ...]:
+    return tuple(backend_names())
+
+
+def default_targets(implementation: Implementation) -> list[Target]:
+    """For one that may run anywhere: `numpy`, or for a file that is not Python, the first backend that can build it."""
+    if implementation.targets != anywhere():
+        return [target for pattern in implementation.targets for target in _expand(pattern)]
+    place = split_source(implementation.source)[0] if isinstance(implementation.source, str) else None
+    if isinstance(place, Path) and place.suffix != ".py":
+        return [next(usual_targets(name)[0] for name in backend_names() if hasattr(backend_class(name), "build"))]
+    return [NUMPY]
+
+
+def _expand(pattern: str) -> list[Target]:
+    parsed = Target.parse(pattern)
+    return usual_targets(parsed.backend) if parsed == Target(parsed.backend) else [resolve_target(pattern)]
+
+
+def _in_declared_case(op: Op, implementation: Implementation) -> Implementation:
+    """A config may spell sizes and outputs in another letter case."""
+    declared = [*op.dtype_params.values(), *op.sizes, *op.derived, *op.choices, *op.named]
+    spelling = {name.lower(): name for name in declared} | {name: name for name in declared}
+
+    def respelled(entries: Mapping[str, Any]) -> dict[str, Any]:
+        return {spelling.get(name, spelling.get(name.lower(), name)): value for name, value in entries.items()}
+
+    limits = implementation.limits and replace(implementation.limits, allow=respelled(implementation.limits.allow))
+    tolerance, allowance = respelled(implementation.tolerance), respelled(implementation.allowance)
+    return replace(implementation, limits=limits, tolerance=tolerance, allowance=allowance)

@@ -1,0 +1,153 @@
+"""Which cases each subject gets, in an order that lets subjects share the work on a case."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from conformance.cases.giant import GIANT_CASE
+from conformance.cases.plan import fuzz_cases, plan_cases
+from conformance.cases.space import Space
+from conformance.session.planning.settings import Scope, Settings
+from conformance.session.planning.subject import NotCompared, Subject, Widened
+from conformance.spec.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, Case
+from conformance.spec.dtypes import is_float
+from conformance.spec.implementation import REFERENCE, Limits
+from conformance.spec.op import Op
+from conformance.spec.result import LIMITS, Result
+from conformance.spec.text import counted
+
+# Each case costs seconds to compile.
+_COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
+
+_ITS_OWN_TRUTH = (
+    "varied cases check only its memory and its repeats, as it has no floats to make more precise; "
+    "name another target, or a function with --reference-impl"
+)
+
+
+@dataclass(frozen=True)
+class Task:
+    case: Case
+    subjects: tuple[Subject, ...]
+
+
+def space_of(subject: Subject, settings: Settings) -> Space:
+    if _lacks_calibration(subject.op) and not subject.calibrating_kernel:
+        return _without_extremes(subject, settings)
+    return Space(subject.op, subject.implementation.limits, settings.ranks or 1)
+
+
+def _without_extremes(subject: Subject, settings: Settings) -> Space:
+    limits = subject.implementation.limits or Limits("")
+    return Space(subject.op, replace(limits, without=[*limits.without, EXTREME]), settings.ranks or 1)
+
+
+def _lacks_calibration(op: Op) -> bool:
+    gives_floats = any(is_float(dtype) for output in op.outputs for dtype in output.dtypes)
+    return gives_floats and op.takes_floats and not op.has_reference and not op.has_open_signature
+
+
+class Schedule:
+    """`stored` holds the cases of each op that are files. Under `--inputs`, they replace the generated ones."""
+
+    def __init__(self, scope: Scope, settings: Settings, stored: dict[Op, list[Case]]) -> None:
+        self._scope, self._settings, self._stored = scope, settings, stored
+        self._plans: dict[tuple[Op, int, bool], list[Case]] = {}
+
+    def cases(self, subject: Subject) -> list[Case]:
+        """Of all shards together."""
+        planned = self._planned(subject)
+        return planned if subject.mode == "eager" else _thinned(planned, self._settings.level)
+
+    def tasks(self, subjects: Sequence[Subject]) -> list[Task]:
+        sharing: dict[tuple[Op, str], tuple[Case, list[Subject]]] = {}
+        for subject in subjects:
+            for case in self.cases(subject):
+                if self._scope.in_shard(subject.op, case):
+                    sharing.setdefault((subject.op, case.id), (case, []))[1].append(subject)
+        return [Task(case, tuple(group)) for case, group in sharing.values()]
+
+    def left_out(self, subject: Subject) -> Result | None:
+        """A skip that says which parts of its op's space the subject does not get."""
+        notes, is_generated = [], not self._scope.inputs
+        is_compared = not isinstance(subject.expected_from, NotCompared)
+        if subject.implementation.source is None and not subject.is_staged and subject.key.impl != REFERENCE:
+            notes.append("it has no source, so the op's own reference runs in its place")
+        if is_generated and subject.implementation.limits:
+            notes.append(str(subject.implementation.limits))
+        if is_generated and _lacks_calibration(subject.op) and not subject.calibrating_kernel and is_compared:
+            notes.append(f"no {EXTREME} cases: they need the limit that a reference or a CPU kernel calibrates")
+        if (count := len(self.cases(subject))) < len(self._planned(subject)):
+            notes.append(f"compiled mode runs {count} of {counted(len(self._planned(subject)), 'case')}")
+        if subject.op.around is not None and _is_its_own_truth(subject):
+            notes.append(_ITS_OWN_TRUTH)
+        if subject.op.has_ranks and not self._settings.ranks:
+            notes.append("one rank only: pass --ranks to run more")
+        return subject.result(LIMITS, "skip", "; ".join(notes)) if notes else None
+
+    def _planned(self, subject: Subject) -> list[Case]:
+        key = _space_key(subject)
+        if key not in self._plans:
+            cases = [*self._generated(subject), *self._stored.get(subject.op, ())]
+            self._plans[key] = list(filter(self._scope.matches, cases))
+        return self._plans[key]
+
+    def _generated(self, subject: Subject) -> list[Case]:
+        if self._scope.inputs or self._scope.fuzz_seconds:
+            return []
+        op, settings = subject.op, self._settings
+        given = [Case(name, tags=frozenset({GIVEN}), work=each.elements) for name, each in op.examples.items()]
+        # A kernel that is the reference sees each new input first, and is not tested on it.
+        if not op.makes_cases or (op.around is not None and isinstance(subject.expected_from, NotCompared)):
+            return given
+        cases = plan_cases(space_of(subject, settings), settings.level, settings.probe)
+        if _lacks_calibration(subject.op) and subject.calibrating_kernel:
+            # The rest are the cases that it would get against a device or a recording.
+            extreme = [case for case in cases if EXTREME in case.tags]
+            cases = [*plan_cases(_without_extremes(subject, settings), settings.level, settings.probe), *extreme]
+        takes_giant = settings.giant and GIANT not in space_of(subject, settings).without
+        return [*given, *cases, *([replace(GIANT_CASE, promised=op.around is None)] if takes_giant else [])]
+
+
+def _is_its_own_truth(subject: Subject) -> bool:
+    source, capture = subject.expected_from, subject.op.capture
+    if not isinstance(source, Widened) or capture is None:
+        return False
+    return not capture.takes_floats and subject.runs_the_same_code_as(source.subject)
+
+
+def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> Iterator[Task]:
+    """Takes turns between the subjects' spaces until the time is up. Each space gets at least one turn."""
+    sharing: dict[tuple[Op, int, bool], list[Subject]] = {}
+    for subject in subjects:
+        sharing.setdefault(_space_key(subject), []).append(subject)
+    searches = [
+        zip(fuzz_cases(space_of(group[0], settings), settings.seed), itertools.repeat(tuple(group)))
+        for group in sharing.values()
+    ]
+    deadline = math.inf
+    for turn in itertools.zip_longest(*searches):
+        for case, group in filter(None, turn):
+            if scope.matches(case) and scope.in_shard(group[0].op, case):
+                yield Task(case, group)
+            if time.monotonic() > deadline or case.id == scope.glob:
+                return
+        # The first turn opens the targets and loads the kernels, so the time counts from its end.
+        deadline = min(deadline, time.monotonic() + (scope.fuzz_seconds or 0))
+
+
+def _space_key(subject: Subject) -> tuple[Op, int, bool]:
+    """Equal for subjects with the same cases. Limits hold lists, so they cannot be hashed."""
+    return subject.op, id(subject.implementation.limits), subject.calibrating_kernel is None
+
+
+def _thinned(cases: list[Case], level: str) -> list[Case]:
+    always = [case for case in cases if case.path or not case.tags.isdisjoint({PRODUCTION, GIANT})]
+    others = [case for case in cases if not case.path and case.tags.isdisjoint({PRODUCTION, ADDED})]
+    if len(others) > _COMPILED_CASES[level]:
+        # The first case has every size at its least, and compilers treat a size of 1 as a constant.
+        others = others[1:]
+    step = max(1, math.ceil(len(others) / _COMPILED_CASES[level]))
+    return others[::step] + always

@@ -1,0 +1,267 @@
+"""Comparing the results of one plan with what it needs. A run is complete when everything planned has a verdict."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from conformance.files.results import Gap, Run
+from conformance.judge.checks.finding import Doubt
+from conformance.session.planning.demands import Demand
+from conformance.session.runner.entry import GIANT_OPTION, SANITIZE_OPTION, Entry, Outline, Slot, SubjectOutline
+from conformance.session.runner.starvation import starvation
+from conformance.spec.case import GIANT
+from conformance.spec.result import VALUES, Result, SubjectKey
+from conformance.spec.target import Device
+from conformance.spec.text import counted, listed
+from conformance.workers.serving.environment import describe_environment
+
+# In fewer cases than this, an output may well be NaN or unchanged by chance.
+_MANY_CASES = 8
+
+
+class Ending(Enum):
+    FINISHED = "it ended too soon"
+    INTERRUPTED = "it was interrupted"
+    AFTER_FAILURE = "it stopped after a failure"
+
+
+@dataclass
+class _Record:
+    """What one subject has got so far."""
+
+    obstacle: Result | None = None
+    executed_cases: int = 0
+    statuses: set[str] = field(default_factory=set)
+    stages: set[str | None] = field(default_factory=set)
+    compared: set[str] = field(default_factory=set)  # cases
+    first_skip: str | None = None
+    skips: dict[str, str] = field(default_factory=dict)  # by case that did not run, the reason
+    shortfalls: Counter[str] = field(default_factory=Counter)
+    without_verdict: Counter[str] = field(default_factory=Counter)  # by reason
+    was_given_up: bool = False
+    doubts: dict[str, Doubt | None] = field(default_factory=dict)
+
+    @property
+    def failed(self) -> bool:
+        return not self.statuses.isdisjoint({"fail", "xfail"})
+
+    def add(self, entry: Entry) -> None:
+        if entry.obstacle is not None:
+            self.obstacle = self.obstacle or entry.obstacle
+            self.without_verdict[entry.obstacle.message or ""] += 1
+        if entry.why_no_verdict is not None:
+            self.without_verdict[entry.why_no_verdict] += 1
+        self.was_given_up |= entry.was_given_up
+        self.shortfalls.update(entry.shortfalls)
+        if any(result.executed for result in entry.results):
+            self.executed_cases += 1
+        elif entry.results:
+            self.skips[entry.slot.case] = entry.results[0].message or ""
+        for result in filter(None, (entry.obstacle, *entry.results)):
+            self.statuses.add(result.status)
+            if result.executed:
+                self.stages.add(result.stage)
+                self.compared |= {entry.slot.case} if result.check == VALUES else set()
+            elif self.first_skip is None:
+                self.first_skip = result.message
+        for output, doubt in entry.doubts.items():
+            if doubt is None or self.doubts.get(output, Doubt.EMPTY) is Doubt.EMPTY:
+                self.doubts[output] = doubt
+
+
+class Account:
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+        self._records = {key: _Record() for key in outline.subjects}
+        self._waiting = dict.fromkeys(outline.slots)
+        self._planned = Counter(slot.subject for slot in outline.slots)
+        self._elsewhere = set(outline.elsewhere)
+        self._is_narrowed = outline.header.narrowed
+        self._devices: dict[str, Device] = {}
+
+    @property
+    def has_work(self) -> bool:
+        return self._planned.total() > 0
+
+    @property
+    def has_failure(self) -> bool:
+        return any("fail" in record.statuses for record in self._records.values())
+
+    def add(self, entry: Entry) -> None:
+        self._records[entry.slot.subject].add(entry)
+        # A new dict, because the checkpoint's thread may be reading the old one.
+        self._devices = {**self._devices, **entry.devices}
+        self._waiting.pop(entry.slot, None)
+
+    def strike(self, slot: Slot, unplanned_reason: str | None) -> None:
+        """The user has taken this case out of the plan. With a reason, all of its subject's cases must go."""
+        if unplanned_reason is not None:
+            self._records[slot.subject].without_verdict[unplanned_reason] += 1
+        self._waiting.pop(slot, None)
+        self._planned[slot.subject] -= 1
+        self._is_narrowed = True
+        if not self._planned[slot.subject]:
+            self._elsewhere.add(slot.subject)
+
+    def note_on(self, subject: SubjectKey) -> Result | None:
+        """The one result that is about the subject as a whole."""
+        return self._records[subject].obstacle or self.outline.subjects[subject].limits
+
+    def notices(self) -> Iterator[str]:
+        """An op may well have an output that few inputs change, so this alone leaves no gap."""
+        for key, record in self._records.items():
+            unwritten = [output for output, doubt in record.doubts.items() if doubt is Doubt.UNCHANGED]
+            if unwritten and self._has_many_cases(record) and not record.failed:
+                yield f"No case of {key.op} changes {listed(unwritten)}, so a kernel need not write there to pass."
+        for key, messages in self._empty_comparisons().items():
+            if messages and self._is_excused(key):
+                yield from messages
+
+    def run_so_far(self) -> Run:
+        return replace(self.outline.header, complete=False, environment=describe_environment(self._devices))
+
+    def finished_run(self, ending: Ending) -> Run:
+        gaps = [*self._cases_that_never_ran(ending), *self._cases_without_verdict()]
+        complete = ending is not Ending.INTERRUPTED and all(gap.after_failure for gap in gaps)
+        if not self._waiting and ending is Ending.FINISHED:
+            messages = [*self.outline.shortfalls, *self._shortfalls(), *self._empty_comparisons_of_users()]
+            gaps += [*self._unmet_demands(), *(Gap(message, is_inconclusive=True) for message in messages)]
+        used, idle = self._used_options(), dict(self.outline.header.idle_options)
+        if reason := next((each.skips[GIANT] for each in self._records.values() if GIANT in each.skips), None):
+            idle[GIANT_OPTION] = reason
+        return replace(
+            self.run_so_far(),
+            complete=complete,
+            narrowed=self._is_narrowed or ending is Ending.AFTER_FAILURE or any(gap.after_failure for gap in gaps),
+            unavailable=[
+                key for key, each in self._records.items() if each.without_verdict and not each.executed_cases
+            ],
+            gaps=gaps,
+            used_options=[option for option in idle if option in used],
+            idle_options={option: why for option, why in idle.items() if option not in used},
+            doubts=list(self._doubts_of_a_shard()) if self.outline.header.shard else [],
+        )
+
+    def _cases_that_never_ran(self, ending: Ending) -> Iterator[Gap]:
+        if self._waiting:
+            subjects = list(dict.fromkeys(slot.subject for slot in self._waiting))
+            share = f"{len(self._waiting):,} of {counted(self._planned.total(), 'planned case')}"
+            message = f"{share} did not run, as {ending.value}: {_titles(subjects)}"
+            yield Gap(message, after_failure=ending is Ending.AFTER_FAILURE)
+
+    def _cases_without_verdict(self) -> Iterator[Gap]:
+        """A subject that ran nothing is unavailable. One that ran something must run everything."""
+        for key, record in self._records.items():
+            if record.executed_cases or record.was_given_up:
+                for reason, count in record.without_verdict.items():
+                    after_failure = record.was_given_up and "fail" in record.statuses
+                    yield Gap(
+                        f"{key.title} has no verdict on {counted(count, 'case')}: {reason}",
+                        after_failure,
+                        is_inconclusive=True,
+                    )
+
+    def _unmet_demands(self) -> Iterator[Gap]:
+        explained: set[SubjectKey] = set()
+        for demand in self.outline.demands:
+            records = [self._records[key] for key in demand.subjects if key not in self._elsewhere]
+            is_elsewhere = bool(demand.subjects) and not records
+            is_explained = bool(demand.subjects) and explained.issuperset(demand.subjects)
+            if is_elsewhere or is_explained or any(_answers(record, demand) for record in records):
+                continue
+            explained.update(demand.subjects)
+            reasons = (record.first_skip for record in records if record.first_skip)
+            reason = next(reasons, "no selected implementation has a case to run")
+            yield Gap(
+                f"{demand.if_unmet}: {reason}", filled_by=() if demand.stage else demand.subjects, is_inconclusive=True
+            )
+
+    def _used_options(self) -> set[str]:
+        used = {GIANT_OPTION for record in self._records.values() if GIANT in record.compared}
+        sanitized = (record for key, record in self._records.items() if self.outline.subjects[key].is_sanitized)
+        return used | {SANITIZE_OPTION for record in sanitized if record.executed_cases}
+
+    def _shortfalls(self) -> Iterator[str]:
+        for key, record in self._records.items():
+            for shortfall, count in record.shortfalls.items():
+                yield f"{key.title} ({counted(count, 'case')}): {shortfall}"
+            steps = self.outline.subjects[key].steps
+            if steps and not (record.shortfalls or record.failed or record.without_verdict):
+                is_whole = not (self._is_narrowed or self.outline.header.shard)
+                yield from (
+                    f"{key.title}: {each}" for each in starvation(steps, record.compared, record.skips, is_whole)
+                )
+
+    def _empty_comparisons_of_users(self) -> Iterator[str]:
+        for key, messages in self._empty_comparisons().items():
+            if messages and not self._is_excused(key):
+                yield from messages
+
+    def _empty_comparisons(self) -> dict[SubjectKey, list[str]]:
+        if VALUES in self.outline.header.skipped_checks:
+            return {}
+        found: dict[SubjectKey, list[str]] = {}
+        for key, record in self._records.items():
+            subject = self.outline.subjects[key]
+            is_of_use = any(self._records[other].statuses - {"skip"} for other in subject.is_reference_of)
+            if record.executed_cases and not (record.compared or record.failed or is_of_use):
+                found[key] = [f"{key.title}: nothing was compared: {_why_not_compared(subject, record)}"]
+            found.setdefault(key, []).extend(self._doubts_about(key, over_many_cases=False))
+        return found
+
+    def _is_excused(self, key: SubjectKey) -> bool:
+        """Some of a framework's own ops give nothing to compare. It is enough that others do."""
+        others = (each for other, each in self._records.items() if other.op != key.op and other.target == key.target)
+        return self.outline.subjects[key].is_built_in and any(None in each.doubts.values() for each in others)
+
+    def _doubts_of_a_shard(self) -> Iterator[str]:
+        for key in (key for key in self._records if not self._is_excused(key)):
+            yield from self._doubts_about(key, over_many_cases=True)
+
+    def _doubts_about(self, key: SubjectKey, over_many_cases: bool) -> Iterator[str]:
+        """`over_many_cases` judges a few cases as if they were many, for the merge of shards to decide."""
+        record = self._records[key]
+        has_many = over_many_cases or self._has_many_cases(record)
+        doubts = {} if record.failed else _decisive(self.outline.subjects[key], record, has_many)
+        for output, doubt in doubts.items():
+            remedy = ". Give it a Tolerance of its own" if doubt in (Doubt.WEAK, Doubt.FAINT) else ""
+            yield f"{key.title}: nothing was compared: in every case, {output} {doubt.value}{remedy}"
+
+    def _has_many_cases(self, record: _Record) -> bool:
+        return record.executed_cases >= _MANY_CASES or not (self._is_narrowed or self.outline.header.shard)
+
+
+def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) -> dict[str, Doubt]:
+    """Agreeing on NaN, or on leaving a tensor alone, can be right in one case. In every case, it shows nothing."""
+    doubts = {output: doubt for output, doubt in record.doubts.items() if doubt is not None}
+    if subject.is_lone_rank:
+        doubts = {output: doubt for output, doubt in doubts.items() if doubt is not Doubt.UNCHANGED}
+    all_in_doubt = len(doubts) == len(record.doubts)
+    if not has_many_cases:
+        return doubts if subject.is_against_peer and all_in_doubt and Doubt.NOT_FINITE in doubts.values() else {}
+    if all_in_doubt:
+        return doubts
+    if subject.is_built_in:
+        return {}
+    kinds = [Doubt.NOT_FINITE, Doubt.WEAK, Doubt.FAINT, *([] if subject.op_has_reference else [Doubt.UNCHANGED])]
+    return {output: doubt for output, doubt in doubts.items() if doubt in kinds}
+
+
+def _answers(record: _Record, demand: Demand) -> bool:
+    """A failure or an error is an answer too, and has a message of its own."""
+    if not record.statuses.isdisjoint({"fail", "error"}):
+        return True
+    return demand.stage in record.stages if demand.stage else record.executed_cases > 0
+
+
+def _why_not_compared(subject: SubjectOutline, record: _Record) -> str:
+    if subject.is_reference_of:
+        return f"it is the reference of {_titles(subject.is_reference_of)}, which ran no kernel"
+    if subject.is_against_peer or record.first_skip is None:
+        return "it changed no argument, and returned nothing of its own"
+    return f"{record.first_skip}; name a second target"
+
+
+def _titles(subjects: Sequence[SubjectKey]) -> str:
+    return listed([key.title for key in subjects], most=3)

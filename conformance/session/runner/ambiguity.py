@@ -1,0 +1,110 @@
+"""Where the reference gives one of several right results: at a tie, or where rows write to one place."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from conformance.cases.stream import Stream
+from conformance.judge.oracles.vetting import Answer, Query
+from conformance.session.runner.vetter import Vetter, are_close
+from conformance.spec.call import Arguments, Outputs
+from conformance.spec.dtypes import FLOAT64, Array, convert, is_float
+
+_PAIRS_OF_RUNS = 4
+# It survives a cast to float32, and crosses no gap between two values of a half type.
+_NUDGE, _NUDGE_OF_ZERO = 2.0**-16, 2.0**-60
+# A float that moves by this share of its row's largest value has jumped. A nudge moves it far less.
+_JUMP = 2.0**-5
+
+
+def is_order_free(vetter: Vetter, arguments: Arguments, axes: Mapping[str, int]) -> bool:
+    """Return whether the results stay the same when the given axis of each tensor is reversed."""
+    axes = {name: axis for name, axis in axes.items() if isinstance(arguments.get(name), np.ndarray)}
+    flipped = {**arguments, **{name: np.flip(arguments[name], axis).copy() for name, axis in axes.items()}}
+    forwards, backwards = vetter.run(arguments), vetter.run(flipped)
+    if forwards.veto or backwards.veto:
+        return False
+    one, other = {**arguments, **forwards.outputs}, {**flipped, **backwards.outputs}
+    lengths = {arguments[name].shape[axis] for name, axis in axes.items()}
+
+    def orders_of(name: str) -> Iterator[Array]:
+        if name not in axes:
+            yield other[name]
+        if name in axes or name not in arguments:
+            own = [axes[name]] if name in axes else [n for n, each in enumerate(other[name].shape) if each in lengths]
+            yield from (np.flip(other[name], axis) for axis in own)
+
+    names = {*forwards.outputs, *backwards.outputs}
+    return all(name in other and any(are_close(one.get(name), each) for each in orders_of(name)) for name in names)
+
+
+def depends_on_order(vetter: Vetter, arguments: Arguments) -> bool:
+    """Return whether the order of some indices matters here, although it does not in the valid call."""
+    # Rows that are nearly equal would hide which of them won.
+    arguments = {name: _spread(name, value) for name, value in arguments.items()}
+    tensors = [each for each in vetter.op.forward.tensors if each.shape]
+    indices = [each for each in tensors if any(dtype.kind in "iu" for dtype in each.dtypes)]
+    for size in dict.fromkeys(axis for each in indices for axis in each.shape or () if not axis.isdigit()):
+        axes = {each.name: (each.shape or ()).index(size) for each in tensors if size in (each.shape or ())}
+        if not is_order_free(vetter, arguments, axes) and is_order_free(vetter, vetter.valid_call, axes):
+            return True
+    return False
+
+
+def _spread(name: str, value: Any) -> Any:
+    if not (isinstance(value, np.ndarray) and is_float(value.dtype)):
+        return value
+    return convert(
+        np.asarray(value.astype(FLOAT64) * (0.75 + Stream("spread", name).signed_fractions(value.shape) / 4)),
+        value.dtype,
+    )
+
+
+def tied_elements(vetter: Vetter, arguments: Arguments) -> Outputs:
+    """Return, by output, the elements that depend on how a tie between floats is broken.
+
+    All values move outwards, each by another amount. So a value that sits on a fixed threshold is no tie.
+    """
+    floats = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
+    tied: dict[str, Array] = {}
+    for pair in range(_PAIRS_OF_RUNS if floats else 0):
+        shares = {name: Stream("ties", pair, name).signed_fractions(each.shape) for name, each in floats.items()}
+        one, other = (
+            _run_nudged(vetter, arguments, {name: 1 + sign * x for name, x in shares.items()}) for sign in (1, -1)
+        )
+        for name in one.outputs.keys() & other.outputs.keys() - vetter.op.compare.keys():
+            if (differs := _differences(one.outputs[name], other.outputs[name])).any():
+                tied[name] = differs | tied.get(name, False)
+    return {
+        name: _with_neighbours(mask, vetter.usual.dtypes.get(name, FLOAT64).kind in "iu") for name, mask in tied.items()
+    }
+
+
+def _run_nudged(vetter: Vetter, arguments: Arguments, shares: Mapping[str, Array]) -> Answer:
+    wide = {name: arguments[name].astype(FLOAT64) for name in shares}
+    nudged = {
+        name: np.asarray(wide[name] + (wide[name] * _NUDGE + _NUDGE_OF_ZERO) * each) for name, each in shares.items()
+    }
+    return vetter.ask([Query({**arguments, **nudged}, is_quick=True)])[0]
+
+
+def _differences(one: Array, other: Array) -> Array:
+    if one.shape != other.shape:
+        return np.ones((), bool)
+    if not is_float(one.dtype):
+        return np.asarray(one != other)
+    with np.errstate(all="ignore"):
+        one, other = one.astype(FLOAT64), other.astype(FLOAT64)
+        finite = np.where(np.isfinite(one), np.abs(one), 0)
+        scale = finite.max(axis=-1, keepdims=True, initial=0) if one.ndim else finite
+        return np.asarray(np.abs(one - other) > _JUMP * scale + 2.0**-40)
+
+
+def _with_neighbours(mask: Array, holds_positions: bool) -> Array:
+    """A few runs do not show every way to break a tie. Tied positions lie side by side; other values lie anywhere."""
+    if not mask.ndim:
+        return mask
+    if not holds_positions:
+        return np.broadcast_to(mask.any(axis=-1, keepdims=True), mask.shape)
+    return np.asarray(mask | (np.roll(mask, 1, -1) & np.roll(mask, -1, -1)))

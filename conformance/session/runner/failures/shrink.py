@@ -1,0 +1,85 @@
+"""Reducing a failing case. Inputs are generated anew for each candidate, so they always meet the op's contract."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from conformance.cases.space import Space
+from conformance.spec.case import Case
+
+# A smaller case has other values, which can miss the fault by chance.
+_DRAWS_PER_CANDIDATE = 3
+_CHEAP_WORK = 1 << 21
+
+
+class Shrinker:
+    """It shrinks towards the op's `around`, or else towards the smallest case."""
+
+    def __init__(self, space: Space, fails: Callable[[Case], bool], deadline: float) -> None:
+        self._space, self._fails, self._deadline = space, fails, deadline
+        self._tried: set[str] = set()
+
+    def shrink(self, case: Case) -> Case:
+        self._tried.add(case.id)
+        while True:
+            start = case
+            if self._space.op.around is not None:
+                case = self._with_fewer_steps(case)
+            for name in sorted(self._space.sizes, key=lambda name: -start.params[name]):
+                case = self._shrink_size(case, name)
+            for name, values in self._space.choices.items():
+                if name not in self._space.op.dtype_params.values() and case.params[name] != values[0]:
+                    case = self._attempt(case, {name: values[0]}) or case
+            for tag in self._space.tags:
+                if tag in case.tags:
+                    case = self._attempt(case, {}, without={tag}) or case
+            if case is start:
+                return case
+
+    def _with_fewer_steps(self, case: Case) -> Case:
+        """The choices go first, as they cost nothing to undo, and then the sizes that are above the usual."""
+        usual, steps = self._space.usual, self._space.steps_of(case)
+        for name in sorted(
+            steps, key=lambda name: (name in self._space.sizes, name in self._space.sizes and steps[name] < usual[name])
+        ):
+            case = self._attempt(case, {name: usual.get(name, "")}) or case
+        return case
+
+    def _shrink_size(self, case: Case, name: str) -> Case:
+        least = self._space.sizes[name].bounds(case.params)[0]
+        if self._space.op.around is not None:
+            least = self._space.usual[name] + 1
+        # Many faults show at the very smallest sizes, and others do not grow steadily with size.
+        for value in range(least, min(least + 3, case.params[name])):
+            if smaller := self._attempt(case, {name: value}):
+                return smaller
+        passes_up_to = least + 2
+        while case.params[name] - passes_up_to > 1:
+            middle = (passes_up_to + case.params[name]) // 2
+            if smaller := self._attempt(case, {name: middle}):
+                case = smaller
+            else:
+                passes_up_to = middle
+        return case
+
+    def _attempt(self, case: Case, changes: Mapping[str, Any], without: Collection[str] = ()) -> Case | None:
+        tags = [tag for tag in self._space.tags if tag in case.tags and tag not in without]
+        for draw in range(_DRAWS_PER_CANDIDATE):
+            candidate = self._space.case({**case.params, **changes, "draw": draw}, tags)
+            if candidate is None or time.monotonic() > self._deadline or not self._is_smaller(candidate, case, changes):
+                return None
+            if candidate.id not in self._tried:
+                self._tried.add(candidate.id)
+                if self._fails(candidate):
+                    return candidate
+        return None
+
+    def _distance(self, case: Case) -> tuple[int, int]:
+        return len(self._space.steps_of(case)), sum(case.params[name] for name in self._space.sizes)
+
+    def _is_smaller(self, candidate: Case, case: Case, changes: Mapping[str, Any]) -> bool:
+        sizes = self._space.sizes
+        if self._space.op.around is not None:
+            return self._distance(candidate) < self._distance(case) and candidate.work <= max(case.work, _CHEAP_WORK)
+        none_grew = all(candidate.params[name] <= case.params[name] for name in sizes)
+        return none_grew and all(candidate.params[name] < case.params[name] for name in changes if name in sizes)

@@ -1,0 +1,78 @@
+"""The trial of the giant case. The reference must show that the rows which it repeats are independent."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import psutil
+
+from conformance.cases.giant import other_rows, small_cases, tiled_bytes, tiling_for
+from conformance.files.files import in_mebibytes
+from conformance.judge.comparison.stated import compare_stated
+from conformance.judge.oracles.choice import Oracles
+from conformance.session.planning.schedule import space_of
+from conformance.session.planning.settings import Settings
+from conformance.session.planning.subject import NotCompared, Subject
+from conformance.session.planning.trial import Trial, one_call_each
+from conformance.spec.call import Call, Outcome, Purpose, Tiling
+from conformance.spec.case import Case
+from conformance.spec.errors import Rejected, Unavailable, UsageError, Withdrawn
+
+_OUT_OF_MEMORY = re.compile("MemoryError|out of memory|allocate memory", re.IGNORECASE)
+
+
+def giant_trial(
+    subject: Subject, case: Case, make: Callable[[Case], Trial], oracles: Oracles, settings: Settings
+) -> Trial:
+    """A small call, and then the giant one. Raises `Unavailable`, with the reason, where there can be none."""
+    op, space = subject.op, space_of(subject, settings)
+    if op.has_ranks or subject.is_staged:
+        raise Unavailable("no giant case: an op with ranks has none, and nor has a graph that runs stage by stage")
+    if op.sampled:
+        raise Unavailable("no giant case: a random op does not repeat its rows")
+    if isinstance(subject.expected_from, NotCompared):
+        raise Unavailable(f"no giant case: {subject.expected_from.reason}")
+    needed = []
+    for size, small in small_cases(space):
+        try:
+            trial = make(small)
+        except (UsageError, Rejected):
+            continue
+        tiling = tiling_for(space, size, small, trial.inputs[0].arguments)
+        if tiling is None or not _has_independent_rows(subject, trial, tiling, oracles):
+            continue
+        needed.append(tiled_bytes(op, trial.inputs[0].arguments, tiling))
+        if needed[-1] <= min(settings.giant_memory_limit, psutil.virtual_memory().available):
+            calls = [trial.calls[0], Call(0, Purpose.GIANT, trial.calls[0].fill)]
+            setup = replace(trial.setup, tiling=tiling)
+            return replace(trial, case=case, inputs=trial.inputs[:1], calls=calls, setup=setup)
+    if needed:
+        is_allowed = min(needed) <= settings.giant_memory_limit
+        limit = f"memory_limit_mb allows {in_mebibytes(settings.giant_memory_limit)}"
+        raise Withdrawn(
+            f"no giant case: it needs {in_mebibytes(min(needed))}, and {'less is free here' if is_allowed else limit}"
+        )
+    raise Unavailable(f"no giant case: {op.name} has no size whose rows are independent and may pass 2^31 elements")
+
+
+def require_enough_memory(trial: Trial, outcome: Outcome) -> None:
+    """A kernel whose own temporaries do not fit the machine has shown no fault."""
+    if trial.setup.tiling and outcome.finished_calls and (breakdown := outcome.breakdown):
+        error = f"{breakdown.error_type}: {breakdown.error_text}"
+        if _OUT_OF_MEMORY.search(error):
+            raise Withdrawn(f"no giant case: there is too little memory for it. The kernel raised {error}")
+        if breakdown.error_type == "SIGKILL":
+            raise Withdrawn("no giant case: its worker was killed, as happens when the machine has too little memory")
+
+
+def _has_independent_rows(subject: Subject, trial: Trial, tiling: Tiling, oracles: Oracles) -> bool:
+    first = trial.inputs[0]
+    both = replace(trial, inputs=[first, replace(first, arguments=other_rows(tiling, first.arguments))])
+    try:
+        outputs, of_other_rows = oracles.consult(subject, replace(both, calls=one_call_each(both))).values()
+    except UsageError:
+        return False
+    if not outputs.keys() <= tiling.axes.keys():
+        return False
+    expected = other_rows(tiling, outputs)
+    return all(compare_stated(of_other_rows[name], expected[name], None).passed for name in outputs)

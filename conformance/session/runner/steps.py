@@ -1,0 +1,204 @@
+"""Words for the steps that a case takes away from an op's `around`, and for the lines that rule them out."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from conformance.cases.domains.base import source_of
+from conformance.cases.domains.floats import Floats
+from conformance.cases.domains.integers import Ints
+from conformance.cases.domains.listed import OneOf, RowsOf
+from conformance.cases.probing import kind_of, parts_of
+from conformance.cases.space import Space
+from conformance.session.runner.failures.separation import what_tells_apart
+from conformance.session.runner.vetted_trials import example_behind
+from conformance.spec.argument import Argument, Role
+from conformance.spec.case import LEFT_OUT, OFFSET, PRESENT, SLOTS, STRIDED, VARIANT, Case, is_edge_param
+from conformance.spec.domain import Domain
+from conformance.spec.expressions import evaluate
+from conformance.spec.kind import Kind
+from conformance.spec.op import Op
+from conformance.spec.result import AVAILABLE, Result
+from conformance.spec.text import counted, listed
+
+_EDGE_WORDS = {
+    "padded": "has padding",
+    "unsorted": "is not sorted",
+    "new": "has values from its whole range",
+    "lowest": "has its lowest value",
+    "highest": "has its highest value",
+    "repeats": "has repeats",
+    "equal": "has one value throughout",
+    "growing": "grows from one call to the next",
+    "in-place": "agrees with the other indices in some places",
+    "negated": "has the other sign",
+    "large": "is 32 times as large",
+    "zero-rows": "has rows of zeros",
+    "outliers": "has outliers",
+    "all": "is all set",
+    "none": "is all clear",
+    "most": "is mostly set",
+    "one": "is set in one place",
+    "all-but-one": "is clear in one place",
+    "alike": "are all alike",
+    "lone": "are alike but for one",
+    PRESENT: "is given",
+}
+_BEYOND_THE_RANGE = ("new", "lowest", "highest", "growing")
+_MOST_NAMES = 30
+
+
+def in_words(space: Space, case: Case, param: str) -> str:
+    op, value = space.op, case.params[param]
+    if param in space.sizes:
+        place = op.place_of(param) or param
+        if (lengths := _lengths_at(space, case, place)) is None:
+            return f"{param} is {value:,} (not {space.usual[param]:,})"
+        return f"{place} is {lengths[0]:,} (not {lengths[1]:,})"
+    if param == VARIANT:
+        word, name = parts_of(case.params)
+        return f"{name} is {word}" if name else f"the tensors are {word}"
+    if is_edge_param(param):
+        subject = "the slots" if param == SLOTS else param.removesuffix(":")
+        is_listed = isinstance(op.domains.get(subject), OneOf)
+        return f"{subject} {f'is {value}' if is_listed else _EDGE_WORDS.get(value, f'is {value}')}"
+    tensors = [each.name for each in _of_dtype(op, param)]
+    return f"the floats are {value}" if param == "values" else f"{tensors[0] if tensors else param} is {value}"
+
+
+def _lengths_at(space: Space, case: Case, place: str) -> tuple[int, int] | None:
+    """Return the length of an axis in the case, and its usual length. None where the data decides it."""
+    name, _, axis = place.removesuffix("]").rpartition(".shape[")
+    argument, usual = space.op.named[name or place], space.case(space.usual)
+    expression = (argument.shape or ())[int(axis)] if name else argument.equals
+    if usual is None or expression is None or not case.params.keys() >= set(argument.size_names):
+        return None
+    return evaluate(expression, case.params), evaluate(expression, usual.params)
+
+
+def _of_dtype(op: Op, param: str) -> list[Argument]:
+    return [each for each in op.tensors if op.dtype_params.get(each.dtypes) == param]
+
+
+def ruled_out_by(op: Op, case: Case, param: str) -> tuple[list[str], dict[str, Domain]]:
+    """Return the entries of `keep`, and the domains, with which no case takes this step."""
+    name = param.removesuffix(":")
+    if param == VARIANT:
+        is_layout, named = kind_of(case) in (STRIDED, OFFSET), parts_of(case.params)[1]
+        return [f"{each.name}.strides" for each in op.forward.tensors if is_layout and named in ("", each.name)], {}
+    if param in op.sizes:
+        return [_tie_of(op, case, param) or op.place_of(param) or param], {}
+    if param == "values":
+        free = [each for each, domain in op.domains.items() if domain == Floats()]
+        return [], {each: usual for each in free if (usual := op.usual_domain(each)) and usual != Floats()}
+    if not is_edge_param(param):
+        return [f"{each.name}.dtype" for each in _of_dtype(op, param)[:1]] or [param], {}
+    if param == SLOTS:
+        return [each for each in op.domains if isinstance(op.usual_domain(each), RowsOf)][:1], {}
+    usual, edge = op.usual_domain(name), case.params[param]
+    is_a_repeat = isinstance(usual, Ints) and usual.distinct and edge != "padded"
+    if edge in _BEYOND_THE_RANGE and isinstance(op.domains[name], Ints) and op.examples and not is_a_repeat:
+        given = np.asarray(example_behind(op).read()[name])
+        low, high = int(given.min(initial=given.max(), where=given >= 0)), int(given.max())
+        return [], {name: Ints(low, high if edge in ("new", "highest") else None, pad=getattr(usual, "pad", None))}
+    if usual is None or isinstance(usual, RowsOf) or case.params[param] == PRESENT or not op.named[name].is_tensor:
+        return [name], {}
+    is_narrower = case.params[param] == LEFT_OUT or case.params[param] not in usual.edges(usual, True)
+    return ([], {name: usual}) if is_narrower else ([name], {})
+
+
+def _tie_of(op: Op, case: Case, size: str) -> str | None:
+    """Return an entry that keeps the size equal to its twin in another tensor, which is less than fixing it."""
+    around = op.around or {}
+    for other in (each for each in op.sizes if around.get(each) == around.get(size) != 1 and each != size):
+        places = [(op.place_of(each) or "").partition(".shape") for each in (size, other)]
+        is_twin = places[0][2] == places[1][2] != "" and case.params[other] != case.params[size]
+        if is_twin and all(any(each in (x.shape or ()) for x in op.tensors) for each in (size, other)):
+            return " == ".join(map("".join, places))
+    return None
+
+
+class Front(Enum):
+    """Where a user can state what is valid."""
+
+    CHECK = auto()
+    DECLARATION = auto()
+    NOWHERE_YET = auto()
+
+
+def front_of(op: Op) -> Front:
+    return Front.NOWHERE_YET if op.capture else Front.CHECK if op.examples else Front.DECLARATION
+
+
+def how_to_narrow(front: Front, keep: Sequence[str] = (), domains: Mapping[str, Domain] = {}) -> str:
+    """Return a sentence with the line to write."""
+    if front is Front.NOWHERE_YET:
+        return "To state what is valid, declare the op: `conformance new NAME --from` drafts it."
+    stated = "{" + ", ".join(f"{source_of(name)}: {each!r}" for name, each in domains.items()) + "}"
+    if front is Front.DECLARATION:
+        parts = [*([f"domains={stated}"] if domains else []), *([f"narrow {listed(keep)}"] if keep else [])]
+        return f"If that is not valid, change the declaration: {', and '.join(parts) or 'narrow its domains'}."
+    parts = [
+        *([f"keep={source_of(list(dict.fromkeys(keep)))}"] if keep else []),
+        *([f"domains={stated}"] if domains else []),
+    ]
+    return (
+        f"If that is not valid, pass {', '.join(parts)}." if parts else "State what is valid with `keep` or `domains`."
+    )
+
+
+def summary(op: Op, cases: Sequence[Case], results: Sequence[Result]) -> str:
+    """Say what became of the steps, what they changed, and what they never did."""
+    ids = {case.id for case in cases if op.is_a_step(case)}
+    own = [each for each in results if each.case in ids]
+    reasons = Counter(message for _, message in {(each.case, each.message) for each in own if each.check == AVAILABLE})
+    rejected, refused = (
+        len({each.case for each in own if each.kind == kind}) for kind in (Kind.REJECTED, Kind.REFUSED)
+    )
+    ran = counted(len({each.case for each in own if each.executed}), "varied case")
+    lines = [
+        f"{op.name}: {ran} ran. The reference rejected {rejected:,}, and the kernel refused {refused:,}.",
+        what_varies(op),
+        *(f"{counted(count, 'case')}: {message}" for message, count in sorted(reasons.items(), key=str)),
+        refusals(op, cases, own),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def what_varies(op: Op) -> str:
+    sizes = [op.place_of(name) or name for name, size in op.sizes.items() if len(size.only) != 1]
+    others = [name.strip("():") for name, values in Space(op).choices.items() if len(values) > 1]
+    varied, fixed = (
+        listed(list(dict.fromkeys(each)), _MOST_NAMES) or "nothing" for each in ([*sizes, *others], _fixed(op))
+    )
+    return f"Varied: {varied}.\nFixed: {fixed}."
+
+
+def _fixed(op: Op) -> Iterator[str]:
+    for name, size in op.sizes.items():
+        if len(size.only) == 1:
+            yield f"{op.place_of(name) or name} = {size.only[0]}"
+    for each in op.forward.arguments:
+        domain: Any = op.domains.get(each.name)
+        yield from (f"{each.name}.shape[{axis}] = 1" for axis, length in enumerate(each.shape or ()) if length == "1")
+        if isinstance(domain, OneOf) and len(domain.values) == 1:
+            is_plain = isinstance(domain.values[0], int | float | str | None)
+            yield f"{each.name} = {source_of(domain.values[0])}" if is_plain else each.name
+        elif isinstance(domain, RowsOf) and each.role is not Role.OUT:
+            yield f"the rows of {each.name}"
+    if op.tensors and not op.dtype_params:
+        yield "the dtypes"
+
+
+def refusals(op: Op, cases: Sequence[Case], results: Sequence[Result]) -> str | None:
+    """Say which inputs a kernel raised on. They are untested, and the user may not expect that."""
+    refused = {each.case for each in results if each.kind == Kind.REFUSED}
+    if not refused:
+        return None
+    taken = {each.case for each in results if each.executed} - refused
+    condition = what_tells_apart(op, *([case for case in cases if case.id in ids] for ids in (refused, taken)))
+    which = f"when {condition}" if condition else f"on some inputs, such as {min(map(str, refused))}"
+    return f"The kernel raises {which}. That is no failure, but those inputs are not tested."

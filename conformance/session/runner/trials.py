@@ -1,0 +1,91 @@
+"""Making the trials of a session, and keeping the one in use."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+
+from conformance.cases.generate import generate
+from conformance.cases.space import Space
+from conformance.judge.oracles.choice import Oracles
+from conformance.session.planning.settings import Settings
+from conformance.session.planning.subject import Subject
+from conformance.session.planning.trial import Trial, make_trial, with_first_inputs_only
+from conformance.session.runner.giant import giant_trial
+from conformance.session.runner.vetted_trials import (
+    drawn_sets,
+    example_behind,
+    given_trial,
+    integers_that_are_read,
+    vetted_trial,
+)
+from conformance.session.runner.vetter import Vetter
+from conformance.spec.call import Arguments
+from conformance.spec.case import GIANT, GIVEN, Case
+from conformance.spec.errors import DefinitionError
+from conformance.spec.op import Op
+from conformance.workers.execution.pool import Pool
+
+
+class Trials:
+    def __init__(self, pool: Pool, oracles: Oracles, settings: Settings) -> None:
+        self._pool, self._oracles, self._settings = pool, oracles, settings
+        # A vetted trial may have an op of its own, so the key holds the one that was asked for.
+        self._latest: tuple[object, Trial] | None = None
+        self._integers_read: dict[Op, set[str]] = {}
+        self._as_given_only: set[tuple[Subject, str]] = set()
+        self._thorough: set[tuple[Subject, str]] = set()
+        self._vetter_of = cache(self._new_vetter)
+
+    def of(self, subject: Subject, case: Case) -> Trial:
+        """The latest trial is kept, so subjects that take a case in turn share its inputs and expected values."""
+        if GIANT in case.tags:
+            return giant_trial(subject, case, partial(self._made, subject), self._oracles, self._settings)
+        is_own = subject.op.is_a_step(case) and subject.vets_its_own_inputs
+        key = (subject.op, case, is_own, (subject, case.id) in self._thorough)
+        if self._latest is None or self._latest[0] != key:
+            self.forget()
+            self._latest = key, self._made(subject, case)
+        trial = self._latest[1]
+        return with_first_inputs_only(trial, self._settings) if (subject, case.id) in self._as_given_only else trial
+
+    def with_inputs(self, subject: Subject, case: Case, sets: Sequence[Arguments]) -> Trial:
+        return vetted_trial(self._vetter_of(subject), case, sets, self._settings, is_thorough=True)
+
+    def leave_out_new_data(self, subject: Subject, case: Case) -> None:
+        self._as_given_only.add((subject, case.id))
+
+    def vet_thoroughly(self, subject: Subject, case: Case) -> bool:
+        """From now on, look for ambiguity in this case too. Return whether that is new."""
+        is_new = subject.op.is_a_step(case) and (subject, case.id) not in self._thorough
+        self._thorough.add((subject, case.id))
+        return is_new
+
+    def forget(self) -> None:
+        self._latest = None
+        self._oracles.forget()
+
+    def _made(self, subject: Subject, case: Case) -> Trial:
+        op, settings = subject.op, self._settings
+        if op.is_a_step(case):
+            sets, is_thorough = drawn_sets(op, case, settings), (subject, case.id) in self._thorough
+            return vetted_trial(self._vetter_of(subject), case, sets, settings, is_thorough)
+        if GIVEN not in case.tags:
+            return make_trial(op, case, settings)
+        vetter = Vetter(subject, self._pool, settings.timeout)
+        if op not in self._integers_read:
+            self._integers_read[op] = integers_that_are_read(vetter)
+        return given_trial(vetter, case, settings, self._integers_read[op])
+
+    def _new_vetter(self, subject: Subject) -> Vetter:
+        op, vetter = subject.op, Vetter(subject, self._pool, self._settings.timeout)
+        if op.examples:
+            vetter.learn_from(example_behind(op).read())
+            return vetter
+        space = Space(op)
+        if (case := space.case(space.usual)) is not None:
+            vetter.learn_from(generate(op, case, seed=0))
+        if case is None or (vetter.usual.veto and not vetter.has_fault(vetter.usual)):
+            reason = vetter.usual.error or "it is outside the contract"
+            raise DefinitionError(
+                f"the reference of {op.name} does not take the call that `around` describes: {reason}"
+            )
+        return vetter

@@ -1,0 +1,127 @@
+"""Calls to a kernel, and what came of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, TypeAlias
+
+from conformance.spec.dtypes import Array
+from conformance.spec.kind import Kind
+from conformance.spec.result import CRASH, EXCEPTION, TIMEOUT
+
+#: Host arrays and scalars by name. Tensors that differ by rank have a leading rank axis.
+Arguments: TypeAlias = Mapping[str, Any]
+#: What a call gave, by output. For an op with ranks, each array has a leading rank axis.
+Outputs: TypeAlias = Mapping[str, Array]
+
+#: In `Observation.shares`: this call changed what an earlier one returned.
+EARLIER_RESULT = "(an earlier result)"
+
+
+class Purpose(str, Enum):
+    FIRST = "first call"
+    SAME_BUFFERS = "new data in the same buffers"
+    NEW_BUFFERS = "new data in new buffers"
+    OTHER_POISON = "other starting values in the outputs"
+    REPEAT = "a repeat of an earlier call"
+    OTHER_SEED = "the same tensors and another seed"
+    GIANT = "the same rows, repeated"
+
+
+class Fill(Enum):
+    """What the out tensors hold before a call. Bundles store these values."""
+
+    AS_GIVEN = None
+    ZEROS = -1
+    POISON = 0
+    OTHER_POISON = 1
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a sequence."""
+
+    input_set: int  # its number among the trial's
+    purpose: Purpose
+    fill: Fill = Fill.AS_GIVEN
+
+    @property
+    def new_buffers(self) -> bool:
+        return self.purpose in (Purpose.FIRST, Purpose.NEW_BUFFERS)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a giant call is made from a small one: by repeating its rows along one size."""
+
+    size: str
+    rows: int  # of the small call
+    repeats: int
+    axes: Mapping[str, int]  # by tensor that has the size, its place in the shape
+    scalars: Mapping[str, int]  # the giant values of the scalars that follow from the size
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What stays the same through a sequence of calls."""
+
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str | None] = field(default_factory=dict)
+    omit_defaults: bool = False
+    has_nonfinite: bool = False  # infinity or NaN was put into the inputs, or may follow from them
+    tiling: Tiling | None = None
+    # As a call was given or captured.
+    strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    starts: Mapping[str, int] = field(default_factory=dict)  # in elements, after an aligned address
+    on_host: Sequence[str] = ()  # arguments that stay there, and results that may be there
+    # What shares memory in the reference's call. It is only for a bundle, whose replay has no reference to ask.
+    may_share: Sequence[tuple[str, str]] | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Everything that one call changed, on one rank."""
+
+    outputs: dict[str, Array]
+    overwritten: dict[str, Array] = field(default_factory=dict)  # read-only inputs that changed
+    overruns: dict[str, str] = field(default_factory=dict)  # by tensor, where its guard zones changed
+    problems: dict[str, str] = field(default_factory=dict)  # by output, why it cannot be compared
+    aliases: dict[str, str] = field(default_factory=dict)  # by returned tensor, the argument that it is
+    # A returned tensor, and an argument, another result or `EARLIER_RESULT` that has the same memory.
+    shares: frozenset[tuple[str, str]] = frozenset()
+    numbers: frozenset[str] = frozenset()  # results that were Python's own numbers, and so have no dtype
+    texts: frozenset[str] = frozenset()  # results that were strings, and are here as their bytes
+    inner: dict[str, Array] = field(default_factory=dict)  # by label, values between the stages of a graph
+    skips: dict[str, str] = field(default_factory=dict)  # by output, why this target cannot give it
+    notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
+    reduced_precision: tuple[str, ...] = ()  # the switches that were on, such as TF32
+    was_interpreted: bool = False  # by Triton's interpreter
+    escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """A call that did not finish."""
+
+    kind: Kind
+    message: str
+    rank: int = 0
+    error_type: str | None = None  # the name of the exception's class, or of the signal
+    error_text: str = ""  # the first line of what the exception says
+    is_on_purpose: bool = False
+
+    @property
+    def check(self) -> str:
+        return {Kind.RAISED: EXCEPTION, Kind.HUNG: TIMEOUT}.get(self.kind, CRASH)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a sequence of calls."""
+
+    observations: dict[int, list[Observation]]  # by rank, for the calls that finished
+    breakdown: Breakdown | None = None
+
+    @property
+    def finished_calls(self) -> int:
+        return min(map(len, self.observations.values()))

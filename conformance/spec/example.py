@@ -1,0 +1,60 @@
+"""The calls that an inferred op is known by."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from conformance.spec.call import Arguments, Outputs, Setup
+from conformance.spec.target import Target
+
+
+@dataclass(frozen=True)
+class Captured:
+    """What a running program showed of one call."""
+
+    read_outputs: Callable[[], Outputs]
+    origin: str  # its layer, its test or its line
+    was_on_host: bool
+    left_open: Sequence[str] = ()  # outputs that the op is known not to define
+    mutated: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Example:
+    """A model's calls do not all fit in memory, so the arguments are read when they are needed."""
+
+    read: Callable[[], Arguments]
+    elements: int
+    setup: Setup = field(default_factory=Setup)
+    captured: Captured | None = None
+    tracked: Sequence[str] = ()  # the tensors that required a gradient
+
+    @classmethod
+    def of(cls, arguments: Arguments, setup: Setup, tracked: Sequence[str]) -> "Example":
+        elements = sum(value.size for value in arguments.values() if isinstance(value, np.ndarray))
+        return cls(partial(dict, arguments), elements, setup, tracked=tracked)
+
+
+@dataclass(frozen=True)
+class CaptureGaps:
+    """What a capture folder lacks."""
+
+    left_out: Mapping[str, Sequence[str]]  # by reason, the ops with calls that gave nothing to test
+    losses: Mapping[str, Sequence[str]]  # by reason, the ops with calls that a replay would have had to test
+    idle_watches: Sequence[str]  # each `--watch` that has no call there
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Where a captured op comes from."""
+
+    folder: Path
+    name: str  # of the op in the folder
+    cpu: Target  # of its framework
+    takes_floats: bool
+    is_built_in: bool  # into a framework, and so no user's op
+    only_on: Target | None  # the device, for a user's op that never ran on the CPU and may have no code for it
+    gaps: CaptureGaps

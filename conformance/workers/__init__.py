@@ -1,0 +1,1 @@
+"""Calling users' code safely, in other processes."""

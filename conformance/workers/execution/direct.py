@@ -1,0 +1,112 @@
+"""Making a trial's calls on one kernel."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from conformance.session.planning.subject import Subject
+from conformance.session.planning.trial import Trial
+from conformance.spec.call import Call, Observation, Outcome, Outputs, Purpose
+from conformance.spec.dtypes import Array, DType, convert, is_float
+from conformance.spec.errors import Unavailable, Withdrawn
+from conformance.workers.execution.pool import Pool, Seat
+from conformance.workers.serving.messages import CallKernel, PlannedCall
+
+_GIANT_PATIENCE = 10
+
+
+@dataclass(frozen=True)
+class NotReached:
+    """An output that is never made if a step fails."""
+
+    output: str
+    stage: str | None
+    rank: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """A sequence of calls that can be judged by itself. The next step may be taken only if this one holds."""
+
+    subject: Subject
+    trial: Trial
+    run: Callable[[], Outcome]
+    stage: str | None = None
+    rank: int = 0  # of the worker, for an op that itself has no ranks
+    blind_checks: Collection[str] = ()  # checks for which the step has no evidence
+    if_failed: Callable[[], Sequence[NotReached]] = tuple
+
+
+class DirectExecutor:
+    def __init__(self, subject: Subject, pool: Pool, seat: Seat, timeout: float) -> None:
+        self._subject, self._pool, self._seat, self._timeout = subject, pool, seat, timeout
+
+    def load(self) -> str | None:
+        group, key = self._pool.load(self._subject, self._seat)
+        identity: str | None = group.loaded[key].identity
+        return identity
+
+    def restart(self) -> None:
+        self._pool.restart(self._seat)
+
+    def steps(self, trial: Trial) -> Iterator[Step]:
+        yield Step(self._subject, trial, partial(self.call, trial, 0))
+
+    def call(self, trial: Trial, first_rank: int) -> Outcome:
+        """An op with ranks runs on all of them. Any other runs on the worker of `first_rank`, as its rank 0."""
+        try:
+            group, key = self._pool.load(self._subject, self._seat)
+        except Unavailable as error:  # it had loaded before the worker was replaced
+            raise Withdrawn(str(error)) from None
+        requests = {
+            first_rank + rank: CallKernel(key, _planned(trial, rank), trial.setup) for rank in range(trial.ranks)
+        }
+        is_giant = trial.setup.tiling is not None
+        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout)
+        if is_giant:
+            # A framework keeps the memory that it has once been given.
+            self.restart()
+        breakdown = outcome.breakdown and replace(outcome.breakdown, rank=outcome.breakdown.rank - first_rank)
+        observations = {worker - first_rank: seen for worker, seen in outcome.observations.items()}
+        if trial.op.has_open_signature:
+            observations = {0: [_in_roles_of(trial, *each) for each in zip(trial.calls, observations[0], strict=False)]}
+        return Outcome(observations, breakdown)
+
+
+def _in_roles_of(trial: Trial, call: Call, seen: Observation) -> Observation:
+    """The worker knows the outputs that the examples showed. This trial's inputs may show more."""
+    outputs, overwritten, before = dict(seen.outputs), dict(seen.overwritten), trial.arguments_for(call, 0)
+    for name in (each.name for each in trial.present(trial.op.tensors, call.input_set) if each.is_output):
+        outputs.setdefault(name, overwritten.pop(name, before[name]))
+    for name, dtype in trial.inputs[call.input_set].output_dtypes.items():
+        if name in seen.numbers and is_float(dtype) == is_float(outputs[name].dtype):
+            outputs[name] = _in_dtype_if_it_fits(outputs[name], dtype)
+    return replace(seen, outputs=outputs, overwritten=overwritten)
+
+
+def _in_dtype_if_it_fits(number: Array, dtype: DType) -> Array:
+    """Python's own number has no dtype, so it takes the one that is expected."""
+    converted = convert(number, dtype)
+    return converted if is_float(dtype) or converted == number else number
+
+
+def _planned(trial: Trial, rank: int) -> list[PlannedCall]:
+    """Calls with equal inputs share their arrays, which then cross to the worker once."""
+    distinct = {(call.input_set, call.fill): call for call in trial.calls}
+    arguments = {kind: trial.arguments_for(call, rank) for kind, call in distinct.items()}
+    return [
+        PlannedCall(arguments[call.input_set, call.fill], call.new_buffers, call.purpose is Purpose.GIANT)
+        for call in trial.calls
+    ]
+
+
+def first_outputs(trial: Trial, outcome: Outcome, input_set: int) -> Outputs:
+    """The outputs of the first call on one set of inputs, stacked where the op has ranks."""
+    call = next(number for number, planned in enumerate(trial.calls) if planned.input_set == input_set)
+    by_rank = [seen[call].outputs for seen in outcome.observations.values()]
+    if not trial.op.has_ranks:
+        return by_rank[0]
+    return {name: np.stack([outputs[name] for outputs in by_rank]) for name in by_rank[0]}

@@ -1,0 +1,197 @@
+"""Making one call on a device, and looking at everything that it could have changed."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformance.backends.host_arrays import memory_of, package_of
+from conformance.backends.protocol import Backend
+from conformance.spec.argument import Argument, Trait, packed
+from conformance.spec.call import Arguments, Observation, Setup
+from conformance.spec.dtypes import Array, same_bits
+from conformance.spec.errors import Unavailable
+from conformance.workers.serving.held_results import share_memory
+from conformance.workers.serving.layout import Layout, layout_for
+from conformance.workers.serving.messages import Signature
+from conformance.workers.serving.placeholders import resolved
+from conformance.workers.serving.returned import ReturnReader
+
+
+@dataclass
+class _Placed:
+    layout: Layout
+    buffer: Any
+    tensor: Any
+    address: int
+    contents: Array
+    shape: tuple[int, ...]
+    form: object
+
+
+class Buffers:
+    """The buffers of one sequence of calls."""
+
+    def __init__(
+        self, backend: Backend, signature: Signature, setup: Setup, guard_variant: int = 0, has_guards: bool = True
+    ) -> None:
+        self._backend, self._has_guards = backend, has_guards
+        # A declared op's case asks for its layouts. Those of an inferred op come from a call that was given.
+        self._layouts = {} if signature.has_open_signature else setup.layouts
+        self._given_layouts = {**setup.strides, **(setup.layouts if signature.has_open_signature else {})}
+        self._starts = dict(setup.starts)
+        self._changes: dict[str, str] = {}
+        every = (*signature.arguments, *signature.returns)
+        self._on_host = {*setup.on_host, *(each.name for each in every if Trait.HOST in each.traits)}
+        self._has_open_signature = signature.has_open_signature
+        #: The tensors that the latest call returned in memory of their own.
+        self.own_results: dict[str, Any] = {}
+        self._reader = ReturnReader(backend, signature, self._on_host)
+        self._tensors = [argument for argument in signature.arguments if argument.is_tensor]
+        self._placed: dict[str, _Placed] = {}
+        # Replaced buffers stay alive, so that new ones cannot land on the addresses that a kernel remembers.
+        self._retired: list[tuple[Any, Any]] = []
+        self._calls = guard_variant
+
+    def place(self, arguments: Arguments, new_buffers: bool) -> dict[str, Any]:
+        """The values to call the kernel with."""
+        values = packed(self._tensors, arguments)
+        for argument in self._tensors:
+            array = values.get(argument.name)
+            if not isinstance(array, np.ndarray):
+                self._retire(argument.name)
+            else:
+                values[argument.name] = self._place_as_given(argument, array, new_buffers)
+        if self._has_open_signature:
+            values = resolved(values, self._backend, self._buffer_of)
+        self._calls += 1
+        self._backend.synchronize()
+        return values
+
+    def _buffer_of(self, name: str) -> tuple[Any, int]:
+        return self._placed[name].buffer, self._placed[name].layout.first
+
+    def _place_as_given(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
+        """No caller on this target can pass a layout that its backend cannot make. Such a tensor is made plainer."""
+        name = argument.name
+        try:
+            return self._place(argument, array, new_buffer)
+        except Unavailable as error:
+            if self._starts.pop(name, None) is None and self._given_layouts.pop(name, None) is None:
+                raise
+            layout = "dense and aligned" if name not in self._given_layouts else "aligned"
+            self._changes[name] = f"Unlike in the given call, {name} was {layout}: {error}."
+            return self._place_as_given(argument, array, new_buffer)
+
+    def _place(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
+        name = argument.name
+        kind = self._layouts.get(name) or self._given_layouts.get(name)
+        layout = layout_for(array.shape, array.itemsize, kind, self._has_guards, self._starts.get(name, 0))
+        contents = layout.fill(array, name, self._calls % 2)
+        old = self._placed.get(name)
+        if old and not new_buffer and old.layout == layout and old.contents.dtype == array.dtype and old.address:
+            self._backend.write(old.buffer, contents)
+            old.contents = contents
+            return old.tensor
+        self._retire(name)
+        is_lost = layout.strides and argument.is_output and not getattr(self._backend, "writes_strided", True)
+        if is_lost and name in self._layouts:
+            raise Unavailable("this backend gives kernels a copy of a strided tensor, so writes to one are lost")
+        buffer = self._backend.allocate(contents, name in self._on_host)
+        tensor = self._backend.view(buffer, layout.first, layout.shape, layout.strides)
+        self._placed[name] = _Placed(
+            layout=layout,
+            buffer=buffer,
+            tensor=tensor,
+            address=self._backend.address(tensor),
+            contents=contents,
+            shape=array.shape,
+            form=_form_of(tensor) if self._has_open_signature else None,
+        )
+        return tensor
+
+    def _read_returned(self, name: str, tensor: Any) -> Array:
+        return self._backend.read(tensor)
+
+    def _retire(self, name: str) -> None:
+        if old := self._placed.pop(name, None):
+            self._retired.append((old.buffer, old.tensor))
+
+    def _holder_of(self, address: int) -> str | None:
+        """The argument whose memory holds an address. Some backends give handles, which can only be equal."""
+        for name, placed in self._placed.items():
+            size, layout = placed.contents.itemsize, placed.layout
+            are_addresses = self._backend.address(placed.buffer) + layout.first * size == placed.address
+            lowest = placed.address - (layout.first - layout.offset) * size
+            reach = layout.span * size if are_addresses else 1
+            if placed.address and layout.span and lowest <= address < lowest + reach:
+                return name
+        return None
+
+    def _shares(self, results: Mapping[str, Any]) -> frozenset[tuple[str, str]]:
+        holders = {name: self._holder_of(self._backend.address(tensor)) for name, tensor in results.items()}
+        self.own_results = own = {name: results[name] for name, holder in holders.items() if holder is None}
+        pairs = [(later, earlier) for earlier, later in itertools.combinations(own, 2)]
+        shared = [(one, other) for one, other in pairs if share_memory(self._backend, own[one], own[other])]
+        return frozenset([*shared, *((name, holder) for name, holder in holders.items() if holder)])
+
+    def observe(self, value: Any) -> Observation:
+        self._backend.synchronize()
+        tensors = {name: placed.tensor for name, placed in self._placed.items()}
+        returned = self._reader.read(value, tensors, self._read_returned)
+        outputs, problems, shares = returned.outputs, returned.problems, self._shares(returned.tensors)
+        overwritten: dict[str, Array] = {}
+        overruns, escaped = {}, False
+        for argument in self._tensors:
+            name = argument.name
+            if (placed := self._placed.get(name)) is None:
+                continue
+            after = self._backend.read(placed.buffer)
+            untouched = same_bits(after, placed.contents)
+            # Some frameworks assign in place by giving the tensor other memory.
+            moved = self._backend.address(placed.tensor) != placed.address
+            is_reshaped = self._has_open_signature and _form_of(placed.tensor) != placed.form
+            moved |= is_reshaped
+            if untouched and not moved and not argument.is_output:
+                continue
+            inside, before = placed.layout.tensor_in(after), placed.layout.tensor_in(placed.contents)
+            final = self._backend.read(placed.tensor) if moved else inside.copy()
+            final = final.reshape(placed.shape) if final.shape == placed.layout.shape else final
+            if argument.is_output or not same_bits(final, before.reshape(placed.shape)):
+                (outputs if argument.is_output else overwritten)[name] = as_elements(argument, final)
+            # An empty `out` that is resized grows into the memory behind it.
+            if not untouched and not (is_reshaped and not placed.layout.span):
+                # With the tensor itself made equal, any difference that is left lies in the guard zones.
+                before[...] = inside
+                if not same_bits(after, placed.contents):
+                    overruns[name], far = placed.layout.describe_damage(name, placed.contents, after)
+                    escaped |= far
+            if moved:
+                placed.address = 0
+                if problem := self._reader.misplacement(name, placed.tensor, name in self._on_host):
+                    problems[name] = problem
+        return Observation(
+            outputs=outputs,
+            overwritten=overwritten,
+            overruns=overruns,
+            problems=problems,
+            skips=returned.skips,
+            aliases=returned.aliases,
+            shares=shares,
+            numbers=frozenset(returned.numbers),
+            texts=frozenset(returned.texts),
+            notes=dict.fromkeys(outputs, "\n".join(self._changes.values())) if self._changes else {},
+            escaped=escaped,
+        )
+
+
+def _form_of(tensor: Any) -> object:
+    return tuple(tensor.shape), memory_of(tensor).strides if package_of(tensor) else None
+
+
+def as_elements(tensor: Argument, stored: Array) -> Array:
+    """A tensor that the kernel gave another dtype stays as it is, and fails by that."""
+    packing = tensor.packing
+    return packing.unpacked(stored) if packing and not packing.why_not_stored(stored) else stored
