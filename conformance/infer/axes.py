@@ -145,7 +145,7 @@ def _effect(guess: Guess, places: Sequence[Place], length: int) -> bool | None:
     """Return whether growing to this length changes a result. None if the reference rejects it."""
     changes = _grown(guess, places, length)
     answer, usual = guess.run(changes), guess.vetter.usual.outputs
-    if answer.veto:
+    if answer.rejection:
         return None
     for name in {*answer.outputs, *usual} - answer.aliases.keys():
         before = usual.get(name, guess.tensors.get(name))

@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.infer.axes import doubled
 from conformance.infer.guess import Guess, is_integer, is_vector, last_true
-from conformance.judge.oracles.vetting import Answer, Veto
+from conformance.judge.oracles.vetting import Answer, Rejection
 from conformance.session.runner.vetter import same_results
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array
@@ -55,7 +55,7 @@ class Column:
         self._at = cache(self._run_with)
         # A probe changes every value, unless they must differ. Then it changes the largest.
         self._probed = self.is_real
-        if self._at(self.most).veto:
+        if self._at(self.most).rejection:
             self._probed = np.zeros(self.values.shape, bool)
             self._probed.flat[np.where(self.is_real, self.values, self.least).argmax()] = True
 
@@ -76,7 +76,7 @@ class Column:
         return self.guess.run(self.as_argument(np.where(self._probed, value, self.values)))
 
     def takes(self, value: int) -> bool:
-        return not self._at(value).veto
+        return not self._at(value).rejection
 
     def tells_apart(self, one: int, other: int) -> bool:
         return not same_results(self.guess.given, self._at(one), self.guess.given, self._at(other))
@@ -86,9 +86,9 @@ class Column:
         far = min(2 * min(max(sizes.values(), default=0), _FARTHEST) + 3, np.iinfo(self.array.dtype).max)
         if far <= self.most or self.least < 0:
             return self._as_counts() or Bound(Use.DATA)
-        if self._at(far).veto is Veto.GIVES_NOTHING and (bound := self._as_counts()):
+        if self._at(far).rejection is Rejection.GIVES_NOTHING and (bound := self._as_counts()):
             return bound
-        if self._at(far).veto not in (None, Veto.TOO_MUCH_WORK):
+        if self._at(far).rejection not in (None, Rejection.TOO_MUCH_WORK):
             return self._at_limit(last_true(self.takes, self.most, far), sizes, "the reference takes no more")
         if self.takes(far) and (limit := self._last_that_counts(sorted(set(sizes.values())), far)) is not None:
             return self._at_limit(limit, sizes, "the reference ignores any more")
@@ -102,7 +102,7 @@ class Column:
         if self.from_zero is not None or self.least < 0 or self.most < 2:
             return None
         answers = [guess.vetter.usual, *(guess.run(self.as_argument(self.values + more)) for more in (1, 2))]
-        if any(each.veto for each in answers) or not answers[0].shapes != answers[1].shapes != answers[2].shapes:
+        if any(each.rejection for each in answers) or not answers[0].shapes != answers[1].shapes != answers[2].shapes:
             return None
         longest = self.shown_bound(are_lengths=True).terms or [guess.new_size(f"longest_{self.name}", self.most)]
         return Bound(Use.LENGTH, longest, "the size of a result follows from it")
@@ -150,11 +150,11 @@ class Column:
         @cache
         def lifts(size: str) -> bool | None:
             grown = doubled(self.guess, size)
-            if self.name in grown or self.guess.run(grown).veto:
+            if self.name in grown or self.guess.run(grown).rejection:
                 return None
             return not self.guess.run(
                 {**grown, **self.as_argument(np.where(self._probed, limit + 1, self.values))}
-            ).veto
+            ).rejection
 
         effects = {
             term: [lifts(size) for size in names_in(term.partition(" - ")[0])] for term in terms[: 4 * _MOST_TERMS]
@@ -244,4 +244,4 @@ class Column:
                 self.guess.vetter.usual.outputs.get(output, self.array) != self.array if output == self.name else True
             )
             peaks += [int(array.max(initial=0, where=is_written))] if is_integer(array.dtype) else []
-        return large if not answer.veto and large // 2 <= max(peaks, default=0) <= 4 * large else None
+        return large if not answer.rejection and large // 2 <= max(peaks, default=0) <= 4 * large else None

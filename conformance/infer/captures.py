@@ -41,7 +41,7 @@ def inferred_from_calls(
     for name, example in op.examples.items():
         if example.elements <= most_elements and len(taken) < _MOST_EXAMPLES:
             (answer,) = vetter_of(op).ask([Query(example.read(), may_be_unsteady=True, tries_other_guards=True)])
-            if answer.veto or is_idle(example, answer):
+            if answer.rejection or is_idle(example, answer):
                 break
             taken[name] = example
     if not taken or op.capture is None:

@@ -71,7 +71,7 @@ def _measured(guess: Guess, lengths: Mapping[str, int]) -> _Point | None:
         return None
     params, arguments = made
     query = replace(guess.vetter.query(arguments), excused=None, measures_memory=True)
-    if (answer := guess.vetter.ask([query])[0]).veto:
+    if (answer := guess.vetter.ask([query])[0]).rejection:
         return None
     elements = sum(getattr(each, "size", 0) for each in arguments.values()) + sum(
         map(math.prod, answer.shapes.values())

@@ -258,7 +258,7 @@ def _without_stale_entries(results: Results) -> Results:
 
 
 def _marked(pool: Pool, subject: Subject) -> Sequence[str]:
-    group, key = pool.load(subject, pool.seat_for(subject, None))
+    group, key = pool.load(subject, pool.worker_key_for(subject, None))
     mutated: Sequence[str] = group.loaded[key].mutated
     return mutated
 

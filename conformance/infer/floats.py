@@ -118,12 +118,12 @@ def _is_a_usual_filling(values: Array) -> bool:
 
 def _takes(guess: Guess, name: str, value: float) -> bool:
     array = guess.tensors[name]
-    return not guess.run({name: convert(np.full(array.shape, value), array.dtype)}).veto
+    return not guess.run({name: convert(np.full(array.shape, value), array.dtype)}).rejection
 
 
 def _is_finite_only_nearby(guess: Guess, name: str) -> bool:
     array = guess.tensors[name]
-    return bool(guess.run({name: convert(array.astype(FLOAT64) * 2, array.dtype)}).veto)
+    return bool(guess.run({name: convert(array.astype(FLOAT64) * 2, array.dtype)}).rejection)
 
 
 def _is_a_threshold(guess: Guess, name: str) -> bool:

@@ -13,7 +13,7 @@ from conformance.cases.poison import refilled
 from conformance.cases.space import Space
 from conformance.declaration.decorators import split_sizes
 from conformance.infer.hints import Hints
-from conformance.judge.oracles.vetting import Answer, Veto
+from conformance.judge.oracles.vetting import Answer, Rejection
 from conformance.session.runner.vetter import Vetter, same_results
 from conformance.spec.argument import Argument, Role, Trait
 from conformance.spec.call import Arguments, Fill
@@ -143,37 +143,37 @@ class Guess:
 
     def drawn(self, steps: Mapping[str, Any], call: int = 0, pinned: bool = False) -> Answer:
         """Run the reference on a case of the declaration as it stands."""
-        if isinstance(made := self.case_of(steps, call, pinned), Veto):
+        if isinstance(made := self.case_of(steps, call, pinned), Rejection):
             return Answer(made)
         params, arguments = made
         answer = self._run(arguments)
-        if not answer.veto:
+        if not answer.rejection:
             known = {**self.known_in(arguments), **params}
             self.seen.append(({size: known[size] for size in self.lengths}, answer.shapes))
         return answer
 
     def takes(self, steps: Mapping[str, Any]) -> bool:
-        return not self.drawn(steps).veto
+        return not self.drawn(steps).rejection
 
     def case_of(
         self, steps: Mapping[str, Any], call: int = 0, pinned: bool = False
-    ) -> tuple[Mapping[str, Any], Arguments] | Veto:
+    ) -> tuple[Mapping[str, Any], Arguments] | Rejection:
         """Return the parameters and the arguments. With `pinned`, sizes that bound the changed ones grow with them."""
         op = self.op().forward
         space = Space(op)
         try:
             case = space.case({**space.usual, **steps}, pinned=steps if pinned else ())
             if case is None or any(case.params[name] < steps[name] for name in steps.keys() & space.sizes.keys()):
-                return Veto.NO_ROOM
+                return Rejection.NO_ROOM
             if case.work > max(_MOST_WORK, 4 * sum(each.size for each in self.tensors.values())):
-                return Veto.TOO_MUCH_WORK
+                return Rejection.TOO_MUCH_WORK
             return case.params, refilled(op, generate(op, case, seed=0, input_set=call), Fill.ZEROS)
         except DefinitionError:
-            return Veto.NO_ROOM
+            return Rejection.NO_ROOM
 
     def _run(self, arguments: Arguments) -> Answer:
         answer = self.vetter.run(arguments)
-        if not answer.veto:
+        if not answer.rejection:
             self.written |= answer.outputs.keys() & self.tensors.keys()
         return answer
 

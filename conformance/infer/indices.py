@@ -39,7 +39,7 @@ def index_domains(column: Column, bound: Bound, pad: int | None) -> tuple[Ints, 
         usual = valid = replace(valid, distinct=True)
         reasons.append("a repeat would make the result depend on the order")
     if is_sorted and math.prod(1 / math.factorial(min(len(row), 8)) for row in rows) >= CHANCE:
-        valid = replace(valid, sorted=bool(guess.run({column.name: np.flip(column.array, -1).copy()}).veto))
+        valid = replace(valid, sorted=bool(guess.run({column.name: np.flip(column.array, -1).copy()}).rejection))
     if (padding := _padding(column, count, pad)) is not None:
         valid, usual = replace(valid, pad=padding), replace(usual, pad=None if pad is None else padding)
         reasons.append("the reference tests for padding" if pad is None else "padded as in the examples")
@@ -75,7 +75,7 @@ def _may_repeat(column: Column, in_rows: bool) -> bool:
 
 
 def _stays_order_free(guess: Guess, changes: Arguments, sizes: Sequence[str]) -> bool:
-    if guess.run(changes).veto:
+    if guess.run(changes).rejection:
         return False
     by_size = [
         {name: axes.index(size) for name, axes in guess.axes.items() if size in axes}

@@ -230,7 +230,7 @@ class Integers:
 
     def _draws_pass(self) -> bool:
         return not any(
-            self._guess.drawn({"draw": 1 + number}, number % 3).veto for number in range(_DRAWS_THAT_MUST_PASS)
+            self._guess.drawn({"draw": 1 + number}, number % 3).rejection for number in range(_DRAWS_THAT_MUST_PASS)
         )
 
     def count_new_tokens(self, but: Collection[str]) -> None:
@@ -273,7 +273,7 @@ class Integers:
                     continue
                 known = {**guess.known_in(made[1]), **made[0]}
                 if np.max(guess.value_in(str(self._bounds[name].high), known)) > guess.value_in(term, known):
-                    if guess.drawn({size: length, **edge}).veto or guess.drawn({size: length}, call=1).veto:
+                    if guess.drawn({size: length, **edge}).rejection or guess.drawn({size: length}, call=1).rejection:
                         return False
                     is_tried = True
         return is_tried

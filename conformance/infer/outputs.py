@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.judge.oracles.vetting import Query, Veto
+from conformance.judge.oracles.vetting import Query, Rejection
 from conformance.session.planning.subject import NUMPY
 from conformance.session.runner.vetter import Vetter
 from conformance.spec.argument import Argument, Role
@@ -46,14 +46,14 @@ def with_floats_that_it_takes(op: Op, vetter_of: Callable[[Op], Vetter]) -> Op:
     for widest in (FLOAT64, FLOAT32, None):
         vetter = vetter_of(replace(op, widest_float=widest))
         answers = vetter.ask([Query(example.read(), is_quick=True) for example in op.examples.values()])
-        vetoed = [(name, answer) for name, answer in zip(op.examples, answers, strict=True) if answer.veto]
-        if not vetoed:
+        rejected = [(name, answer) for name, answer in zip(op.examples, answers, strict=True) if answer.rejection]
+        if not rejected:
             return vetter.op
-        name, answer = vetoed[0]
-        if answer.veto is not Veto.RAISES:
+        name, answer = rejected[0]
+        if answer.rejection is not Rejection.RAISES:
             break
-    assert answer.veto is not None
-    problem = f"raised {answer.error}" if answer.error else answer.veto.value
+    assert answer.rejection is not None
+    problem = f"raised {answer.error}" if answer.error else answer.rejection.value
     if op.reference_target in (None, NUMPY) and answer.error_type in ("AttributeError", "TypeError"):
         problem += '. It gets NumPy arrays, unless you pass a `reference_target` such as "torch:cpu"'
     raise UsageError(f"on {name}, the reference {problem}")

@@ -64,7 +64,7 @@ def _are_ends(guess: Guess, name: str) -> bool:
     """Unlike lengths or indices, the ends of segments cannot be put in another order without losing an element."""
     flipped = {name: np.flip(guess.tensors[name]).copy()}
     answer, usual = guess.run(flipped), guess.vetter.usual.outputs
-    return bool(answer.veto) or any(
+    return bool(answer.rejection) or any(
         np.count_nonzero(x) < np.count_nonzero(usual.get(key, x)) for key, x in answer.outputs.items()
     )
 
@@ -172,7 +172,9 @@ def _are_lengths(guess: Guess, name: str) -> bool:
     is_only_summed = all(
         not guess.is_an_axis(size) for size in guess.lengths if guess.lengths[size] == guess.tensors[name].sum()
     )
-    return longer.size > 1 and (bool(answer.veto) or is_only_summed or not guess.has_effect({name: longer}, answer))
+    return longer.size > 1 and (
+        bool(answer.rejection) or is_only_summed or not guess.has_effect({name: longer}, answer)
+    )
 
 
 def _state_single_values(guess: Guess, expression: str) -> None:

@@ -68,7 +68,7 @@ def _other_values(guess: Guess, name: str) -> list[Any]:
 
 def keeps_results(guess: Guess, changes: dict[str, Any], answer: Answer) -> bool:
     """A declaration has one list of results, with their dtypes."""
-    if answer.veto:
+    if answer.rejection:
         return False
     queries = [
         replace(guess.vetter.query(each), is_quick=True, is_native=True, returned_dtypes={})
@@ -107,7 +107,9 @@ def _integers(guess: Guess, name: str) -> Iterator[int]:
         is_used = guess.has_effect({name: 2 * value}) or guess.has_effect({name: value // 2})
         yield from (*_SMALL_INTEGERS, value + 1, value - 1) if is_used or value & (value - 1) else ()
         return
-    is_an_axis = -rank <= value < rank and guess.run({name: rank + 1}).veto and guess.run({name: -rank - 2}).veto
+    is_an_axis = (
+        -rank <= value < rank and guess.run({name: rank + 1}).rejection and guess.run({name: -rank - 2}).rejection
+    )
     if is_an_axis:
         yield from range(-rank, rank) if value < 0 else range(rank)
     elif value >= -1:

@@ -45,7 +45,7 @@ def state_dtypes(guess: Guess, kept: Collection[str], left_out: Collection[DType
         # Nothing says whether an integer result follows the dtype of the indices.
         gives_integers = is_integer(dtype) and any(is_integer(each[0]) for each in results.values())
         if (
-            usual.veto
+            usual.rejection
             or gives_integers
             or not set(names).isdisjoint(kept)
             or not all(_fits_either(guess, name) for name in names)
@@ -70,7 +70,7 @@ def _fits_either(guess: Guess, name: str) -> bool:
 
 def _native(guess: Guess, arguments: Arguments) -> Answer:
     query = replace(guess.vetter.query(arguments), is_quick=True, is_native=True, returned_dtypes={})
-    return guess.vetter.with_veto(guess.vetter.ask([query])[0])
+    return guess.vetter.with_rejection(guess.vetter.ask([query])[0])
 
 
 def _takes(guess: Guess, usual: Answer, names: list[str], following: list[str], dtype: DType) -> bool:
@@ -80,7 +80,7 @@ def _takes(guess: Guess, usual: Answer, names: list[str], following: list[str], 
     )
     results = {name: each for name, each in usual.dtypes.items() if name not in guess.tensors}
     wanted = {name: dtype if name in following else each for name, each in results.items()}
-    if answer.veto or {name: answer.dtypes.get(name) for name in results} != wanted:
+    if answer.rejection or {name: answer.dtypes.get(name) for name in results} != wanted:
         return False
     pairs = [(usual.outputs[name], answer.outputs.get(name)) for name in usual.outputs]
     if is_integer(dtype):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from conformance.cases.domains.integers import Apart, BlockTable, Ints
 from conformance.infer.axes import counts_parts
 from conformance.infer.guess import Guess, is_integer, last_true
-from conformance.judge.oracles.vetting import Answer, Veto
+from conformance.judge.oracles.vetting import Answer, Rejection
 from conformance.spec.dtypes import is_float
 from conformance.spec.expressions import names_in
 from conformance.spec.sizes import Size
@@ -36,11 +36,11 @@ class Sizes:
         if key not in self._answers:
             # The values of one draw may be to blame.
             first = self._guess.drawn(steps)
-            self._answers[key] = self._guess.drawn(steps, call=1) if first.veto and self._draws_integers else first
+            self._answers[key] = self._guess.drawn(steps, call=1) if first.rejection and self._draws_integers else first
         return self._answers[key]
 
     def _takes(self, steps: Mapping[str, int]) -> bool:
-        return not self._answer(steps).veto
+        return not self._answer(steps).rejection
 
     def make_room_for_distinct_values(self) -> None:
         """A size that distinct indices point into grows with their number, as a cache does with its block table."""
@@ -164,7 +164,9 @@ class Sizes:
         def takes(new: int) -> bool:
             steps = {size: self._lengths[size] // value * new for size in sizes}
             # A size that bounds one of them makes room.
-            return not self._guess.drawn(steps, pinned=True).veto if self._is_bounded(sizes) else self._takes(steps)
+            return (
+                not self._guess.drawn(steps, pinned=True).rejection if self._is_bounded(sizes) else self._takes(steps)
+            )
 
         if not (takes(value + 1) and takes(value - 1)):
             return False
@@ -193,12 +195,12 @@ class Sizes:
         guess, length = self._guess, self._lengths[size]
         answers = [self._answer({size: each}) for each in (length + 1, length - 1, 2 * length)]
         powers = [each for each in (length * 2**n // 16 for n in range(12)) if each and self._takes({size: each})]
-        grows, shrinks = not answers[0].veto, not answers[1].veto
+        grows, shrinks = not answers[0].rejection, not answers[1].rejection
         if len(powers) > 1 and not grows and not shrinks:
             guess.sizes[size], guess.reasons[size] = Size(only=powers), _NEEDED
         elif (
             any(map(guess.vetter.has_fault, answers))
-            or (grows and not answers[2].veto)
+            or (grows and not answers[2].rejection)
             or (shrinks and len(powers) > 1)
         ):
             return  # a kernel's crash is no reason to hold a size fixed
@@ -256,7 +258,7 @@ class Sizes:
         return found
 
     def _is_fine(self, steps: Mapping[str, int]) -> bool:
-        return self._guess.drawn(steps, pinned=True).veto in (None, Veto.TOO_MUCH_WORK, Veto.OVERFLOWS)
+        return self._guess.drawn(steps, pinned=True).rejection in (None, Rejection.TOO_MUCH_WORK, Rejection.OVERFLOWS)
 
     def _find_most(self, size: str) -> None:
         guess, length, step = self._guess, self._lengths[size], self._size(size).multiple_of
@@ -287,7 +289,7 @@ class Sizes:
         tried = (
             each
             for each in sets
-            if not guess.drawn({size: beyond, **{x: growth * self._lengths[x] for x in each}}).veto
+            if not guess.drawn({size: beyond, **{x: growth * self._lengths[x] for x in each}}).rejection
         )
         for other in (found := next(tried, ())):
             needed = f"{self._lengths[other]} * ceil_div({size}, {self._lengths[size]})"
@@ -304,7 +306,7 @@ class Sizes:
 
         def is_fine(count: int) -> bool:
             answer = guess.drawn({size: count * step})
-            return answer.veto in (None, Veto.OVERFLOWS) or guess.vetter.has_fault(answer)
+            return answer.rejection in (None, Rejection.OVERFLOWS) or guess.vetter.has_fault(answer)
 
         if length > step and not is_fine(1):
             least = step * last_true(is_fine, length // step, 1)

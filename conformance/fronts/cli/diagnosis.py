@@ -53,12 +53,14 @@ def doctor(
 
 def _survey(pool: "Pool", targets: Sequence[Target]) -> None:
     from conformance.reports.terminal import table, text
-    from conformance.workers.execution.pool import Seat
+    from conformance.workers.execution.pool import WorkerKey
 
     rows, working = [], []
     for target in targets:
         try:
-            rows.append([text(str(target)), text("works", "green"), text(_described(pool.open(Seat(target)).open()))])
+            rows.append(
+                [text(str(target)), text("works", "green"), text(_described(pool.open(WorkerKey(target)).open()))]
+            )
             working.append(target)
         except Unavailable as reason:
             rows.append([text(str(target)), text("unavailable", "yellow"), text(str(reason))])
@@ -68,7 +70,7 @@ def _survey(pool: "Pool", targets: Sequence[Target]) -> None:
 
 def _examine(pool: "Pool", target: Target) -> int:
     """Returns the exit status."""
-    from conformance.workers.execution.pool import Seat
+    from conformance.workers.execution.pool import WorkerKey
     from conformance.workers.serving.environment import describe_environment
 
     print_line("Paste all of this into a bug report:\n")
@@ -79,7 +81,7 @@ def _examine(pool: "Pool", target: Target) -> int:
         if name.startswith(_PREFIXES) and not any(word in name.upper() for word in _SECRET_WORDS):
             print_line(f"{name}={value}")
     try:
-        group = pool.open(Seat(target))
+        group = pool.open(WorkerKey(target))
     except Unavailable as reason:
         print_line(f"{target} is unavailable: {reason}")
         return 2
@@ -118,7 +120,7 @@ def _bindings(pool: "Pool", working: Sequence[Target]) -> Iterator[str]:
                 continue
             subject = Subject(op, binding, own[0]) if own else Subject(op, replace(binding, device=None), others[0])
             try:
-                pool.load(subject, pool.seat_for(subject, None))
+                pool.load(subject, pool.worker_key_for(subject, None))
                 verdict = "it matches"
             except (Unavailable, UsageError) as reason:
                 verdict = str(reason)

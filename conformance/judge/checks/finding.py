@@ -24,7 +24,7 @@ class Evidence:
     expectations: Sequence[Expectations]  # for each call that finished
 
 
-class Doubt(Enum):
+class NotCompared(Enum):
     """Why an output that passed shows nothing about the kernel."""
 
     NOT_FINITE = "is NaN or infinite throughout, on both sides"
@@ -49,7 +49,7 @@ class Finding(NamedTuple):
     actual: Array | None = None
     verdict: Verdict | None = None
     axes: Sequence[str] | None = None
-    doubt: Doubt | None = None
+    doubt: NotCompared | None = None
     reduced_precision: tuple[str, ...] = ()
     source: str | None = None  # of the expected value, where that is not the oracle's usual one
     kind: Kind | None = None

@@ -5,7 +5,7 @@ import numpy as np
 from conformance.cases.binding import without_column
 from conformance.cases.poison import poisoned_as
 from conformance.judge.checks.draws import problem_across_calls
-from conformance.judge.checks.finding import Doubt, Evidence, Finding, which_call
+from conformance.judge.checks.finding import Evidence, Finding, NotCompared, which_call
 from conformance.judge.comparison.describe import describe
 from conformance.judge.comparison.diagnosis import kind_of_error
 from conformance.judge.comparison.elementwise import compare_form
@@ -110,7 +110,7 @@ class _ValueCheck:
             return self._failure(check, call, rank, output, actual, verdict)
         self._accepted[key] = actual
         doubt = None if is_proven or check == REPEAT else self._doubt(call, rank, output, actual, expectation)
-        kind = Kind.WEAK if doubt is Doubt.WEAK else None
+        kind = Kind.WEAK if doubt is NotCompared.WEAK else None
         return Finding(
             check, "pass", name, rank, share=verdict.share, doubt=doubt, source=expectation.source, kind=kind
         )
@@ -131,20 +131,22 @@ class _ValueCheck:
         failed = {finding.output for finding in self._found.values() if finding.status == "fail"}
         return next((name for name in expectation.after if name in failed), None)
 
-    def _doubt(self, call: int, rank: int, output: Argument, actual: Array, expectation: Expectation) -> Doubt | None:
+    def _doubt(
+        self, call: int, rank: int, output: Argument, actual: Array, expectation: Expectation
+    ) -> NotCompared | None:
         if not actual.size:
-            return Doubt.EMPTY
+            return NotCompared.EMPTY
         if expectation.is_weak:
-            return Doubt.WEAK
+            return NotCompared.WEAK
         if expectation.unspecified is not None and expectation.unspecified.all():
-            return Doubt.ALL_UNSPECIFIED
+            return NotCompared.ALL_UNSPECIFIED
         if is_float(actual.dtype) and not np.isfinite(actual.flat[0]) and not np.isfinite(actual).any():
-            return Doubt.NOT_FINITE
+            return NotCompared.NOT_FINITE
         if output.role is Role.IN_OUT:
             if same_bits(actual, before := self._before(call, rank, output.name)):
-                return Doubt.UNCHANGED
+                return NotCompared.UNCHANGED
             if isinstance(expectation.rule, Within) and expectation.judge(output.name, before).passed:
-                return Doubt.FAINT
+                return NotCompared.FAINT
         return None
 
     def _before(self, call: int, rank: int, name: str) -> Array:

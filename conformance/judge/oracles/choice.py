@@ -77,7 +77,7 @@ class Oracles:
         kernel = source.subject if isinstance(source, OtherSubject | Widened) and not op.has_reference else None
         if op.wiring is not None or op.has_ranks:
             return ()
-        if (op.reference is None and kernel is None) or trial.inputs[input_set].is_vetoed:
+        if (op.reference is None and kernel is None) or trial.inputs[input_set].is_rejected:
             return trial.setup.may_share
         call = trial.inputs[input_set].arguments, trial.setup
         wait = self._executors.pool.evaluate(op, shared_by_reference, call, self._settings.timeout, kernel)
@@ -116,7 +116,7 @@ class Oracles:
         captured = example.captured if example else None
         # A failure may be tried again on a part of its trial, which starts with other inputs.
         owners = [captured if inputs.is_example else None for inputs in trial.inputs]
-        if isinstance(source, Widened) and not any(inputs.is_vetoed for inputs in trial.inputs):
+        if isinstance(source, Widened) and not any(inputs.is_rejected for inputs in trial.inputs):
             given = self._executors.outputs(source.subject, trial)
             questions = [
                 replace(

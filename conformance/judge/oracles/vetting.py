@@ -27,7 +27,7 @@ from conformance.workers.serving.foreign import backend_for, in_one_float, obser
 _DIRT = (0x55, 0xE3)
 
 
-class Veto(Enum):
+class Rejection(Enum):
     """Why the reference does not take an input."""
 
     RAISES = "raises"
@@ -48,8 +48,8 @@ class Veto(Enum):
 
 
 class _RunFailed(Exception):
-    def __init__(self, veto: Veto) -> None:
-        self.veto = veto
+    def __init__(self, rejection: Rejection) -> None:
+        self.rejection = rejection
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Answer:
-    veto: Veto | None = None
+    rejection: Rejection | None = None
     dtypes: Mapping[str, DType] = field(default_factory=dict)  # of what was changed or returned
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # by returned tensor, the argument that it is
@@ -87,7 +87,7 @@ class Answer:
 
     @property
     def has_crashed(self) -> bool:
-        return self.veto in (Veto.BREAKS_DOWN, Veto.HANGS, Veto.OVERRUNS)
+        return self.rejection in (Rejection.BREAKS_DOWN, Rejection.HANGS, Rejection.OVERRUNS)
 
 
 def vet(op: Op, queries: Sequence[Query]) -> list[Answer]:
@@ -119,23 +119,26 @@ def _answer(op: Op, query: Query) -> Answer:
             work=work,
         )
         if stray := _stray_that_matters(op, query, strays, outputs):
-            return replace(answer, veto=Veto.STRAYS, error=str(stray))
+            return replace(answer, rejection=Rejection.STRAYS, error=str(stray))
         if query.is_quick and not query.tries_other_guards:
             return replace(answer, outputs=outputs)
         if not query.is_quick and _ranks_infinity(op, query.arguments):
-            return replace(answer, veto=Veto.RANKS_INFINITY)
+            return replace(answer, rejection=Rejection.RANKS_INFINITY)
         if query.may_be_unsteady and (unsteady := _unsteady(op, query, outputs)):
             return replace(answer, unsteady=unsteady)
         if query.tries_other_guards:
             others = _run(op, query, query.arguments, guard_variant=1)
             if not _agree(op, query.arguments, outputs, query.arguments, others):
-                return replace(answer, veto=Veto.READS_OUTSIDE)
+                return replace(answer, rejection=Rejection.READS_OUTSIDE)
     except TooMuchWork:
-        return Answer(Veto.TOO_MUCH_WORK)
+        return Answer(Rejection.TOO_MUCH_WORK)
     except (_RunFailed, DefinitionError) as failure:  # a ranking's scores may raise too
-        veto, error = failure.veto if isinstance(failure, _RunFailed) else Veto.RAISES, failure.__cause__ or failure
+        rejection, error = (
+            failure.rejection if isinstance(failure, _RunFailed) else Rejection.RAISES,
+            failure.__cause__ or failure,
+        )
         return Answer(
-            veto,
+            rejection,
             error=describe_exception(error),
             error_type=type(error).__name__,
             is_on_purpose=is_on_purpose(error),
@@ -240,9 +243,9 @@ def _observed(op: Op, query: Query, arguments: Arguments, guard_variant: int) ->
             seen = observe_reference(op, values, Setup(), guard_variant)
         outputs = outputs_of(op, seen)
     except DefinitionError as error:
-        raise _RunFailed(Veto.OVERRUNS) from error
+        raise _RunFailed(Rejection.OVERRUNS) from error
     except (Exception, SystemExit) as error:
-        raise _RunFailed(Veto.RAISES) from error
+        raise _RunFailed(Rejection.RAISES) from error
     for name, array in outputs.items():
         dtype = arguments[name].dtype if name in arguments else query.returned_dtypes.get(name, array.dtype)
         rounded = convert(array, dtype)

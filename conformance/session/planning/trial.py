@@ -42,7 +42,7 @@ class InputSet:
         default_factory=dict
     )  # for an open signature, as its reference showed them
     is_example: bool = False  # exactly as it was given
-    is_vetoed: bool = False  # the vetting kernel broke down on it, or did not run
+    is_rejected: bool = False  # the vetting kernel broke down on it, or did not run
     unsteady: Outputs = field(default_factory=dict)  # by output of a captured op, the elements that it does not define
     ambiguous: Outputs = field(default_factory=dict)  # by output, the elements that depend on how a tie is broken
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from conformance.files.results import Gap, Run
-from conformance.judge.checks.finding import Doubt
+from conformance.judge.checks.finding import NotCompared
 from conformance.session.planning.demands import Demand
 from conformance.session.runner.entry import GIANT_OPTION, SANITIZE_OPTION, Entry, Outline, Slot, SubjectOutline
 from conformance.session.runner.starvation import starvation
@@ -40,7 +40,7 @@ class _Record:
     shortfalls: Counter[str] = field(default_factory=Counter)
     without_verdict: Counter[str] = field(default_factory=Counter)  # by reason
     was_given_up: bool = False
-    doubts: dict[str, Doubt | None] = field(default_factory=dict)
+    doubts: dict[str, NotCompared | None] = field(default_factory=dict)
 
     @property
     def failed(self) -> bool:
@@ -66,7 +66,7 @@ class _Record:
             elif self.first_skip is None:
                 self.first_skip = result.message
         for output, doubt in entry.doubts.items():
-            if doubt is None or self.doubts.get(output, Doubt.EMPTY) is Doubt.EMPTY:
+            if doubt is None or self.doubts.get(output, NotCompared.EMPTY) is NotCompared.EMPTY:
                 self.doubts[output] = doubt
 
 
@@ -111,7 +111,7 @@ class Account:
     def notices(self) -> Iterator[str]:
         """An op may well have an output that few inputs change, so this alone leaves no gap."""
         for key, record in self._records.items():
-            unwritten = [output for output, doubt in record.doubts.items() if doubt is Doubt.UNCHANGED]
+            unwritten = [output for output, doubt in record.doubts.items() if doubt is NotCompared.UNCHANGED]
             if unwritten and self._has_many_cases(record) and not record.failed:
                 yield f"No case of {key.op} changes {listed(unwritten)}, so a kernel need not write there to pass."
         for key, messages in self._empty_comparisons().items():
@@ -225,26 +225,31 @@ class Account:
         has_many = over_many_cases or self._has_many_cases(record)
         doubts = {} if record.failed else _decisive(self.outline.subjects[key], record, has_many)
         for output, doubt in doubts.items():
-            remedy = ". Give it a Tolerance of its own" if doubt in (Doubt.WEAK, Doubt.FAINT) else ""
+            remedy = ". Give it a Tolerance of its own" if doubt in (NotCompared.WEAK, NotCompared.FAINT) else ""
             yield f"{key.title}: nothing was compared: in every case, {output} {doubt.value}{remedy}"
 
     def _has_many_cases(self, record: _Record) -> bool:
         return record.executed_cases >= _MANY_CASES or not (self._is_narrowed or self.outline.header.shard)
 
 
-def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) -> dict[str, Doubt]:
+def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) -> dict[str, NotCompared]:
     """Agreeing on NaN, or on leaving a tensor alone, can be right in one case. In every case, it shows nothing."""
     doubts = {output: doubt for output, doubt in record.doubts.items() if doubt is not None}
     if subject.is_lone_rank:
-        doubts = {output: doubt for output, doubt in doubts.items() if doubt is not Doubt.UNCHANGED}
+        doubts = {output: doubt for output, doubt in doubts.items() if doubt is not NotCompared.UNCHANGED}
     all_in_doubt = len(doubts) == len(record.doubts)
     if not has_many_cases:
-        return doubts if subject.is_against_peer and all_in_doubt and Doubt.NOT_FINITE in doubts.values() else {}
+        return doubts if subject.is_against_peer and all_in_doubt and NotCompared.NOT_FINITE in doubts.values() else {}
     if all_in_doubt:
         return doubts
     if subject.is_built_in:
         return {}
-    kinds = [Doubt.NOT_FINITE, Doubt.WEAK, Doubt.FAINT, *([] if subject.op_has_reference else [Doubt.UNCHANGED])]
+    kinds = [
+        NotCompared.NOT_FINITE,
+        NotCompared.WEAK,
+        NotCompared.FAINT,
+        *([] if subject.op_has_reference else [NotCompared.UNCHANGED]),
+    ]
     return {output: doubt for output, doubt in doubts.items() if doubt in kinds}
 
 

@@ -23,7 +23,7 @@ def is_order_free(vetter: Vetter, arguments: Arguments, axes: Mapping[str, int])
     axes = {name: axis for name, axis in axes.items() if isinstance(arguments.get(name), np.ndarray)}
     flipped = {**arguments, **{name: np.flip(arguments[name], axis).copy() for name, axis in axes.items()}}
     forwards, backwards = vetter.run(arguments), vetter.run(flipped)
-    if forwards.veto or backwards.veto:
+    if forwards.rejection or backwards.rejection:
         return False
     one, other = {**arguments, **forwards.outputs}, {**flipped, **backwards.outputs}
     lengths = {arguments[name].shape[axis] for name, axis in axes.items()}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from conformance.backends.lookup import resolve_target
 from conformance.cases.probing import kinds_left_to_probe
 from conformance.files.results import Run
-from conformance.judge.checks.finding import Doubt
+from conformance.judge.checks.finding import NotCompared
 from conformance.session.planning.demands import Demand
 from conformance.session.planning.plan import Plan
 from conformance.session.planning.schedule import space_of
@@ -41,7 +41,7 @@ class Entry:
     why_no_verdict: str | None = None
     shortfalls: Sequence[str] = ()  # what the case left untested, each with its remedy
     was_given_up: bool = False  # after crashes or hangs in a row
-    doubts: Mapping[str, Doubt | None] = field(default_factory=dict)  # by output that passed
+    doubts: Mapping[str, NotCompared | None] = field(default_factory=dict)  # by output that passed
     devices: Mapping[str, Device] = field(default_factory=dict)
 
 

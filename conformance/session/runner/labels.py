@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from conformance.backends.precision import advice, may_reduce_precision
 from conformance.cases.probing import kind_of
-from conformance.judge.checks.finding import Doubt, Finding
+from conformance.judge.checks.finding import Finding, NotCompared
 from conformance.session.planning.request import Request
 from conformance.session.planning.subject import CAPTURED_OUTPUTS, Subject
 from conformance.session.planning.trial import Trial
@@ -64,7 +64,7 @@ def message_of(request: Request, subject: Subject, case: Case, finding: Finding)
     if finding.kind is Kind.REFUSED:
         lines.append(_refusal(case, finding))
     if finding.kind is Kind.WEAK:
-        lines.append(f"Weak evidence: {name} {Doubt.WEAK.value}.")
+        lines.append(f"Weak evidence: {name} {NotCompared.WEAK.value}.")
     if finding.contradicts_capture:
         lines.append(_CONTRADICTS_CAPTURE)
     if _kind_of(subject, finding) is Kind.TF32 and finding.check == VALUES:

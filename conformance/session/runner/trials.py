@@ -83,7 +83,7 @@ class Trials:
         space = Space(op)
         if (case := space.case(space.usual)) is not None:
             vetter.learn_from(generate(op, case, seed=0))
-        if case is None or (vetter.usual.veto and not vetter.has_fault(vetter.usual)):
+        if case is None or (vetter.usual.rejection and not vetter.has_fault(vetter.usual)):
             reason = vetter.usual.error or "it is outside the contract"
             raise DefinitionError(
                 f"the reference of {op.name} does not take the call that `around` describes: {reason}"

@@ -13,7 +13,7 @@ from conformance.cases.generate import generate, setup_for
 from conformance.cases.poison import refilled
 from conformance.cases.probing import kind_of
 from conformance.cases.stream import Stream
-from conformance.judge.oracles.vetting import Answer, Query, Veto
+from conformance.judge.oracles.vetting import Answer, Query, Rejection
 from conformance.session.planning.settings import Settings
 from conformance.session.planning.trial import InputSet, Trial, assembled_trial, require_memory_for
 from conformance.session.runner.ambiguity import depends_on_order, tied_elements
@@ -48,7 +48,7 @@ def integers_that_are_read(vetter: Vetter) -> set[str]:
 def is_idle(example: Example, answer: Answer) -> bool:
     """A device's kernel may do nothing with the tensors of a CPU, and raise no error."""
     mutated = example.captured.mutated if example.captured and not example.captured.was_on_host else ()
-    return bool(mutated) and answer.veto is None and answer.dtypes.keys().isdisjoint(mutated)
+    return bool(mutated) and answer.rejection is None and answer.dtypes.keys().isdisjoint(mutated)
 
 
 def given_trial(vetter: Vetter, case: Case, settings: Settings, read: Collection[str]) -> Trial:
@@ -68,20 +68,22 @@ def given_trial(vetter: Vetter, case: Case, settings: Settings, read: Collection
         constant = [name for name in _not_floats(unread, query.arguments) if len(np.unique(query.arguments[name])) < 2]
         queries.append(replace(query, may_be_overwritten=unread, if_changed=constant))
     answers = vetter.ask(queries)
-    if len(queries) > 1 and answers[0].veto in (
-        Veto.BREAKS_DOWN,
-        Veto.HANGS,
+    if len(queries) > 1 and answers[0].rejection in (
+        Rejection.BREAKS_DOWN,
+        Rejection.HANGS,
     ):  # the second set of inputs may be to blame
         answers = vetter.ask(queries[:1])
     if is_idle(example, answers[0]):
         if vetter.is_named:
-            raise UsageError(f"the reference of {op.name} {Veto.IDLE.value}, so it seems to have no code for the CPU")
-        answers = [Answer(Veto.IDLE)]
-    is_vetoed = answers[0].veto not in (None, Veto.READS_OUTSIDE)
+            raise UsageError(
+                f"the reference of {op.name} {Rejection.IDLE.value}, so it seems to have no code for the CPU"
+            )
+        answers = [Answer(Rejection.IDLE)]
+    is_rejected = answers[0].rejection not in (None, Rejection.READS_OUTSIDE)
     inputs = [
-        replace(_input_set(op, example, arguments, answer), is_example=not number, is_vetoed=is_vetoed)
+        replace(_input_set(op, example, arguments, answer), is_example=not number, is_rejected=is_rejected)
         for number, (arguments, answer) in enumerate(zip(sets, answers, strict=False))
-        if not number or not (answer.veto or is_vetoed or answer.unsteady.keys() - answers[0].unsteady.keys())
+        if not number or not (answer.rejection or is_rejected or answer.unsteady.keys() - answers[0].unsteady.keys())
     ]
     return assembled_trial(_with_roles(op, answers[: len(inputs)]), case, inputs, example.setup, settings)
 
@@ -114,26 +116,26 @@ def vetted_trial(vetter: Vetter, case: Case, sets: Sequence[Arguments], settings
     shown = [refilled(op, each, Fill.ZEROS) if example else each for each in sets]
     queries = [replace(vetter.query(each), tries_other_guards=is_thorough or vetter.is_kernel) for each in shown]
     answers = vetter.ask([_with_outs(each, vetter, settings) for each in queries])
-    vetoes = [_veto(vetter, case, answer) for answer in answers]
+    rejections = [_rejection(vetter, case, answer) for answer in answers]
     if is_thorough and not vetter.is_tested:
-        vetoes = [
-            veto or (Veto.DEPENDS_ON_ORDER if depends_on_order(vetter, each) else None)
-            for veto, each in zip(vetoes, shown, strict=True)
+        rejections = [
+            rejection or (Rejection.DEPENDS_ON_ORDER if depends_on_order(vetter, each) else None)
+            for rejection, each in zip(rejections, shown, strict=True)
         ]
-    kept = [number for number, veto in enumerate(vetoes) if not veto]
-    if Veto.HANGS in vetoes:
+    kept = [number for number, rejection in enumerate(rejections) if not rejection]
+    if Rejection.HANGS in rejections:
         raise Withdrawn(
-            f"the reference {Veto.HANGS.value}. Raise the timeout, or state the rule that this input breaks"
+            f"the reference {Rejection.HANGS.value}. Raise the timeout, or state the rule that this input breaks"
         )
     if not kept:
-        raise _rejection(vetter, answers[0], vetoes[0])
+        raise _as_rejected(vetter, answers[0], rejections[0])
     settled = _with_roles(op, [answers[number] for number in kept]) if example else op
     inputs = []
     for number in kept:
         arguments, answer = refilled(settled, shown[number], Fill.POISON), answers[number]
         made = _input_set(op, example, arguments, answer) if example else InputSet(arguments)
         tied = tied_elements(vetter, shown[number]) if is_thorough and not vetter.has_fault(answer) else {}
-        inputs.append(replace(made, is_vetoed=vetter.has_fault(answer), ambiguous=tied))
+        inputs.append(replace(made, is_rejected=vetter.has_fault(answer), ambiguous=tied))
     setup = setup_for(op.forward if example else op, case)
     if example:
         setup = replace(
@@ -142,12 +144,12 @@ def vetted_trial(vetter: Vetter, case: Case, sets: Sequence[Arguments], settings
     return assembled_trial(settled, case, inputs, setup, settings)
 
 
-def _rejection(vetter: Vetter, answer: Answer, veto: Veto | None) -> Rejected:
-    assert veto is not None
-    details = {Veto.RAISES: f"{veto.value} {answer.error_type}", Veto.STRAYS: first_line(answer.error)}
+def _as_rejected(vetter: Vetter, answer: Answer, rejection: Rejection | None) -> Rejected:
+    assert rejection is not None
+    details = {Rejection.RAISES: f"{rejection.value} {answer.error_type}", Rejection.STRAYS: first_line(answer.error)}
     if vetter.has_fault(answer):
-        return ReferenceCrashed(f"the reference {details.get(veto, veto.value)}")
-    return Rejected(f"the reference rejects it, as it {details.get(veto, veto.value)}")
+        return ReferenceCrashed(f"the reference {details.get(rejection, rejection.value)}")
+    return Rejected(f"the reference rejects it, as it {details.get(rejection, rejection.value)}")
 
 
 def _with_outs(query: Query, vetter: Vetter, settings: Settings) -> Query:
@@ -190,14 +192,14 @@ def _not_floats(names: Sequence[str], arguments: Arguments) -> list[str]:
     return [name for name in _present(names, arguments) if not is_float(arguments[name].dtype)]
 
 
-def _veto(vetter: Vetter, case: Case, answer: Answer) -> Veto | None:
+def _rejection(vetter: Vetter, case: Case, answer: Answer) -> Rejection | None:
     """A kernel that is tested cannot get out of an input by going wrong on it."""
     op = vetter.op
     if vetter.is_tested and vetter.has_fault(answer):
         return None
-    if not answer.veto and answer.unsteady.keys() - op.shown.unsteady:
-        return None if vetter.is_tested and not op.is_built_in else Veto.UNSTEADY
-    return answer.veto if kind_of(case) in (EMPTY, NONFINITE) else vetter.with_veto(answer).veto
+    if not answer.rejection and answer.unsteady.keys() - op.shown.unsteady:
+        return None if vetter.is_tested and not op.is_built_in else Rejection.UNSTEADY
+    return answer.rejection if kind_of(case) in (EMPTY, NONFINITE) else vetter.with_rejection(answer).rejection
 
 
 def _with_roles(op: Op, answers: Sequence[Answer]) -> Op:
@@ -210,7 +212,7 @@ def _with_roles(op: Op, answers: Sequence[Answer]) -> Op:
         return replace(tensor, role=Role.IN_OUT) if is_written else tensor
 
     def with_alias(result: Argument) -> Argument:
-        is_alike = all(answer.veto or answer.aliases.get(result.name) == result.alias_of for answer in answers)
+        is_alike = all(answer.rejection or answer.aliases.get(result.name) == result.alias_of for answer in answers)
         return result if is_alike else replace(result, alias_of=None)
 
     arguments = tuple(with_role(each) if each.is_tensor else each for each in op.arguments)

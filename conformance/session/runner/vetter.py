@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.judge.comparison.stated import compare_stated
-from conformance.judge.oracles.vetting import Answer, Query, Veto, vet
+from conformance.judge.oracles.vetting import Answer, Query, Rejection, vet
 from conformance.session.planning.subject import OtherSubject, Subject
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import DType
@@ -40,7 +40,7 @@ class Vetter:
         (self.usual,), (watched,) = self.ask([counted]), self.ask([replace(counted, excused=frozenset())])
         # Some code takes only plain arrays.
         (excused,) = self.ask([replace(counted, excused=watched.strays)]) if watched.strays else (watched,)
-        can_be_watched = not excused.veto and same_results(valid_call, self.usual, valid_call, excused)
+        can_be_watched = not excused.rejection and same_results(valid_call, self.usual, valid_call, excused)
         most_lines = max(_MOST_LINES, _MOST_TIMES_THE_LINES * self.usual.work.lines)
         self._watched = Query({}, excused=watched.strays if can_be_watched else None, most_lines=most_lines)
 
@@ -53,49 +53,53 @@ class Vetter:
         stated = {each.name: op.output_dtype(each, arguments) for each in op.forward.returns if each.dtypes}
         return {**next(iter(op.shown.returned_dtypes.values()), {}), **stated}
 
-    def with_veto(self, answer: Answer) -> Answer:
+    def with_rejection(self, answer: Answer) -> Answer:
         """Add the reasons that only the valid call can show."""
         sizes = {name: math.prod(shape) for name, shape in answer.shapes.items()}
-        if answer.veto:
+        if answer.rejection:
             return answer
         if answer.not_finite - self.usual.not_finite - self.op.shown.unsteady:
-            return replace(answer, veto=Veto.OVERFLOWS)
+            return replace(answer, rejection=Rejection.OVERFLOWS)
         if sizes and not any(sizes.values()) and any(map(math.prod, self.usual.shapes.values())):
-            return replace(answer, veto=Veto.GIVES_NOTHING)
+            return replace(answer, rejection=Rejection.GIVES_NOTHING)
         return answer
 
     def has_fault(self, answer: Answer) -> bool:
         """Return whether a kernel broke down. That is no refusal, so it shows nothing about what the op takes."""
-        is_accident = (answer.veto is Veto.RAISES and not answer.is_on_purpose) or answer.veto is Veto.READS_OUTSIDE
+        is_accident = (
+            answer.rejection is Rejection.RAISES and not answer.is_on_purpose
+        ) or answer.rejection is Rejection.READS_OUTSIDE
         return (self.is_kernel and answer.has_crashed) or (self.is_tested and is_accident)
 
     def ask(self, queries: Sequence[Query]) -> list[Answer]:
         if not (self.is_kernel or self.op.has_reference):
-            return [Answer(Veto.NOT_LOADED)] * len(queries)
+            return [Answer(Rejection.NOT_LOADED)] * len(queries)
         try:
             answers: list[Answer] = self._pool.evaluate(self.op, vet, queries, self._timeout, self._kernel)()
         except BrokenReference as error:
-            return [Answer(Veto.HANGS if isinstance(error, HungReference) else Veto.BREAKS_DOWN)] * len(queries)
+            return [Answer(Rejection.HANGS if isinstance(error, HungReference) else Rejection.BREAKS_DOWN)] * len(
+                queries
+            )
         except UsageError:
             # A captured call still has its outputs, on a machine that lacks its callable.
             if self.op.capture is None:
                 raise
-            return [Answer(Veto.NOT_LOADED)] * len(queries)
-        if any(answer.veto is Veto.OVERRUNS for answer in answers):
+            return [Answer(Rejection.NOT_LOADED)] * len(queries)
+        if any(answer.rejection is Rejection.OVERRUNS for answer in answers):
             self._pool.restart_reference(self.op, self._kernel)
         return answers
 
     def run(self, arguments: Arguments) -> Answer:
         """Return the outputs. Native code checks no index, so only other guard values show a read past the end."""
         query = replace(self.query(arguments), is_quick=True, tries_other_guards=not self.op.shown.unsteady)
-        return self.with_veto(self.ask([query])[0])
+        return self.with_rejection(self.ask([query])[0])
 
 
 def same_results(arguments: Arguments, answer: Answer, other_arguments: Arguments, other: Answer) -> bool:
     """Return whether two runs changed and returned the same. An argument that neither changed does not count."""
     one, two = {**arguments, **answer.outputs}, {**other_arguments, **other.outputs}
     names = {*answer.outputs, *other.outputs}
-    return not (answer.veto or other.veto) and all(are_close(one.get(name), two.get(name)) for name in names)
+    return not (answer.rejection or other.rejection) and all(are_close(one.get(name), two.get(name)) for name in names)
 
 
 def are_close(one: object, other: object) -> bool:

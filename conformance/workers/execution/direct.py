@@ -11,7 +11,7 @@ from conformance.session.planning.trial import Trial
 from conformance.spec.call import Call, Observation, Outcome, Outputs, Purpose
 from conformance.spec.dtypes import Array, DType, convert, is_float
 from conformance.spec.errors import Unavailable, Withdrawn
-from conformance.workers.execution.pool import Pool, Seat
+from conformance.workers.execution.pool import Pool, WorkerKey
 from conformance.workers.serving.messages import CallKernel, PlannedCall
 
 _GIANT_PATIENCE = 10
@@ -41,16 +41,16 @@ class Step:
 
 
 class DirectExecutor:
-    def __init__(self, subject: Subject, pool: Pool, seat: Seat, timeout: float) -> None:
-        self._subject, self._pool, self._seat, self._timeout = subject, pool, seat, timeout
+    def __init__(self, subject: Subject, pool: Pool, worker_key: WorkerKey, timeout: float) -> None:
+        self._subject, self._pool, self._worker_key, self._timeout = subject, pool, worker_key, timeout
 
     def load(self) -> str | None:
-        group, key = self._pool.load(self._subject, self._seat)
+        group, key = self._pool.load(self._subject, self._worker_key)
         identity: str | None = group.loaded[key].identity
         return identity
 
     def restart(self) -> None:
-        self._pool.restart(self._seat)
+        self._pool.restart(self._worker_key)
 
     def steps(self, trial: Trial) -> Iterator[Step]:
         yield Step(self._subject, trial, partial(self.call, trial, 0))
@@ -58,7 +58,7 @@ class DirectExecutor:
     def call(self, trial: Trial, first_rank: int) -> Outcome:
         """An op with ranks runs on all of them. Any other runs on the worker of `first_rank`, as its rank 0."""
         try:
-            group, key = self._pool.load(self._subject, self._seat)
+            group, key = self._pool.load(self._subject, self._worker_key)
         except Unavailable as error:  # it had loaded before the worker was replaced
             raise Withdrawn(str(error)) from None
         requests = {

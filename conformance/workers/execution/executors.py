@@ -39,11 +39,11 @@ class Executors:
 
     def of(self, subject: Subject) -> Executor:
         if subject not in self._executors:
-            seat = self.pool.seat_for(subject, self._settings.ranks)
+            worker_key = self.pool.worker_key_for(subject, self._settings.ranks)
             if subject.is_staged:
-                self._executors[subject] = StagedExecutor(subject, self.pool, seat, self._settings)
+                self._executors[subject] = StagedExecutor(subject, self.pool, worker_key, self._settings)
             else:
-                self._executors[subject] = DirectExecutor(subject, self.pool, seat, self._settings.timeout)
+                self._executors[subject] = DirectExecutor(subject, self.pool, worker_key, self._settings.timeout)
         return self._executors[subject]
 
     def outputs(self, subject: Subject, trial: Trial) -> list[Outputs]:

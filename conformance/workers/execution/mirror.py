@@ -5,7 +5,7 @@ from dataclasses import replace
 from conformance.spec.errors import CannotBeSent, UsageError
 from conformance.spec.text import listed
 from conformance.workers.execution.group import WorkerGroup
-from conformance.workers.loading.parcel import Parcel
+from conformance.workers.loading.pickled import Pickled
 from conformance.workers.loading.state import Variable, marks_of, values_of
 from conformance.workers.serving.messages import Mirror
 
@@ -37,6 +37,6 @@ def mirror(group: WorkerGroup, request: Mirror) -> None:
         # A new value may lead to more variables, so the worker is asked again.
         sent.update(unlike)
         try:
-            request = replace(request, values=Parcel.wrap(values_of(unlike)))
+            request = replace(request, values=Pickled.wrap(values_of(unlike)))
         except CannotBeSent as error:
             raise CannotBeSent(f"{problem}: {error}") from None

@@ -17,14 +17,14 @@ from conformance.spec.target import Device, Target
 from conformance.workers.execution.group import WorkerGroup
 from conformance.workers.execution.mirror import mirror
 from conformance.workers.execution.process import WorkerSpec
-from conformance.workers.loading.parcel import Parcel
+from conformance.workers.loading.pickled import Pickled
 from conformance.workers.loading.sources import already_imported
 from conformance.workers.loading.state import open_modules
 from conformance.workers.serving.messages import Evaluate, Load, LoadKernel, LoadOp, Mirror
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerKey:
     """Which group of workers. Ops share a target's workers.
 
     Two implementations of one op have different slots, as they may register the same native name.
@@ -47,11 +47,11 @@ class Pool:
 
     def __init__(self, in_process: bool = False, job: int = 0, mirrors: bool = False) -> None:
         self._in_process, self._job, self._mirrors = in_process, job, mirrors and not in_process
-        self._mirrored: set[tuple[Seat, str]] = set()
-        self._groups: dict[Seat, WorkerGroup] = {}
+        self._mirrored: set[tuple[WorkerKey, str]] = set()
+        self._groups: dict[WorkerKey, WorkerGroup] = {}
         self._slots: dict[tuple[str, Target], list[Any]] = {}
-        self._opened: set[Seat] = set()
-        self._refusals: dict[Seat, Exception] = {}
+        self._opened: set[WorkerKey] = set()
+        self._refusals: dict[WorkerKey, Exception] = {}
         self._loads: dict[Subject | Op, Load] = {}
         self._unsendable: set[Op] = set()
         self.devices: dict[str, Device] = {}
@@ -80,7 +80,7 @@ class Pool:
         """Its fixtures may have changed the state that workers were given."""
         self._mirrored.clear()
 
-    def seat_for(self, subject: Subject, ranks: int | None) -> Seat:
+    def worker_key_for(self, subject: Subject, ranks: int | None) -> WorkerKey:
         slots = self._slots.setdefault((subject.op.name, subject.target), [])
         source = subject.implementation.source
         if source not in slots:
@@ -89,45 +89,47 @@ class Pool:
         spec = WorkerSpec(
             tuple(implementation.launcher), implementation.environment, subject.is_sanitized and subject.is_cpp
         )
-        return Seat(subject.target, ranks if subject.op.has_ranks else None, slots.index(source), spec)
+        return WorkerKey(subject.target, ranks if subject.op.has_ranks else None, slots.index(source), spec)
 
-    def open(self, seat: Seat) -> WorkerGroup:
+    def open(self, worker_key: WorkerKey) -> WorkerGroup:
         """Raises `Unavailable` where the target cannot run, and `DeviceLost` where it could a moment ago."""
-        kind = replace(seat, slot=0)
+        kind = replace(worker_key, slot=0)
         if kind in self._refusals:
             raise self._refusals[kind].with_traceback(None)
         try:
-            if seat not in self._groups:
-                self._groups[seat] = WorkerGroup(self._own_device(seat), seat.ranks, self._in_process, seat.spec)
-            device = self._groups[seat].open()
+            if worker_key not in self._groups:
+                self._groups[worker_key] = WorkerGroup(
+                    self._own_device(worker_key), worker_key.ranks, self._in_process, worker_key.spec
+                )
+            device = self._groups[worker_key].open()
         except Unavailable as error:
-            if seat.spec != WorkerSpec() and self.open(Seat(seat.target, seat.ranks)):
+            if worker_key.spec != WorkerSpec() and self.open(WorkerKey(worker_key.target, worker_key.ranks)):
                 # The target works, so the fault lies with what the user asked for.
                 self._refusals[kind] = UsageError(f"its worker cannot be started as it was asked for: {error}")
                 raise self._refusals[kind] from None
-            lost = DeviceLost(f"{seat.target} worked earlier in this run, and now does not: {error}")
+            lost = DeviceLost(f"{worker_key.target} worked earlier in this run, and now does not: {error}")
             self._refusals[kind] = lost if kind in self._opened else error
             raise self._refusals[kind] from None
-        if seat.slot != _REFERENCE_SLOT:
+        if worker_key.slot != _REFERENCE_SLOT:
             self._opened.add(kind)
-            self.devices[str(seat.target)] = device
-        return self._groups[seat]
+            self.devices[str(worker_key.target)] = device
+        return self._groups[worker_key]
 
-    def load(self, subject: Subject, seat: Seat) -> tuple[WorkerGroup, str]:
+    def load(self, subject: Subject, worker_key: WorkerKey) -> tuple[WorkerGroup, str]:
         """The group that holds the kernel, and its key there.
 
         Raises `Unavailable` for a subject that cannot run here, and `UsageError` for a broken one.
         """
-        implementation, name = subject.implementation, self.open(seat).open().name
+        implementation, name = subject.implementation, self.open(worker_key).open().name
         if implementation.device and not name.startswith(implementation.device_prefixes):
             families = " or ".join(implementation.device_prefixes)
             raise Unavailable(f"it needs a device of the {families} family, and this is {name}")
-        if implementation.source is None and subject.op.has_ranks and (seat.ranks or 1) > 1:
+        if implementation.source is None and subject.op.has_ranks and (worker_key.ranks or 1) > 1:
             raise Unavailable("the reference sees all ranks at once, so it cannot run as one of them")
         try:
             if subject not in self._loads:
                 self._loads[subject] = self._kernel_request(subject)
-            return self._load(self._loads[subject], seat), self._loads[subject].key
+            return self._load(self._loads[subject], worker_key), self._loads[subject].key
         except UsageError as error:
             raise _worded(error, f"the implementation {implementation.name} cannot be loaded") from None
 
@@ -139,16 +141,16 @@ class Pool:
         A `kernel` takes the place of the op's reference, and the work is then done in its worker.
         """
         if op not in self._loads:
-            self._loads[op] = LoadOp(str(len(self._loads)), self._op_parcel(op))
+            self._loads[op] = LoadOp(str(len(self._loads)), self._pickled_op(op))
         if op in self._unsendable:
             return lambda: function(op, argument)
-        seat, kernel_key = self._reference_seat(op, kernel), None
+        worker_key, kernel_key = self._reference_worker_key(op, kernel), None
         try:
             if kernel is not None:
-                self._load(self._loads[op], seat)
-                _, kernel_key = self.load(kernel, seat)
+                self._load(self._loads[op], worker_key)
+                _, kernel_key = self.load(kernel, worker_key)
             request = Evaluate(self._loads[op].key, function, argument, kernel_key)
-            wait = self._load(self._loads[op], seat).evaluate(request, timeout)
+            wait = self._load(self._loads[op], worker_key).evaluate(request, timeout)
         except (UsageError, Unavailable) as error:
             raise _worded(error, f"the reference of {op.name} cannot be loaded") from None
 
@@ -162,28 +164,32 @@ class Pool:
 
     def expect_work_for(self, op: Op) -> None:
         """Let the worker for its reference start while a kernel's does."""
-        seat = self._reference_seat(op, None)
-        if op.has_reference and seat.target == NUMPY and seat not in self._groups:
-            self._groups[seat] = WorkerGroup(NUMPY, in_process=self._in_process)
-            self._groups[seat].start()
+        worker_key = self._reference_worker_key(op, None)
+        if op.has_reference and worker_key.target == NUMPY and worker_key not in self._groups:
+            self._groups[worker_key] = WorkerGroup(NUMPY, in_process=self._in_process)
+            self._groups[worker_key].start()
 
-    def restart(self, seat: Seat) -> None:
-        if seat in self._groups:
-            self._groups[seat].stop()
+    def restart(self, worker_key: WorkerKey) -> None:
+        if worker_key in self._groups:
+            self._groups[worker_key].stop()
 
     def restart_reference(self, op: Op, kernel: Subject | None) -> None:
-        self.restart(self._reference_seat(op, kernel))
+        self.restart(self._reference_worker_key(op, kernel))
 
-    def _reference_seat(self, op: Op, kernel: Subject | None) -> Seat:
-        return self.seat_for(kernel, None) if kernel else Seat(op.reference_target or NUMPY, slot=_REFERENCE_SLOT)
+    def _reference_worker_key(self, op: Op, kernel: Subject | None) -> WorkerKey:
+        return (
+            self.worker_key_for(kernel, None)
+            if kernel
+            else WorkerKey(op.reference_target or NUMPY, slot=_REFERENCE_SLOT)
+        )
 
     def close(self) -> None:
         for group in self._groups.values():
             group.stop()
 
-    def _own_device(self, seat: Seat) -> Target:
-        target = seat.target
-        if not self._job or target.index is None or seat.ranks:
+    def _own_device(self, worker_key: WorkerKey) -> Target:
+        target = worker_key.target
+        if not self._job or target.index is None or worker_key.ranks:
             return target
         probe = WorkerGroup(target, in_process=self._in_process)
         try:
@@ -191,45 +197,45 @@ class Pool:
         finally:
             probe.stop()
 
-    def _load(self, request: Load, seat: Seat) -> WorkerGroup:
-        group = self.open(seat)
+    def _load(self, request: Load, worker_key: WorkerKey) -> WorkerGroup:
+        group = self.open(worker_key)
         has_company = bool(group.loaded) and not group.in_process
         try:
-            self._mirror(request, seat, group)
+            self._mirror(request, worker_key, group)
             group.load(request)
         except UsageError:
             if not has_company:
                 raise
             # It may clash with something that another op registered and that cannot be undone, so try it alone.
             group.stop()
-            self._mirror(request, seat, self.open(seat))
+            self._mirror(request, worker_key, self.open(worker_key))
             group.load(request)
         return group
 
-    def _mirror(self, request: Load, seat: Seat, group: WorkerGroup) -> None:
-        if not self._mirrors or (request.key in group.mirrored and (seat, request.key) in self._mirrored):
+    def _mirror(self, request: Load, worker_key: WorkerKey, group: WorkerGroup) -> None:
+        if not self._mirrors or (request.key in group.mirrored and (worker_key, request.key) in self._mirrored):
             return
         # A file that only the worker imports, or a worker with variables of its own, has settings of its own too.
-        is_alike = isinstance(request.source, Parcel) and seat.spec == WorkerSpec() and not seat.ranks
+        is_alike = isinstance(request.source, Pickled) and worker_key.spec == WorkerSpec() and not worker_key.ranks
         mirror(
             group,
             Mirror(
                 request.key,
                 request.source,
                 open_modules(),
-                settings=settings_for(seat.target.backend) if is_alike else {},
+                settings=settings_for(worker_key.target.backend) if is_alike else {},
             ),
         )
-        self._mirrored.add((seat, request.key))
+        self._mirrored.add((worker_key, request.key))
 
     def _kernel_request(self, subject: Subject) -> LoadKernel:
         op, source = subject.op, subject.implementation.source
         if self._mirrors and isinstance(source, str):
             source = already_imported(source) or source
         if source is None:
-            kernel: str | Parcel = self._parcel(op, op, stand_in=_code_of(op))
+            kernel: str | Pickled = self._pickled(op, op, stand_in=_code_of(op))
         else:
-            kernel = source if isinstance(source, str) else self._parcel(source, op)
+            kernel = source if isinstance(source, str) else self._pickled(source, op)
         options = subject.implementation.compile_options
         return LoadKernel(
             key=str(len(self._loads)),
@@ -239,22 +245,22 @@ class Pool:
             returns=op.returns,
             has_open_signature=op.has_open_signature,
             mode=subject.mode,
-            compile_options=self._parcel(options, op) if options else Parcel({}),
+            compile_options=self._pickled(options, op) if options else Pickled({}),
             uses_collectives=op.has_ranks,
             has_guards=not subject.is_sanitized,
         )
 
-    def _op_parcel(self, op: Op) -> Parcel:
+    def _pickled_op(self, op: Op) -> Pickled:
         try:
-            return self._parcel(op, op, stand_in=_code_of(op))
+            return self._pickled(op, op, stand_in=_code_of(op))
         except CannotBeSent as error:
             warnings.warn(f"the reference of {op.name} runs in this process, with no timeout: {error}", stacklevel=1)
             self._unsendable.add(op)
-            return Parcel(op)
+            return Pickled(op)
 
-    def _parcel(self, value: Any, op: Op, stand_in: Any = None) -> Parcel:
+    def _pickled(self, value: Any, op: Op, stand_in: Any = None) -> Pickled:
         folder = op.file.parent if op.file else None
-        return Parcel(value, folder=folder) if self._in_process else Parcel.wrap(value, folder, stand_in)
+        return Pickled(value, folder=folder) if self._in_process else Pickled.wrap(value, folder, stand_in)
 
 
 def _worded(error: Exception, heading: str) -> UsageError:

@@ -19,7 +19,7 @@ from conformance.spec.op import Op
 from conformance.spec.result import GUARDS, READONLY
 from conformance.workers.execution.direct import DirectExecutor, NotReached, Step, first_outputs
 from conformance.workers.execution.graph_values import Values, input_values, rearranged, stacked_outputs, stage_calls
-from conformance.workers.execution.pool import Pool, Seat
+from conformance.workers.execution.pool import Pool, WorkerKey
 
 
 class _Maker(NamedTuple):
@@ -30,18 +30,18 @@ class _Maker(NamedTuple):
 
 
 class StagedExecutor:
-    def __init__(self, graph: Subject, pool: Pool, seat: Seat, settings: Settings) -> None:
-        self._graph, self._pool, self._seat, self._settings = graph, pool, seat, settings
+    def __init__(self, graph: Subject, pool: Pool, worker_key: WorkerKey, settings: Settings) -> None:
+        self._graph, self._pool, self._worker_key, self._settings = graph, pool, worker_key, settings
         self._candidates: dict[str, list[Subject]] = {}
         self._loaded: set[Subject] = set()
 
     def load(self) -> str | None:
         """Which kernels are needed depends on the case, so only the target is opened."""
-        self._pool.open(self._seat)
+        self._pool.open(self._worker_key)
         return None
 
     def restart(self) -> None:
-        self._pool.restart(self._seat)
+        self._pool.restart(self._worker_key)
 
     def steps(self, trial: Trial) -> Iterator[Step]:
         """One for each op stage and rank, and a last one that holds the graph's own outputs."""
@@ -74,7 +74,7 @@ class StagedExecutor:
         outputs: list[list[Outputs]] = []
         for rank, inputs in enumerate(zip(*(stage_calls(stage, known) for known in values), strict=True)):
             subject, trial = self._subject_for(op, inputs[0]), self._trial_for(op, inputs, graph_trial)
-            executor = DirectExecutor(subject, self._pool, self._seat, self._settings.timeout)
+            executor = DirectExecutor(subject, self._pool, self._worker_key, self._settings.timeout)
             run = cache(partial(executor.call, trial, rank))
             if_failed = partial(_not_reached, traced, stage, rank + trial.ranks, graph_trial.ranks)
             yield Step(subject, trial, run, stage=traced.stages[stage], rank=rank, if_failed=if_failed)
@@ -109,7 +109,7 @@ class StagedExecutor:
                 reasons.append(f"; {candidate.implementation.name}: {limits}")
                 continue
             try:
-                self._pool.load(candidate, self._seat)
+                self._pool.load(candidate, self._worker_key)
             except Unavailable as error:
                 if candidate in self._loaded:
                     raise Withdrawn(str(error)) from None

@@ -13,7 +13,7 @@ from conformance.spec.leaves import assemble, is_leaf_name
 from conformance.spec.op import Op
 from conformance.spec.placeholders import is_omitted
 from conformance.spec.target import Target
-from conformance.workers.loading.parcel import Parcel
+from conformance.workers.loading.pickled import Pickled
 from conformance.workers.loading.sources import import_source, split_source
 from conformance.workers.serving.autograd import with_gradients
 from conformance.workers.serving.binding import Binding
@@ -69,8 +69,8 @@ class Kernel:
         return call
 
 
-def find(source: str | Parcel, backend: Backend, target: Target) -> Any:
-    if isinstance(source, Parcel):
+def find(source: str | Pickled, backend: Backend, target: Target) -> Any:
+    if isinstance(source, Pickled):
         return source.unwrap()
     place, name = split_source(source)
     if isinstance(place, Path) and not place.is_file():

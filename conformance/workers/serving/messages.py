@@ -9,7 +9,7 @@ from conformance.spec.argument import Argument
 from conformance.spec.call import Arguments, Observation, Setup
 from conformance.spec.op import Op
 from conformance.spec.target import Target
-from conformance.workers.loading.parcel import Parcel
+from conformance.workers.loading.pickled import Pickled
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ class Signature(Protocol):
 class LoadKernel:
     key: str
     op: str
-    source: str | Parcel  # a parcel of an op stands for its reference
+    source: str | Pickled  # a pickled op stands for its reference
     arguments: Sequence[Argument]
     returns: Sequence[Argument]
     has_open_signature: bool  # then whatever comes back is taken, and named by its place, such as `return[0]`
     mode: str
-    compile_options: Parcel
+    compile_options: Pickled
     uses_collectives: bool
     has_guards: bool = True  # otherwise each tensor's allocation is exact, for a sanitizer to watch
 
@@ -57,7 +57,7 @@ class LoadOp:
     """Load an op's own code: its reference and its helpers."""
 
     key: str
-    source: Parcel
+    source: Pickled
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ class Mirror:
     """Find the code that a load with this key will use, and change its state. The answer is that state's marks."""
 
     key: str
-    source: str | Parcel
+    source: str | Pickled
     modules: frozenset[str]  # those that the runner has imported
-    values: Parcel | None = None  # by variable
+    values: Pickled | None = None  # by variable
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -23,7 +23,7 @@ from conformance.workers.loading.torch_ops import reduced_op
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Pickled:
     """A value by itself, or a pickle of it, or the name under which a module exposes it."""
 
     value: Any = None
@@ -35,7 +35,7 @@ class Parcel:
     places: Mapping[str, Place] = field(default_factory=dict)
 
     @classmethod
-    def wrap(cls, value: Any, folder: Path | None = None, stand_in: Any = None) -> Parcel:
+    def wrap(cls, value: Any, folder: Path | None = None, stand_in: Any = None) -> Pickled:
         """`stand_in` has all of `value` that the receiver needs, and is pickled in its place."""
         places = places_of_own_modules()
         try:
