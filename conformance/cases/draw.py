@@ -1,15 +1,18 @@
 """What an op's `inputs` function draws its values from."""
 
+import ast
+import inspect
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from conformance.cases import floats, integers, paging
 from conformance.cases.stream import Stream, normal_table, uniform_table
-from conformance.cases.thresholds import thresholds_of
 from conformance.spec.case import DOMINANT, VARIANT, ZERO_ROWS, Case
 from conformance.spec.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.spec.errors import DefinitionError
@@ -239,3 +242,18 @@ class Draw:
             dtype = self._op.dtype_for(argument, self.params)
             ends = argument.packing.ends if argument.packing else None
         return Source(self._streams[name], shape, dtype, family, thresholds_of(self._op), self.call, ends)
+
+
+@lru_cache(maxsize=256)
+def thresholds_of(op: Op) -> tuple[int, ...]:
+    """The integers that a reference compares against. The author of an `inputs` function knows them already."""
+    if op.reference is None or op.inputs is not None or op.around is not None:
+        return ()
+    try:
+        function = ast.parse(textwrap.dedent(inspect.getsource(op.reference))).body[0]
+    except (OSError, SyntaxError):
+        return ()
+    nodes = [node for statement in getattr(function, "body", []) for node in ast.walk(statement)]
+    values = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    values += [op.reference.__globals__.get(node.id) for node in nodes if isinstance(node, ast.Name)]
+    return tuple(sorted({sign * value for value in values if type(value) is int and value > 1 for sign in (1, -1)}))

@@ -16,21 +16,21 @@ _MOST_SPLITS_TRIED = 48
 _GROWN_ONE, _MOST_PARTS = 3, 8
 
 
-class Place(NamedTuple):
+class SizeUse(NamedTuple):
     name: str
     axis: int | None = None  # None for a scalar
 
 
 def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection[tuple[str, int]]]) -> None:
     """`offsets` get a size later, from their segments. Each set of axes in `tied` stays one size."""
-    groups: dict[tuple[int, ...], list[Place]] = {}
+    groups: dict[tuple[int, ...], list[SizeUse]] = {}
     for name, array in guess.tensors.items():
         guess.axes[name] = list(map(str, array.shape))
         for axis in range(name in offsets, array.ndim):
-            groups.setdefault(tuple(call[name].shape[axis] for call in guess.calls), []).append(Place(name, axis))
+            groups.setdefault(tuple(call[name].shape[axis] for call in guess.calls), []).append(SizeUse(name, axis))
     for name, value in guess.example.items():
         if type(value) is int and value > 0 and name.isidentifier():
-            groups.setdefault(tuple(call[name] for call in guess.calls), []).append(Place(name))
+            groups.setdefault(tuple(call[name] for call in guess.calls), []).append(SizeUse(name))
     for (length, *_), places in groups.items():
         if length == 1:
             parts = list(_ones_that_can_grow(guess, places))
@@ -45,7 +45,7 @@ def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection
             _name(guess, part, length)
 
 
-def _name(guess: Guess, places: Sequence[Place], length: int) -> None:
+def _name(guess: Guess, places: Sequence[SizeUse], length: int) -> None:
     scalars = [each.name for each in places if each.axis is None]
     size = guess.new_size(scalars[0] if scalars else f"{places[0].name}_{places[0].axis}", length)
     for name, axis in places:
@@ -55,7 +55,7 @@ def _name(guess: Guess, places: Sequence[Place], length: int) -> None:
             guess.axes[name][axis] = size
 
 
-def _split(guess: Guess, places: list[Place], length: int) -> list[list[Place]]:
+def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUse]]:
     """Two parts are apart if either can be the larger, and if the reference then uses what is new."""
     if len(places) < 2 or any(_is_ignored(guess, each, length) for each in places):
         return [places]
@@ -73,7 +73,7 @@ def _split(guess: Guess, places: list[Place], length: int) -> list[list[Place]]:
     return [places]
 
 
-def _parts_twins(guess: Guess, part: Sequence[Place], rest: Sequence[Place]) -> bool:
+def _parts_twins(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
     """A user's kernel may take the shape of one tensor for another's, and no error would show that."""
     one, other = (
         {(guess.tensors[name].shape, axis) for name, axis in each if axis is not None} for each in (part, rest)
@@ -81,12 +81,12 @@ def _parts_twins(guess: Guess, part: Sequence[Place], rest: Sequence[Place]) -> 
     return guess.vetter.is_kernel and not guess.vetter.op.is_built_in and bool(one & other)
 
 
-def _is_a_pool(guess: Guess, pool: Sequence[Place], others: Sequence[Place]) -> bool:
+def _is_a_pool(guess: Guess, pool: Sequence[SizeUse], others: Sequence[SizeUse]) -> bool:
     """A pool may have rows to spare. It is found by indices, so its order matters, and not that of the others."""
     own, theirs = ({name: axis for name, axis in places if axis is not None} for places in (pool, others))
     # A table is square by chance, even where the order of its entries does not matter.
     if own and all(
-        axis and is_integer(guess.tensors[name].dtype) and Place(name, 0) in others for name, axis in own.items()
+        axis and is_integer(guess.tensors[name].dtype) and SizeUse(name, 0) in others for name, axis in own.items()
     ):
         return True
     if not own or is_order_free(guess.vetter, guess.given, own):
@@ -96,14 +96,14 @@ def _is_a_pool(guess: Guess, pool: Sequence[Place], others: Sequence[Place]) -> 
     return is_a_table or not theirs or is_order_free(guess.vetter, guess.given, theirs)
 
 
-def _is_ignored(guess: Guess, place: Place, length: int) -> bool:
+def _is_ignored(guess: Guess, place: SizeUse, length: int) -> bool:
     """A kernel may rely on what its reference never looks at, so nothing shows which part it belongs to."""
     return place.name in guess.hints.unused or (place.axis is None and _effect(guess, [place], 2 * length) is False)
 
 
-def _parts(guess: Guess, places: list[Place]) -> Iterator[list[Place]]:
+def _parts(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
     """The likeliest come first: the axes with one position, and then the small sets."""
-    by_position: dict[object, list[Place]] = {}
+    by_position: dict[object, list[SizeUse]] = {}
     for each in places:
         from_the_end = None if each.axis is None else each.axis - guess.tensors[each.name].ndim
         for key in {each.axis, from_the_end}:
@@ -116,7 +116,7 @@ def _parts(guess: Guess, places: list[Place]) -> Iterator[list[Place]]:
             yield part
 
 
-def _ones_that_can_grow(guess: Guess, places: list[Place]) -> Iterator[list[Place]]:
+def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
     """As many as possible grow together, since broadcasting lets any one of them stay behind."""
     scalars = [each for each in places if each.axis is None]
     ignored = [each for each in scalars if _is_ignored(guess, each, 1)]
@@ -141,7 +141,7 @@ def _ones_that_can_grow(guess: Guess, places: list[Place]) -> Iterator[list[Plac
         left = [each for each in left if each not in (part or alike)]
 
 
-def _effect(guess: Guess, places: Sequence[Place], length: int) -> bool | None:
+def _effect(guess: Guess, places: Sequence[SizeUse], length: int) -> bool | None:
     """Return whether growing to this length changes a result. None if the reference rejects it."""
     changes = _grown(guess, places, length)
     answer, usual = guess.run(changes), guess.vetter.usual.outputs
@@ -172,12 +172,14 @@ def counts_parts(guess: Guess, size: str) -> bool:
     return is_inner and length <= _MOST_PARTS and _effect(guess, places, 2 * length) is False
 
 
-def _places_of(guess: Guess, size: str) -> list[Place]:
-    places = [Place(name, axis) for name, axes in guess.axes.items() for axis, each in enumerate(axes) if each == size]
-    return places + [Place(name) for name, each in guess.scalars.items() if each == size]
+def _places_of(guess: Guess, size: str) -> list[SizeUse]:
+    places = [
+        SizeUse(name, axis) for name, axes in guess.axes.items() for axis, each in enumerate(axes) if each == size
+    ]
+    return places + [SizeUse(name) for name, each in guess.scalars.items() if each == size]
 
 
-def _grown(guess: Guess, places: Sequence[Place], length: int) -> Arguments:
+def _grown(guess: Guess, places: Sequence[SizeUse], length: int) -> Arguments:
     changes: dict[str, Array | int] = {}
     for name, axis in places:
         if axis is None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from conformance.files.results import Results
-from conformance.fronts.pytest_plugin.news import Bundled, Checked, News, Planned, Ran, Struck
+from conformance.fronts.pytest_plugin.news import Bundled, CheckEnded, News, Planned, Ran, Struck
 from conformance.fronts.pytest_plugin.suite import CaseTest
 from conformance.reports.terminal import failure_text
 from conformance.session.planning.plan import Plan
@@ -91,7 +91,7 @@ class CaseRunner:
 
     def add_check(self, results: Results) -> None:
         finished = Results(results.runs, list(results.results))
-        self._news.append(Checked(finished))
+        self._news.append(CheckEnded(finished))
         for bundle in dict.fromkeys(result.bundle for result in finished.results if result.bundle):
             self._ship(Path(bundle))
 

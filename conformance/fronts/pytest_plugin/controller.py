@@ -11,7 +11,7 @@ import pytest
 from conformance.files.files import write_folder
 from conformance.files.results import Results
 from conformance.fronts.pytest_plugin import REPORTS
-from conformance.fronts.pytest_plugin.news import Bundled, Checked, News, Planned, Ran, Struck
+from conformance.fronts.pytest_plugin.news import Bundled, CheckEnded, News, Planned, Ran, Struck
 from conformance.reports.files import ReportFiles
 from conformance.reports.overview import Overview
 from conformance.session.runner.account import Ending
@@ -47,7 +47,7 @@ class Controller:
                 self._ledger.record(news.entry, news.part)
             case Struck():
                 self._ledger.strike(news.slot, news.unplanned_reason, news.part)
-            case Checked():
+            case CheckEnded():
                 self._ledger.absorb(news.results if test_failed else _as_expected(news.results))
             case Bundled():
                 try:

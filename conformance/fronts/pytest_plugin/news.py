@@ -29,7 +29,7 @@ class Struck:
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckEnded:
     """A call of `conformance.check` has ended."""
 
     results: Results
@@ -43,4 +43,4 @@ class Bundled:
     files: Mapping[str, bytes]
 
 
-News = Planned | Ran | Struck | Checked | Bundled
+News = Planned | Ran | Struck | CheckEnded | Bundled

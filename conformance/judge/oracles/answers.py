@@ -26,7 +26,6 @@ from conformance.judge.oracles.chances import drawn_rule
 from conformance.judge.oracles.followers import follower_estimate
 from conformance.judge.oracles.gradients import gradient_estimates
 from conformance.judge.oracles.graph_estimates import graph_estimates
-from conformance.judge.oracles.inferred import as_declared
 from conformance.judge.oracles.kernel_estimates import kernel_estimates
 from conformance.judge.oracles.looks import Look
 from conformance.judge.oracles.nonfinite import with_rows_left_open
@@ -34,6 +33,7 @@ from conformance.judge.oracles.op_estimates import op_estimates
 from conformance.judge.oracles.question import Estimate, Estimates, Question
 from conformance.judge.oracles.scores import scores_with_slack
 from conformance.judge.oracles.truth_estimates import truth_estimates
+from conformance.spec.argument import Argument, Role
 from conformance.spec.call import Outputs
 from conformance.spec.comparisons import AnyOrder, Sampled, Tolerance, TopK
 from conformance.spec.dtypes import FLOAT64, Array, DType, convert
@@ -83,7 +83,7 @@ def _with_open_rows(op: Op, question: Question, estimates: Estimates) -> Estimat
 
 def _expectations(op: Op, question: Question) -> Expectations:
     with variables(question.environment):
-        op = as_declared(op, question) if op.has_open_signature else op
+        op = _as_declared(op, question) if op.has_open_signature else op
         if question.about_followers:
             return [{name: _of_follower(op, name, question) for name in op.followers if name in op.named}]
         found = [
@@ -136,7 +136,7 @@ def _of_follower(op: Op, name: str, question: Question) -> Expectation | Unknown
 
 def _values(op: Op, question: Question) -> Outputs:
     with variables(question.environment):
-        estimates = _estimates(as_declared(op, question) if op.has_open_signature else op, question)
+        estimates = _estimates(_as_declared(op, question) if op.has_open_signature else op, question)
     by_rank = [{name: _rounded_value(estimate) for name, estimate in of_rank.items()} for of_rank in estimates]
     if not op.has_ranks:
         return by_rank[0]
@@ -216,3 +216,23 @@ def _rounded_value(estimate: Estimate) -> Array:
     assert estimate.value is not None
     value = estimate.value if estimate.rounded_to is None else convert(estimate.value, estimate.rounded_to)
     return convert(value, estimate.dtype)
+
+
+def _as_declared(op: Op, question: Question) -> Op:
+    """An open signature may have other dtypes and outputs in each call. This is the op for this call alone."""
+    outputs = {**question.output_dtypes, **{name: array.dtype for name, array in question.given.items()}}
+    arguments = []
+    for each in op.arguments:
+        if isinstance(value := question.arguments.get(each.name), np.ndarray):
+            role = Role.IN_OUT if each.name in outputs else Role.IN
+            arguments.append(replace(each, role=role, dtypes=(value.dtype,), shape=None))
+        elif each.name in question.arguments:
+            arguments.append(Argument(each.name, Role.SCALAR))
+    returned = [name for name in outputs if name not in question.arguments]
+    # Garbage cannot be calibrated.
+    returned = [name for name in returned if name not in question.unsteady or not question.unsteady[name].all()]
+    returns = [
+        replace(op.named.get(name, Argument(name, Role.RETURNED)), dtypes=(outputs[name],), shape=None)
+        for name in returned
+    ]
+    return replace(op, arguments=tuple(arguments), returns=tuple(returns), measured={})

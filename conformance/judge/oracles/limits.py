@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conformance.cases.stream import Stream
 from conformance.judge.comparison import calibration
-from conformance.judge.oracles.closer_look import closer_limits
-from conformance.judge.oracles.looks import Look
-from conformance.judge.oracles.noise import measure_noise
+from conformance.judge.oracles.looks import NEAR_MISS, Look
+from conformance.judge.oracles.noise import Perturb, measure_noise
 from conformance.judge.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored
 from conformance.judge.oracles.question import Question
 from conformance.spec.comparisons import Allowance
-from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
+from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, convert, float_format, is_float
 
+_CLOSER_RUNS = 24
+# The limit, in the largest deviation over these runs, by the size in bytes of the working precision.
+_CLOSER_DEVIATIONS = {1: 1.0, 2: 2.0, 4: 16.0, 8: 16.0}
 # In half-ulps, by the size in bytes of the working precision: the absolute error of a function such as `1 + tanh(x)`.
 _ABSOLUTE_ERROR = {1: 0.0, 2: 1.0, 4: 8.0, 8: 8.0}
 # The rounding of float32, times what dividing by the root of a small epsilon makes of it.
@@ -47,7 +50,7 @@ def calibrated_limits(
     for name, run in probed.narrowed_runs():
         if name in wanted and wanted[name].precision != FLOAT64:
             limits[name] = np.maximum(limits[name], _narrowed_limit(run, probed.truth[name]))
-    return closer_limits(probed, precisions, limits) if question.look is Look.CLOSER else limits
+    return _closer_limits(probed, precisions, limits) if question.look is Look.CLOSER else limits
 
 
 def _narrowed_limit(run: Array, truth: Array) -> Array:
@@ -101,3 +104,30 @@ def _largest(array: Array) -> float:
     flat = array.reshape(-1)
     sample = np.abs(flat[:: 1 + flat.size // (1 << 16)].astype(FLOAT64)) if is_float(array.dtype) else np.zeros(0)
     return float(sample[np.isfinite(sample)].max(initial=0.0))
+
+
+def _closer_limits(probed: Probed, precisions: Mapping[str, DType], limits: Mapping[str, Array]) -> dict[str, Array]:
+    """A few nudged runs can miss rounding that is rare, or that moves all the terms of a sum together."""
+    largest = {name: np.zeros(probed.truth[name].shape) for name in precisions}
+    for run in range(_CLOSER_RUNS):
+        for name, array in probed.attempt(_perturbation(run)).items():
+            if name in largest:
+                np.maximum(largest[name], calibration.deviation(array, probed.truth[name]), out=largest[name])
+    closer = {name: largest[name] * _CLOSER_DEVIATIONS[precision.itemsize] for name, precision in precisions.items()}
+    return {name: np.asarray(np.clip(closer[name], limit, NEAR_MISS * limit)) for name, limit in limits.items()}
+
+
+def _perturbation(run: int) -> Perturb:
+    def perturb(name: str, array: Array, precision: DType) -> Array:
+        stream, wide = Stream("closer", run, name), calibration.widen(array, FLOAT64)
+        ulp = 2.0 ** -float_format(precision).mantissa_bits
+        if precision.itemsize >= 4:
+            # The reference's own rounding is then a new sample in each run.
+            return convert(np.asarray(wide * (1 + ulp * stream.signed_fractions(array.shape))), precision)
+        # Rounding a dot product to a half type is like moving a whole row of one factor, or a whole column.
+        shape = list(array.shape)
+        if shape:
+            shape[-2 if len(shape) > 1 and run % 3 == 2 else -1] = 1
+        return np.asarray(wide * (1 + ulp / 2 * stream.signed_fractions(tuple(shape))))
+
+    return perturb

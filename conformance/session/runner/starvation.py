@@ -14,7 +14,7 @@ _MOST_BLAMED = 4
 
 
 @dataclass(frozen=True)
-class Step:
+class Change:
     """The cases that change one parameter."""
 
     place: str
@@ -28,7 +28,7 @@ class Steps:
     """What one subject is planned to try."""
 
     cases: frozenset[str]
-    steps: Sequence[Step]
+    steps: Sequence[Change]
     drawn: Sequence[str]  # the arguments whose values are new even in a case with no step
     front: Front
 
@@ -44,7 +44,7 @@ def steps_of(space: Space, cases: Sequence[Case]) -> Steps:
     for param, own in by_param.items():
         keep, domains = ruled_out_by(op, own[0] if own else cases[0], param)
         if places := [*keep, *domains]:
-            steps.append(Step(places[0], frozenset(case.id for case in own), places, param in open_sizes))
+            steps.append(Change(places[0], frozenset(case.id for case in own), places, param in open_sizes))
     integers = [each.name for each in op.tensors if any(dtype.kind in "iu" for dtype in each.dtypes)]
     drawn = [name for name in integers or op.domains if not isinstance(op.domains.get(name), Equals | OneOf | None)]
     return Steps(frozenset(case.id for case in cases), steps, drawn, front_of(op))
