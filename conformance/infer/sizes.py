@@ -15,7 +15,7 @@ from conformance.spec.sizes import Size
 
 _NEEDED, _NO_MORE = "the reference takes no other", "the reference takes no more"
 _FORMULAS = {
-    1: ("{0} + 1", "{0} // 2 + 1", "{0} * {0}"),
+    1: ("{0} + 1", "{0} // 2 + 1"),
     2: ("ceil_div({0}, {1})", "{0} + {1}", "{0} + {1} - 1", "{0} + 2 * {1}", "{0} - {1} + 1"),
     3: ("({0} + 2 * {1}) * {2}", "({0} + {1}) * {2}", "{0} + {1} + {2}"),
 }
@@ -110,6 +110,9 @@ class Sizes:
         for count, formulas in _FORMULAS.items():
             for formula, names in itertools.product(formulas, itertools.permutations([*operands, *usable], count)):
                 yield formula.format(*names)
+        # 4 is the square of 2 by chance, if the two can double together.
+        sides = (each for each in operands if self._lengths[each] ** 2 == length)
+        yield from (f"{x} * {x}" for x in sides if not self._takes({size: 2 * length, x: 2 * self._lengths[x]}))
         yield from (f"{one} * {other}" for one in usable for other in operands)
         for other in (*operands, *usable):
             block = 1 << max(math.ceil(math.log2(max(self._lengths[other] / length, 1))), 1)

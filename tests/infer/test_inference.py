@@ -121,6 +121,11 @@ def test_an_axis_of_parts_stays_and_a_square_follows_its_side():
     assert image.always(lambda x, rows: len(x) == len(rows) ** 2) and image.sometimes(lambda x, rows: len(rows) > 6)
 
 
+def test_a_multiple_is_not_taken_for_a_square():
+    guessed = Guessed(lambda x, scales: x.reshape(len(scales), -1) * scales[:, None], x=normal(4), scales=normal(2))
+    assert guessed.sometimes(lambda x, scales: len(x) != len(scales) ** 2)
+
+
 def test_a_table_that_is_square_by_chance_gets_two_sizes():
     def total(pages, table, lengths):
         return np.array(
