@@ -23,8 +23,8 @@ _QUICK = (1, 17, 70)
 _RAGGED = (2, 3, 7, 33, 65, 129, 257, 513, 1025, 2311)
 # Kernels keep special paths for the widths of models. A kernel that refuses ragged sizes still takes these.
 _ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 5120, 8192, 11008, 16384)
-# Past what 12, 15 and 16 bits can count.
-_LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 66_049
+# Past what 12, 15 and 16 bits can count, and so far past that a lost tail outweighs the drift of a long sum.
+_LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 81_929
 _ONE_LONG_ROW = 1 << 15
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
 _MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 80
@@ -79,7 +79,7 @@ def case_with(space: Space, steps: _Steps, most_work: int) -> Case | None:
     if all(case.params[name] <= space.usual[name] for name in space.sizes) or case.work <= _LARGE_WORK:
         return case
     is_longest = _LONGEST in steps.values()
-    return replace(case, tags=case.tags | {LARGE}) if case.work <= most_work * (1 + is_longest) else None
+    return replace(case, tags=case.tags | {LARGE}) if case.work <= most_work * (3 if is_longest else 1) else None
 
 
 def _halved(

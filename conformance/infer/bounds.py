@@ -94,7 +94,10 @@ class Column:
             return self._at_limit(limit, sizes, "the reference ignores any more")
         if bound := self._as_counts():
             return bound
-        return Bound(Use.DATA) if self.largest_carried() else self.shown_bound(self.from_zero is not None)
+        shown = self.shown_bound(self.from_zero is not None)
+        # Ids that are only copied may still be counted by the kernel, if it is told how many there are.
+        is_told = any(name in self.guess.scalars.values() for term in shown.terms for name in names_in(term))
+        return Bound(Use.DATA) if not is_told and self.largest_carried() else shown
 
     def _as_counts(self) -> Bound | None:
         """Values that set the size of a result are lengths, and a new size bounds them."""

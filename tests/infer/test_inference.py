@@ -169,6 +169,12 @@ def test_padding_is_found_where_it_gives_what_the_last_index_gives():
     assert "pad=-1" in guessed.domain("ids")
 
 
+def test_ids_that_are_only_copied_stay_below_a_count_that_the_kernel_is_told():
+    ids = (np.arange(66, dtype=np.int32) * 5 % 8).reshape(33, 2)
+    guessed = Guessed(lambda ids, num_experts: np.sort(ids.ravel()), ids=ids, num_experts=8)
+    assert guessed.always(lambda ids, num_experts: ids.max() < num_experts)
+
+
 def add_rows(out, idx, v):
     np.add.at(out, idx, v)
 

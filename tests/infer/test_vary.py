@@ -393,3 +393,21 @@ def test_a_flag_tensor_may_have_a_colon_in_its_name():
     inputs = {"d": {"m:0": np.arange(64) % 2 == 0}}
     failures, _ = checked(wrong_where_all_are_set, inputs, lambda d: d["m:0"].copy(), level="standard")
     assert failures
+
+
+def test_a_layout_that_the_reference_misreads_is_dropped_and_any_other_is_not():
+    def as_if_dense(x):
+        return np.lib.stride_tricks.as_strided(x, strides=(x.shape[1] * x.itemsize, x.itemsize)) * 2
+
+    options = {"targets": ["numpy"], "vary": True, "level": "quick"}
+    conformance.check(as_if_dense, {"x": X}, reference=as_if_dense, **options)
+    with pytest.raises(AssertionError, match=r"x\.strides"):
+        conformance.check(as_if_dense, {"x": X}, reference=lambda x: x * 2, **options)
+
+
+def test_the_middle_one_of_three_tied_positions_is_free_too():
+    def best(x, sign):
+        return np.lexsort((sign * np.broadcast_to(np.arange(x.shape[1]) * 7 % 11, x.shape), -x))[:, :5]
+
+    options = {"targets": ["numpy"], "vary": True, "level": "quick", "keep": ["x.shape[1]"]}
+    conformance.check(lambda x: best(x, -1), {"x": X}, reference=lambda x: best(x, 0), **options)

@@ -37,6 +37,7 @@ class Rejection(Enum):
     TOO_MUCH_WORK = "takes too many steps"
     GIVES_NOTHING = "gives an empty result"
     DEPENDS_ON_ORDER = "depends on the order of rows that write to one place"
+    MISREADS_LAYOUT = "gives another result in this layout"
     RANKS_INFINITY = "ranks a score that is not finite"
     BREAKS_DOWN = "crashes"
     HANGS = "does not return in time"
@@ -63,6 +64,7 @@ class Query:
     measures_memory: bool = False
     tries_other_guards: bool = False  # a second run shows whether it reads outside its tensors
     is_native: bool = False  # the reference gets its floats in their own dtypes
+    layouts: Mapping[str, str] = field(default_factory=dict)
     is_quick: bool = False  # its outputs are sent back, and its scores are not looked at
     may_be_unsteady: bool = False  # random, or uninitialised
 
@@ -240,7 +242,7 @@ def _observed(op: Op, query: Query, arguments: Arguments, guard_variant: int) ->
     clock.start()
     try:
         with np.errstate(all="ignore"):
-            seen = observe_reference(op, values, Setup(), guard_variant)
+            seen = observe_reference(op, values, Setup(layouts=query.layouts), guard_variant)
         outputs = outputs_of(op, seen)
     except DefinitionError as error:
         raise _RunFailed(Rejection.OVERRUNS) from error

@@ -68,11 +68,12 @@ def tied_elements(vetter: Vetter, arguments: Arguments) -> Outputs:
     """
     floats = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
     tied: dict[str, Array] = {}
+    runs: list[Answer] = []
     for pair in range(_PAIRS_OF_RUNS if floats else 0):
         shares = {name: Stream("ties", pair, name).signed_fractions(each.shape) for name, each in floats.items()}
-        one, other = (
-            _run_nudged(vetter, arguments, {name: 1 + sign * x for name, x in shares.items()}) for sign in (1, -1)
-        )
+        runs += (_run_nudged(vetter, arguments, {name: 1 + sign * x for name, x in shares.items()}) for sign in (1, -1))
+    # The two runs of a pair agree on the middle one of three, so all are held against the first.
+    for one, other in ((runs[0], each) for each in runs[1:]):
         for name in one.outputs.keys() & other.outputs.keys() - vetter.op.compare.keys():
             if (differs := _differences(one.outputs[name], other.outputs[name])).any():
                 tied[name] = differs | tied.get(name, False)

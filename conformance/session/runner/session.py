@@ -137,7 +137,13 @@ class Session:
         # The reference never sees a layout, so only other values can be too much for it.
         has_odd_values = not case.promised and kind_of(case) not in (None, STRIDED, OFFSET)
         trial = self._probe_trial(subject, case) if has_odd_values else self.trials.of(subject, case)
-        judgement = self.judge(subject, trial)
+        try:
+            judgement = self.judge(subject, trial)
+        except UsageError as error:
+            if isinstance(error, BrokenReference) or not subject.op.is_a_step(case):
+                raise
+            # It has taken the valid call. On this one it may read stray memory, and differ from run to run.
+            raise Rejected(f"the reference rejects it, as no limit can be found: {error}") from None
         if any(each.status == "fail" for each in judgement.findings) and self.trials.vet_thoroughly(subject, case):
             first, trial = trial, self.trials.of(subject, case)
             if len(trial.inputs) < len(first.inputs) or any(each.ambiguous for each in trial.inputs):

@@ -17,7 +17,7 @@ from conformance.judge.oracles.vetting import Answer, Query, Rejection
 from conformance.session.planning.settings import Settings
 from conformance.session.planning.trial import InputSet, Trial, assembled_trial, require_memory_for
 from conformance.session.runner.ambiguity import depends_on_order, tied_elements
-from conformance.session.runner.vetter import Vetter
+from conformance.session.runner.vetter import Vetter, same_results
 from conformance.spec.argument import Argument, Role
 from conformance.spec.call import Arguments, Fill
 from conformance.spec.case import EMPTY, NONFINITE, USUAL, Case, is_edge_param
@@ -119,7 +119,7 @@ def vetted_trial(vetter: Vetter, case: Case, sets: Sequence[Arguments], settings
     rejections = [_rejection(vetter, case, answer) for answer in answers]
     if is_thorough and not vetter.is_tested:
         rejections = [
-            rejection or (Rejection.DEPENDS_ON_ORDER if depends_on_order(vetter, each) else None)
+            rejection or _hidden_rejection(vetter, case, each)
             for rejection, each in zip(rejections, shown, strict=True)
         ]
     kept = [number for number, rejection in enumerate(rejections) if not rejection]
@@ -142,6 +142,20 @@ def vetted_trial(vetter: Vetter, case: Case, sets: Sequence[Arguments], settings
             setup, layouts=axis_orders(example.setup.strides) | dict(setup.layouts), on_host=example.setup.on_host
         )
     return assembled_trial(settled, case, inputs, setup, settings)
+
+
+def _hidden_rejection(vetter: Vetter, case: Case, arguments: Arguments) -> Rejection | None:
+    # A wrapper around native code may copy floats that are widened, and the copy has no guard zones.
+    query = replace(vetter.query(arguments), is_quick=True, is_native=True)
+    (native,) = vetter.ask([replace(query, tries_other_guards=True)])
+    if native.rejection is Rejection.READS_OUTSIDE or native.has_crashed:
+        return native.rejection
+    if not native.rejection and (layouts := setup_for(vetter.op.forward, case).layouts):
+        (laid_out,) = vetter.ask([replace(query, layouts=layouts)])
+        # To raise is not to misread.
+        if laid_out.rejection is not Rejection.RAISES and not same_results(arguments, native, arguments, laid_out):
+            return Rejection.MISREADS_LAYOUT
+    return Rejection.DEPENDS_ON_ORDER if depends_on_order(vetter, arguments) else None
 
 
 def _as_rejected(vetter: Vetter, answer: Answer, rejection: Rejection | None) -> Rejected:

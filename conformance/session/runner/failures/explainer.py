@@ -25,7 +25,7 @@ from conformance.session.runner.vetted_trials import origin_of
 from conformance.spec.argument import Role
 from conformance.spec.call import Fill
 from conformance.spec.case import GIVEN, Case
-from conformance.spec.errors import UsageError
+from conformance.spec.errors import Rejected, UsageError
 from conformance.spec.kind import Kind
 from conformance.spec.leaves import Leaf, is_leaf_name
 from conformance.spec.placeholders import Window, is_omitted
@@ -90,7 +90,10 @@ class Explainer:
     ) -> Result:
         lead, history = group[0].result, self._history[subject]
         reproducer = Reproducer(self._session, subject, group[0], history)
-        reproduction = reproducer.reproduce(seconds)
+        try:
+            reproduction = reproducer.reproduce(seconds)
+        except Rejected as error:  # a reference that reads stray memory may take an input only once
+            return lead._replace(message=f"{lead.message}\nThere is no bundle: on a second try, {error}.")
         finding, case = reproduction.finding, reproduction.trial.case
         described = message_of(self._session.request, subject, case, finding) if finding.message else lead.message
         lines = [described, None if finding.kind is Kind.TF32 else _about_tf32(subject, group), reproduction.note]
