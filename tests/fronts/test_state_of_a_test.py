@@ -3,6 +3,11 @@
 import json
 import os
 
+import numpy as np
+import pytest
+
+import conformance
+
 LIBRARY = """
     import contextvars, enum, functools, threading
     from types import SimpleNamespace
