@@ -4,10 +4,11 @@ Most cases take one step. So a rule that nobody has stated costs few cases, and 
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from conformance.cases.constants import Constants, steps_at
 from conformance.cases.fitting import LONGEST_FLOAT16, with_family
 from conformance.cases.probing import variants_of
 from conformance.cases.space import Space
@@ -27,7 +28,8 @@ _ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 
 _LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 81_929
 _ONE_LONG_ROW = 1 << 15
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
-_MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 80
+_MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_EDGE_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 12, 80
+_AT_CONSTANTS = {"quick": 0, "standard": 40, "full": 160}
 _MIXED = {"quick": 3, "standard": 40, "full": 200}
 _MIXED_SIZES = (1, 2, 3, 5, 8, 17, 24, 33, 48, 70, 96, 130, 256, 300, 640, 1100)
 # Other sizes shrink while a case has more work than the first of these. It is left out past the second.
@@ -36,19 +38,32 @@ _LARGE_WORK = 1 << 17
 _SHORTEST_ROW, _USUAL_ROW = 8, 64
 
 
-def nearby_cases(space: Space, level: str, probe: bool) -> list[Case]:
+def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Constants] = ()) -> list[Case]:
     """The cheapest come first."""
     wanted = [*_quick(space), *_layouts_and_probes(space, probe, level)]
     if level != "quick":
         wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
+        wanted += itertools.islice(_padding_with_other_integers(space), _MOST_EDGE_PAIRS)
         wanted += itertools.islice(_modes_with_each_size(space), _MOST_MODE_CASES)
     wanted += [_mixed(space, Stream("mixed", number)) for number in range(_MIXED[level])]
-    cases: dict[str, Case] = {}
-    for steps in wanted:
-        if (case := case_with(space, steps, _MOST_WORK[level])) and case.tags.isdisjoint(space.without):
-            # The first few also repeat their calls.
-            cases.setdefault(case.id, case if len(cases) % 8 == 0 else replace(case, tags=case.tags | {ADDED}))
+    planned = {case.id: case for case in _cases_with(space, wanted, level)}
+    # Only a few also repeat their calls.
+    cases = {name: _added(case) if number % 8 else case for number, (name, case) in enumerate(planned.items())}
+    # Each source has a share of its own, so the reference's cases are the same beside any kernel.
+    for constants in sources:
+        options = _cases_with(space, steps_at(constants, space, _open_sizes(space)), level)
+        new = itertools.islice((case for case in options if case.id not in planned), _AT_CONSTANTS[level])
+        cases |= {case.id: _added(case) for case in new}
     return sorted(cases.values(), key=lambda case: max(case.work, _ENOUGH_WORK // 2).bit_length())
+
+
+def _cases_with(space: Space, wanted: Iterable[_Steps], level: str) -> Iterator[Case]:
+    cases = (case_with(space, steps, _MOST_WORK[level]) for steps in wanted)
+    return (case for case in cases if case and case.tags.isdisjoint(space.without))
+
+
+def _added(case: Case) -> Case:
+    return replace(case, tags=case.tags | {ADDED})
 
 
 def random_nearby_case(space: Space, stream: Stream, number: int) -> Case | None:
@@ -174,6 +189,11 @@ def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
             yield from ({**edge, **with_family(space, family)} for family in ("same-signed", "huge-negative"))
             # The zeros that fill a last tile are then the largest scores.
             yield {**edge, **with_family(space, "huge-negative"), **_scaled(space, 1, 1)}
+        if value == "sparse":
+            # The more zeros there are, the likelier they crowd the other values out.
+            yield from (
+                {**edge, size: _LONG_SUM} for size in space.op.named[name[:-1]].size_names[-1:] if size in sizes
+            )
         if not sizes or (is_edge_param(name) and _is_of_floats(space, name)):
             continue
         yield {**edge, **_scaled(space, 1, 1)}
@@ -207,6 +227,14 @@ def _flags_together(space: Space) -> Iterator[_Steps]:
         slots = [size for size in sizes if size in own[:1] or space.sizes[size].max in own[:1]]
         for edges, length in itertools.product((("all", "none"), ("all-but-one", "none"), ("all", "all")), (70, 700)):
             yield {one: edges[0], other: edges[1], **dict.fromkeys(slots, length)}
+
+
+def _padding_with_other_integers(space: Space) -> Iterator[_Steps]:
+    """Padding that is taken for an index does harm only where the entry that it finds is in use."""
+    edges = _edges(space)
+    for padded, other in itertools.permutations(edges, 2):
+        if "padded" in padded.values() and "highest" in other.values() and padded.keys() != other.keys():
+            yield padded | other
 
 
 def _is_of_floats(space: Space, param: str) -> bool:

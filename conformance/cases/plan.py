@@ -1,11 +1,12 @@
 """Choosing the cases of a level. The choice never depends on the seed, so case ids are stable."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from conformance.cases.constants import Constants
 from conformance.cases.draws import draw_cases
 from conformance.cases.fitting import (
     MOST_WORK,
@@ -38,9 +39,9 @@ _FEWEST_CASES = {"quick": 12, "standard": 120, "full": 240}
 _MIXED_CASES = {"quick": 2, "standard": 30, "full": 100}
 
 
-def plan_cases(space: Space, level: str, probe: bool = False) -> list[Case]:
+def plan_cases(space: Space, level: str, probe: bool = False, sources: Iterable[Constants] = ()) -> list[Case]:
     if space.op.around is not None:
-        return [*nearby_cases(space, level, probe), *draw_cases(space, level)]
+        return [*nearby_cases(space, level, probe, sources), *draw_cases(space, level)]
     cases: dict[str, Case] = {}
     for case in _quick(space) if level == "quick" else itertools.chain(_quick(space), _standard(space)):
         if case is not None:

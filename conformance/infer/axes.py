@@ -11,6 +11,7 @@ from conformance.session.runner.ambiguity import is_order_free
 from conformance.session.runner.vetter import are_close
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array, is_float
+from conformance.spec.sizes import Size
 
 _MOST_SPLITS_TRIED = 48
 _GROWN_ONE, _MOST_PARTS = 3, 8
@@ -41,11 +42,13 @@ def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection
             parts = [part for part in parts if part not in together[1:]]
             for part in together[1:]:
                 together[0] += part
-        for part in parts:
-            _name(guess, part, length)
+        named = {_name(guess, part, length): part for part in parts}
+        for share, whole in itertools.permutations(named, 2):
+            if _is_a_share_of(guess, named[share], named[whole], length):
+                guess.sizes[share], guess.reasons[share] = Size(max=whole), "the reference takes no more"
 
 
-def _name(guess: Guess, places: Sequence[SizeUse], length: int) -> None:
+def _name(guess: Guess, places: Sequence[SizeUse], length: int) -> str:
     scalars = [each.name for each in places if each.axis is None]
     size = guess.new_size(scalars[0] if scalars else f"{places[0].name}_{places[0].axis}", length)
     for name, axis in places:
@@ -53,6 +56,7 @@ def _name(guess: Guess, places: Sequence[SizeUse], length: int) -> None:
             guess.scalars[name] = size
         else:
             guess.axes[name][axis] = size
+    return size
 
 
 def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUse]]:
@@ -61,16 +65,34 @@ def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUs
         return [places]
     for part in itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED):
         rest = [each for each in places if each not in part]
-        if not _parts_twins(guess, part, rest) and (one := _effect(guess, part, 2 * length)) is not None:
-            other = _effect(guess, rest, 2 * length)
-            is_apart = (one and other) or (other is False and one and _is_a_pool(guess, rest, part))
-            # The rest may be tied to axes of other lengths, as packed weights are to their scales.
-            is_apart = is_apart or (one and other is None and bool(_effect(guess, part, length // 2)))
-            if is_apart or (not one and other and _is_a_pool(guess, part, rest)):
-                return sorted(
-                    [*_split(guess, part, length), *_split(guess, rest, length)], key=lambda each: places.index(each[0])
-                )
+        if not _parts_twins(guess, part, rest) and _are_apart(guess, part, rest, length):
+            parts = [*_split(guess, part, length), *_split(guess, rest, length)]
+            return sorted(parts, key=lambda each: places.index(each[0]))
     return [places]
+
+
+def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
+    one = _effect(guess, part, 2 * length)
+    if one is None:
+        return _is_a_share_of(guess, part, rest, length)
+    other = _effect(guess, rest, 2 * length)
+    if one and other is None:
+        # The rest may be tied to axes of other lengths, as packed weights are to their scales.
+        return bool(_effect(guess, part, length // 2)) or _is_a_share_of(guess, rest, part, length)
+    if one:
+        return bool(other) or _is_a_pool(guess, rest, part)
+    return bool(other) and _is_a_pool(guess, part, rest)
+
+
+def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
+    """An op may work on the first columns of a row alone, as a partial RoPE does. Their number cannot be the larger."""
+    is_of_rows = all(
+        axis is None or (is_float(guess.tensors[name].dtype) and axis == guess.tensors[name].ndim - 1)
+        for name, axis in (*part, *rest)
+    )
+    if length < 2 or not is_of_rows or _effect(guess, part, 2 * length) is not None:
+        return False
+    return bool(_effect(guess, part, length // 2)) and bool(_effect(guess, rest, 2 * length))
 
 
 def _parts_twins(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:

@@ -16,6 +16,7 @@ class Hints:
     choices: frozenset[str] = frozenset()  # those that are tested for equality with several integers
     unused: frozenset[str] = frozenset()
     tests_a_sign: bool = False  # of any value, as a test for padding does
+    numbers: frozenset[int] = frozenset()  # the integers in it
 
 
 def hints_of(function: Callable[..., Any] | None) -> Hints:
@@ -38,7 +39,8 @@ def hints_of(function: Callable[..., Any] | None) -> Hints:
             compared[name].append(parameter.default)
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     unused = frozenset(parameters.keys() - names if "locals" not in names else ())
-    return Hints(dict(compared), frozenset(choices), unused, tests_a_sign)
+    numbers = frozenset(x.value for x in ast.walk(tree) if isinstance(x, ast.Constant) and type(x.value) is int)
+    return Hints(dict(compared), frozenset(choices), unused, tests_a_sign, numbers)
 
 
 def _comparisons(tree: ast.AST) -> Iterator[tuple[ast.expr, ast.cmpop, Any]]:

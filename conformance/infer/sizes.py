@@ -207,7 +207,7 @@ class Sizes:
             or (shrinks and len(powers) > 1)
         ):
             return  # a kernel's crash is no reason to hold a size fixed
-        elif not self._counts_slots(size) or any(each.is_stated for each in answers):
+        elif not self._counts_slots(size) or length in guess.hints.numbers or any(each.is_stated for each in answers):
             guess.fix_size(size, _NEEDED)
 
     def _counts_slots(self, size: str) -> bool:

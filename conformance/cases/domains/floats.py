@@ -17,6 +17,7 @@ from conformance.spec.errors import NoRoom, require_known
 # Ordinary values reach about this many standard deviations.
 _REACH = 3.5
 _LARGER = 32.0
+_SPARSE = (1 / 512, 1 / 8, 1 / 64)  # by call, the share of values that are not zero
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +59,7 @@ class Floats(BaseDomain):
         ends = [edge for edge, bound in (("lowest", self.low), ("highest", self.high)) if bound is not None]
         if ends or not is_tensor:
             return [*ends, *(["new"] if usual != self else [])]
-        return ["negated", "large", "huge", "tiny", "zero-rows", "outliers"]
+        return ["negated", "large", "huge", "tiny", "zero-rows", "sparse", "outliers"]
 
     def step(self, edge: str, values: Array, drawing: Drawing) -> Array:
         (low, high), source, values = self._ends(drawing), drawing.source, values.astype(FLOAT64)
@@ -69,6 +70,8 @@ class Floats(BaseDomain):
             values = np.where(drawing.some(), low if edge == "lowest" else high, values)
         elif edge == "zero-rows":
             values = values * (source.floats(ZERO_ROWS) != 0 if values.ndim > 1 else ~drawing.some())
+        elif edge == "sparse":
+            values = values * source.flags(_SPARSE[drawing.call % len(_SPARSE)])
         elif edge == "outliers":
             values = source.floats(DOMINANT).astype(FLOAT64) * np.abs(values).max(initial=0) / _REACH
         else:

@@ -84,6 +84,8 @@ class Ints(BaseDomain):
             moved, chosen = np.asarray(high if drawing.call else np.maximum(low, np.minimum(high, 1))), chosen | True
         elif edge == "equal":
             moved, chosen = np.clip(one, low, high), chosen | True
+        elif edge.isdigit():  # a constant of the source
+            moved = np.clip(int(edge), low, high)
         elif edge == "repeats":
             moved = np.clip(np.roll(values, 1) if drawing.call else one, low, high)
         else:

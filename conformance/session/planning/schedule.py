@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from conformance.cases.giant import GIANT_CASE
@@ -54,7 +54,7 @@ class Schedule:
 
     def __init__(self, scope: Scope, settings: Settings, stored: dict[Op, list[Case]]) -> None:
         self._scope, self._settings, self._stored = scope, settings, stored
-        self._plans: dict[tuple[Op, int, bool], list[Case]] = {}
+        self._plans: dict[Hashable, list[Case]] = {}
 
     def cases(self, subject: Subject) -> list[Case]:
         """Of all shards together."""
@@ -102,7 +102,7 @@ class Schedule:
         # A kernel that is the reference sees each new input first, and is not tested on it.
         if not op.makes_cases or (op.around is not None and isinstance(subject.expected_from, NotCompared)):
             return given
-        cases = plan_cases(space_of(subject, settings), settings.level, settings.probe)
+        cases = plan_cases(space_of(subject, settings), settings.level, settings.probe, subject.constants)
         if _lacks_calibration(subject.op) and subject.calibrating_kernel:
             # The rest are the cases that it would get against a device or a recording.
             extreme = [case for case in cases if EXTREME in case.tags]
@@ -120,7 +120,7 @@ def _is_its_own_truth(subject: Subject) -> bool:
 
 def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> Iterator[Task]:
     """Takes turns between the subjects' spaces until the time is up. Each space gets at least one turn."""
-    sharing: dict[tuple[Op, int, bool], list[Subject]] = {}
+    sharing: dict[Hashable, list[Subject]] = {}
     for subject in subjects:
         sharing.setdefault(_space_key(subject), []).append(subject)
     searches = [
@@ -138,9 +138,9 @@ def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) ->
         deadline = min(deadline, time.monotonic() + (scope.fuzz_seconds or 0))
 
 
-def _space_key(subject: Subject) -> tuple[Op, int, bool]:
+def _space_key(subject: Subject) -> Hashable:
     """Equal for subjects with the same cases. Limits hold lists, so they cannot be hashed."""
-    return subject.op, id(subject.implementation.limits), subject.calibrating_kernel is None
+    return subject.op, id(subject.implementation.limits), subject.calibrating_kernel is None, subject.constants
 
 
 def _thinned(cases: list[Case], level: str) -> list[Case]:

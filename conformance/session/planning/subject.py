@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from conformance.cases.constants import Constants
 from conformance.files.recording import Recording
+from conformance.session.planning.source_constants import constants_of
 from conformance.spec.comparisons import Allowance, Tolerance
 from conformance.spec.implementation import Implementation
 from conformance.spec.op import Op
@@ -133,6 +135,17 @@ class Subject:
     @cached_property
     def source_text(self) -> str | None:
         return source_text(self.implementation.source)
+
+    @cached_property
+    def constants(self) -> tuple[Constants, ...]:
+        """Of each source that cases are made for. A recording holds none of the cases for this kernel."""
+        if self.op.around is None:
+            return ()
+        other = (
+            self.expected_from.subject.implementation.source if isinstance(self.expected_from, OtherSubject) else None
+        )
+        own = None if isinstance(self.expected_from, Recorded) else self.implementation.source
+        return tuple(dict.fromkeys(map(constants_of, (self.op.reference, other, own))))
 
     @cached_property
     def allowances(self) -> dict[str, Allowance]:

@@ -37,6 +37,7 @@ _EDGE_WORDS = {
     "negated": "has the other sign",
     "large": "is 32 times as large",
     "zero-rows": "has rows of zeros",
+    "sparse": "is mostly zeros",
     "outliers": "has outliers",
     "all": "is all set",
     "none": "is all clear",
@@ -64,6 +65,8 @@ def in_words(space: Space, case: Case, param: str) -> str:
     if is_edge_param(param):
         subject = "the slots" if param == SLOTS else param.removesuffix(":")
         is_listed = isinstance(op.domains.get(subject), OneOf)
+        if str(value).isdigit() and not is_listed:
+            return f"{subject} has the value {value}"
         return f"{subject} {f'is {value}' if is_listed else _EDGE_WORDS.get(value, f'is {value}')}"
     tensors = [each.name for each in _of_dtype(op, param)]
     return f"the floats are {value}" if param == "values" else f"{tensors[0] if tensors else param} is {value}"
@@ -100,6 +103,7 @@ def ruled_out_by(op: Op, case: Case, param: str) -> tuple[list[str], dict[str, D
         return [each for each in op.domains if isinstance(op.usual_domain(each), RowsOf)][:1], {}
     usual, edge = op.usual_domain(name), case.params[param]
     is_a_repeat = isinstance(usual, Ints) and usual.distinct and edge != "padded"
+    edge = "new" if str(edge).isdigit() else edge
     if edge in _BEYOND_THE_RANGE and isinstance(op.domains[name], Ints) and op.examples and not is_a_repeat:
         given = np.asarray(example_behind(op).read()[name])
         low, high = int(given.min(initial=given.max(), where=given >= 0)), int(given.max())

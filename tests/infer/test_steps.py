@@ -1,0 +1,94 @@
+"""Faults that only one kind of step away from the example shows."""
+
+import numpy as np
+import pytest
+
+from conformance.cases.constants import Constants
+from conformance.infer.examples import Check, check_examples
+from conformance.session.planning.settings import Settings
+from conformance.session.planning.source_constants import constants_of
+
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((4, 16)).astype(np.float32)
+TILE = 43 * 8
+
+
+def fails(kernel, example, reference, level="standard"):
+    check = Check(kernel, example, ["numpy"], reference=reference, vary=True)
+    found = check_examples(check, Settings(level=level, explain=False, in_process=True))
+    return any(each.is_failure for each in found.results.results)
+
+
+def doubled(x):
+    return x + x
+
+
+def _is_tuned_for(x):
+    return x.shape[1] == TILE
+
+
+def with_a_wrong_fast_path(x):
+    return x * 2 if not _is_tuned_for(x) else x
+
+
+def with_a_right_fast_path(x):
+    return x * 2 if not _is_tuned_for(x) else x + x
+
+
+def wrong_in_one_corner(x):
+    rows, width = x.shape
+    return x if rows == 37 and width > 75 else x * 2
+
+
+def test_the_constants_of_a_kernel_and_of_what_it_calls_become_sizes():
+    assert fails(with_a_wrong_fast_path, {"x": X}, doubled)
+    assert not fails(with_a_right_fast_path, {"x": X}, doubled)
+
+
+def test_two_sizes_that_one_branch_tests_are_tried_together():
+    assert constants_of(wrong_in_one_corner) == Constants(((37, 76),), (37, 75), (2,))
+    assert fails(wrong_in_one_corner, {"x": X}, doubled)
+
+
+def test_a_constant_becomes_an_index():
+    def rows(table, ids):
+        return table[ids]
+
+    def drops_one_id(table, ids):
+        return np.where((ids == 1259)[:, None], np.float32(0), table[ids])
+
+    assert fails(drops_one_id, {"table": X, "ids": np.array([2, 0, 3])}, rows)
+
+
+def test_a_file_is_read_and_never_run(tmp_path):
+    (tmp_path / "tiles.py").write_text("WIDTH = 3 << 9\n")
+    (tmp_path / "kernel.py").write_text("from tiles import WIDTH\nraise SystemExit\ndef f(x):\n    return x[:WIDTH]\n")
+    assert 1536 in constants_of(f"{tmp_path}/kernel.py:f").others
+
+
+def test_mostly_zeros_are_tried():
+    def spread(x):
+        return np.abs(x).max(-1) - np.median(np.abs(x), axis=-1)
+
+    def skips_zeros(x):
+        some = [np.abs(row[row != 0]) if row.any() else np.zeros(1, x.dtype) for row in x]
+        return np.array([row.max() - np.median(row) for row in some], x.dtype)
+
+    assert fails(skips_zeros, {"x": X}, spread)
+    assert not fails(lambda x: spread(x), {"x": X}, spread)
+
+
+def test_a_share_of_a_row_may_be_narrower_than_the_row():
+    def scale_first_columns(x, factors):
+        width = factors.shape[1]
+        return np.concatenate([x[:, :width] * factors, x[:, width:]], 1)
+
+    def loses_the_rest(x, factors):
+        out = np.zeros_like(x)
+        out[:, : factors.shape[1]] = x[:, : factors.shape[1]] * factors
+        return out
+
+    example = {"x": X, "factors": RNG.standard_normal(X.shape).astype(np.float32)}
+    assert fails(loses_the_rest, example, scale_first_columns, "quick")
+    assert not fails(lambda x, factors: scale_first_columns(x, factors), example, scale_first_columns, "quick")
