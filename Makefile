@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 QUICK_TESTS := $(addprefix tests/,cases declaration judge session spec test_api.py)
 
-.PHONY: run test test-quick lint bench bench-faults bench-real bench-vary
+.PHONY: run test test-quick lint check-cuda bench bench-faults bench-real bench-vary
 
 run: .venv/.run
 	$(BIN)/conformance run speculate_update_v3
@@ -19,6 +19,11 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# NVIDIA's own compiler checks that our CUDA sources are real CUDA.
+check-cuda: .venv/.run
+	$(INSTALL) --upgrade --target .venv/nvcc 'cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*'
+	$(BIN)/python .ci/check_cuda.py .venv/nvcc/nvidia/cu13/bin/nvcc
 
 bench: .venv/.test
 	$(BIN)/python benchmarks/speed.py

@@ -60,6 +60,11 @@ def implementations(
     ]
 
 
+def device_kernels(name: str) -> list[Implementation]:
+    """Our own sources in the op's folders `cuda` and `xpu`, which run in the emulator."""
+    return [Implementation(dialect, f"{dialect}/:{name}", targets=["paddle:sim"]) for dialect in ("cuda", "xpu")]
+
+
 def _bind(request: LoadRequest, revision: str, safe_values: SafeValues | None) -> Kernel:
     name = request.op.partition(".")[0]
     kernel = _exported(name)

@@ -1,4 +1,4 @@
-"""Compiling C++ into a shared library, once, in the user's cache."""
+"""Compiling C++ once, in the user's cache."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,8 +19,8 @@ from conformance.spec.errors import Unavailable, UsageError
 from conformance.spec.text import quoted
 
 _FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w"]
-# The compiler prints the files that it reads as rules for make, and the linker prints its own one to a line.
-_LIST_INPUTS = ["-MD", "-MF", "-", "-Wl,-t"]
+#: The compiler prints the files that it reads as rules for make, and the linker prints its own one to a line.
+LIST_INPUTS = ["-MD", "-MF", "-", "-Wl,-t"]
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH")
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc")
 _FOLDER_FLAG = re.compile(r"-(?:I|iquote|isystem|idirafter)(.*)")
@@ -32,19 +32,40 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CONFORMANCE_CACHE") or user_cache_path("op-conformance")).absolute()
 
 
-def build_library(source: Path, flags: Sequence[str]) -> Path:
-    """The library sits alone in its folder, which is named after the command and every file that it read."""
+def compiler(*arguments: str) -> list[str]:
+    return [*shlex.split(os.environ.get("CXX") or "g++"), *arguments, *shlex.split(os.environ.get("CXXFLAGS", ""))]
+
+
+def run_compiler(source: Path, command: Sequence[str], text: str = "") -> str:
+    """Return what it prints. `text` is its input."""
+    built = subprocess.run(command, input=text.encode(errors="surrogateescape"), capture_output=True)
+    if built.returncode:
+        errors = "\n".join(built.stderr.decode(errors="replace").splitlines()[:_MOST_ERROR_LINES])
+        raise UsageError(f"{source} does not compile:\n{quoted(errors)}")
+    return os.fsdecode(built.stdout)
+
+
+def build_library(source: Path, flags: Sequence[str], over_the_users: Sequence[str] = ()) -> Path:
     source = source.resolve()
-    compiler = shlex.split(os.environ.get("CXX") or "g++")
-    command = [*compiler, str(source), *_FLAGS, *flags, *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    command = [*compiler(str(source), *_FLAGS, *flags), *over_the_users]
+    return built_once(
+        source, command, "library.so", lambda output: run_compiler(source, [*command, *LIST_INPUTS, "-o", str(output)])
+    )
+
+
+def built_once(source: Path, command: Sequence[str], name: str, make: Callable[[Path], str]) -> Path:
+    """Return a file of this name. It sits alone in a folder that is named after the command and all that it read.
+
+    `make` writes the file that it is given, and returns what the command printed for `LIST_INPUTS`.
+    """
     recipe = cache_folder() / f"{source.stem}-{_recipe_key(command)}"
-    if library := _built(recipe, command):
-        return library
-    if shutil.which(compiler[0]) is None:
-        raise Unavailable(f"{source.name} needs a C++ compiler, and {compiler[0]} is not on the PATH")
+    if built := _built(recipe, command, name):
+        return built
+    if shutil.which(command[0]) is None:
+        raise Unavailable(f"{source.name} needs a C++ compiler, and {command[0]} is not on the PATH")
     recipe.mkdir(parents=True, exist_ok=True)
     with FileLock(recipe / "lock"):
-        return _built(recipe, command) or _build(source, recipe, command)
+        return _built(recipe, command, name) or _build(recipe, command, name, make)
 
 
 def _recipe_key(command: Sequence[str]) -> str:
@@ -54,43 +75,44 @@ def _recipe_key(command: Sequence[str]) -> str:
     return hashlib.sha256(repr((command, variables, relative, platform.machine())).encode()).hexdigest()[:16]
 
 
-def _built(recipe: Path, command: Sequence[str]) -> Path | None:
-    """The library that the files of the last build would give, as they are now."""
+def _built(recipe: Path, command: Sequence[str], name: str) -> Path | None:
+    """What the files of the last build would give, as they are now."""
     with suppress(OSError, ValueError):
-        library = _library(recipe, command, json.loads((recipe / "inputs.json").read_text()))
-        return library if library.exists() else None
+        built = _folder(recipe, command, json.loads((recipe / "inputs.json").read_text())) / name
+        return built if built.exists() else None
     return None
 
 
-def _build(source: Path, recipe: Path, command: Sequence[str]) -> Path:
+def _build(recipe: Path, command: Sequence[str], name: str, make: Callable[[Path], str]) -> Path:
     partial = recipe / f"{os.getpid()}.partial"
-    built = subprocess.run([*command, *_LIST_INPUTS, "-o", partial], capture_output=True, text=True, errors="replace")
-    if built.returncode:
-        errors = "\n".join(built.stderr.splitlines()[:_MOST_ERROR_LINES])
-        raise UsageError(f"{source} does not compile:\n{quoted(errors)}")
-    printed = [Path(word) for word in (*_make_words(built.stdout), *built.stdout.splitlines())]
+    try:
+        output = make(partial)
+    except UsageError:
+        partial.unlink(missing_ok=True)
+        raise
+    printed = [Path(word) for word in (*_make_words(output), *output.splitlines())]
     # A shared library is read again when the kernel is loaded, and so cannot go stale.
     inputs = {
         path.absolute() for path in (*printed, *_named_paths(command)) if _is_file(path) and ".so" not in path.suffixes
     }
     names = sorted(map(str, inputs - {partial}))
-    library = _library(recipe, command, names)
-    library.parent.mkdir(exist_ok=True)
-    partial.replace(library)
+    built = _folder(recipe, command, names) / name
+    built.parent.mkdir(exist_ok=True)
+    partial.replace(built)
     partial.write_text(json.dumps(names))
     partial.replace(recipe / "inputs.json")
-    return library
+    return built
 
 
-def _library(recipe: Path, command: Sequence[str], inputs: Sequence[str]) -> Path:
+def _folder(recipe: Path, command: Sequence[str], inputs: Sequence[str]) -> Path:
     key = hashlib.sha256()
     for name in inputs:
         key.update(hashlib.sha256(Path(name).read_bytes()).digest())
-    if compiler := shutil.which(command[0]):
-        status = Path(compiler).stat()
+    if program := shutil.which(command[0]):
+        status = Path(program).stat()
         key.update(repr((status.st_size, status.st_mtime_ns)).encode())
     key.update(repr(_possible_shadows(command, inputs)).encode())
-    return recipe / key.hexdigest()[:16] / "library.so"
+    return recipe / key.hexdigest()[:16]
 
 
 def _possible_shadows(command: Sequence[str], inputs: Sequence[str]) -> list[str]:

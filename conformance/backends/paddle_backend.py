@@ -16,6 +16,7 @@ import numpy as np
 
 from conformance.backends import clock, paddle_build
 from conformance.backends.lookup import import_framework, no_such_device
+from conformance.backends.protocol import Emulated
 from conformance.spec.dtypes import Array
 from conformance.spec.errors import DidNotCompile, Unavailable
 from conformance.spec.placeholders import ON_TARGET
@@ -195,6 +196,11 @@ class PaddleBackend:
 
     def build(self, source: Path, name: str) -> Callable[..., Any]:
         return paddle_build.custom_op(source, name)
+
+    def emulate(self, source: Path, name: str, flags: Sequence[str]) -> Emulated:
+        from conformance.backends.emulator.paddle_ops import paddle_kernel
+
+        return paddle_kernel(source, name, flags, Target("paddle", self._kind, self._index))
 
     def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
         options = {"full_graph": True, **options}

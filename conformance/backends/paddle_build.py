@@ -20,7 +20,7 @@ _ops_by_library: dict[Path, list[str]] = {}
 
 
 @cache
-def _paddle_folder() -> Path:
+def paddle_folder() -> Path:
     """Found without importing Paddle, which looks for plug-ins as it is imported."""
     spec = importlib.util.find_spec("paddle")
     if spec is None or spec.origin is None:
@@ -28,18 +28,27 @@ def _paddle_folder() -> Path:
     return Path(spec.origin).parent
 
 
-def _build(source: Path, flags: list[str]) -> Path:
-    paddle = _paddle_folder()
-    includes = [f"-I{paddle / 'include'}", f"-I{paddle / 'include/third_party'}", f"-I{_SIM}"]
-    # The library links against Paddle's own, so another build of Paddle needs another library.
+def compile_flags() -> list[str]:
+    paddle = paddle_folder()
+    # A library links against Paddle's own, so another build of Paddle needs another library.
     build = hashlib.sha256((paddle / "version/__init__.py").read_bytes()).hexdigest()[:16]
-    return build_library(source, [*includes, *flags, f"-DCONFORMANCE_PADDLE_BUILD={build}"])
+    includes = [f"-I{paddle / 'include'}", f"-I{paddle / 'include/third_party'}", f"-I{_SIM}"]
+    return [*includes, "-DPADDLE_NO_PYTHON", f"-DCONFORMANCE_PADDLE_BUILD={build}"]
+
+
+def link_flags() -> list[str]:
+    folder = paddle_folder() / "base"
+    return [f"-L{folder}", "-l:libpaddle.so", f"-Wl,-rpath,{folder}"]
+
+
+@cache
+def sim_library() -> Path:
+    return build_library(_SIM / "runtime.cc", [*compile_flags(), "-pthread"])
 
 
 @cache
 def enable_sim() -> None:
-    folder = _build(_SIM / "runtime.cc", ["-pthread"]).parent
-    os.environ["CUSTOM_DEVICE_ROOT"] = str(folder)
+    os.environ["CUSTOM_DEVICE_ROOT"] = str(sim_library().parent)
     # The caching allocator would carve new tensors out of freed blocks, away from their guard pages.
     os.environ["FLAGS_free_idle_chunk"] = "1"  # noqa: SIM112
     if "paddle" in sys.modules and "sim" not in (sys.modules["paddle"].device.get_all_custom_device_type() or ()):
@@ -48,19 +57,34 @@ def enable_sim() -> None:
 
 def custom_op(source: Path, name: str) -> Callable[..., Any]:
     """The op of that name in a file that registers it with `PD_BUILD_OP`."""
-    paddle = _paddle_folder()
-    libraries = [f"-L{paddle / 'base'}", "-l:libpaddle.so", f"-Wl,-rpath,{paddle / 'base'}"]
-    library = _build(source, ["-DPADDLE_NO_PYTHON", "-DPADDLE_WITH_CUSTOM_DEVICE", *libraries])
-    extensions = import_module("paddle.utils.cpp_extension.extension_utils")
-    if not all(hasattr(extensions, each) for each in ("load_op_meta_info_and_register_op", "_custom_api_content")):
+    if not _can_load_libraries():
         return _by_paddles_own_build(source, name)
+    library = build_library(source, [*compile_flags(), "-DPADDLE_WITH_CUSTOM_DEVICE", *link_flags()])
+    try:
+        return op_in(library, name)
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from None
+
+
+def _extensions() -> Any:
+    return import_module("paddle.utils.cpp_extension.extension_utils")
+
+
+def _can_load_libraries() -> bool:
+    return all(hasattr(_extensions(), each) for each in ("load_op_meta_info_and_register_op", "_custom_api_content"))
+
+
+def op_in(library: Path, name: str) -> Callable[..., Any]:
+    if not _can_load_libraries():
+        raise Unavailable("this Paddle lacks the private functions that load a library; we know versions 3.2 and 3.3")
+    extensions = _extensions()
     if library not in _ops_by_library:
         taken = any(name in names for names in _ops_by_library.values())
         if taken:
             raise UsageError(f"two C++ files register an op named {name}, and one process can hold only one")
         _ops_by_library[library] = extensions.load_op_meta_info_and_register_op(str(library))
     if name not in _ops_by_library[library]:
-        raise UsageError(f"{source}: {unknown_name('op', name, _ops_by_library[library])}")
+        raise unknown_name("op", name, _ops_by_library[library])
     # Paddle's own wrapper, as `cpp_extension.load` would write it, without the seconds that `load` takes.
     namespace: dict[str, Any] = {"__name__": f"custom_op_{name}"}
     exec(extensions._custom_api_content(name), namespace)

@@ -1,9 +1,11 @@
 """What a backend must do. Guard zones, strides and poisoning are built once, on top of this."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
+from conformance.spec.call import Extent, Fault
 from conformance.spec.dtypes import Array
 from conformance.spec.target import Device, Target
 
@@ -118,6 +120,28 @@ class SourceBuilder(Protocol):
 
     def build(self, source: Path, name: str) -> Callable[..., Any]:
         """Build the file `source`, and return its kernel called `name`."""
+
+
+@runtime_checkable
+class Emulated(Protocol):
+    """A kernel whose device code runs on the CPU, where each of its accesses can be checked."""
+
+    @property
+    def function(self) -> Callable[..., Any]: ...
+
+    def watching(self, extents: Sequence[Extent] | None) -> AbstractContextManager[None]:
+        """Make each call in this context. It raises `Stopped` for a fault after which the kernel cannot go on."""
+
+    def faults(self, number: int, gives_the_same: Callable[[], bool]) -> Sequence[Fault]:
+        """Return the faults of the latest call. `gives_the_same` repeats that call, and compares the results."""
+
+
+@runtime_checkable
+class Emulator(Protocol):
+    """A backend that can run a device's sources with no card."""
+
+    def emulate(self, source: Path, name: str, flags: Sequence[str]) -> Emulated:
+        """Build the op `name` from a file or a folder. `flags` are the user's include folders and defines."""
 
 
 @runtime_checkable

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from conformance.backends.lookup import import_framework, no_such_device
+from conformance.backends.protocol import Emulated
 from conformance.backends.torch_compile import compile_kernel
 from conformance.spec.dtypes import Array
 from conformance.spec.errors import Unavailable
@@ -126,6 +127,11 @@ class TorchBackend:
         seeds = [upstream[number].to(outputs[number].dtype) for number in recorded]
         found = self._torch.autograd.grad([outputs[number] for number in recorded], inputs, seeds, allow_unused=True)
         return [self._torch.zeros_like(x) if each is None else each for x, each in zip(inputs, found, strict=True)]
+
+    def emulate(self, source: Path, name: str, flags: Sequence[str]) -> Emulated:
+        from conformance.backends.emulator.torch_ops import torch_kernel
+
+        return torch_kernel(self._torch, source, name, flags, Target("torch", self._kind, self._device.index))
 
     def compile(self, kernel: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
         return compile_kernel(kernel, options, self._kind)

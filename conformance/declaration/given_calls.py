@@ -1,7 +1,7 @@
 """Reading the example calls that a user gives, with the layout of their tensors."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,7 @@ class Reading:
     host: Sequence[str]
     most_bytes: int
     keeps_sharing: bool = True  # otherwise each tensor gets memory of its own
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for the arguments that a dict leaves out
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class _Reader:
         if not isinstance(call, Mapping):
             problem = "an example must be a dict of arguments by name, or a tuple of them"
             raise UsageError(f"{problem}, and is {type(call).__name__}")
-        return call
+        return {**call, **{name: value for name, value in self._reading.defaults.items() if name not in call}}
 
     def _on_host(self) -> list[str]:
         """Where an example has tensors on a device, those that it has on the CPU belong on the host."""

@@ -53,6 +53,8 @@ class _Keys:
     memory_limit_mb: Annotated[int, _ABOVE_ZERO] | None = None
     known_failures: Sequence[KnownFailure] = ()
     regressions: Sequence[str] = ()
+    include_folders: Sequence[str] = ()
+    defines: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,12 @@ class Config(_Keys):
     @property
     def regression_paths(self) -> list[Path]:
         return self._beside_the_file(self.regressions)
+
+    @property
+    def compiler_flags(self) -> tuple[str, ...]:
+        """For a device's sources."""
+        folders = (each.resolve() for each in self._beside_the_file(self.include_folders))
+        return (*(f"-I{each}" for each in folders), *(f"-D{each.removeprefix('-D')}" for each in self.defines))
 
     def _beside_the_file(self, names: Sequence[str]) -> list[Path]:
         return [(self.file or Path()).parent / name.replace("\\", "/") for name in names]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from conformance.files.config import find_config
+from conformance.files.config import Config, find_config
 from conformance.files.results import Gap, Results, Run
 from conformance.fronts.cli.console import progress_bar
 from conformance.infer.examples import Check, check_examples
@@ -15,7 +15,7 @@ from conformance.reports.terminal import failure_text
 from conformance.session.planning.settings import Settings
 from conformance.session.runner.exits import no_early_exit
 from conformance.spec.errors import Inconclusive, UsageError
-from conformance.spec.result import GUARDS, KNOWN_PREFIX, READONLY, Result
+from conformance.spec.result import KNOWN_PREFIX, MEMORY_CHECKS, Result
 from conformance.spec.text import first_line, for_log
 from conformance.workers.serving.environment import is_worker
 
@@ -30,7 +30,9 @@ def run_check(check: Check, level: str | None, budget: float | None, folder: Pat
     session = _pytest_session()
     try:
         with no_early_exit(), progress_bar(enabled=check.vary) as progress:
-            checked = check_examples(check, replace(_settings(session, level, folder), budget=budget), progress)
+            config, settings = _configured(session, level, folder)
+            building = Config(file=config.file, include_folders=config.include_folders, defines=config.defines)
+            checked = check_examples(replace(check, config=building), replace(settings, budget=budget), progress)
     except UsageError as error:
         gap = Gap(f"check: {error}", is_inconclusive=isinstance(error, Inconclusive))
         _tell(session, Results([Run(complete=False, gaps=[gap])], []))
@@ -50,12 +52,12 @@ def _pytest_session() -> Any:
     return plugin.sessions[-1] if plugin is not None and plugin.sessions else None
 
 
-def _settings(session: Any, level: str | None, folder: Path) -> Settings:
+def _configured(session: Any, level: str | None, folder: Path) -> tuple[Config, Settings]:
     if session is None:
-        return Settings.configured(find_config(Path.cwd()), level=level)
+        return (config := find_config(Path.cwd())), Settings.configured(config, level=level)
     from conformance.fronts.pytest_plugin.suite import config_under, settings_under
 
-    return settings_under(session, config_under(session, folder), level)
+    return (config := config_under(session, folder)), settings_under(session, config, level)
 
 
 def _tell(session: Any, results: Results) -> None:
@@ -91,7 +93,7 @@ def _messages_by_output(results: Results) -> dict[str, list[str]]:
     """Every output, with one message for each target on which it fails. The arguments come first."""
     leads: dict[str, dict[str | None, Result]] = {}
     for result in results.results:
-        is_about_an_output = result.status == "pass" and result.check not in (READONLY, GUARDS)
+        is_about_an_output = result.status == "pass" and result.check not in MEMORY_CHECKS
         if result.status == "fail" or is_about_an_output:
             by_target = leads.setdefault(result.output or _THE_CALL, {})
             # The failure with a picture is the one that holds its cause's whole message.

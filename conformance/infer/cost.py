@@ -73,11 +73,13 @@ def _measured(guess: Guess, lengths: Mapping[str, int]) -> _Point | None:
     query = replace(guess.vetter.query(arguments), excused=None, measures_memory=True)
     if (answer := guess.vetter.ask([query])[0]).rejection:
         return None
-    elements = sum(getattr(each, "size", 0) for each in arguments.values()) + sum(
-        map(math.prod, answer.shapes.values())
+    elements = sum(getattr(each, "size", 0) for each in arguments.values())
+    # The shape of a result may follow from no formula that the declaration has.
+    results = sum(math.prod(shape) for name, shape in answer.shapes.items() if name not in arguments)
+    our_bytes = _OUR_BYTES_PER_ELEMENT * (elements + results) + _NOISE * _BYTES_OF_A_UNIT
+    work = (
+        _WORK_OF_A_LINE * answer.work.lines + max(answer.work.peak_bytes - our_bytes, 0) // _BYTES_OF_A_UNIT + results
     )
-    own_bytes = max(answer.work.peak_bytes - _OUR_BYTES_PER_ELEMENT * elements - _NOISE * _BYTES_OF_A_UNIT, 0)
-    work = _WORK_OF_A_LINE * answer.work.lines + own_bytes // _BYTES_OF_A_UNIT
     return _Point({name: params[name] for name in lengths}, elements, work)
 
 

@@ -10,6 +10,7 @@ from conformance.declaration.comparisons import validate_allowances, validate_co
 from conformance.declaration.decorators import reference_target
 from conformance.declaration.given_calls import Inputs, Reading, read_calls
 from conformance.declaration.open_signature import op_with_unknown_outputs, with_gradients_of, with_observed_outputs
+from conformance.files.config import Config
 from conformance.files.files import write_file
 from conformance.files.results import Results
 from conformance.infer.declaration_text import guess_files
@@ -43,7 +44,7 @@ from conformance.spec.placeholders import PAIRS, Window
 from conformance.spec.result import KNOWN, Result
 from conformance.spec.text import file_name, listed
 from conformance.workers.execution.pool import Pool
-from conformance.workers.serving.binding import Binding, positional_names
+from conformance.workers.serving.binding import Binding, positional_names, signature_of
 from conformance.workers.serving.layers import framework_of_layer, in_the_floats_of_its_inputs
 
 _INTERPRETED = Limits("Triton's interpreter is slow", without=[LARGE])
@@ -64,6 +65,7 @@ class Check:
     domains: Mapping[str, Domain] = field(default_factory=dict)
     allowance: Mapping[str, Allowance] = field(default_factory=dict)
     compare: Mapping[str, Comparison] = field(default_factory=dict)
+    config: Config = field(default_factory=Config)  # only what a build of a device's sources needs
 
 
 @dataclass(frozen=True)
@@ -176,9 +178,8 @@ def learn(check: Check, settings: Settings, pool: Pool, keeps_sharing: bool = Tr
 
 
 def _request(check: Check, settings: Settings, op: Op, targets: Sequence[str], limits: Limits | None = None) -> Request:
-    return Request(
-        Selection([op], [replace(given_implementation(check.fn), limits=limits)], targets), settings=settings
-    )
+    implementation = replace(given_implementation(check.fn), limits=limits)
+    return Request(Selection([op], [implementation], targets, config=check.config), settings=settings)
 
 
 def _vetter(check: Check, settings: Settings, pool: Pool, op: Op) -> Vetter:
@@ -197,7 +198,8 @@ def _first_guess(check: Check, settings: Settings, keeps_sharing: bool) -> Op:
     if not (check.reference is None or callable(check.reference)):
         raise UsageError(f"reference must be a function, and is {type(check.reference).__name__}")
     names = max((positional_names(each) for each in (check.reference, check.fn) if callable(each)), key=len, default=[])
-    given = read_calls(check.inputs, Reading(names, check.host, settings.most_input_bytes, keeps_sharing))
+    defaults = _shared_defaults(check.fn, check.reference) if check.vary else {}
+    given = read_calls(check.inputs, Reading(names, check.host, settings.most_input_bytes, keeps_sharing, defaults))
     op = op_with_unknown_outputs(given_implementation(check.fn).name.rpartition(":")[2], given, check.host)
     if check.reference is None:
         return op
@@ -209,6 +211,22 @@ def _first_guess(check: Check, settings: Settings, keeps_sharing: bool) -> Op:
     if framework := framework_of_layer(function):
         function, target = in_the_floats_of_its_inputs(function), framework if target == "numpy" else target
     return replace(op, reference=partial(binding.call, function), reference_target=reference_target(target))
+
+
+def _shared_defaults(kernel: object, reference: object) -> dict[str, Any]:
+    """An example that leaves an argument out is no evidence that it must keep its default."""
+    if not (callable(kernel) and callable(reference)):
+        return {}
+    ours, theirs = (
+        {
+            name: each.default
+            for name, each in signature_of(function).parameters.items()
+            if each.kind != each.POSITIONAL_ONLY
+        }
+        for function in (kernel, reference)
+    )
+    plain = {name: value for name, value in theirs.items() if isinstance(value, int | float | str)}
+    return {name: value for name, value in plain.items() if repr(ours.get(name)) == repr(value)}
 
 
 def _with_gradients(op: Op, outcome: Outcome) -> tuple[Op, list[str]]:

@@ -2,11 +2,14 @@
 
 import ast
 import inspect
+import itertools
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+_MOST_KEYS = 16
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,14 @@ def hints_of(function: Callable[..., Any] | None) -> Hints:
         if isinstance(subject, ast.Name):
             compared[subject.id] += [constant, *([-1] if is_sign else [])]
             choices |= {subject.id} if is_equality and type(constant) is int and constant > 1 else set()
+    outer = inspect.getclosurevars(function) if inspect.isfunction(function) else None
+    tables = {**outer.globals, **outer.nonlocals} if outer else {}
+    for node in ast.walk(tree):
+        match node:
+            case ast.Subscript(value=ast.Name(id=table), slice=ast.Name(id=name)) if isinstance(
+                tables.get(table), dict
+            ):
+                compared[name] += itertools.islice(tables[table], _MOST_KEYS)
     for name, parameter in parameters.items():
         if isinstance(parameter.default, int | float | str | None):
             compared[name].append(parameter.default)

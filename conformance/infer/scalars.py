@@ -1,5 +1,6 @@
 """The values of the arguments that are neither tensors nor sizes. Each is one that the reference has taken."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from conformance.session.runner.vetter import same_results
 # A round number times this is not exact in float16 or bfloat16.
 _ODD_SCALE = 0.7313
 _SMALL_INTEGERS = (1, 2, 3, 5, 16, 65)
+_MOST_GROWTH, _FEW_ELEMENTS = 16, 64
 
 
 def state_scalars(guess: Guess, is_state: bool) -> None:
@@ -59,11 +61,18 @@ def _other_values(guess: Guess, name: str) -> list[Any]:
     taken: dict[Any, Answer] = {value: guess.vetter.usual}
     for each in dict.fromkeys(wanted):
         if each not in taken and keeps_results(guess, {name: each}, answer := guess.run({name: each})):
+            # The plan counts the work of sizes alone, and a stride or a dilation can multiply that.
+            if _elements_of(answer) > _MOST_GROWTH * max(_elements_of(guess.vetter.usual), _FEW_ELEMENTS):
+                continue
             # A small integer that gives nothing new is past the end of some list of modes.
             is_new = not any(same_results(guess.given, answer, guess.given, other) for other in taken.values())
             if is_new or type(value) is not int or value > 1 or each in hinted or name in guess.hints.unused:
                 taken[each] = answer
     return list(taken)[1:]
+
+
+def _elements_of(answer: Answer) -> int:
+    return sum(map(math.prod, answer.shapes.values()))
 
 
 def keeps_results(guess: Guess, changes: dict[str, Any], answer: Answer) -> bool:

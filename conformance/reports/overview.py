@@ -9,7 +9,7 @@ from conformance.reports.baseline import Changes
 from conformance.reports.completeness import doubts_of_every_shard, missing_shards, unmet_requirements
 from conformance.reports.tallies import URGENCY, Cell, Tally, counts_in_words
 from conformance.spec.implementation import REFERENCE
-from conformance.spec.result import GUARDS, KNOWN, LIMITS, READONLY, Result, SubjectKey
+from conformance.spec.result import KNOWN, LIMITS, MEMORY_CHECKS, Result, SubjectKey
 from conformance.spec.text import counted, listed
 
 _MEMORY_ROW = "(inputs and guard zones)"
@@ -183,7 +183,7 @@ class Overview:
 
 
 def _row_of(result: Result) -> str:
-    if result.check in (READONLY, GUARDS):
+    if result.check in MEMORY_CHECKS:
         return _MEMORY_ROW
     if not result.output:
         return _CALL_ROW

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from conformance.spec.dtypes import Array
 from conformance.spec.kind import Kind
-from conformance.spec.result import CRASH, EXCEPTION, TIMEOUT
+from conformance.spec.result import BOUNDS, CRASH, EXCEPTION, RACES, TIMEOUT
 
 #: Host arrays and scalars by name. Tensors that differ by rank have a leading rank axis.
 Arguments: TypeAlias = Mapping[str, Any]
@@ -16,6 +16,12 @@ Outputs: TypeAlias = Mapping[str, Array]
 
 #: In `Observation.shares`: this call changed what an earlier one returned.
 EARLIER_RESULT = "(an earlier result)"
+_CHECKS = {
+    Kind.RAISED: EXCEPTION,
+    Kind.HUNG: TIMEOUT,
+    **dict.fromkeys((Kind.OUTSIDE, Kind.MISALIGNED, Kind.UNWRITTEN), BOUNDS),
+    **dict.fromkeys((Kind.RACE, Kind.UNFENCED, Kind.BARRIER), RACES),
+}
 
 
 class Purpose(str, Enum):
@@ -79,6 +85,40 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Extent:
+    """Where an argument lies in memory, inside its buffer with the guard zones. Sizes are in bytes."""
+
+    name: str
+    address: int
+    size: int
+    item_size: int
+    buffer_address: int
+    buffer_size: int
+    is_on_host: bool
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What the emulator found in a device's code."""
+
+    kind: Kind
+    name: str | None  # of the argument or the variable
+    message: str
+    guess: str = ""  # the meaning that it rests on
+
+    @property
+    def check(self) -> str:
+        return _CHECKS[self.kind]
+
+
+class Stopped(Exception):
+    """The emulator has ended a call, as the kernel could not go on after this fault."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+@dataclass(frozen=True)
 class Observation:
     """Everything that one call changed, on one rank."""
 
@@ -96,6 +136,7 @@ class Observation:
     notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
     reduced_precision: tuple[str, ...] = ()  # the switches that were on, such as TF32
     was_interpreted: bool = False  # by Triton's interpreter
+    faults: Sequence[Fault] | None = None  # None for a kernel that is not emulated
     escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged
 
 
@@ -109,10 +150,11 @@ class Breakdown:
     error_type: str | None = None  # the name of the exception's class, or of the signal
     error_text: str = ""  # the first line of what the exception says
     is_on_purpose: bool = False
+    name: str | None = None  # of the argument at which the emulator stopped it
 
     @property
     def check(self) -> str:
-        return {Kind.RAISED: EXCEPTION, Kind.HUNG: TIMEOUT}.get(self.kind, CRASH)
+        return _CHECKS.get(self.kind, CRASH)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,13 @@ class Kind(str, Enum):
     EXITED = "exited"
     SANITIZER = "sanitizer"
     HUNG = "hung"
+    # The emulator found it in a device's code.
+    OUTSIDE = "outside"
+    MISALIGNED = "misaligned"
+    UNWRITTEN = "unwritten"
+    RACE = "race"
+    UNFENCED = "unfenced"
+    BARRIER = "barrier"
     # An input that the op does not promise was left out.
     REFUSED = "refused"  # by the kernel
     REJECTED = "rejected"  # by the reference

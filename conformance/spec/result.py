@@ -12,10 +12,18 @@ REPEAT = "repeat"
 READONLY = "readonly"
 GUARDS = "guards"
 AGREEMENT = "agreement"
+# These two are for a kernel that is emulated.
+BOUNDS = "bounds"
+RACES = "races"
+#: Before the name of one of the emulator's guesses, this names the findings that rest on it.
+GUESS = "guess:"
+_GUESSES = tuple(GUESS + name for name in ("fences", "barriers", "alignment", "partition"))
+#: These look at how a kernel uses memory, and not at its results.
+MEMORY_CHECKS = (READONLY, GUARDS, BOUNDS, RACES)
 # These two shape the calls, and what they find is reported under `values`.
 POISON = "poison"
 REUSE = "reuse"
-SKIPPABLE_CHECKS = (VALUES, REPEAT, READONLY, GUARDS, AGREEMENT, POISON, REUSE)
+SKIPPABLE_CHECKS = (VALUES, REPEAT, READONLY, GUARDS, AGREEMENT, POISON, REUSE, BOUNDS, RACES, *_GUESSES)
 
 EXCEPTION = "exception"
 CRASH = "crash"

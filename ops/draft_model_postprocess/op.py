@@ -5,7 +5,7 @@ import numpy as np
 from conformance import Draw, In, InOut, Size, bool_, int32, int64, op
 
 from .._decode_loop import INT32_MAX, lengths, lookalikes, mix, some, within
-from .._fastdeploy import implementations
+from .._fastdeploy import device_kernels, implementations
 
 
 def inputs(draw: Draw) -> dict[str, Any]:
@@ -28,7 +28,10 @@ def inputs(draw: Draw) -> dict[str, Any]:
     inputs=inputs,
     cases=[{"B": 12, "T": 66_000}],
     production=[{"B": 256, "T": 6}],
-    implementations=implementations("draft_model_postprocess", revision="76eb06fe27ef", takes_cpu_tensors=False),
+    implementations=[
+        *implementations("draft_model_postprocess", revision="76eb06fe27ef", takes_cpu_tensors=False),
+        *device_kernels("draft_model_postprocess"),
+    ],
 )
 def draft_model_postprocess(
     base_model_draft_tokens: In[int64, "B", "T"],

@@ -4,7 +4,7 @@ import numpy as np
 
 from conformance import Draw, Host, Implementation, In, InOut, Out, Size, bool_, int32, int64, op
 
-from .._fastdeploy import implementations
+from .._fastdeploy import device_kernels, implementations
 
 HALF_INT32 = 2**30 - 1  # two lengths must add up without overflow
 
@@ -37,6 +37,7 @@ def inputs(draw: Draw) -> dict[str, Any]:
     production=[{"B": 512, "R": 123, "T": 16}],
     implementations=[
         *implementations("speculate_update_v3", revision="76eb06fe27ef", takes_cpu_tensors=True),
+        *device_kernels("speculate_update_v3"),
         Implementation("opencl", "opencl.py:speculate_update_v3", targets=["opencl"]),
     ],
 )

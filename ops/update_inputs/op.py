@@ -5,7 +5,7 @@ import numpy as np
 from conformance import Draw, Host, In, InOut, Out, Size, bool_, int32, int64, op
 
 from .._decode_loop import INT32_MAX, lengths, mix
-from .._fastdeploy import implementations
+from .._fastdeploy import device_kernels, implementations
 
 
 def inputs(draw: Draw) -> dict[str, Any]:
@@ -75,7 +75,10 @@ def update_inputs(
 DECLARED = op(
     **SPACE,
     inputs=inputs,
-    implementations=implementations("update_inputs", revision="8f521c483726", takes_cpu_tensors=False),
+    implementations=[
+        *implementations("update_inputs", revision="8f521c483726", takes_cpu_tensors=False),
+        *device_kernels("update_inputs"),
+    ],
 )(update_inputs)
 
 

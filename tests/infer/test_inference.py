@@ -313,3 +313,16 @@ def test_keep_and_domains_override_single_guesses():
         and 'In[float32, "idx_0", "out_1", Dense]' in guessed.source
     )
     assert guessed.always(lambda out, idx, v: v.shape[1] == 8) and guessed.sometimes(lambda idx, **_: len(idx) > 64)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_scalar_that_multiplies_the_result_stays_within_the_work_of_a_case(stride):
+    def spread(x, stride):
+        out = np.zeros((x.shape[0] * stride, x.shape[1] * stride), x.dtype)
+        out[::stride, ::stride] = x
+        return out
+
+    op = Guessed(spread, x=normal(8, 8), stride=stride).op
+    largest_stride = max(getattr(op.domains.get("stride"), "values", [0]))
+    for case in plan_cases(Space(op), "standard"):
+        assert case.params["x_0"] * case.params["x_1"] * case.params.get("stride", largest_stride) ** 2 < 1 << 27

@@ -92,3 +92,22 @@ def test_a_share_of_a_row_may_be_narrower_than_the_row():
     example = {"x": X, "factors": RNG.standard_normal(X.shape).astype(np.float32)}
     assert fails(loses_the_rest, example, scale_first_columns, "quick")
     assert not fails(lambda x, factors: scale_first_columns(x, factors), example, scale_first_columns, "quick")
+
+
+def test_an_argument_that_the_example_leaves_out_varies_if_both_sides_have_its_default():
+    def scaled(x, factor=1.0):
+        return x * np.float32(factor)
+
+    assert fails(lambda x, factor=1.0: x * np.float32(factor * factor), {"x": X}, scaled, "quick")
+    assert not fails(lambda x, factor=1.0: np.float32(factor) * x, {"x": X}, scaled, "quick")
+    assert not fails(lambda x: x * np.float32(1), {"x": X}, scaled, "quick")
+
+
+def test_the_keys_of_a_table_are_the_values_of_a_string():
+    ways = {"sum": np.sum, "max": np.max}
+
+    def reduced(x, way):
+        return ways[way](x, axis=1)
+
+    assert fails(lambda x, way: x.sum(1), {"x": X, "way": "sum"}, reduced, "quick")
+    assert not fails(lambda x, way: getattr(x, way)(1), {"x": X, "way": "sum"}, reduced, "quick")

@@ -23,7 +23,7 @@ constexpr bool kOnHeap = true;
 #else
 constexpr bool kOnHeap = false;
 #endif
-constexpr size_t kAlignment = kOnHeap ? 1 : 16;
+constexpr size_t kAlignment = 16;
 constexpr size_t kMemory = size_t{16} << 30;
 
 class Stream : public conformance::SimStream {
@@ -78,6 +78,8 @@ Stream& StreamOf(const C_Device device) {
 }
 
 thread_local int current_device = 0;
+// The emulator of device sources hears of each allocation. A size of zero frees it.
+void (*tell)(void* start, size_t size) = [](void*, size_t) {};
 
 size_t RoundUp(size_t size, size_t multiple) { return (size + multiple - 1) / multiple * multiple; }
 
@@ -93,12 +95,14 @@ C_Status Allocate(const C_Device, void** pointer, size_t size) {
   // Device memory does not start out as zeros.
   std::memset(start, 0xCD, usable);
   *pointer = start + usable - RoundUp(size, kAlignment);
+  tell(*pointer, size);
   return C_SUCCESS;
 }
 
 C_Status Free(const C_Device device, void* pointer, size_t size) {
   StreamOf(device).Wait();
   if (kOnHeap) return std::free(pointer), C_SUCCESS;
+  tell(pointer, 0);
   const size_t usable = RoundUp(size, Page());
   char* start = static_cast<char*>(pointer) + RoundUp(size, kAlignment) - usable;
   return munmap(start - Page(), usable + 2 * Page()) == 0 ? C_SUCCESS : C_FAILED;
@@ -191,12 +195,14 @@ void DescribeMemory(C_DeviceInterface* api) {
   api->device_memory_stats = [](const C_Device, size_t* total, size_t* free) {
     return *total = *free = kMemory, C_SUCCESS;
   };
-  // A larger chunk would be slack between a tensor and its guard page.
-  api->device_min_chunk_size = Report<kAlignment>;
+  // A larger chunk would hide where a tensor ends.
+  api->device_min_chunk_size = Report<1>;
   api->device_extra_padding_size = Report<0>;
 }
 
 }  // namespace
+
+extern "C" void conformance_sim_tell(decltype(tell) listener) { tell = listener; }
 
 void InitPlugin(CustomRuntimeParams* params) {
   PADDLE_CUSTOM_RUNTIME_CHECK_VERSION(params);

@@ -14,6 +14,12 @@ from conformance.spec.errors import UsageError
 from conformance.spec.text import counted, listed
 
 _TEMPLATES = Path(__file__).parent / "templates"
+#: By option: the kernel's files, and its targets.
+_KERNELS = {
+    "--cpp": (["kernel.cc"], '"paddle:cpu", "paddle:sim"'),
+    "--cuda": (["kernel.cu"], '"paddle:sim"'),
+    "--xpu": (["kernel.xpu", "launch.cc"], '"paddle:sim"'),
+}
 
 
 def audit(
@@ -57,6 +63,8 @@ def audit(
 def new(
     name: Annotated[str, Argument(metavar="NAME", help="The op's name, and its folder's.")],
     cpp: Annotated[bool, Option("--cpp", help="Write the implementation as a Paddle C++ op, not in NumPy.")] = False,
+    cuda: Annotated[bool, Option("--cuda", help="Write it as a CUDA kernel, which the emulator runs.")] = False,
+    xpu: Annotated[bool, Option("--xpu", help="Write it as a Kunlun XPU kernel, which the emulator runs.")] = False,
     folder: Annotated[Path | None, Option("--from", metavar="DIR", help="Draft the op from a capture folder.")] = None,
 ) -> None:
     """Write a small op, an implementation and a test, which pass as they stand."""
@@ -66,17 +74,20 @@ def new(
         raise UsageError(f"{name!r} cannot name an op: use letters, digits and underscores, as for a Python function")
     if Path(name).exists():
         raise UsageError(f"{name} already exists, and is left as it is")
-    if folder and cpp:
-        raise UsageError("--from takes the kernel from the capture, so it does not go with --cpp")
-    kernel = "kernel.cc" if cpp else "kernel.py"
-    words = {"$name": name, "$kernel": kernel, "$targets": '"paddle:cpu", "paddle:sim"' if cpp else '"numpy"'}
+    given = [
+        option for option, is_on in {"--from": folder, "--cpp": cpp, "--cuda": cuda, "--xpu": xpu}.items() if is_on
+    ]
+    if len(given) > 1:
+        raise UsageError(f"{given[0]} says which kernel to write, so it does not go with {given[1]}")
+    sources, targets = _KERNELS.get("".join(given), (["kernel.py"], '"numpy"'))
+    words = {"$name": name, "$kernel": sources[0], "$targets": targets}
     if folder:
         from conformance.infer.drafts import drafted_files
 
         files, remark = drafted_files(name, folder)
         print_line(f"Drafted {name}.\n{remark}")
     else:
-        files = {"op.py": _filled("op.py", words), kernel: _filled(kernel, words)}
+        files = {file: _filled(file, words) for file in ("op.py", *sources)}
     files[f"test_{name}.py"] = _filled("test.py", words)
     write_folder(Path(name), files)
     print_line(f"Wrote {', '.join(f'{name}/{file}' for file in files)}. Try:\n")

@@ -18,7 +18,7 @@ from conformance.session.runner.entry import Entry, Slot, outline_of
 from conformance.session.runner.exits import no_early_exit
 from conformance.session.runner.failures.explainer import Explainer
 from conformance.session.runner.session import Session
-from conformance.spec.result import GUARDS, READONLY, Result
+from conformance.spec.result import MEMORY_CHECKS, Result
 from conformance.spec.text import first_line, for_log
 from conformance.workers.execution.pool import Pool
 
@@ -116,7 +116,7 @@ def _report(entry: Entry, subtests: "pytest.Subtests") -> None:
     by_output: dict[str | None, list[Result]] = {}
     for result in filter(None, (entry.obstacle, *entry.results)):
         # A read-only input is no output, and gets a subtest only to report that it was written to.
-        if result.status != "pass" or result.check not in (READONLY, GUARDS):
+        if result.status != "pass" or result.check not in MEMORY_CHECKS:
             by_output.setdefault(result.output, []).append(result)
     for output, own in by_output.items():
         if output is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from conformance.files.config import Config, find_config, read_config
-from conformance.session.planning.implementations import ImplementationRef
+from conformance.session.planning.implementations import ImplementationRef, is_name
 from conformance.session.planning.plan import Plan, make_plan
 from conformance.session.planning.request import Request
 from conformance.session.planning.selection import Selection
@@ -85,10 +85,12 @@ class Suite:
         """A file is looked for in the working directory, and then beside the test file."""
         if not isinstance(ref, str):
             return ref
-        file, _, name = ref.rpartition(":")
-        if not file or Path(file).exists() or not (self.folder / file).is_file():
+        file, colon, name = ref.rpartition(":") if ":" in ref else (ref, "", "")
+        if is_name(ref) or Path(file).exists() or not (self.folder / file).exists():
             return ref
-        return f"{os.path.relpath(self.folder / file)}:{name}"
+        if file.isidentifier() and (self.folder / file / "__init__.py").exists():
+            return ref
+        return os.path.relpath(self.folder / file) + "/" * (self.folder / file).is_dir() + colon + name
 
 
 def config_under(pytest_config: pytest.Config, folder: Path) -> Config:

@@ -1,10 +1,11 @@
 """From what a sequence of calls gave to its findings. A run and an audit both judge by this."""
 
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from conformance.judge.checks.agreement import check_agreement
 from conformance.judge.checks.finding import Evidence, Finding, which_call
-from conformance.judge.checks.memory import check_guards, check_read_only
+from conformance.judge.checks.memory import check_emulated, check_guards, check_read_only
 from conformance.judge.checks.values import check_values
 from conformance.judge.oracles.choice import first_look
 from conformance.judge.oracles.kinds import Oracle
@@ -12,7 +13,7 @@ from conformance.judge.oracles.looks import Look, are_clear_passes, are_near_mis
 from conformance.session.planning.trial import Trial
 from conformance.spec.call import Outcome
 from conformance.spec.kind import Basis
-from conformance.spec.result import AGREEMENT, GUARDS, READONLY, REPEAT, VALUES
+from conformance.spec.result import AGREEMENT, BOUNDS, GUARDS, RACES, READONLY, REPEAT, VALUES
 
 # Each gives one finding for each tensor and rank.
 _CHECKS: dict[str, Callable[[Evidence], Iterable[Finding]]] = {
@@ -47,7 +48,8 @@ def _values_clearly_pass(findings: list[Finding]) -> bool:
 
 
 def _run_checks(evidence: Evidence, skipped: Collection[str]) -> list[Finding]:
-    findings = [finding for name, check in _CHECKS.items() if name not in skipped for finding in check(evidence)]
+    checks = _CHECKS | {name: partial(check_emulated, name, skipped) for name in (BOUNDS, RACES)}
+    findings = [finding for name, check in checks.items() if name not in skipped for finding in check(evidence)]
     findings = [_with_note(evidence, finding) if finding.status == "fail" else finding for finding in findings]
     if (breakdown := evidence.outcome.breakdown) is None:
         return findings
@@ -56,6 +58,7 @@ def _run_checks(evidence: Evidence, skipped: Collection[str]) -> list[Finding]:
     broken = Finding(
         check=breakdown.check,
         status="fail",
+        output=breakdown.name,
         rank=breakdown.rank,
         message=message,
         call=call,

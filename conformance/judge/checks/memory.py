@@ -1,11 +1,11 @@
-"""Did the kernel write where it must not?"""
+"""Did the kernel touch memory where it must not?"""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from conformance.judge.checks.finding import Evidence, Finding, bit_for_bit, difference
 from conformance.spec.argument import Role
 from conformance.spec.kind import Kind
-from conformance.spec.result import GUARDS, READONLY
+from conformance.spec.result import GUARDS, GUESS, READONLY
 
 
 def check_read_only(evidence: Evidence) -> Iterator[Finding]:
@@ -35,3 +35,16 @@ def check_guards(evidence: Evidence) -> Iterator[Finding]:
                 yield Finding(GUARDS, "pass", name, rank)
             else:
                 yield Finding(GUARDS, "fail", name, rank, seen[call].overruns[name], call=call, kind=Kind.VALUE)
+
+
+def check_emulated(check: str, skipped: Collection[str], evidence: Evidence) -> Iterator[Finding]:
+    """Yield the first fault of each argument or variable, or one pass. A kernel that is not emulated gets neither."""
+    for rank, seen in evidence.outcome.observations.items():
+        found: dict[str | None, Finding] = {}
+        for call, observation in enumerate(seen):
+            for fault in observation.faults or ():
+                if fault.check == check and GUESS + fault.guess not in skipped:
+                    failure = Finding(check, "fail", fault.name, rank, fault.message, call=call, kind=fault.kind)
+                    found.setdefault(fault.name, failure)
+        if any(observation.faults is not None for observation in seen):
+            yield from found.values() or [Finding(check, "pass", rank=rank)]

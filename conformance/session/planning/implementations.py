@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from conformance.backends.emulator.project import DEVICE_SUFFIXES, Project, is_device_source
 from conformance.backends.lookup import backend_class, backend_names, resolve_target, usual_targets
 from conformance.declaration.discovery import pick_op
 from conformance.declaration.validation import require_distinct_names, validate_implementation
@@ -18,10 +19,25 @@ from conformance.spec.target import Target
 from conformance.workers.loading.sources import anchored, split_source
 
 ImplementationRef = str | Implementation | Callable[..., Any]
+_EMULATING = {"paddle": Target("paddle", "sim", 0), "torch": Target("torch", "cpu")}
 
 
 def is_name(ref: ImplementationRef) -> bool:
-    return isinstance(ref, str) and ":" not in ref
+    return isinstance(ref, str) and ":" not in ref and not is_place_of_ops(ref)
+
+
+def is_place_of_ops(ref: ImplementationRef) -> bool:
+    """A device's sources with no `:NAME`, in which each op is found by its own name."""
+    return (
+        isinstance(ref, str) and ":" not in ref and ("/" in ref or ref.endswith(DEVICE_SUFFIXES) or ref in (".", ".."))
+    )
+
+
+def implementation_in(place: str, op: Op) -> Implementation | None:
+    if not is_device_source(path := Path(place).expanduser()) or not path.exists():
+        raise UsageError(f"--impl {place}: there is no such folder or device source (name a function as FILE:NAME)")
+    name = Project(path).registered_as(op.name)
+    return None if name is None else Implementation(place, f"{path.resolve()}:{name}", anywhere())
 
 
 def is_stage_override(ref: ImplementationRef) -> bool:
@@ -36,7 +52,7 @@ def given_implementation(ref: ImplementationRef) -> Implementation:
     if not isinstance(ref, str):
         return Implementation(getattr(ref, "__name__", type(ref).__name__), ref, anywhere())
     place, _ = split_source(ref)
-    if isinstance(place, Path) and not place.is_file():
+    if isinstance(place, Path) and not place.exists():
         raise UsageError(f"--impl {ref}: there is no such file: {place}")
     return anchored(Implementation(ref, ref, anywhere()), Path.cwd())
 
@@ -74,7 +90,9 @@ def default_targets(implementation: Implementation) -> list[Target]:
     """For one that may run anywhere: `numpy`, or for a file that is not Python, the first backend that can build it."""
     if implementation.targets != anywhere():
         return [target for pattern in implementation.targets for target in _expand(pattern)]
-    place = split_source(implementation.source)[0] if isinstance(implementation.source, str) else None
+    place, name = split_source(implementation.source) if isinstance(implementation.source, str) else (None, "")
+    if isinstance(place, Path) and is_device_source(place):
+        return [_EMULATING[Project(place).registrations(name)[0].framework]]
     if isinstance(place, Path) and place.suffix != ".py":
         return [next(usual_targets(name)[0] for name in backend_names() if hasattr(backend_class(name), "build"))]
     return [NUMPY]

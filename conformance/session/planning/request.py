@@ -13,7 +13,7 @@ from conformance.session.planning.selection import Selection
 from conformance.session.planning.settings import Scope, Settings
 from conformance.session.planning.subject import OtherSubject, Subject
 from conformance.spec.case import GIANT, GIVEN, Case
-from conformance.workers.loading.sources import split_source
+from conformance.workers.loading.sources import join_source, split_source
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class Request:
         if source is None or ":" in implementation.name or implementation in declared:
             return implementation.name
         place, name = split_source(source)
-        return f"{self.shown(place)}:{name}" if isinstance(place, Path) else source
+        return join_source(place, self.shown(place), name) if isinstance(place, Path) else source
 
     def _case_option(self, case: Case) -> tuple[str, object]:
         return ("--case", case.id) if case.path is None else ("--inputs", self.shown(case.path))

@@ -20,6 +20,8 @@ from conformance.spec.text import counted
 
 # Each case costs seconds to compile.
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
+# The emulator takes some microseconds for each element.
+_MOST_EMULATED_WORK = 1 << 19
 
 _ITS_OWN_TRUTH = (
     "varied cases check only its memory and its repeats, as it has no floats to make more precise; "
@@ -59,6 +61,8 @@ class Schedule:
     def cases(self, subject: Subject) -> list[Case]:
         """Of all shards together."""
         planned = self._planned(subject)
+        if subject.is_emulated:
+            return list(filter(_can_be_emulated, planned))
         return planned if subject.mode == "eager" else _thinned(planned, self._settings.level)
 
     def tasks(self, subjects: Sequence[Subject]) -> list[Task]:
@@ -79,8 +83,11 @@ class Schedule:
             notes.append(str(subject.implementation.limits))
         if is_generated and _lacks_calibration(subject.op) and not subject.calibrating_kernel and is_compared:
             notes.append(f"no {EXTREME} cases: they need the limit that a reference or a CPU kernel calibrates")
+        if subject.is_emulated:
+            notes.append("its device code is emulated on the CPU, which says nothing about the vendor's compiler")
         if (count := len(self.cases(subject))) < len(self._planned(subject)):
-            notes.append(f"compiled mode runs {count} of {counted(len(self._planned(subject)), 'case')}")
+            way = "the emulator" if subject.is_emulated else "compiled mode"
+            notes.append(f"{way} runs {count} of {counted(len(self._planned(subject)), 'case')}")
         if subject.op.around is not None and _is_its_own_truth(subject):
             notes.append(_ITS_OWN_TRUTH)
         if subject.op.has_ranks and not self._settings.ranks:
@@ -111,6 +118,11 @@ class Schedule:
         return [*given, *cases, *([replace(GIANT_CASE, promised=op.around is None)] if takes_giant else [])]
 
 
+def _can_be_emulated(case: Case) -> bool:
+    """A call that the user gave runs at any size."""
+    return GIVEN in case.tags or case.path is not None or (GIANT not in case.tags and case.work <= _MOST_EMULATED_WORK)
+
+
 def _is_its_own_truth(subject: Subject) -> bool:
     source, capture = subject.expected_from, subject.op.capture
     if not isinstance(source, Widened) or capture is None:
@@ -130,8 +142,9 @@ def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) ->
     deadline = math.inf
     for turn in itertools.zip_longest(*searches):
         for case, group in filter(None, turn):
-            if scope.matches(case) and scope.in_shard(group[0].op, case):
-                yield Task(case, group)
+            takers = tuple(each for each in group if not each.is_emulated or _can_be_emulated(case))
+            if takers and scope.matches(case) and scope.in_shard(group[0].op, case):
+                yield Task(case, takers)
             if time.monotonic() > deadline or case.id == scope.glob:
                 return
         # The first turn opens the targets and loads the kernels, so the time counts from its end.

@@ -17,7 +17,9 @@ from conformance.session.planning.implementations import (
     configured_implementations,
     default_targets,
     given_implementation,
+    implementation_in,
     is_name,
+    is_place_of_ops,
     is_stage_override,
     with_distinct_names,
 )
@@ -28,6 +30,7 @@ from conformance.spec.implementation import MODES, REFERENCE, Implementation, Lo
 from conformance.spec.op import Op
 from conformance.spec.target import Target
 from conformance.spec.text import listed
+from conformance.workers.loading.sources import names_device_source
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,7 @@ class Selection:
         return bool(is_target and resolve_target(self.reference or "").is_host)
 
     def subjects(self) -> list[Subject]:
-        if len(self.chosen_ops) > 1 and not self.ops and not all(map(is_name, self._refs)):
+        if len(self.chosen_ops) > 1 and not self.ops and not all(is_name(x) or is_place_of_ops(x) for x in self._refs):
             raise UsageError("name the op that --impl implements")
         subjects = [subject for op in self.chosen_ops for subject in self._subjects_of(op, self._implementations[op])]
         subjects += [subject for op in self.named_ops for subject in self._bindings_of_other_forms(op)]
@@ -165,9 +168,14 @@ class Selection:
     def _refs(self) -> list[ImplementationRef]:
         refs: list[ImplementationRef] = []
         for ref in self.impls:
+            # A folder needs no slash, unless an implementation has its name.
+            ref = f"{ref}/" if is_name(ref) and self._is_only_a_folder(str(ref)) else ref
             if not is_stage_override(ref) and ref not in refs:
                 refs.append(ref)
         return refs
+
+    def _is_only_a_folder(self, name: str) -> bool:
+        return Path(name).is_dir() and all(name.lower() not in self._declared(op, [name]) for op in self.chosen_ops)
 
     @cached_property
     def _implementations(self) -> dict[Op, list[Implementation]]:
@@ -179,6 +187,9 @@ class Selection:
             if ref.lower() not in names:
                 raise _unknown_implementation(ref, self.chosen_ops, names)
         found = {op: [_meant_by(ref, op, by_name) for ref in self._refs] for op, by_name in declared.items()}
+        for number, place in enumerate(self._refs):
+            if is_place_of_ops(place) and not any(each[number] for each in found.values()):
+                raise UsageError(f"{place} registers none of these ops: {listed([op.name for op in self.chosen_ops])}")
         return {op: with_distinct_names(list(filter(None, each))) for op, each in found.items()}
 
     def _declared(self, op: Op, refs: Sequence[ImplementationRef]) -> dict[str, Implementation]:
@@ -192,7 +203,7 @@ class Selection:
 
     def _subjects_of(self, op: Op, implementations: Sequence[Implementation]) -> list[Subject]:
         subjects = [
-            Subject(op, implementation, target, mode, stages=self.stages)
+            Subject(op, implementation, target, mode, stages=self.stages, compiler_flags=self.config.compiler_flags)
             for implementation in implementations
             for target in self._targets_for(op, implementation)
             for mode in ([one_of("mode", self.mode, MODES)] if self.mode else dict.fromkeys(implementation.modes))
@@ -211,6 +222,8 @@ class Selection:
                 for each in self.named_targets
                 if implementation.runs_on(each) and not (is_kept_off and each.is_host)
             ]
+        if names_device_source(implementation.source) and implementation.targets == anywhere():
+            return default_targets(implementation)
         if op.capture and op.capture.only_on:
             configured = map(resolve_target, (*self.config.targets, *self.config.required_targets))
             devices = [each for each in configured if not each.is_host and implementation.runs_on(each)]
@@ -233,7 +246,7 @@ class Selection:
                 raise _unknown_implementation(ref, [op], set(declared))
             implementation = found
         target = resolve_target(self.reference) if self.reference else default_targets(implementation)[0]
-        return Subject(op, implementation, target, stages=self.stages)
+        return Subject(op, implementation, target, stages=self.stages, compiler_flags=self.config.compiler_flags)
 
 
 def why_kept_off_the_cpu(ops: Sequence[Op]) -> str:
@@ -246,6 +259,8 @@ def why_kept_off_the_cpu(ops: Sequence[Op]) -> str:
 def _meant_by(ref: ImplementationRef, op: Op, declared: Mapping[str, Implementation]) -> Implementation | None:
     if is_name(ref):
         return declared.get(str(ref).lower())
+    if is_place_of_ops(ref):
+        return implementation_in(str(ref), op)
     implementation = given_implementation(ref)
     validate_implementation(op, implementation)
     return implementation

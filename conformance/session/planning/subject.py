@@ -14,7 +14,7 @@ from conformance.spec.implementation import Implementation
 from conformance.spec.op import Op
 from conformance.spec.result import Result, SubjectKey
 from conformance.spec.target import Target
-from conformance.workers.loading.sources import source_text
+from conformance.workers.loading.sources import names_device_source, source_text
 
 NUMPY = Target("numpy")
 CAPTURED_OUTPUTS = "the captured outputs"
@@ -94,11 +94,17 @@ class Subject:
     expected_from: ExpectedFrom = OWN_REFERENCE
     stages: StageChoices = field(default_factory=StageChoices)
     is_sanitized: bool = False  # a sanitizer watches its memory, in place of guard zones
+    compiler_flags: tuple[str, ...] = ()  # for a device's sources
 
     @property
     def is_cpp(self) -> bool:
         source = self.implementation.source
         return isinstance(source, str) and source.rpartition(":")[0].endswith((".cc", ".cpp"))
+
+    @cached_property
+    def is_emulated(self) -> bool:
+        """On `paddle:cpu`, an op that is built from a device's sources runs its own code for the CPU."""
+        return names_device_source(self.implementation.source) and self.target != Target("paddle", "cpu")
 
     @property
     def is_staged(self) -> bool:

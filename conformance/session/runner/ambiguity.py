@@ -108,4 +108,6 @@ def _with_neighbours(mask: Array, holds_positions: bool) -> Array:
         return mask
     if not holds_positions:
         return np.broadcast_to(mask.any(axis=-1, keepdims=True), mask.shape)
-    return np.asarray(mask | (np.roll(mask, 1, -1) & np.roll(mask, -1, -1)))
+    # A tie may go on past the end of the result.
+    padded = np.pad(mask, [(0, 0)] * (mask.ndim - 1) + [(1, 1)], constant_values=mask.shape[-1] > 1)
+    return np.asarray(mask | (padded[..., :-2] & padded[..., 2:]))

@@ -1,6 +1,7 @@
 """Saving one subject's outputs for every case."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from conformance.cases.stream import GENERATOR_VERSION
@@ -8,7 +9,7 @@ from conformance.files.files import withdraw
 from conformance.files.recording import MANIFEST, Manifest, Recording
 from conformance.session.planning.plan import make_plan
 from conformance.session.planning.request import Request
-from conformance.session.planning.subject import Subject
+from conformance.session.planning.subject import OWN_REFERENCE, Subject
 from conformance.session.runner.run import Progress
 from conformance.session.runner.session import Session
 from conformance.spec.errors import DeviceLost, Unavailable, UsageError, Withdrawn
@@ -61,7 +62,7 @@ def _first_that_runs(session: Session, request: Request) -> tuple[Sequence[Subje
         if subject.op in chosen:
             continue
         # Nothing is compared here, so no subject needs another as its reference.
-        alone = Subject(subject.op, subject.implementation, subject.target, stages=subject.stages)
+        alone = replace(subject, mode="eager", expected_from=OWN_REFERENCE, is_sanitized=False)
         if (obstacle := session.obstacle(alone)) is None:
             chosen[subject.op] = alone
         elif obstacle.status == "error":

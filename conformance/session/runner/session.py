@@ -38,8 +38,7 @@ from conformance.spec.result import (
     CRASH,
     DEFINITION,
     EXCEPTION,
-    GUARDS,
-    READONLY,
+    MEMORY_CHECKS,
     TIMEOUT,
     VALUES,
     Result,
@@ -221,7 +220,7 @@ class Session:
         first = outcome.observations[0][:1]
         if not (first and trial.op.capture and (oracle := self.oracles.as_captured(subject, trial, first[0].outputs))):
             return []
-        found = judge(trial, Outcome({0: first}), oracle, (READONLY, GUARDS))
+        found = judge(trial, Outcome({0: first}), oracle, MEMORY_CHECKS)
         return [each._replace(contradicts_capture=True, source=None) for each in found if each.status == "fail"]
 
     def _load_reference(self, reference: Subject, subject: Subject, identity: str | None) -> None:

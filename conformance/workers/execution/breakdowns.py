@@ -10,7 +10,7 @@ from conformance.spec.kind import Kind
 from conformance.spec.text import quoted
 from conformance.workers.execution.process import LocalWorker, ProcessWorker, Worker
 from conformance.workers.execution.supervision import Conversation
-from conformance.workers.serving.messages import Died, Raised, Silent
+from conformance.workers.serving.messages import Died, Halted, Raised, Silent
 
 
 def breakdown_of(workers: Mapping[int, Worker], conversations: Mapping[int, Conversation]) -> Breakdown | None:
@@ -27,6 +27,8 @@ def breakdown_of(workers: Mapping[int, Worker], conversations: Mapping[int, Conv
             who = "The worker" if is_alone else f"Rank {rank}"
             return _with_output(_death(who, rank, workers[rank]), workers[rank])
     for rank, conversation in conversations.items():
+        if isinstance(halted := conversation.end, Halted):
+            return Breakdown(halted.fault.kind, halted.fault.message, rank, name=halted.fault.name)
         if isinstance(raised := conversation.end, Raised):
             who = "The kernel" if is_alone else f"Rank {rank}"
             message = f"{who} raised {raised.traceback}"

@@ -32,6 +32,7 @@ from conformance.workers.serving.messages import (
     CallKernel,
     Done,
     Evaluate,
+    Halted,
     Load,
     Mirror,
     Open,
@@ -205,7 +206,7 @@ class WorkerGroup:
         if isinstance(ends[0], Raised) or (isinstance(ends[0], Skipped) and ends[0].is_withdrawn):
             # After one error, a device's queue may drop all later work and report no further error.
             return self._target.is_host
-        return isinstance(ends[0], Skipped | Refused)
+        return isinstance(ends[0], Skipped | Refused | Halted)
 
 
 class _Answer:

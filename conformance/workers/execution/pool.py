@@ -18,7 +18,7 @@ from conformance.workers.execution.group import WorkerGroup
 from conformance.workers.execution.mirror import mirror
 from conformance.workers.execution.process import WorkerSpec
 from conformance.workers.loading.pickled import Pickled
-from conformance.workers.loading.sources import already_imported
+from conformance.workers.loading.sources import already_imported, names_device_source
 from conformance.workers.loading.state import open_modules
 from conformance.workers.serving.messages import Evaluate, Load, LoadKernel, LoadOp, Mirror
 
@@ -213,7 +213,12 @@ class Pool:
         return group
 
     def _mirror(self, request: Load, worker_key: WorkerKey, group: WorkerGroup) -> None:
-        if not self._mirrors or (request.key in group.mirrored and (worker_key, request.key) in self._mirrored):
+        # Python's state does not reach a device's sources.
+        if (
+            not self._mirrors
+            or names_device_source(request.source)
+            or (request.key in group.mirrored and (worker_key, request.key) in self._mirrored)
+        ):
             return
         # A file that only the worker imports, or a worker with variables of its own, has settings of its own too.
         is_alike = isinstance(request.source, Pickled) and worker_key.spec == WorkerSpec() and not worker_key.ranks
@@ -248,6 +253,7 @@ class Pool:
             compile_options=self._pickled(options, op) if options else Pickled({}),
             uses_collectives=op.has_ranks,
             has_guards=not subject.is_sanitized,
+            compiler_flags=subject.compiler_flags,
         )
 
     def _pickled_op(self, op: Op) -> Pickled:

@@ -102,7 +102,9 @@ class StagedExecutor:
         graph, reasons = self._graph, []
         if op.name not in self._candidates:
             usable = [each for each in graph.stages.candidates(op) if each.runs_on(graph.target)]
-            self._candidates[op.name] = [Subject(op, each, graph.target, graph.mode) for each in usable]
+            self._candidates[op.name] = [
+                Subject(op, each, graph.target, graph.mode, compiler_flags=graph.compiler_flags) for each in usable
+            ]
         for candidate in self._candidates[op.name]:
             limits = candidate.implementation.limits
             if limits and not Space(op, limits).admits(bind_params(op, arguments)):

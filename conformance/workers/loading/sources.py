@@ -19,13 +19,14 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from conformance.backends.emulator.project import DEVICE_SUFFIXES, is_device_source
 from conformance.spec.errors import UsageError, unknown_name
 from conformance.spec.implementation import Implementation
 from conformance.spec.text import file_name, short_hash
 
 #: Files that are imported by path live in this package, whose subpackages mirror the folders on disk.
 FILES_PACKAGE = "_conformance_files"
-_SOURCE_SUFFIXES = (".py", ".cc", ".cpp")
+_SOURCE_SUFFIXES = (".py", ".cc", ".cpp", *DEVICE_SUFFIXES)
 
 
 def split_source(source: str) -> tuple[Path | str, str]:
@@ -41,10 +42,21 @@ def split_source(source: str) -> tuple[Path | str, str]:
         raise UsageError(f"{source}: there is no such home folder") from None
 
 
+def join_source(place: Path, shown: str, name: str) -> str:
+    """Without its slash, a folder would look like a module."""
+    return f"{shown}{'/' * place.is_dir()}:{name}"
+
+
+def names_device_source(source: object) -> bool:
+    return isinstance(source, str) and is_device_source(split_source(source)[0])
+
+
 def anchored_source(source: str, folder: Path) -> str:
     """Make a relative file mean the same from any working directory."""
     place, name = split_source(source)
-    return source if isinstance(place, str) else f"{(folder / place).resolve()}:{name}"
+    # A folder with no `__init__.py` holds no name as a module.
+    is_module = isinstance(place, str) and (not (folder / place).is_dir() or (folder / place / "__init__.py").exists())
+    return source if is_module else f"{(folder / place).resolve()}:{name}"
 
 
 def anchored(implementation: Implementation, folder: Path) -> Implementation:

@@ -10,7 +10,7 @@ import numpy as np
 from conformance.backends.host_arrays import memory_of, package_of
 from conformance.backends.protocol import Backend
 from conformance.spec.argument import Argument, Trait, packed
-from conformance.spec.call import Arguments, Observation, Setup
+from conformance.spec.call import Arguments, Extent, Observation, Setup
 from conformance.spec.dtypes import Array, same_bits
 from conformance.spec.errors import Unavailable
 from conformance.workers.serving.held_results import share_memory
@@ -69,6 +69,14 @@ class Buffers:
         self._calls += 1
         self._backend.synchronize()
         return values
+
+    def extents(self) -> list[Extent]:
+        extents = []
+        for name, placed in self._placed.items():
+            size, layout, buffer = placed.contents.itemsize, placed.layout, self._backend.address(placed.buffer)
+            start, is_on_host = buffer + layout.offset * size, name in self._on_host
+            extents.append(Extent(name, start, layout.span * size, size, buffer, layout.length * size, is_on_host))
+        return extents
 
     def _buffer_of(self, name: str) -> tuple[Any, int]:
         return self._placed[name].buffer, self._placed[name].layout.first

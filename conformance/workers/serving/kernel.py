@@ -1,12 +1,15 @@
 """Loading an implementation in the worker, and calling it the way that its signature asks."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from conformance.backends.protocol import Backend, Compiler, SignatureReader, SourceBuilder
+from conformance.backends.emulator.project import is_device_source
+from conformance.backends.protocol import Backend, Compiler, Emulated, Emulator, SignatureReader, SourceBuilder
 from conformance.spec.argument import without_gradients
+from conformance.spec.call import Extent
 from conformance.spec.errors import Unavailable, UsageError
 from conformance.spec.implementation import Loader, LoadRequest
 from conformance.spec.leaves import assemble, is_leaf_name
@@ -29,6 +32,8 @@ class Kernel:
         if request.mode == "compiled" and not isinstance(backend, Compiler):
             raise Unavailable(f"the {target.backend} backend has no compiled mode")
         self._compile_options = request.compile_options.unwrap()
+        self.emulated = found if isinstance(found, Emulated) else None
+        found = self.emulated.function if self.emulated else found
         if isinstance(found, Op):
             found = ReferenceKernel(found)
         if isinstance(found, Loader):
@@ -47,6 +52,9 @@ class Kernel:
     def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         """A class is instantiated here, so an instance can keep state for one sequence of calls."""
         return with_gradients(self.start_forward_calls(omit_defaults), self._backend, self.request)
+
+    def watching(self, extents: Callable[[], Sequence[Extent] | None]) -> AbstractContextManager[None]:
+        return self.emulated.watching(extents()) if self.emulated else nullcontext()
 
     def start_forward_calls(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         function: Any = self._callable() if inspect.isclass(self._callable) else self._callable
@@ -69,12 +77,16 @@ class Kernel:
         return call
 
 
-def find(source: str | Pickled, backend: Backend, target: Target) -> Any:
+def find(source: str | Pickled, backend: Backend, target: Target, compiler_flags: Sequence[str]) -> Any:
     if isinstance(source, Pickled):
         return source.unwrap()
     place, name = split_source(source)
-    if isinstance(place, Path) and not place.is_file():
+    if isinstance(place, Path) and not place.exists():
         raise UsageError(f"there is no such file: {place}")
+    if isinstance(place, Path) and is_device_source(place):
+        if not isinstance(backend, Emulator):
+            raise UsageError(f"a device's sources run on paddle:sim or torch:cpu, and not on {target}")
+        return backend.emulate(place, name, compiler_flags)
     if isinstance(place, str) or place.suffix == ".py":
         return import_source(source)
     if place.suffix == ".json":  # a capture's manifest

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from conformance.spec.argument import Argument
-from conformance.spec.call import Arguments, Observation, Setup
+from conformance.spec.call import Arguments, Fault, Observation, Setup
 from conformance.spec.op import Op
 from conformance.spec.target import Target
 from conformance.workers.loading.pickled import Pickled
@@ -50,6 +50,7 @@ class LoadKernel:
     compile_options: Pickled
     uses_collectives: bool
     has_guards: bool = True  # otherwise each tensor's allocation is exact, for a sanitizer to watch
+    compiler_flags: Sequence[str] = ()  # for a device's sources
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,13 @@ class Raised:
 
 
 @dataclass(frozen=True)
+class Halted:
+    """The emulator stopped the kernel. The worker is unharmed."""
+
+    fault: Fault
+
+
+@dataclass(frozen=True)
 class Died:
     """The runner's own word for a worker that has gone."""
 
@@ -163,5 +171,5 @@ class Silent:
 
 
 #: The last reply to a request.
-End = Done | Skipped | Refused | Raised | Died | Silent
+End = Done | Skipped | Refused | Raised | Halted | Died | Silent
 Reply = Clock | Observed | End

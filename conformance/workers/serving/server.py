@@ -24,7 +24,8 @@ from conformance.backends.protocol import Backend, Collective
 from conformance.backends.sanitizers import leave_children_unsanitized
 from conformance.backends.settings import read_settings, write_settings
 from conformance.spec.argument import packed
-from conformance.spec.call import EARLIER_RESULT, Arguments, Observation
+from conformance.spec.call import EARLIER_RESULT, Arguments, Observation, Stopped
+from conformance.spec.dtypes import same_bits
 from conformance.spec.errors import (
     CannotBeSent,
     CannotCall,
@@ -52,6 +53,7 @@ from conformance.workers.serving.messages import (
     Done,
     End,
     Evaluate,
+    Halted,
     Load,
     LoadKernel,
     LoadOp,
@@ -87,6 +89,8 @@ class Server:
             end = self._carry_out(request)
         except Unavailable as error:
             end = Skipped(str(error))
+        except Stopped as stopped:
+            end = Halted(stopped.fault)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -132,7 +136,8 @@ class Server:
 
     def _find(self, request: Mirror | Load) -> Any:
         if request.key not in self._found:
-            self._found[request.key] = find(request.source, self._backend, self._opened.target)
+            flags = getattr(request, "compiler_flags", ())
+            self._found[request.key] = find(request.source, self._backend, self._opened.target, flags)
         return self._found[request.key]
 
     def _op_for(self, request: Evaluate) -> Op:
@@ -142,7 +147,8 @@ class Server:
         kernel = self._kernels[request.kernel]
 
         def reference(**values: Any) -> Any:
-            return kernel.start_forward_calls(omit_defaults=False)(values)
+            with kernel.watching(lambda: None):
+                return kernel.start_forward_calls(omit_defaults=False)(values)
 
         return replace(op, reference=reference, reference_target=self._opened.target, reference_is_kernel=True)
 
@@ -161,11 +167,16 @@ class Server:
         buffers = Buffers(self._backend, kernel.request, request.setup, has_guards=kernel.request.has_guards)
         with variables({**request.variables, **request.setup.environment}):
             try:
-                function = kernel.start_sequence(request.setup.omit_defaults)
+                sequence = kernel.start_sequence(request.setup.omit_defaults)
             except Unavailable as error:
                 return Skipped(str(error), is_withdrawn=True)
+
+            def function(values: Arguments) -> Any:
+                with kernel.watching(buffers.extents):
+                    return sequence(values)
+
             observation, held = Observation({}), HeldResults(self._backend)
-            for call in request.calls:
+            for number, call in enumerate(request.calls):
                 if call.is_giant:
                     buffers = GiantBuffers(self._backend, kernel.request, request.setup, observation.outputs)
                 try:
@@ -184,6 +195,9 @@ class Server:
                         changed = held.changed_by(buffers.own_results, packed(returns, observation.outputs), again)
                         shares = observation.shares | {(name, EARLIER_RESULT) for name in changed}
                         observation = replace(observation, shares=shares)
+                    if kernel.emulated:
+                        is_steady = partial(_gives_the_same, observation, function, buffers, call)
+                        observation = replace(observation, faults=kernel.emulated.faults(number, is_steady))
                 except Unavailable as error:
                     return Skipped(str(error), is_withdrawn=not isinstance(error, Unsupported))
                 if switches := switches_on(self._opened.target):
@@ -205,8 +219,16 @@ class Server:
         return True
 
 
-def _call_again(function: Callable[[Arguments], Any], buffers: Buffers, call: PlannedCall) -> None:
-    function(buffers.place(call.arguments, new_buffers=False))
+def _call_again(function: Callable[[Arguments], Any], buffers: Buffers, call: PlannedCall) -> Any:
+    return function(buffers.place(call.arguments, new_buffers=False))
+
+
+def _gives_the_same(
+    first: Observation, function: Callable[[Arguments], Any], buffers: Buffers, call: PlannedCall
+) -> bool:
+    clock.start()
+    again = buffers.observe(_call_again(function, buffers, call)).outputs
+    return all(name in again and same_bits(again[name], output) for name, output in first.outputs.items())
 
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:

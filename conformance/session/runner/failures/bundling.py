@@ -23,7 +23,7 @@ from conformance.spec.call import Outputs
 from conformance.spec.errors import DeviceLost, Unavailable, UsageError
 from conformance.spec.implementation import Implementation
 from conformance.spec.kind import Kind, Provenance
-from conformance.workers.loading.sources import source_text, split_source
+from conformance.workers.loading.sources import join_source, source_text, split_source
 from conformance.workers.serving.environment import describe_environment
 
 
@@ -106,7 +106,9 @@ def _portable_source(implementation: Implementation, project: Path, leave_out: P
     place, name = split_source(source)
     if not isinstance(place, Path):
         return source
-    return None if leave_out and place.is_relative_to(leave_out) else f"{_portable(place, project)}:{name}"
+    return (
+        None if leave_out and place.is_relative_to(leave_out) else join_source(place, _portable(place, project), name)
+    )
 
 
 def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class _Finder:
         sources = filter(None, [origin.impl_source, *origin.stage_sources.values()])
         files = [*filter(None, [origin.op_file]), *(split_source(source)[0] for source in sources)]
         # A folder that has only some of the files is likely another project.
-        self._projects.sort(key=lambda folder: -sum((folder / file).is_file() for file in files))
+        self._projects.sort(key=lambda folder: -sum((folder / file).exists() for file in files))
 
     def op(self, selection: Selection) -> tuple[Op, Sequence[Path]]:
         """The op, and the paths in which a run would find it."""
@@ -135,4 +135,4 @@ class _Finder:
         return None if file is None else f"{file}:{name}"
 
     def _file(self, path: Path) -> Path | None:
-        return next((file.resolve() for folder in self._projects if (file := folder / path).is_file()), None)
+        return next((file.resolve() for folder in self._projects if (file := folder / path).exists()), None)

@@ -1,0 +1,33 @@
+"""Compile the project's CUDA sources for Paddle with the nvcc that is named. Nothing is run."""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from conformance.backends.paddle_build import compile_flags
+
+ROOT = Path(__file__).parent.parent
+SOURCES = [
+    *sorted(ROOT.glob("ops/**/*.cu")),
+    ROOT / "conformance/fronts/cli/templates/kernel.cu.txt",
+    *sorted(ROOT.glob("tests/data/emulator/cuda/*.cu")),
+]
+
+with TemporaryDirectory() as folder:
+    # A Paddle for the CPU gives a stream as an untyped pointer.
+    (prelude := Path(folder, "prelude.h")).write_text(
+        '#include "paddle/extension.h"\n#define stream() stream() ? cudaStream_t{} : cudaStream_t{}\n'
+    )
+    for source in SOURCES:
+        print(source.relative_to(ROOT), flush=True)
+        flags = [
+            "-std=c++17",
+            "-arch=sm_80",
+            "-w",
+            "-DPADDLE_WITH_CUSTOM_DEVICE",
+            "-include",
+            prelude,
+            *compile_flags(),
+        ]
+        subprocess.run([sys.argv[1], *flags, "-x", "cu", "-c", source, "-o", Path(folder, "kernel.o")], check=True)

@@ -1,0 +1,1 @@
+"""Running CUDA and Kunlun XPU sources on a CPU, with checks for what a card hides."""
