@@ -76,10 +76,11 @@ void KeepNearer(Region*& nearest, Region& region, const char* address) {
   if (!nearest || Distance(region, address) < Distance(*nearest, address)) nearest = &region;
 }
 
-// String literals, constant tables and `__device__` variables lie in a library.
+// String literals, constant tables and `__device__` variables lie in the op's library, and the sizes of a launch in ours.
 Region* StaticRegionAt(const char* address) {
-  Dl_info library;
-  if (!dladdr(address, &library)) return nullptr;
+  Dl_info library, ours;
+  dladdr(&block_size, &ours);
+  if (!dladdr(address, &library) || (library.dli_fbase != launch.library && library.dli_fbase != ours.dli_fbase)) return nullptr;
   char* page = reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(address) / kPage * kPage);
   return &Add(Space::kStatic, page, kPage, "<static>", 0);
 }

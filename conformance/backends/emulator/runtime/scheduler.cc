@@ -19,6 +19,7 @@ namespace emu {
 Index thread_index, block_index, block_size, grid_size;
 LaunchState launch;
 Thread* current;
+void (*throw_error)(const char*) = [](const char* message) { throw std::runtime_error(message); };
 
 namespace {
 
@@ -249,7 +250,7 @@ bool Launch(Dialect dialect, Index grid, Index block, size_t dynamic_shared_byte
   for (size_t at = 0; at < blocks.size() && stop_reason.empty(); ++at) RunBlock(blocks[at]);
   if (stop_reason.empty()) return true;
   AbandonThreads();
-  throw std::runtime_error(std::exchange(stop_reason, ""));
+  Stop(std::exchange(stop_reason, ""));
 }
 
 void AllowMoreSharedMemory() { allows_more_shared_memory = true; }
@@ -257,7 +258,7 @@ void AllowMoreSharedMemory() { allows_more_shared_memory = true; }
 void ReachEnd() { current->has_reached_end = true; }
 
 void Stop(const std::string& reason) {
-  if (!current) throw std::runtime_error(reason);
+  if (!current) throw_error(reason.c_str());
   stop_reason = reason;
   Suspend();
   std::abort();

@@ -50,6 +50,9 @@ void ReachEnd();
 [[noreturn]] void NotModelled(const char* what);
 [[noreturn]] void FailAssertion(const char* condition, const char* file, unsigned line, const char* function);
 
+// A stopped launch ends the op with an exception. Paddle aborts on any but its own.
+extern void (*throw_error)(const char* message);
+
 // Synchronisation
 
 struct Exchanged {

@@ -35,6 +35,13 @@ namespace paddle {
 
 using phi::EmulatedPlace;
 
+static const bool emulator_throws_our_errors = (emu::throw_error = [](const char* message) { PD_THROW(message); });
+
+#ifdef threadIdx
+// Paddle's own raises for a tensor on the CPU. The launch that follows says more clearly what is wrong.
+inline phi::stream::stream_t Tensor::stream() const { return nullptr; }
+#endif
+
 namespace experimental {
 
 struct EmulatedContextPool {
