@@ -6,6 +6,7 @@
 from typing import TypeAlias
 
 from conformance.backends.protocol import Backend
+from conformance.backends.pypto import pypto_loader
 from conformance.cases.domains.floats import Floats, Rows, Triangle
 from conformance.cases.domains.integers import Apart, BlockTable, Ints, Offsets
 from conformance.cases.domains.listed import Equals, Flags, OneOf, RowsOf
@@ -76,7 +77,7 @@ __all__ = [  # noqa: RUF022
     # Comparisons
     "Exact", "Tolerance", "TopK", "Quantized", "Follows", "AnyOrder", "Sampled", "Allowance",
     # Adding implementations and backends
-    "Implementation", "Limits", "loader", "LoadRequest", "Target", "Backend", "Device", "check_backend",
+    "Implementation", "Limits", "loader", "pypto_loader", "LoadRequest", "Target", "Backend", "Device", "check_backend",
     # Errors
     "UsageError", "Inconclusive", "DefinitionError", "Unavailable",
 ]  # fmt: skip

@@ -126,14 +126,16 @@ class SourceBuilder(Protocol):
 class Emulated(Protocol):
     """A kernel whose device code runs on the CPU, where each of its accesses can be checked."""
 
+    may_launch: bool  # otherwise only its code for the CPU runs
+
     @property
     def function(self) -> Callable[..., Any]: ...
 
     def watching(self, extents: Sequence[Extent] | None) -> AbstractContextManager[None]:
         """Make each call in this context. It raises `Stopped` for a fault after which the kernel cannot go on."""
 
-    def faults(self, number: int, gives_the_same: Callable[[], bool]) -> Sequence[Fault]:
-        """Return the faults of the latest call. `gives_the_same` repeats that call, and compares the results."""
+    def faults(self, number: int, gives_the_same: Callable[[], bool]) -> Sequence[Fault] | None:
+        """Return the faults of the latest call, or None if it launched nothing. `gives_the_same` repeats that call."""
 
 
 @runtime_checkable

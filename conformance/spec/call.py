@@ -136,7 +136,7 @@ class Observation:
     notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
     reduced_precision: tuple[str, ...] = ()  # the switches that were on, such as TF32
     was_interpreted: bool = False  # by Triton's interpreter
-    faults: Sequence[Fault] | None = None  # None for a kernel that is not emulated
+    faults: Sequence[Fault] | None = None  # None unless the call launched a kernel in the emulator
     escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged
 
 

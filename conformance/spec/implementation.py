@@ -95,6 +95,7 @@ class LoadRequest:
 @dataclass(frozen=True)
 class Loader:
     build: Callable[[LoadRequest], Callable[..., Any]]
+    emulates_on: Target | None = None
 
 
 def loader(build: Callable[[LoadRequest], Callable[..., Any]]) -> Loader:

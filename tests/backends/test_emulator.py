@@ -141,6 +141,10 @@ def test_the_cpu_branch_of_one_build_is_the_reference_and_a_launch_is_no_cpu_bra
     command(cli, "cuda", ["has_no_code_for_the_cpu"], "--reference", "paddle:cpu").expect(2, "no code for the CPU")
 
 
+def test_an_op_that_never_launches_is_inconclusive(cli):
+    command(cli, "cuda", ["never_launches"]).expect(2, "launched no kernel")
+
+
 def test_a_folder_with_no_name_runs_the_ops_that_it_registers(cli):
     cli.write("op.py", DECLARATION % (["copies_and_vectors"],))
     (cli.folder / "my_ops").symlink_to(FOLDER / "xpu")
@@ -176,3 +180,17 @@ def test_check_takes_a_torch_extension():
     conformance.check(f"{source}:doubled", (x, 0), **options, vary=True, keep=["extra"], level="quick")
     with pytest.raises(AssertionError, match=rf"In emulation, thread 15 of block 0 writes.*{marked_line(source)}"):
         conformance.check(f"{source}:doubled", (x, 1), **options)
+
+
+@pytest.mark.parametrize("option", ["--cuda", "--xpu"])
+def test_a_new_op_passes_as_it_is_written(cli, option):
+    cli("new", "my_op", option).expect(0)
+    done = cli("run", "--ops", "my_op", "--level", "quick").expect(0, "(emulated)")
+    assert "races" in {each["check"] for each in done.having("pass")}
+
+
+def test_pypto_must_be_the_version_whose_private_functions_we_know(cli):
+    cli.write("k.py", "import conformance\nkernel = conformance.pypto_loader(lambda request: print)")
+    words = ("run", "update_inputs", "--impl", "k.py:kernel", "--target", "torch:cpu", "--level", "quick")
+    cli.write("pypto-0.3.1.dist-info/METADATA", "Metadata-Version: 2.1\nName: pypto\nVersion: 0.3.1\n")
+    cli(*words).expect(2, "pypto 0.3.1 is installed, and only 0.2.0")

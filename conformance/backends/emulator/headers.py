@@ -15,7 +15,7 @@ _STAND_INS = {
     r"(device_launch_parameters|device_functions|math_constants)\.h": "cuda_host.h",
     r"cub/.*|cooperative_groups(/reduce)?\.h": "cub.h",
     r"xpu/kernel/.*": "xpu_device.h",
-    r"xpu/(xdnn\w*|runtime\w*)\.h|xpu/refactor/.*|xft/xdnn_plugin\.h": "xpu_host.h",
+    r"xpu/(xdnn\w*|runtime\w*)\.h|xpu/(refactor|internal)/.*|xft/xdnn_plugin\.h": "xpu_host.h",
     r"glog/logging\.h": "logging.h",
     r"paddle/phi/backends/xpu/.*": "paddle_xpu.h",
     r"paddle/phi/(backends/gpu/.*|core/cuda_stream\.h)": "paddle.h",

@@ -32,6 +32,7 @@ class _Tensor(ctypes.Structure):
 def runtime() -> ctypes.CDLL:
     library = ctypes.CDLL(str(runtime_library()))
     library.emu_end.restype = ctypes.c_char_p
+    library.emu_has_launched.restype = ctypes.c_bool
     return library
 
 
@@ -68,12 +69,14 @@ class EmulatedKernel:
             for finding in (each for each in self._findings if each.stops):
                 raise self._as_error(finding) from None
 
-    def faults(self, number: int, gives_the_same: Callable[[], bool]) -> list[Fault]:
-        """Return the faults of the latest call, which has this number in its sequence.
+    def faults(self, number: int, gives_the_same: Callable[[], bool]) -> list[Fault] | None:
+        """Return the faults of the latest call, which has this number in its sequence. None if it launched nothing.
 
         A kernel may load memory that was never written, and never use it. So that counts only if the results change
         when such memory starts with other values. `gives_the_same` makes the call again.
         """
+        if not runtime().emu_has_launched():
+            return None
         findings, extents = self._findings, self._extents
         faults = [Wording(each, self.library, extents).fault for each in findings if each.kind != _UNWRITTEN]
         suspects = {each.place.key: each for each in findings if each.kind == _UNWRITTEN and each.place}

@@ -38,7 +38,7 @@ def check_guards(evidence: Evidence) -> Iterator[Finding]:
 
 
 def check_emulated(check: str, skipped: Collection[str], evidence: Evidence) -> Iterator[Finding]:
-    """Yield the first fault of each argument or variable, or one pass. A kernel that is not emulated gets neither."""
+    """Yield the first fault of each argument or variable, or one pass. With no emulated launch, there is neither."""
     for rank, seen in evidence.outcome.observations.items():
         found: dict[str | None, Finding] = {}
         for call, observation in enumerate(seen):

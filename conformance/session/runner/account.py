@@ -11,13 +11,17 @@ from conformance.session.planning.demands import Demand
 from conformance.session.runner.entry import GIANT_OPTION, SANITIZE_OPTION, Entry, Outline, Slot, SubjectOutline
 from conformance.session.runner.starvation import starvation
 from conformance.spec.case import GIANT
-from conformance.spec.result import VALUES, Result, SubjectKey
+from conformance.spec.result import BOUNDS, RACES, VALUES, Result, SubjectKey
 from conformance.spec.target import Device
 from conformance.spec.text import counted, listed
 from conformance.workers.serving.environment import describe_environment
 
 # In fewer cases than this, an output may well be NaN or unchanged by chance.
 _MANY_CASES = 8
+_NO_LAUNCH = (
+    "it launched no kernel in any case, so only host code was tested. "
+    "If it chooses by the place, let it ask `is_cpu`, `is_gpu` or `is_xpu`. Name an op with no kernel as FILE.cc:NAME."
+)
 
 
 class Ending(Enum):
@@ -33,6 +37,7 @@ class _Record:
     obstacle: Result | None = None
     executed_cases: int = 0
     statuses: set[str] = field(default_factory=set)
+    checks: set[str] = field(default_factory=set)
     stages: set[str | None] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)  # cases
     first_skip: str | None = None
@@ -62,6 +67,7 @@ class _Record:
             self.statuses.add(result.status)
             if result.executed:
                 self.stages.add(result.stage)
+                self.checks.add(result.check)
                 self.compared |= {entry.slot.case} if result.check == VALUES else set()
             elif self.first_skip is None:
                 self.first_skip = result.message
@@ -186,6 +192,10 @@ class Account:
         for key, record in self._records.items():
             for shortfall, count in record.shortfalls.items():
                 yield f"{key.title} ({counted(count, 'case')}): {shortfall}"
+            watching = {BOUNDS, RACES}.difference(self.outline.header.skipped_checks)
+            is_idle = watching and record.executed_cases and watching.isdisjoint(record.checks) and not record.failed
+            if is_idle and self.outline.subjects[key].is_emulated:
+                yield f"{key.title}: {_NO_LAUNCH}"
             steps = self.outline.subjects[key].steps
             if steps and not (record.shortfalls or record.failed or record.without_verdict):
                 is_whole = not (self._is_narrowed or self.outline.header.shard)

@@ -54,6 +54,7 @@ class SubjectOutline:
     is_lone_rank: bool  # a collective on one rank rightly changes nothing
     is_built_in: bool = False  # a framework's own op, from a capture
     is_sanitized: bool = False
+    is_emulated: bool = False
     steps: Steps | None = None
 
 
@@ -90,6 +91,7 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
             is_lone_rank=subject.op.has_ranks and plan.request.settings.ranks_for(subject.op) == 1,
             is_built_in=subject.op.is_built_in,
             is_sanitized=subject.is_sanitized,
+            is_emulated=subject.is_emulated,
             steps=steps_of(space_of(subject, plan.request.settings), steps[subject]) if subject in steps else None,
             is_reference_of=[other.key for other in by_op[subject.op.name] if _is_compared_with(other, subject)],
         )

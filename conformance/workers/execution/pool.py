@@ -54,6 +54,7 @@ class Pool:
         self._refusals: dict[WorkerKey, Exception] = {}
         self._loads: dict[Subject | Op, Load] = {}
         self._unsendable: set[Op] = set()
+        self._emulating: set[Target] = set()  # a kernel for a card runs on these, so reports must say so
         self.devices: dict[str, Device] = {}
 
     def __enter__(self) -> "Pool":
@@ -112,7 +113,8 @@ class Pool:
             raise self._refusals[kind] from None
         if worker_key.slot != _REFERENCE_SLOT:
             self._opened.add(kind)
-            self.devices[str(worker_key.target)] = device
+            is_emulated = device.emulated or worker_key.target in self._emulating
+            self.devices[str(worker_key.target)] = replace(device, emulated=is_emulated)
         return self._groups[worker_key]
 
     def load(self, subject: Subject, worker_key: WorkerKey) -> tuple[WorkerGroup, str]:
@@ -129,9 +131,12 @@ class Pool:
         try:
             if subject not in self._loads:
                 self._loads[subject] = self._kernel_request(subject)
-            return self._load(self._loads[subject], worker_key), self._loads[subject].key
+            group, key = self._load(self._loads[subject], worker_key), self._loads[subject].key
         except UsageError as error:
             raise _worded(error, f"the implementation {implementation.name} cannot be loaded") from None
+        if group.loaded[key].is_emulated:
+            self._emulating.add(worker_key.target)
+        return group, key
 
     def evaluate(
         self, op: Op, function: Callable[[Op, Any], Any], argument: Any, timeout: float, kernel: Subject | None = None

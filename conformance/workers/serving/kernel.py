@@ -33,6 +33,8 @@ class Kernel:
             raise Unavailable(f"the {target.backend} backend has no compiled mode")
         self._compile_options = request.compile_options.unwrap()
         self.emulated = found if isinstance(found, Emulated) else None
+        is_emulated = isinstance(found, Loader) and found.emulates_on == target
+        is_emulated |= self.emulated is not None and self.emulated.may_launch
         found = self.emulated.function if self.emulated else found
         if isinstance(found, Op):
             found = ReferenceKernel(found)
@@ -47,7 +49,7 @@ class Kernel:
         self.may_keep_buffers = request.mode == "compiled" or inspect.isclass(found)
         places = backend.mutated_arguments(found) if isinstance(backend, SignatureReader) else []
         names = self._binding.names
-        self.loaded = Loaded(_identity(found), [names[place] for place in places if place < len(names)])
+        self.loaded = Loaded(_identity(found), [names[place] for place in places if place < len(names)], is_emulated)
 
     def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         """A class is instantiated here, so an instance can keep state for one sequence of calls."""

@@ -120,6 +120,7 @@ class Loaded:
 
     identity: str | None  # equal for one function, by whatever name or file it was reached
     mutated: Sequence[str]  # the arguments that its own signature says that it changes
+    is_emulated: bool = False
 
 
 @dataclass(frozen=True)

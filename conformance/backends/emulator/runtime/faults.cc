@@ -119,6 +119,8 @@ void emu_begin(const char* library, bool may_launch, int device, const Tensor* t
   if (tensors) BeginRegions(tensors, count, refilled, filling);
 }
 
+bool emu_has_launched() { return launch.has_launched; }
+
 // Returns one line of JSON for each finding.
 const char* emu_end() {
   EndRegions();

@@ -235,7 +235,7 @@ void HoldForLaunch(Body* body) {
 
 bool Launch(Dialect dialect, Index grid, Index block, size_t dynamic_shared_bytes) {
   const std::unique_ptr<Body> body = std::move(held);
-  launch.dialect = dialect, launch.body = body.get();
+  launch.dialect = dialect, launch.body = body.get(), launch.has_launched = true;
   grid_size = grid, block_size = block;
   if (!may_launch) Report({"no-cpu-code", StampNow(kRead, EMU_SITE()), nullptr, nullptr, 0, {}, "", "", true});
   if (const char* reason = WhyRefused(dialect, grid, block, dynamic_shared_bytes)) {

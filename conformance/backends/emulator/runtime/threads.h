@@ -51,6 +51,7 @@ struct LaunchState {
   Dialect dialect;
   const Body* body;
   const char* library;  // where the kernel's code is loaded
+  bool has_launched;    // in this call
   uint32_t block;       // counted through the whole grid
   // Time passes only at synchronisation. Blocks run one after another, so a time also tells the block.
   uint32_t now = 1, launched_at, block_started_at, barrier_at;

@@ -11,7 +11,7 @@ from conformance.session.runner.failures.separation import what_tells_apart
 from conformance.spec.case import GIVEN, Case
 from conformance.spec.kind import Kind
 from conformance.spec.op import Op
-from conformance.spec.result import REPEAT, VALUES, Result
+from conformance.spec.result import BOUNDS, RACES, REPEAT, VALUES, Result
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ def group_by_cause(op: Op, failures: Sequence[Failure]) -> list[list[Failure]]:
     groups: list[_Group] = []
     for (kind, _), members in sorted(by_output.items(), key=lambda item: -len(item[1])):
         cases = {failure.case.id: failure.case for failure in members}
-        if group := next((each for each in groups if each.kind == kind and _go_together(op, each.cases, cases)), None):
+        # Each of the emulator's findings has a line of its own to show.
+        others = [] if members[0].result.check in (BOUNDS, RACES) else groups
+        if group := next((each for each in others if each.kind == kind and _go_together(op, each.cases, cases)), None):
             group.failures += members
         else:
             groups.append(_Group(kind, cases, sorted(members, key=partial(_standing, op))))

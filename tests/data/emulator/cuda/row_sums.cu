@@ -255,7 +255,7 @@ KERNEL(uses_assembly) {
 void RowSums(const paddle::Tensor& x, paddle::Tensor& out, const std::string& way) {
   const int rows = x.shape()[0], width = x.shape()[1];
 #ifdef PADDLE_WITH_CUDA
-  if (x.is_gpu() || way == "has_no_code_for_the_cpu") {
+  if ((x.is_gpu() && way != "never_launches") || way == "has_no_code_for_the_cpu") {
     paddle::Tensor scratch = paddle::empty({rows}, x.dtype(), x.place());
     const Kernel kernel = kernels.count(way) ? kernels[way] : shared_tree;
     LAUNCH(kernel, x.data<float>(), out.data<float>(), scratch.data<float>(), width);

@@ -1,6 +1,10 @@
 // What Paddle's headers for the XPU declare.
 #pragma once
 
+// Ops rely on the real headers to bring these in.
+#include <numeric>
+#include <random>
+
 #include "emulator/xpu_host.h"
 #include "paddle/extension.h"
 
