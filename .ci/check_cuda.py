@@ -15,19 +15,7 @@ SOURCES = [
 ]
 
 with TemporaryDirectory() as folder:
-    # A Paddle for the CPU gives a stream as an untyped pointer.
-    (prelude := Path(folder, "prelude.h")).write_text(
-        '#include "paddle/extension.h"\n#define stream() stream() ? cudaStream_t{} : cudaStream_t{}\n'
-    )
     for source in SOURCES:
         print(source.relative_to(ROOT), flush=True)
-        flags = [
-            "-std=c++17",
-            "-arch=sm_80",
-            "-w",
-            "-DPADDLE_WITH_CUSTOM_DEVICE",
-            "-include",
-            prelude,
-            *compile_flags(),
-        ]
+        flags = ["-std=c++17", "-arch=sm_80", "-w", "-DPADDLE_WITH_CUDA", *compile_flags()]
         subprocess.run([sys.argv[1], *flags, "-x", "cu", "-c", source, "-o", Path(folder, "kernel.o")], check=True)

@@ -126,10 +126,13 @@ class SourceBuilder(Protocol):
 class Emulated(Protocol):
     """A kernel whose device code runs on the CPU, where each of its accesses can be checked."""
 
-    may_launch: bool  # otherwise only its code for the CPU runs
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The op, which takes the backend's tensors."""
 
     @property
-    def function(self) -> Callable[..., Any]: ...
+    def may_launch(self) -> bool:
+        """False on a target where only the op's own code for the CPU may run."""
 
     def watching(self, extents: Sequence[Extent] | None) -> AbstractContextManager[None]:
         """Make each call in this context. It raises `Stopped` for a fault after which the kernel cannot go on."""
