@@ -30,7 +30,9 @@ def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection
         for axis in range(name in offsets, array.ndim):
             groups.setdefault(tuple(call[name].shape[axis] for call in guess.calls), []).append(SizeUse(name, axis))
     for name, value in guess.example.items():
-        if type(value) is int and value > 0 and name.isidentifier():
+        # What has a default, and is never read, is a kernel's own setting, such as its tile.
+        is_a_setting = name in guess.hints.unused and name in guess.hints.compared
+        if type(value) is int and value > 0 and name.isidentifier() and not is_a_setting:
             groups.setdefault(tuple(call[name] for call in guess.calls), []).append(SizeUse(name))
     for (length, *_), places in groups.items():
         if length == 1:

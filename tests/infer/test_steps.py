@@ -111,3 +111,23 @@ def test_the_keys_of_a_table_are_the_values_of_a_string():
 
     assert fails(lambda x, way: x.sum(1), {"x": X, "way": "sum"}, reduced, "quick")
     assert not fails(lambda x, way: getattr(x, way)(1), {"x": X, "way": "sum"}, reduced, "quick")
+
+
+def test_probabilities_get_exact_zeros():
+    def entropy(p):
+        return -(p * np.log(np.where(p == 0, 1, p))).sum(1)
+
+    example = {"p": np.exp(X) / np.exp(X).sum(1, keepdims=True)}
+    with np.errstate(all="ignore"):
+        assert fails(lambda p: -(p * np.log(p)).sum(1), example, entropy, "quick")
+    assert not fails(
+        lambda p: -(p * np.log(np.maximum(p, 1e-30 if p.itemsize > 2 else 1e-7))).sum(1), example, entropy, "quick"
+    )
+
+
+def test_a_tile_that_equals_an_axis_by_chance_varies_alone():
+    def sums(x, tile=16):
+        return x.sum(1)
+
+    assert fails(lambda x, tile=16: x[:, : 16 * -(-x.shape[1] // tile)].sum(1), {"x": X}, sums, "quick")
+    assert not fails(lambda x, tile=16: x[:, : tile * -(-x.shape[1] // tile)].sum(1), {"x": X}, sums, "quick")

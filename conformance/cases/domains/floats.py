@@ -131,6 +131,15 @@ class Rows(BaseDomain):
         weights /= _totals(weights)
         return np.asarray(weights if self.rule == "sum to 1" else np.log(weights))
 
+    def edges(self, usual: Any, is_tensor: bool) -> Sequence[str]:
+        return ["sparse"] if self.rule == "sum to 1" else []
+
+    def step(self, edge: str, values: Array, drawing: Drawing) -> Array:
+        """Probabilities have exact zeros after a mask or a top-k."""
+        is_largest = values == values.max(axis=-1, keepdims=True, initial=0)
+        kept = values.astype(FLOAT64) * (is_largest | drawing.source.flags(_SPARSE[drawing.call % len(_SPARSE)]))
+        return np.asarray(kept / _totals(kept)) if kept.size and kept.ndim else values
+
 
 def _totals(rows: Array) -> Array:
     """A running sum has one order of addition, on every machine."""
