@@ -29,6 +29,10 @@ FAULTS = {
         "uses_an_unwritten_variable": ("bounds", "unwritten", "start"),
         "uses_an_unwritten_tensor": ("bounds", "unwritten", "allocated memory"),
         "uses_an_absent_lane": ("bounds", "unwritten", "another lane's value"),
+        "reads_past_a_constant_table": ("bounds", "outside", "factors"),
+        "writes_past_a_vector": ("bounds", "outside", "four"),
+        "divides_by_zero": ("crash", "signal", None),
+        "races_on_a_device_variable": ("races", "race", "launches"),
         "lacks_a_barrier": ("races", "race", "sums"),
         "lacks_a_warp_barrier": ("races", "race", "sums"),
         "adds_without_an_atomic": ("races", "race", "count"),
@@ -45,6 +49,8 @@ FAULTS = {
         "copies_what_was_never_written": ("bounds", "unwritten", "sum"),
         "loads_a_misaligned_vector": ("bounds", "misaligned", "tile"),
         "uses_a_copy_before_its_fence": ("races", "unfenced", "first"),
+        "copies_to_the_wrong_memory": ("bounds", "outside", "firsts"),
+        "reuses_a_variable_before_its_fence": ("races", "unfenced", "value"),
         "uses_the_wrong_fence": ("races", "unfenced", "firsts"),
         "changes_a_source_before_its_fence": ("races", "unfenced", "value"),
         "races_between_clusters": ("races", "race", "allocated memory"),
@@ -84,7 +90,10 @@ def declared(ways):
 
 @cache
 def results_by_way(dialect):
-    ways = [*ways_in(SOURCES[dialect].read_text()), *(["has_too_many_threads"] if dialect == "cuda" else [])]
+    ways = [
+        *ways_in(SOURCES[dialect].read_text()),
+        *(["has_too_many_threads", "clears_too_much"] if dialect == "cuda" else []),
+    ]
     results = run(declared(ways), IMPLS[dialect], target="paddle:sim", level="standard")
     return {way: [each for each in results if f"way={way}," in f"{each.case},"] for way in ways}
 
@@ -105,6 +114,7 @@ def test_correct_kernels_pass_and_each_fault_is_named_with_its_line(dialect, sub
             assert re.search(r"In emulation.*(thread|core) \d+ of (block|cluster) \d", found[0].message, re.DOTALL)
     if dialect == "cuda":
         assert any("a block may have 1,024 threads" in (each.message or "") for each in by_way["has_too_many_threads"])
+        assert any(re.search(r"call at \S+row_sums.cu", each.message or "") for each in by_way["clears_too_much"])
         (message,) = {each.message for each in by_way["uses_assembly"] if each.status == "error"}
         assert (
             f"{marked_line(SOURCES[dialect], 'KERNEL(uses_assembly)')}: the emulator does not model inline" in message
@@ -150,6 +160,10 @@ def test_a_folder_with_no_name_runs_the_ops_that_it_registers(cli):
     (cli.folder / "my_ops").symlink_to(FOLDER / "xpu")
     done = cli("run", "row_sums", "update_inputs", "--ops", "op.py", "--impl", "my_ops", "--level", "quick")
     assert {each["op"] for each in done.expect(2, "update_inputs").having("pass")} == {"row_sums"}
+    cli.write("other.py", (DECLARATION % (["a"],)).replace("row_sums", "other"))
+    cli("run", "--ops", "op.py", "--ops", "other.py", "--impl", "my_ops", "--case", "R=2,C=1,*").expect(
+        0, "register them: other"
+    )
     cli("run", "--ops", "op.py", "--impl", "my_ops:row_sums", "--level", "quick").expect(0)
     cli("run", "update_inputs", "--impl", "my_ops/").expect(2, "registers none of these ops")
     cli("run", "--ops", "op.py", "--impl", "my_ops/:row_sum").expect(2, "did you mean 'row_sums'")

@@ -12,6 +12,7 @@ from conformance.backends.cxx import LIST_INPUTS, build_library, built_once, com
 from conformance.backends.emulator.headers import INCLUDE, supplied_folder, why_not_emulated
 from conformance.backends.emulator.project import DEVICE_SUFFIXES, Project
 from conformance.backends.emulator.rewrite import rewritten
+from conformance.backends.emulator.variables import DECLARED
 from conformance.spec.errors import UsageError
 from conformance.spec.text import short_hash
 
@@ -20,8 +21,13 @@ _RUNTIME = _HERE / "runtime"
 # Some versions of addr2line name the wrong file in DWARF 5.
 _FLAGS = ["-std=c++17", "-gdwarf-4", "-g1", "-fPIC", "-w", "-fmax-errors=3", "-fwrapv", "-fsigned-char"]
 _FLAGS += ["-ffp-contract=off", "-fno-gnu-unique", "-fno-omit-frame-pointer", "-U_FORTIFY_SOURCE"]
+# The rewriter moves a token along its line, so a column would be wrong.
+_FLAGS += ["-fno-show-column", "-fno-diagnostics-show-caret"]
 # These make g++ call the runtime at each access. ThreadSanitizer's calls leave out a structure that a function returns.
-_HOOKS = ["-fsanitize=kernel-address,alignment", "--param=asan-instrumentation-with-call-threshold=0"]
+_HOOKS = [
+    "-fsanitize=kernel-address,alignment,integer-divide-by-zero",
+    "--param=asan-instrumentation-with-call-threshold=0",
+]
 # With no optimisation, each access in the source still happens, on its own line.
 _HOOKS += ["-O0", "--param=asan-stack=0", "--param=asan-globals=0", "-fno-builtin-memcpy", "-fno-builtin-memset"]
 _LINK = ["-Wl,-Bsymbolic,--wrap=memcpy,--wrap=memset,-z,now"]
@@ -29,7 +35,7 @@ _BY_SUFFIX = {
     ".cu": ["-D__CUDACC__", "-D__NVCC__", "-D__CUDA_ARCH__=800", "-include", "emulator/cuda_device.h"],
     ".xpu": ["-include", "emulator/xpu_device.h"],
 }
-_MISSING_HEADER = re.compile(r"^(.*:\d+):\d+: fatal error: (\S+): No such file", re.MULTILINE)
+_MISSING_HEADER = re.compile(r"^(.*:\d+): fatal error: (\S+): No such file", re.MULTILINE)
 _UNKNOWN_NAME = re.compile(r"was not declared|is not a member of|does not name a type|has not been declared")
 
 
@@ -103,7 +109,7 @@ class Builder:
 
     def compiled(self, source: Path) -> _Object:
         includes = self._project.includes_of(source, self._searched)
-        is_xpu = source.suffix == ".xpu" or any("xpu/" in each for each in includes.names)
+        is_xpu = self._project.is_for_the_xpu(source, includes)
         supplied = supplied_folder(includes.names)
         flags = [*_FLAGS, *self._framework.compile_flags]
         command = compiler(
@@ -160,6 +166,8 @@ def _explained(error: UsageError) -> UsageError:
         place, header = missing.groups()
         remedy = "If it is yours, add its folder to `include_folders` in the config"
         return UsageError(f"{place.strip()}: {header} cannot be included. {why_not_emulated(header) or remedy}.")
-    if _UNKNOWN_NAME.search(str(error)):
-        return UsageError(f"{error}\nIf that name is a vendor's, the emulator does not model it.")
-    return error
+    # Errors about our own names only follow from another.
+    text = "\n".join(line for line in str(error).splitlines() if DECLARED not in line or "error" not in line)
+    text = text if "error" in text else str(error).replace(DECLARED, "")
+    hint = "\nIf that name is a vendor's, the emulator does not model it." if _UNKNOWN_NAME.search(text) else ""
+    return UsageError(text + hint)

@@ -19,6 +19,8 @@ _KINDS = {
     "host": Kind.OUTSIDE,
     "direction": Kind.OUTSIDE,
     "refused-launch": Kind.OUTSIDE,
+    "runtime-call": Kind.OUTSIDE,
+    "division": Kind.SIGNAL,
     "misaligned": Kind.MISALIGNED,
     "unwritten": Kind.UNWRITTEN,
     "race": Kind.RACE,
@@ -33,11 +35,12 @@ _GUESSES = {
 }
 _NAMES = {"<dynamic>": "dynamic shared memory", "<lane>": "another lane's value", "<static>": "static memory"}
 _LIBRARIES = re.compile(rf"{re.escape(str(INCLUDE))}|/usr/include/|/usr/lib/|.*-packages/(paddle|torch)/|\?")
+_NOWHERE = "an address in no tensor, as through a wild index, or a pointer to host memory or to freed memory"
 _MOST_CALLERS = 2
 
 
 class Space(IntEnum):
-    TENSOR, ALLOCATION, SHARED, LOCAL, STATIC = range(5)
+    TENSOR, ALLOCATION, SHARED, LOCAL, GLOBAL, STATIC = range(6)
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,10 @@ class Wording:
         match finding.kind:
             case "outside":
                 return f"{who} {verb} {self._outside}, at {line}."
+            case "runtime-call":
+                return f"the runtime call at {line} {verb} {self._outside}."
+            case "division":
+                return f"{who} divides an integer by zero, at {line}.\nA card goes on with an undefined result."
             case "host":
                 return (
                     f"{who} {verb} {self._part}, at {line}.\nThat tensor is on the host, where a card cannot reach it."
@@ -175,10 +182,8 @@ class Wording:
     @property
     def _outside(self) -> str:
         if (place := self._finding.place) is None:
-            return "an address that lies in no tensor"
+            return "through a null pointer" if self._finding.detail else _NOWHERE
         word, size = self._unit
-        if max(-place.offset, place.offset - place.extent) > 1 << 24:
-            return f"an address that lies in no tensor, and {abs(place.offset):,} bytes from {self._whole}"
         return f"{self._part}, which has {counted(place.extent // size, word)}"
 
     @property

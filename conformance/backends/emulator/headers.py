@@ -13,7 +13,7 @@ INCLUDE = Path(__file__).parent / "include"
 _STAND_INS = {
     r"cuda(_runtime(_api)?|_fp16|_bf16|_fp8)?\.h|(driver|vector)_types\.h|curand(_kernel)?\.h|nvml\.h": "cuda_host.h",
     r"(device_launch_parameters|device_functions|math_constants)\.h": "cuda_host.h",
-    r"cub/.*|cooperative_groups(/reduce)?\.h": "cub.h",
+    r"cub/.*|cooperative_groups(/reduce|/scan)?\.h": "cub.h",
     r"xpu/kernel/.*": "xpu_device.h",
     r"xpu/(xdnn\w*|runtime\w*)\.h|xpu/(refactor|internal)/.*|xft/xdnn_plugin\.h": "xpu_host.h",
     r"glog/logging\.h": "logging.h",
@@ -25,6 +25,7 @@ _FRAMEWORKS = re.compile(r"(paddle|torch|ATen|c10)/.*")
 _NOT_EMULATED = {
     r"(cutlass|cute)/.*": "CUTLASS is",
     r"mma\.h": "Matrix instructions are",
+    r"cuda_(pipeline|awbarrier)\w*\.h|cooperative_groups/.*": "Asynchronous copies of CUDA are",
     r"(cublas|cudnn|cusparse|cufft|nccl|thrust/|cuda/).*": "NVIDIA's libraries are",
 }
 # A user's code must take its branches for a device. A framework's headers must match the library, which has none.
@@ -68,7 +69,7 @@ def _text_of(header: str) -> str:
         "#else",
         *(f'#pragma push_macro("{name}")\n#undef {name}' for name in macros),
         *(f"#define {name}" for name in _ONLY_FOR_FRAMEWORKS),
-        *(['#include "emulator/paddle.h"'] if header.startswith("paddle/") else []),
+        f'#include "emulator/{"paddle" if header.startswith("paddle/") else "torch"}.h"',
         f'#include "emulator/{ours}"' if ours else f"#include_next <{header}>",
         *(f'#pragma pop_macro("{name}")' for name in macros),
         "#endif",

@@ -17,8 +17,9 @@ _MOST_FILES, _MOST_FOLDERS_UP = 100_000, 4
 # FastDeploy's macro `PD_BUILD_STATIC_OP` puts this before a name.
 _STATIC = "static_op_"
 _COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"\n]+)', re.MULTILINE)
-_PADDLE_OP = re.compile(r"^[^#\n]*?\bPD_BUILD_(STATIC_)?OP\s*\(\s*(\w+)\s*\)", re.MULTILINE)
+_INCLUDE = re.compile(r'(?:^\s*#\s*include|__has_include\s*\()\s*([<"])([^>"\n]+)', re.MULTILINE)
+_PADDLE_OP = re.compile(r"\bPD_BUILD_(STATIC_)?OP\s*\(([\w\s#]+)\)")
+_MACRO = re.compile(r"^\s*#\s*define\s+(\w+)\(([^)]*)\)((?:.*\\\n)*.*)", re.MULTILINE)
 _TORCH_OP = re.compile(r'\.\s*(?:def|impl)\s*\(\s*"(?:\w+::)?(\w+)')
 _TORCH_MODULE = re.compile(r"\b(TORCH_LIBRARY|PYBIND11_MODULE)\w*\s*\(\s*(\w+)")
 
@@ -108,14 +109,19 @@ class Project:
 
     def _registered_in(self, file: Path) -> list[Registration]:
         text = self.text_of(file)
-        found = [
-            Registration("paddle", _STATIC * bool(static) + name, file) for static, name in _PADDLE_OP.findall(text)
-        ]
+        found = [Registration("paddle", name, file) for name in _paddle_ops(text)]
         # Paddle's users write Python modules too.
         if (module := _TORCH_MODULE.search(text)) and not found and "paddle::" not in text:
             is_python = module[1] == "PYBIND11_MODULE"
             found = [Registration("torch", name, file, module[2], is_python) for name in _TORCH_OP.findall(text)]
         return list(dict.fromkeys(found))
+
+    def is_for_the_xpu(self, source: Path, includes: Includes) -> bool:
+        if source.suffix in DEVICE_SUFFIXES:
+            return source.suffix == ".xpu"
+        if any("xpu/" in each for each in includes.names):
+            return True
+        return {each.suffix for each in self.sources}.intersection(DEVICE_SUFFIXES) == {".xpu"}
 
     def may_define(self, name: str, user: Path) -> list[Path]:
         """Return the sources that mention the name. Those that seem to define it come first, the nearest ahead."""
@@ -147,6 +153,17 @@ class Project:
         depth = len(Path(header).parts)
         namesakes = [each for each in self._files if each.parts[-depth:] == Path(header).parts]
         yield from (each.parents[depth - 1] for each in _nearest_first(namesakes, user))
+
+
+def _paddle_ops(text: str) -> Iterator[str]:
+    """Yield the names that a file registers, also through a macro that it defines."""
+    code = _MACRO.sub("", text)
+    yield from (_STATIC * bool(static) + name.strip() for static, name in _PADDLE_OP.findall(code))
+    for macro, parameters, body in _MACRO.findall(text):
+        for static, pasted in _PADDLE_OP.findall(body):
+            for arguments in re.findall(rf"\b{macro}\s*\(([^()]*)", code):
+                values = dict(zip(*(re.split(r"\s*,\s*", x.strip()) for x in (parameters, arguments)), strict=False))
+                yield _STATIC * bool(static) + "".join(values.get(each, each) for each in re.findall(r"\w+", pasted))
 
 
 def _nearest_first(files: Sequence[Path], origin: Path) -> list[Path]:

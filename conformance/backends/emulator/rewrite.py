@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from conformance.backends.emulator.tokens import Tokens
-from conformance.backends.emulator.variables import move_locals, move_shared
+from conformance.backends.emulator.variables import move_global, move_locals, move_shared
 
 _ASSEMBLY = ("asm", "__asm", "__asm__")
 _ATOMIC_ASSEMBLY = re.compile(r'"\s*(loada|storea)\.w ((?:[\s,]*%\d)+)\s*"')
@@ -16,7 +16,7 @@ def rewritten(
     """`renames` maps names, which may have several parts, to what their last part becomes."""
     tokens = Tokens(preprocessed, is_users)
     for name, new in renames.items():
-        *before, last = re.findall(r"\w+|::", name)
+        *before, last = re.findall(r'".*"|\w+|::|\.', name)
         for at in tokens.places_of(last):
             if tokens.has(at - len(before), *before):
                 tokens.replace(at, new)
@@ -27,12 +27,15 @@ def rewritten(
         if tokens.has(at, "<", "<", "<") and tokens[at - 1] != "operator":
             _launch(tokens, at, dialect)
     bodies = {_function(tokens, at, file_tag) for at in tokens.places_of("__global__", "__device__", "global")}
-    tokens.remove(tokens.places_of("__host__"))
+    tokens.remove([at for at in tokens.places_of("__host__", "__constant__", "__noinline__") if tokens[at - 1] != "("])
+    for at in tokens.places_of("__device__", "__constant__"):
+        if tokens[at - 1] not in ("__device__", "__constant__"):
+            move_global(tokens, at)
     end = -1
     for body in sorted(each for each in bodies if each is not None):
         if body > end:  # a lambda's body is a part of its function's
             end = tokens.closer(body)
-            _device_code(tokens, range(body, end), dialect)
+            _device_code(tokens, range(body, end))
     for at in tokens.places_of("__shared__"):
         move_shared(tokens, at)
     return str(tokens)
@@ -70,13 +73,13 @@ def _function(tokens: Tokens, keyword: int, file_tag: str) -> int | None:
     return body
 
 
-def _device_code(tokens: Tokens, body: range, dialect: str) -> None:
+def _device_code(tokens: Tokens, body: range) -> None:
     for at in body:
         if tokens[at] == "__assert_fail":
             tokens.replace(at, "::emu::FailAssertion")
         elif tokens[at] in _ASSEMBLY:
             _assembly(tokens, at)
-    move_locals(tokens, body.start, may_be_copied=dialect == "xpu")
+    move_locals(tokens, body.start)
 
 
 def _assembly(tokens: Tokens, keyword: int) -> None:

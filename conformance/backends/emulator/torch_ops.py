@@ -16,6 +16,7 @@ from conformance.spec.target import Target
 _MODULE_MACRO, _MODULE = "TORCH_EXTENSION_NAME", "conformance_extension"
 _LIBRARIES = ("c10", "torch_cpu", "torch_python")
 _RENAMES = {"is_cuda": "is_cpu", "kCUDA": "kCPU", "DeviceType::CUDA": "CPU", "DispatchKey::CUDA": "CPU"}
+_RENAMES |= {'"cuda"': '"cpu"', '"cuda:0"': '"cpu"', ".cuda": "cpu"}
 
 
 def torch_kernel(torch: Any, source: Path, name: str, flags: Sequence[str], target: Target) -> EmulatedKernel:

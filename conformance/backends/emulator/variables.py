@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from conformance.backends.emulator.tokens import Tokens
 
+DECLARED = "__as_declared"
 _ATTRIBUTES = ("__attribute__", "alignas", "decltype")
 _POINTER = ("*", "const", "volatile", "__restrict__", "__restrict")
 _TYPES = ("struct", "class", "union", "enum")
@@ -22,15 +23,18 @@ _BEFORE_A_BLOCK = (")", "]", "{", "}", ";", ":", "else", "do", "mutable")
 class _Declarator:
     name: int
     end: int  # the comma or the semicolon after it
+    is_pointer: bool
     is_array: bool
     has_value: bool
 
 
 def move_shared(tokens: Tokens, keyword: int) -> None:
-    start = next(at for at in range(keyword, -1, -1) if tokens[at - 1] in (";", "{", "}"))
-    end = tokens.next_of(start, ";")
+    start, end = _statement_around(tokens, keyword)
     words = {tokens[at]: at for at in tokens.outermost(start, end)}
     tokens.remove([words[word] for word in ("__shared__", "__device__", "static", "extern") if word in words])
+    # Its new place has any alignment.
+    for at in (at for at in tokens.outermost(start, end) if tokens[at] == "alignas"):
+        tokens.remove(range(at, tokens.closer(at + 1) + 1))
     tokens.prepend(start, "typedef " if "extern" in words else "static ")
     for each in _declaration(tokens, start, end)[1]:
         name, declared = _rename(tokens, each)
@@ -39,27 +43,41 @@ def move_shared(tokens: Tokens, keyword: int) -> None:
         tokens.append(end, f" static {kind}& {name} = *({kind}*)::emu::{address};")
 
 
-def move_locals(tokens: Tokens, body: int, may_be_copied: bool) -> None:
-    """Move the arrays, and the variables that start with no value.
+def move_global(tokens: Tokens, keyword: int) -> None:
+    """Move a `__device__` or `__constant__` variable. A function, or a constant that a type may need, stays."""
+    start, end = _statement_around(tokens, keyword)
+    specifiers, declarators = _declaration(tokens, start, end)
+    words = {tokens[at] for at in specifiers}
+    for each in declarators if words.isdisjoint(("extern", "constexpr", "template", "inline", "__shared__")) else ():
+        if each.is_array or "const" not in words:
+            name, declared = _rename(tokens, each)
+            kind, address = f"__typeof__({declared})", f'Global(&{declared}, sizeof({declared}), "{name}")'
+            tokens.append(end, f" static {kind}& {name} = *({kind}*)::emu::{address};")
 
-    With `may_be_copied`, also move each variable whose address is taken, so that a copy is held to its size.
-    """
+
+def _statement_around(tokens: Tokens, keyword: int) -> tuple[int, int]:
+    start = next(at for at in range(keyword, -1, -1) if tokens[at - 1] in (";", "{", "}", ":"))
+    return start, tokens.next_of(start, ";")
+
+
+def move_locals(tokens: Tokens, body: int) -> None:
+    """Move the arrays, the variables that start with no value, and those that are indexed or pointed at."""
     inside = range(body, tokens.closer(body))
     # A jump must not pass a reference, and a reference has another `decltype`.
     if any(tokens[at] == "goto" for at in inside):
         return
     fixed = {tokens[at + 2] for at in inside if tokens[at] == "decltype"}
-    addressed = {tokens[at + 1] for at in inside if tokens[at] == "&" and may_be_copied}
+    addressed = {tokens[at + 1] for at in inside if tokens[at] == "&"}
+    indexed = {tokens[at] for at in inside if tokens[at + 1] == "[" or (tokens[at + 1], tokens[at + 3]) == (".", "[")}
     for start in _statements(tokens, inside):
         end = tokens.next_of(start, ";", "}")
         specifiers, declarators = _declaration(tokens, start, end) if tokens[start].isidentifier() else (range(0), [])
         words = {tokens[at] for at in specifiers}
-        moved = [
-            each
-            for each in declarators
-            if each.is_array or not each.has_value or (tokens[each.name] in addressed and "const" not in words)
-            if tokens[each.name] not in fixed
-        ]
+        # A constant may be an array's length. An index says nothing about a pointer's own memory.
+        reached = {each for each in declarators if tokens[each.name] in addressed and "const" not in words}
+        reached |= {x for x in declarators if tokens[x.name] in indexed and not x.is_pointer}
+        moved = [each for each in declarators if each.is_array or not each.has_value or each in reached]
+        moved = [each for each in moved if tokens[each.name] not in fixed]
         if moved and tokens[end] == ";" and words.isdisjoint(_NOT_LOCAL):
             _move_locals_of(tokens, specifiers, declarators, moved)
 
@@ -84,7 +102,7 @@ def _move_locals_of(
 
 def _rename(tokens: Tokens, declarator: _Declarator) -> tuple[str, str]:
     name = tokens[declarator.name]
-    tokens.replace(declarator.name, declared := f"{name}__as_declared")
+    tokens.replace(declarator.name, declared := name + DECLARED)
     return name, declared
 
 
@@ -145,4 +163,4 @@ def _declarator(tokens: Tokens, piece: range) -> _Declarator | None:
     rest = [at for at in words[1:] if tokens[at] not in ("[", *_ATTRIBUTES) and tokens[at - 1] not in _ATTRIBUTES]
     if rest and (tokens[rest[0]] not in ("=", "{") or tokens.has(rest[0], "=", "=")):
         return None
-    return _Declarator(words[0], piece.stop, tokens[words[0] + 1] == "[", bool(rest))
+    return _Declarator(words[0], piece.stop, words[0] > piece.start, tokens[words[0] + 1] == "[", bool(rest))

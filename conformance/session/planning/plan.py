@@ -172,6 +172,9 @@ def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
     if not selection.named_ops:
         for capture in captures:
             notices += [f"Not replayed, as {reason}: {listed(ops)}." for reason, ops in capture.gaps.left_out.items()]
+    for place in selection.places_of_ops:
+        if absent := [op.name for op in selection.chosen_ops if all(each.op is not op for each in subjects)]:
+            notices.append(f"Not run, as {place} does not register them: {listed(absent)}.")
     if selection.impls or selection.targets:
         return notices
     tested = {(subject.op, subject.implementation.name) for subject in subjects}

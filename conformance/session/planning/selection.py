@@ -174,6 +174,10 @@ class Selection:
                 refs.append(ref)
         return refs
 
+    @property
+    def places_of_ops(self) -> list[str]:
+        return [str(ref) for ref in self._refs if is_place_of_ops(ref)]
+
     def _is_only_a_folder(self, name: str) -> bool:
         return Path(name).is_dir() and all(name.lower() not in self._declared(op, [name]) for op in self.chosen_ops)
 

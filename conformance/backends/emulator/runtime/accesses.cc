@@ -12,7 +12,8 @@
 namespace emu {
 namespace {
 
-constexpr size_t kWidestAccess = 16, kVectorAlignment = 64;
+constexpr size_t kWidestAccess = 16, kVectorAlignment = 64, kMostPendingCopies = 256;
+constexpr uintptr_t kNearNull = 1 << 20;
 constexpr unsigned kLoadsPerPoll = 1024;
 
 // A hook runs before its store, and g++ gives none for a store that follows a load of the same place, as in `*p += 1`.
@@ -79,11 +80,13 @@ void SettleLater(Region& region, const char* address, size_t bytes, uint16_t sit
 void ReportOutside(Region* region, const char* address, size_t bytes, Stamp stamp, bool is_clipped) {
   const bool is_safe = region && (is_clipped || (address >= region->safe_from && address + bytes <= region->safe_to));
   region = region ? region : NearestRegion(address);
-  Report({"outside", stamp, region, address, bytes, {}, PartitionGuess(), "", !is_safe});
+  const char* detail = reinterpret_cast<uintptr_t>(address) < kNearNull ? "null" : "";
+  Report({"outside", stamp, region, address, bytes, {}, PartitionGuess(), detail, !is_safe});
 }
 
 void RequireFence(Region* region, const char* address, size_t bytes, Access access, const void* frame) {
   for (const PendingCopy& copy : current->fiber->copies) {
+    if (region && region->space == Space::kLocal && region->name != copy.variable) continue;
     const bool changes_source = access != kRead && Overlap(address, bytes, copy.from, copy.bytes);
     if (changes_source || Overlap(address, bytes, copy.to, copy.bytes)) {
       Report({"unfenced", StampNow(access, SiteOf(frame)), region, address, bytes, copy.stamp, "fences"});
@@ -106,7 +109,8 @@ Region* Checked(const char* address, size_t bytes, Access access, const void* fr
 
 // This is only a suspicion. A kernel may load what it never uses.
 void NoteIfUnwritten(Region& region, const char* address, size_t bytes, const void* frame) {
-  if (region.space != Space::kTensor && region.space != Space::kStatic && LooksUnwritten(address, bytes)) {
+  const bool starts_unwritten = region.space != Space::kTensor && region.space < Space::kGlobal;
+  if (starts_unwritten && LooksUnwritten(address, bytes)) {
     Report({"unwritten", StampNow(kRead, SiteOf(frame)), &region, address, bytes});
   }
 }
@@ -149,13 +153,19 @@ struct End {
   size_t from, to;
 };
 
-End CopyEnd(const char* address, size_t bytes, Access access, bool is_global, const void* frame) {
+// Returns whether the memory is of the kind that this end of a copy is for. A null region is on the stack.
+bool Fits(const Region* region, bool is_global, Fenced by) {
+  const Space space = region ? region->space : Space::kLocal;
+  if (space == Space::kLocal) return !is_global && by & kLocalCopies;
+  if (space == Space::kShared) return !is_global && by & kSharedCopies;
+  return is_global || space == Space::kStatic;
+}
+
+End CopyEnd(const char* address, size_t bytes, Access access, bool is_global, Fenced by, const void* frame) {
   Region* region = IsUnchecked(address) ? nullptr : RegionAt(address);
   const Stamp stamp = StampNow(access, SiteOf(frame));
-  if (is_watching && (region || IsOnStack(address))) {
-    const bool is_in_global = region && region->space != Space::kLocal && region->space != Space::kShared;
-    const bool may_be_either = region && region->space == Space::kStatic;
-    if (is_in_global != is_global && !may_be_either) Report({"direction", stamp, region, address, bytes});
+  if (is_watching && (region || IsOnStack(address)) && !Fits(region, is_global, by)) {
+    Report({"direction", stamp, region, address, bytes});
   }
   RequireFence(region, address, bytes, access, frame);
   if (IsUnchecked(address) || (region && region->space == Space::kStatic)) return {nullptr, 0, bytes};
@@ -212,8 +222,8 @@ void StartCopy(const volatile void* source, volatile void* destination, int64_t 
   Settle();
   const char *from = Bytes(source), *to = Bytes(destination);
   const void* frame = __builtin_frame_address(0);
-  const End read = CopyEnd(from, bytes, kRead, !is_to_global, frame);
-  const End written = CopyEnd(to, bytes, kWrite, is_to_global, frame);
+  const End read = CopyEnd(from, bytes, kRead, !is_to_global, by, frame);
+  const End written = CopyEnd(to, bytes, kWrite, is_to_global, by, frame);
   const uint16_t site = SiteOf(frame);
   if (read.region && read.from < read.to) {
     NoteIfUnwritten(*read.region, from + read.from, read.to - read.from, frame);
@@ -225,7 +235,10 @@ void StartCopy(const volatile void* source, volatile void* destination, int64_t 
     if (!is_private) RecordCopied(*written.region, to + start, from + start, end - start, site);
     std::memmove(const_cast<char*>(to) + start, from + start, end - start);
   }
-  current->fiber->copies.push_back({from, to, static_cast<size_t>(bytes), by, StampNow(kWrite, site)});
+  auto& copies = current->fiber->copies;
+  if (copies.size() == kMostPendingCopies) copies.erase(copies.begin());
+  const Region* near = is_to_global ? read.region : written.region;
+  copies.push_back({from, to, static_cast<size_t>(bytes), near ? near->name : nullptr, by, StampNow(kWrite, site)});
 }
 
 void Fence(Fenced which) {
@@ -234,10 +247,12 @@ void Fence(Fenced which) {
   copies.erase(std::remove_if(copies.begin(), copies.end(), is_fenced), copies.end());
 }
 
-void ForgetCopiesOf(const Region& local) {
-  auto& copies = current->fiber->copies;
-  const auto uses_it = [&](const PendingCopy& copy) { return local.Holds(copy.from, 1) || local.Holds(copy.to, 1); };
-  copies.erase(std::remove_if(copies.begin(), copies.end(), uses_it), copies.end());
+void RequireInside(const void* where, size_t bytes, bool is_written) {
+  const char* address = Bytes(where);
+  Region* region = is_watching && bytes ? RegionAt(address) : nullptr;
+  if (region && region->space != Space::kStatic && !region->Holds(address, bytes)) {
+    Report({"runtime-call", StampNow(is_written ? kWrite : kRead, EMU_SITE()), region, address, bytes, {}, "", "", true});
+  }
 }
 
 void RequireVectorAlignment(const volatile void* address) {
@@ -279,6 +294,10 @@ void* __wrap_memcpy(char* to, const char* from, size_t bytes) {
 void* __wrap_memset(char* to, int value, size_t bytes) {
   EMU_HOOK(to, bytes, kWrite)
   return std::memset(to, value, bytes);
+}
+
+void __ubsan_handle_divrem_overflow(const void*, uintptr_t, uintptr_t) {
+  if (current) Report({"division", StampNow(kRead, EMU_SITE()), nullptr, nullptr, 0, {}, "", "", true});
 }
 
 struct TypeMismatch {

@@ -9,6 +9,5 @@ namespace emu {
 void Settle();
 void StartOrdering();
 void StartBlockOrdering();
-void ForgetCopiesOf(const Region& local);
 
 }  // namespace emu

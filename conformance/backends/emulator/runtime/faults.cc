@@ -28,6 +28,11 @@ std::set<std::tuple<const char*, const char*, const char*, int>> reported;
 std::string findings, name_suffix;
 int device_number;
 
+bool IsInTheOp(const char* address) {
+  Dl_info library;
+  return dladdr(address, &library) && library.dli_fbase == launch.library;
+}
+
 const char* StartOf(const char* library) {
   link_map* map;
   dlinfo(dlopen(library, RTLD_LAZY | RTLD_NOLOAD), RTLD_DI_LINKMAP, &map);
@@ -72,8 +77,8 @@ uint16_t SiteOf(const void* frame) {
     const size_t offset = words[1] - launch.library;
     caller = offset < UINT32_MAX ? offset : 0;
     hash = hash * 31 + caller;
-    // The host's callers may have no frame pointers.
-    frame = current || &caller == site.data() ? words[0] : nullptr;
+    // A framework's code may have no frame pointers.
+    frame = current || IsInTheOp(words[1]) ? words[0] : nullptr;
   }
   uint16_t& number = recent_sites[hash % std::size(recent_sites)];
   if (sites[number] == site) return number;

@@ -22,7 +22,8 @@ namespace {
 // This is NaN as a half, a bfloat16 and a float, and is seldom a kernel's own value.
 constexpr uint16_t kPoison = 0xFFC5;
 constexpr size_t kAlignment = 256, kSharedGap = 1 << 20, kLocalGap = 1024, kMostDynamicShared = 256 << 10;
-constexpr size_t kPage = 4096;
+// An address that is further from a tensor need not be meant for it.
+constexpr size_t kPage = 4096, kNearby = kPage;
 
 std::deque<Region> tensors;
 // By their first safe address. A stream's thread may free a tensor, so these have a lock.
@@ -76,7 +77,7 @@ void KeepNearer(Region*& nearest, Region& region, const char* address) {
   if (!nearest || Distance(region, address) < Distance(*nearest, address)) nearest = &region;
 }
 
-// String literals, constant tables and `__device__` variables lie in the op's library, and the sizes of a launch in ours.
+// String literals and constant tables lie in the op's library, and the sizes of a launch in ours.
 Region* StaticRegionAt(const char* address) {
   Dl_info library, ours;
   dladdr(&block_size, &ours);
@@ -112,6 +113,7 @@ char* Reserve(size_t bytes) {
 }
 
 Region* RegionAt(const char* address) {
+  if (!current) return Search(address);
   Fiber& fiber = *current->fiber;
   if (static_cast<size_t>(address - fiber.room_for_locals) < kLocalBytes) {
     Region* nearest = nullptr;
@@ -131,9 +133,9 @@ Region* NearestRegion(const char* address) {
   Region* nearest = nullptr;
   for (Region& tensor : tensors) KeepNearer(nearest, tensor, address);
   for (auto& [_, region] : others) {
-    if (region.space == Space::kShared || region.number) KeepNearer(nearest, region, address);
+    if (region.number) KeepNearer(nearest, region, address);
   }
-  return nearest;
+  return nearest && Distance(*nearest, address) < kNearby ? nearest : nullptr;
 }
 
 void Fill(char* start, size_t bytes, const std::string& key) {
@@ -170,12 +172,15 @@ Local::Local(const volatile void* declared, size_t bytes, Start start, const cha
 }
 
 Local::~Local() {
-  if (!is_moved) return;
-  ForgetCopiesOf(current->fiber->locals.back());
-  current->fiber->locals.pop_back();
+  if (is_moved) current->fiber->locals.pop_back();
 }
 
 void* Shared(size_t bytes, const char* name) { return AddShared(bytes, name).start; }
+
+void* Global(const volatile void* declared, size_t bytes, const char* name) {
+  char* start = Add(Space::kGlobal, Reserve(bytes + 2 * kSharedGap) + kSharedGap, bytes, name, kSharedGap).start;
+  return std::memcpy(start, const_cast<const void*>(declared), bytes);
+}
 
 void SetDynamicSharedBytes(size_t bytes) { DynamicSharedRegion().bytes = bytes; }
 

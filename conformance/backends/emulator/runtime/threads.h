@@ -17,6 +17,7 @@ constexpr int kWarpSize = 32;
 struct PendingCopy {
   const char *from, *to;
   size_t bytes;
+  const char* variable;  // the name of its local end, whose memory another variable may get later
   Fenced by;
   Stamp stamp;
 };

@@ -1,4 +1,5 @@
 // Ways to sum each row. A faulty one has the comment `here` on the line that its message must name.
+#include <cooperative_groups.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -9,8 +10,10 @@
 
 constexpr int kThreads = 64;
 constexpr unsigned kAll = 0xFFFFFFFF;
+__constant__ float factors[2] = {0, 1};
+__device__ int launches;
 
-__device__ float SumOf(const float* x, int width, int start, int step) {
+__device__ __noinline__ float SumOf(const float* x, int width, int start, int step) {
   float sum = 0;
   for (int at = start; at < width; at += step) sum += x[blockIdx.x * width + at];
   return sum;
@@ -140,7 +143,37 @@ KERNEL(declares_variables_in_many_ways) {
   out[blockIdx.x] = sum.value;
 }
 
+KERNEL(uses_tables_and_other_spellings) {
+  __shared__ alignas(16) float sum;
+  const uint3 thread = threadIdx;
+  const dim3 size = ::blockDim;
+  half one = __half_raw{0x3C00};
+  if (thread.x == 0) sum = WholeSum(x, width) * factors[size.x / kThreads] * float(one++);
+  cooperative_groups::this_thread_block().sync();
+  if (thread.x == 1) out[cooperative_groups::this_thread_block().group_index().x] = sum;
+}
+
 // Faulty
+
+KERNEL(reads_past_a_constant_table) {
+  const float factor = factors[threadIdx.x];  // here
+  if (threadIdx.x == 0) out[blockIdx.x] = WholeSum(x, width) + factor;
+}
+
+KERNEL(races_on_a_device_variable) {
+  launches += 1;  // here
+  if (threadIdx.x == 0) out[blockIdx.x] = WholeSum(x, width);
+}
+
+KERNEL(writes_past_a_vector) {
+  float4 four = make_float4(0, 0, 0, 0);
+  reinterpret_cast<float*>(&four)[threadIdx.x % 5] = 1;  // here
+  if (threadIdx.x == 0) out[blockIdx.x] = WholeSum(x, width);
+}
+
+KERNEL(divides_by_zero) {
+  if (threadIdx.x == 0) out[blockIdx.x] = WholeSum(x, width) + width / threadIdx.x;  // here
+}
 
 KERNEL(reads_past_a_tensor) {
   const float next = x[blockIdx.x * width + width];  // here
@@ -258,6 +291,7 @@ void RowSums(const paddle::Tensor& x, paddle::Tensor& out, const std::string& wa
   if ((x.is_gpu() && way != "never_launches") || way == "has_no_code_for_the_cpu") {
     paddle::Tensor scratch = paddle::empty({rows}, x.dtype(), x.place());
     const Kernel kernel = kernels.count(way) ? kernels[way] : shared_tree;
+    if (way == "clears_too_much") cudaMemsetAsync(scratch.data<float>(), 0, (rows + 1) * sizeof(float));
     LAUNCH(kernel, x.data<float>(), out.data<float>(), scratch.data<float>(), width);
     return;
   }
@@ -266,9 +300,11 @@ void RowSums(const paddle::Tensor& x, paddle::Tensor& out, const std::string& wa
   for (int at = 0; at < rows * width; ++at) out.data<float>()[at / width] += x.data<float>()[at];
 }
 
-PD_BUILD_OP(row_sums)
-    .Inputs({"x", "out"})
-    .Attrs({"way: std::string"})
-    .Outputs({"sums"})
-    .SetInplaceMap({{"out", "sums"}})
-    .SetKernelFn(PD_KERNEL(RowSums));
+#define REGISTER(function, name)         \
+  PD_BUILD_OP(row_##name)                \
+      .Inputs({"x", "out"})              \
+      .Attrs({"way: std::string"})       \
+      .Outputs({"sums"})                 \
+      .SetInplaceMap({{"out", "sums"}})  \
+      .SetKernelFn(PD_KERNEL(function))
+REGISTER(RowSums, sums);

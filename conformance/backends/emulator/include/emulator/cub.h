@@ -17,10 +17,11 @@ struct Slots {
 };
 
 template <typename T, int kCount, typename Combine>
-T Folded(Slots<T, kCount>& slots, int from, int to, Combine combine) {
-  if (to - from <= 1) return slots[from];
-  const int middle = (from + to) / 2;
-  return combine(Folded(slots, from, middle, combine), Folded(slots, middle, to, combine));
+T Folded(Slots<T, kCount>& slots, int count, Combine combine) {
+  for (int step = 1; step < count; step *= 2) {
+    for (int at = 0; at + step < count; at += 2 * step) slots[at] = combine(slots[at], slots[at + step]);
+  }
+  return slots[0];
 }
 
 template <typename T>
@@ -79,7 +80,7 @@ struct BlockReduce {
   T Reduce(T value, Combine combine, int valid = kThreads) {
     storage[emu::ThreadNumber()] = value;
     __syncthreads();
-    return emu::ThreadNumber() ? emu::Undefined(value) : emu::Folded(storage, 0, min(valid, kThreads), combine);
+    return emu::ThreadNumber() ? emu::Undefined(value) : emu::Folded(storage, min(valid, kThreads), combine);
   }
   template <int kItems, typename Combine>
   T Reduce(T (&values)[kItems], Combine combine) {
@@ -292,6 +293,10 @@ struct thread_block {
   static unsigned thread_rank() { return emu::ThreadNumber(); }
   static unsigned size() { return blockDim.x * blockDim.y * blockDim.z; }
   static unsigned num_threads() { return size(); }
+  static dim3 group_index() { return blockIdx; }
+  static dim3 thread_index() { return threadIdx; }
+  static dim3 group_dim() { return blockDim; }
+  static dim3 dim_threads() { return blockDim; }
 };
 
 template <unsigned kWidth>
@@ -314,6 +319,11 @@ struct thread_block_tile {
 };
 
 struct grid_group {
+  static uint64_t block_rank() { return blockIdx.x + gridDim.x * (blockIdx.y + uint64_t{gridDim.y} * blockIdx.z); }
+  static uint64_t num_blocks() { return uint64_t{gridDim.x} * gridDim.y * gridDim.z; }
+  static uint64_t thread_rank() { return block_rank() * thread_block::size() + thread_block::thread_rank(); }
+  static uint64_t size() { return num_blocks() * thread_block::size(); }
+  static uint64_t num_threads() { return size(); }
   static void sync() { emu::NotModelled("a barrier for the whole grid"); }
 };
 
@@ -331,6 +341,16 @@ template <unsigned kWidth, typename T, typename Combine>
 T reduce(thread_block_tile<kWidth> tile, T value, Combine combine) {
   for (unsigned flipped = kWidth / 2; flipped; flipped /= 2) value = combine(value, tile.shfl_xor(value, flipped));
   return value;
+}
+template <unsigned kWidth, typename T, typename Combine = cub::Sum>
+T inclusive_scan(thread_block_tile<kWidth>, T value, Combine combine = {}) {
+  typename cub::WarpScan<T, kWidth>::TempStorage storage;
+  return cub::WarpScan<T, kWidth>(storage).InclusiveScan(value, value, combine), value;
+}
+template <unsigned kWidth, typename T, typename Combine = cub::Sum>
+T exclusive_scan(thread_block_tile<kWidth> tile, T value, Combine combine = {}) {
+  const T before = tile.shfl_up(inclusive_scan(tile, value, combine), 1);
+  return tile.thread_rank() ? before : T{};
 }
 
 }  // namespace cooperative_groups

@@ -6,12 +6,12 @@
 
 #include "emulator/cuda_host.h"
 
-// The rewriter looks for these four, and takes them out.
+// The rewriter looks for these five, and takes them out.
 #define __global__ __global__
 #define __device__ __device__
 #define __shared__ __shared__
 #define __host__ __host__
-#define __constant__
+#define __constant__ __constant__
 #define __managed__
 #define __grid_constant__
 #define __forceinline__ inline
@@ -19,11 +19,11 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_assume(condition)
 
-#define threadIdx ::emu::thread_index
-#define blockIdx ::emu::block_index
-// Host code often has variables of these two names, so they are no macros.
-static const emu::Index& blockDim = emu::block_size;
-static const emu::Index& gridDim = emu::grid_size;
+#define EMU_CUDA_FILE
+
+// These are other names of the runtime's variables. Through a reference, each use would be checked.
+extern const emu::Index threadIdx asm("_ZN3emu12thread_indexE"), blockIdx asm("_ZN3emu11block_indexE");
+extern const emu::Index blockDim asm("_ZN3emu10block_sizeE"), gridDim asm("_ZN3emu9grid_sizeE");
 constexpr int warpSize = 32;
 
 inline void __syncthreads() { emu::Barrier(); }
@@ -175,6 +175,10 @@ inline float __frcp_rn(float a) { return 1 / a; }
 inline float __fsqrt_rn(float a) { return sqrtf(a); }
 inline float __frsqrt_rn(float a) { return rsqrtf(a); }
 inline float __saturatef(float a) { return fminf(fmaxf(a, 0), 1); }
+inline float __double2float_rn(double a) { return a; }
+inline float sinpif(float a) { return sin(M_PI * remainder(a, 2)); }
+inline float cospif(float a) { return cos(M_PI * remainder(a, 2)); }
+inline void sincospif(float a, float* sine, float* cosine) { *sine = sinpif(a), *cosine = cospif(a); }
 inline float normcdff(float a) { return erfc(-a * M_SQRT1_2) / 2; }
 inline double normcdf(double a) { return erfc(-a * M_SQRT1_2) / 2; }
 
@@ -221,3 +225,35 @@ inline int __dp4a(int a, int b, int sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += int8_t(a >> shift) * int8_t(b >> shift);
   return sum;
 }
+inline int __mul24(int a, int b) { return (a << 8 >> 8) * (b << 8 >> 8); }
+inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xFFFFFF) * (b & 0xFFFFFF); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) { return (uint64_t{high} << 32 | low) << shift % 32 >> 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return (uint64_t{high} << 32 | low) >> shift % 32; }
+
+#define EMU_MIN_AND_MAX(prefix, T)                           \
+  inline T prefix##min(T a, T b) { return min(a, b); }       \
+  inline T prefix##max(T a, T b) { return max(a, b); }
+EMU_MIN_AND_MAX(u, unsigned)
+EMU_MIN_AND_MAX(ll, long long)
+EMU_MIN_AND_MAX(ull, unsigned long long)
+
+// Each works on the four bytes of a word.
+#define EMU_ON_BYTES(name, Byte, value)                                  \
+  inline unsigned name(unsigned left, unsigned right) {                  \
+    unsigned result = 0;                                                 \
+    for (int shift = 0; shift < 32; shift += 8) {                        \
+      const int a = Byte(left >> shift), b = Byte(right >> shift);       \
+      result |= unsigned(uint8_t(value)) << shift;                       \
+    }                                                                    \
+    return result;                                                       \
+  }
+EMU_ON_BYTES(__vadd4, uint8_t, a + b)
+EMU_ON_BYTES(__vsub4, uint8_t, a - b)
+EMU_ON_BYTES(__vaddss4, int8_t, emu::Saturated<int8_t>(a + b))
+EMU_ON_BYTES(__vsubss4, int8_t, emu::Saturated<int8_t>(a - b))
+EMU_ON_BYTES(__vcmpeq4, uint8_t, -(a == b))
+EMU_ON_BYTES(__vcmpne4, uint8_t, -(a != b))
+
+EMU_NOT_MODELLED(size_t, __cvta_generic_to_shared)
+EMU_NOT_MODELLED(long long, clock64)
+EMU_NOT_MODELLED(float, erfinvf)

@@ -20,6 +20,9 @@ enum cudaError { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, 
 using cudaError_t = cudaError;
 enum cudaMemcpyKind { cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaFuncAttributePreferredSharedMemoryCarveout };
+enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1 };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+constexpr cudaStream_t cudaStreamPerThread = nullptr, cudaStreamLegacy = nullptr;
 enum { cudaStreamDefault, cudaStreamNonBlocking, cudaEventDisableTiming };
 
 struct cudaDeviceProp {
@@ -29,6 +32,7 @@ struct cudaDeviceProp {
   int multiProcessorCount = 4, maxThreadsPerMultiProcessor = 2048, maxThreadsPerBlock = 1024;
   int maxThreadsDim[3] = {1024, 1024, 64}, maxGridSize[3] = {INT_MAX, 65535, 65535};
   size_t sharedMemPerBlock = 48 << 10, sharedMemPerBlockOptin = 163 << 10, sharedMemPerMultiprocessor = 164 << 10;
+  int regsPerBlock = 65536, l2CacheSize = 40 << 20;
   size_t totalGlobalMem = size_t{16} << 30;
 };
 
@@ -96,7 +100,15 @@ template <typename Kernel>
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int threads, size_t) {
   return *blocks = min(32, cudaDeviceProp{}.maxThreadsPerMultiProcessor / threads), cudaSuccess;
 }
+template <typename Kernel>
+cudaError_t cudaOccupancyMaxPotentialBlockSize(int* blocks, int* threads, Kernel, size_t = 0, int most = 0) {
+  *threads = most ? min(most, 1024) : 1024;
+  return *blocks = cudaDeviceProp{}.multiProcessorCount * (2048 / *threads), cudaSuccess;
+}
+template <typename Kernel>
+cudaError_t cudaFuncSetCacheConfig(Kernel, cudaFuncCache) { return cudaSuccess; }
 
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) { return *status = {}, cudaSuccess; }
 inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = nullptr, cudaSuccess; }
@@ -115,20 +127,39 @@ template <typename T>
 cudaError_t cudaMallocAsync(T** pointer, size_t bytes, cudaStream_t) { return cudaMalloc(pointer, bytes); }
 template <typename T>
 cudaError_t cudaMallocHost(T** pointer, size_t bytes) { return cudaMalloc(pointer, bytes); }
+template <typename T>
+cudaError_t cudaMallocManaged(T** pointer, size_t bytes) { return cudaMalloc(pointer, bytes); }
 inline cudaError_t cudaFree(void* pointer) { return emu::Free(pointer), cudaSuccess; }
 inline cudaError_t cudaFreeAsync(void* pointer, cudaStream_t) { return cudaFree(pointer); }
 inline cudaError_t cudaFreeHost(void* pointer) { return cudaFree(pointer); }
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+  emu::RequireInside(from, bytes, false), emu::RequireInside(to, bytes, true);
   return std::memmove(to, from, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t = nullptr) {
   return cudaMemcpy(to, from, bytes, kind);
 }
+inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t bytes, size_t rows, cudaMemcpyKind kind, cudaStream_t = nullptr) {
+  for (size_t row = 0; row < rows; ++row) cudaMemcpy((char*)to + row * to_pitch, (char*)from + row * from_pitch, bytes, kind);
+  return cudaSuccess;
+}
+template <typename Symbol>
+cudaError_t cudaGetSymbolAddress(void** address, Symbol& symbol) { return *address = (void*)&symbol, cudaSuccess; }
 template <typename Symbol>
 cudaError_t cudaMemcpyToSymbol(Symbol& symbol, const void* from, size_t bytes, size_t offset = 0, cudaMemcpyKind kind = {}) {
-  return cudaMemcpy(reinterpret_cast<char*>(&symbol) + offset, from, bytes, kind);
+  return cudaMemcpy((char*)&symbol + offset, from, bytes, kind);
 }
-inline cudaError_t cudaMemset(void* to, int value, size_t bytes) { return std::memset(to, value, bytes), cudaSuccess; }
+template <typename Symbol>
+cudaError_t cudaMemcpyToSymbolAsync(Symbol& symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind, cudaStream_t = nullptr) {
+  return cudaMemcpyToSymbol(symbol, from, bytes, offset, kind);
+}
+template <typename Symbol>
+cudaError_t cudaMemcpyFromSymbol(void* to, Symbol& symbol, size_t bytes, size_t offset = 0, cudaMemcpyKind kind = {}) {
+  return cudaMemcpy(to, (char*)&symbol + offset, bytes, kind);
+}
+inline cudaError_t cudaMemset(void* to, int value, size_t bytes) {
+  return emu::RequireInside(to, bytes, true), std::memset(to, value, bytes), cudaSuccess;
+}
 inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t = nullptr) { return cudaMemset(to, value, bytes); }
 
 // Headers often name these in functions that an op never calls. So they compile, and are an error where they run.
@@ -136,6 +167,11 @@ inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream
   template <typename... Arguments> Result name(Arguments&&...) { ::emu::NotModelled(#name); }
 EMU_NOT_MODELLED(cudaError_t, cudaLaunchKernel)
 EMU_NOT_MODELLED(cudaError_t, cudaLaunchCooperativeKernel)
+struct cudaFuncAttributes {
+  size_t sharedSizeBytes;
+  int numRegs, maxThreadsPerBlock;
+};
+EMU_NOT_MODELLED(cudaError_t, cudaFuncGetAttributes)
 struct curandState_t {};
 using curandState = curandState_t;
 using curandStatePhilox4_32_10_t = curandState_t;

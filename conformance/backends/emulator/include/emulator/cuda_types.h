@@ -32,6 +32,8 @@ struct alignas(2 * sizeof(T)) Pair {
   Pair() = default;
   Pair(T low, T high) : x(low), y(high) {}
   Pair operator-() const { return {-x, -y}; }
+  bool operator==(Pair other) const { return x == other.x && y == other.y; }
+  bool operator!=(Pair other) const { return x != other.x && y != other.y; }
   T x, y;
 };
 
@@ -55,7 +57,20 @@ using __nv_bfloat162 = emu::Pair<nv_bfloat16>;
 using nv_bfloat162 = __nv_bfloat162;
 using __nv_fp8_e4m3 = emu::SmallFloat<uint8_t, 4, false, true>;
 using __nv_fp8_e5m2 = emu::SmallFloat<uint8_t, 5, true, true>;
+using __half_raw = emu::RawBits<uint16_t>;
+using __nv_bfloat16_raw = __half_raw;
+#define CUDART_INF_FP16 half(INFINITY)
+#define CUDART_INF_BF16 nv_bfloat16(INFINITY)
+
 using __nv_fp8_storage_t = uint8_t;
+enum __nv_saturation_t { __NV_NOSAT, __NV_SATFINITE };
+enum __nv_fp8_interpretation_t { __NV_E4M3, __NV_E5M2 };
+inline uint8_t __nv_cvt_float_to_fp8(float a, __nv_saturation_t saturates, __nv_fp8_interpretation_t kind) {
+  return emu::Encode(a, {4 + kind, 3 - kind, kind == __NV_E5M2, saturates == __NV_SATFINITE});
+}
+inline __half_raw __nv_cvt_fp8_to_halfraw(uint8_t a, __nv_fp8_interpretation_t kind) {
+  return half(emu::Decode(a, {4 + kind, 3 - kind, kind == __NV_E5M2, false}));
+}
 
 #define EMU_HALF_FUNCTION(T, name, function)                                      \
   inline T h##name(T a) { return function(double(float(a))); }                    \
@@ -63,8 +78,13 @@ using __nv_fp8_storage_t = uint8_t;
 #define EMU_HALF_BINARY(T, name, value)                                           \
   inline T __h##name(T a, T b) { return value; }                                  \
   inline emu::Pair<T> __h##name##2(emu::Pair<T> a, emu::Pair<T> b) { return {__h##name(a.x, b.x), __h##name(a.y, b.y)}; }
-#define EMU_HALF_COMPARISON(T, name, value) \
-  inline bool __h##name(T a, T b) { return value; }
+#define EMU_HALF_COMPARISON(T, name, value)                                                                                 \
+  inline bool __h##name(T a, T b) { return value; }                                                                         \
+  inline emu::Pair<T> __h##name##2(emu::Pair<T> a, emu::Pair<T> b) { return {__h##name(a.x, b.x), __h##name(a.y, b.y)}; }   \
+  inline bool __hb##name##2(emu::Pair<T> a, emu::Pair<T> b) { return __h##name(a.x, b.x) && __h##name(a.y, b.y); }          \
+  inline unsigned __h##name##2_mask(emu::Pair<T> a, emu::Pair<T> b) {                                                       \
+    return __h##name(a.x, b.x) * 0xFFFFu | __h##name(a.y, b.y) * 0xFFFF0000u;                                               \
+  }
 
 #define EMU_HALF_TYPE(T, name)                                                                     \
   inline float __##name##2float(T a) { return a; }                                                 \
@@ -100,7 +120,12 @@ using __nv_fp8_storage_t = uint8_t;
   inline emu::Pair<T> __h2div(emu::Pair<T> a, emu::Pair<T> b) { return a / b; }                    \
   inline bool __hisnan(T a) { return a != a; }                                                     \
   inline int __hisinf(T a) { return isinf(float(a)) ? (float(a) < 0 ? -1 : 1) : 0; }               \
-  inline T hrcp(T a) { return 1 / double(float(a)); }                                              \
+  inline emu::Pair<T> __low2##name##2(emu::Pair<T> a) { return {a.x, a.x}; } \
+  inline emu::Pair<T> __high2##name##2(emu::Pair<T> a) { return {a.y, a.y}; } \
+  inline emu::Pair<T> __lows2##name##2(emu::Pair<T> a, emu::Pair<T> b) { return {a.x, b.x}; } \
+  inline emu::Pair<T> __highs2##name##2(emu::Pair<T> a, emu::Pair<T> b) { return {a.y, b.y}; } \
+  inline emu::Pair<T> __lowhigh2highlow(emu::Pair<T> a) { return {a.y, a.x}; } \
+  EMU_HALF_FUNCTION(T, rcp, 1 /) \
   inline T min(T a, T b) { return fminf(a, b); }                                                   \
   inline T max(T a, T b) { return fmaxf(a, b); }                                                   \
   EMU_HALF_BINARY(T, add, a + b)                                                                   \

@@ -12,6 +12,9 @@ namespace emu {
 enum class Dialect { kCuda, kXpu };
 
 struct Index {
+  // To CUDA's `uint3` or `dim3`.
+  template <typename Other, typename = decltype(Other::z)>
+  operator Other() const { return {x, y, z}; }
   unsigned x, y, z;
 };
 
@@ -70,7 +73,7 @@ void ThreadFence();
 
 // Memory
 
-enum class Space { kTensor, kAllocation, kShared, kLocal, kStatic };
+enum class Space { kTensor, kAllocation, kShared, kLocal, kGlobal, kStatic };
 enum class Start { kUnwritten, kAsDeclared, kLeftInPlace };
 
 // Moves a local variable to where there is room around it, for as long as it is in scope.
@@ -83,8 +86,11 @@ struct Local {
 
 void* Shared(size_t bytes, const char* name);
 void* DynamicShared();
+void* Global(const volatile void* declared, size_t bytes, const char* name);
 void* Allocate(size_t bytes);
 void Free(void* address);
+// For a copy or a fill that the host asks for. An address that is in no tensor is taken to be the host's.
+void RequireInside(const void* address, size_t bytes, bool is_written);
 // Fills a value that the vendor leaves undefined.
 void Poison(void* value, size_t bytes);
 

@@ -12,6 +12,7 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "emulator/device.h"
 
@@ -23,6 +24,17 @@ EMU_UNWATCHED To BitsAs(From from) {
   return __builtin_bit_cast(To, from);
 }
 
+// torch's half types convert to CUDA's and back with no cast.
+template <typename T, typename = void>
+constexpr bool kIsTorchs = false;
+template <typename T>
+constexpr bool kIsTorchs<T, std::void_t<decltype(T::from_bits())>> = sizeof(T) == 2;
+
+template <typename Bits>
+struct RawBits {
+  Bits x;
+};
+
 template <typename Bits, int kExponentBits, bool kHasInfinity = true, bool kSaturates = false>
 struct SmallFloat {
   static constexpr FloatFormat kFormat{kExponentBits, 8 * sizeof(Bits) - 1 - kExponentBits, kHasInfinity, kSaturates};
@@ -31,15 +43,25 @@ struct SmallFloat {
   template <typename Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
   SmallFloat(Number value) : __x(Encode(value, kFormat)) {}
   // Such as a framework's own half type.
-  template <typename Other, std::enable_if_t<std::is_class_v<Other> && std::is_constructible_v<float, Other>, long> = 0>
+  template <typename Other, std::enable_if_t<std::is_class_v<Other> && std::is_constructible_v<float, Other> && !kIsTorchs<Other>, long> = 0>
   explicit SmallFloat(const Other& value) : SmallFloat(static_cast<float>(value)) {}
+  template <typename Other, std::enable_if_t<kIsTorchs<Other>, char> = 0>
+  SmallFloat(const Other& value) : SmallFloat(static_cast<float>(value)) {}
+  SmallFloat(RawBits<Bits> raw) : __x(raw.x) {}
 
+  template <typename Other, std::enable_if_t<kIsTorchs<Other>, int> = 0>
+  operator Other() const { return Other(Decode(__x, kFormat)); }
+  operator RawBits<Bits>() const { return {__x}; }
   operator float() const { return Decode(__x, kFormat); }
   operator float() const volatile { return Decode(__x, kFormat); }
   template <typename Same, std::enable_if_t<std::is_same_v<Same, SmallFloat>, int> = 0>
   void operator=(Same value) volatile { __x = value.__x; }
 
   SmallFloat operator-() const { return -float(*this); }
+  SmallFloat& operator++() { return *this += 1; }
+  SmallFloat& operator--() { return *this -= 1; }
+  SmallFloat operator++(int) { return std::exchange(*this, *this + SmallFloat(1)); }
+  SmallFloat operator--(int) { return std::exchange(*this, *this - SmallFloat(1)); }
 
   // NVIDIA's fp8 types have this member, and kernels use it.
   Bits __x;

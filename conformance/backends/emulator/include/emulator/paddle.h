@@ -37,7 +37,7 @@ using phi::EmulatedPlace;
 
 static const bool emulator_throws_our_errors = (emu::throw_error = [](const char* message) { PD_THROW(message); });
 
-#ifdef threadIdx
+#ifdef EMU_CUDA_FILE
 // Paddle's own raises for a tensor on the CPU. The launch that follows says more clearly what is wrong.
 inline phi::stream::stream_t Tensor::stream() const { return nullptr; }
 #endif

@@ -23,7 +23,10 @@ inline int xpu_current_device(int* device) { return *device = 0, XPU_SUCCESS; }
 inline int xpu_set_device(int) { return XPU_SUCCESS; }
 inline int xpu_malloc(void** pointer, uint64_t bytes) { return *pointer = emu::Allocate(bytes), XPU_SUCCESS; }
 inline int xpu_free(void* pointer) { return emu::Free(pointer), XPU_SUCCESS; }
-inline int xpu_memcpy(void* to, const void* from, uint64_t bytes, XPUMemcpyKind) { return std::memmove(to, from, bytes), XPU_SUCCESS; }
+inline int xpu_memcpy(void* to, const void* from, uint64_t bytes, XPUMemcpyKind) {
+  emu::RequireInside(from, bytes, false), emu::RequireInside(to, bytes, true);
+  return std::memmove(to, from, bytes), XPU_SUCCESS;
+}
 
 // On the card, a 64-bit integer has another name than on the host.
 template <typename T>
@@ -104,9 +107,9 @@ int cast(Context*, const From* from, To* to, int64_t count) {
   return std::transform(from, from + count, to, [](From value) { return static_cast<To>(value); }), SUCCESS;
 }
 template <typename T>
-int constant(Context*, T* to, int64_t count, T value) { return std::fill_n(to, count, value), SUCCESS; }
+int constant(Context*, T* to, int64_t count, T value) { return emu::RequireInside(to, count * sizeof(T), true), std::fill_n(to, count, value), SUCCESS; }
 template <typename T>
-int copy(Context*, const T* from, T* to, int64_t count) { return std::copy_n(from, count, to), SUCCESS; }
+int copy(Context*, const T* from, T* to, int64_t count) { return xpu_memcpy(to, from, count * sizeof(T), {}); }
 inline int do_host2device(Context*, const void* from, void* to, int64_t bytes) { return xpu_memcpy(to, from, bytes, {}); }
 inline int do_device2host(Context*, const void* from, void* to, int64_t bytes) { return xpu_memcpy(to, from, bytes, {}); }
 
