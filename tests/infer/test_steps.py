@@ -129,5 +129,5 @@ def test_a_tile_that_equals_an_axis_by_chance_varies_alone():
     def sums(x, tile=16):
         return x.sum(1)
 
-    assert fails(lambda x, tile=16: x[:, : 16 * -(-x.shape[1] // tile)].sum(1), {"x": X}, sums, "quick")
+    assert fails(lambda x, tile=16: x[:, : min(tile, 16) * -(-x.shape[1] // 16)].sum(1), {"x": X}, sums, "quick")
     assert not fails(lambda x, tile=16: x[:, : tile * -(-x.shape[1] // tile)].sum(1), {"x": X}, sums, "quick")

@@ -55,6 +55,10 @@ class _ValueCheck:
 
     def _judge(self, call: int, rank: int, output: Argument) -> None:
         name = output.name
+        # A tie in one set of inputs says nothing about the others.
+        is_tied = [name in each.ambiguous and bool(each.ambiguous[name].all()) for each in self._trial.inputs]
+        if is_tied[self._trial.calls[call].input_set] and not all(is_tied):
+            return
         check = REPEAT if self._trial.calls[call].purpose is Purpose.REPEAT else VALUES
         first, earlier = self._found.get((VALUES, rank, name)), self._found.get((check, rank, name))
         if (first and first.status != "pass") or (earlier and earlier.status != "pass"):
