@@ -7,5 +7,6 @@
 
 inline baidu::xpu::api::Context* XpuContext() {
   const phi::XPUPlace place(phi::backends::xpu::GetXPUCurrentDeviceId());
-  return static_cast<const phi::XPUContext*>(paddle::experimental::DeviceContextPool::Instance().Get(place))->x_context();
+  return static_cast<const phi::XPUContext*>(paddle::experimental::DeviceContextPool::Instance().Get(place))
+      ->x_context();
 }

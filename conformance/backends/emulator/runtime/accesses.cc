@@ -66,7 +66,8 @@ void SettleOne() {
   }
   if (has_changed) NoteProgress();
   // Many correct kernels let all threads write the same value.
-  RecordAndReport(*access.region, access.address, access.bytes, StampNow(has_changed ? kWrite : kIdleWrite, access.site));
+  RecordAndReport(*access.region, access.address, access.bytes,
+                  StampNow(has_changed ? kWrite : kIdleWrite, access.site));
 }
 
 void SettleLater(Region& region, const char* address, size_t bytes, uint16_t site, bool is_store) {
@@ -97,7 +98,8 @@ void RequireFence(Region* region, const char* address, size_t bytes, Access acce
 // Returns the region of an access that is inside it.
 Region* Checked(const char* address, size_t bytes, Access access, const void* frame) {
   Region* region = RegionAt(address);
-  if (region && region->space == Space::kStatic) bytes = std::min<size_t>(bytes, region->start + region->bytes - address);
+  if (region && region->space == Space::kStatic)
+    bytes = std::min<size_t>(bytes, region->start + region->bytes - address);
   if (!region || !region->Holds(address, bytes)) {
     ReportOutside(region, address, bytes, StampNow(access, SiteOf(frame)), false);
     return nullptr;
@@ -171,7 +173,9 @@ End CopyEnd(const char* address, size_t bytes, Access access, bool is_global, Fe
   if (IsUnchecked(address) || (region && region->space == Space::kStatic)) return {nullptr, 0, bytes};
   if (!region || !region->Holds(address, bytes)) ReportOutside(region, address, bytes, stamp, true);
   if (region->is_on_host) Report({"host", stamp, region, address, bytes});
-  const auto clipped = [&](const char* edge) { return static_cast<size_t>(std::clamp<ptrdiff_t>(edge - address, 0, bytes)); };
+  const auto clipped = [&](const char* edge) {
+    return static_cast<size_t>(std::clamp<ptrdiff_t>(edge - address, 0, bytes));
+  };
   return {region, clipped(region->start), clipped(region->start + region->bytes)};
 }
 
@@ -210,7 +214,8 @@ void AtomicStore(volatile void* where, const void* value, size_t bytes, bool may
   if (Region* region = IsUnchecked(address) ? nullptr : RegionAt(address); region && region->Holds(address, bytes)) {
     const bool changes = std::memcmp(address, value, bytes);
     if (changes) NoteProgress();
-    RecordAndReport(*region, address, bytes, StampNow(changes && !may_be_read ? kAtomic : kAtomicThatMayBeRead, EMU_SITE()));
+    RecordAndReport(*region, address, bytes,
+                    StampNow(changes && !may_be_read ? kAtomic : kAtomicThatMayBeRead, EMU_SITE()));
     Release();
   }
   std::memcpy(const_cast<char*>(address), value, bytes);
@@ -251,7 +256,8 @@ void RequireInside(const void* where, size_t bytes, bool is_written) {
   const char* address = Bytes(where);
   Region* region = is_watching && bytes ? RegionAt(address) : nullptr;
   if (region && region->space != Space::kStatic && !region->Holds(address, bytes)) {
-    Report({"runtime-call", StampNow(is_written ? kWrite : kRead, EMU_SITE()), region, address, bytes, {}, "", "", true});
+    Report(
+        {"runtime-call", StampNow(is_written ? kWrite : kRead, EMU_SITE()), region, address, bytes, {}, "", "", true});
   }
 }
 
@@ -262,14 +268,14 @@ void RequireVectorAlignment(const volatile void* address) {
 void GuessPartition() { current->has_guessed_partition = true; }
 
 // An XPU may copy to a variable that has stayed on the stack.
-#define EMU_HOOK(address, bytes, access)                                             \
-  if (!IsUnchecked(address)) {                                                       \
-    Touch(address, bytes, access, __builtin_frame_address(0));                       \
-  } else if (current && !current->fiber->copies.empty()) {                           \
-    RequireFence(nullptr, address, bytes, access, __builtin_frame_address(0));       \
+#define EMU_HOOK(address, bytes, access)                                       \
+  if (!IsUnchecked(address)) {                                                 \
+    Touch(address, bytes, access, __builtin_frame_address(0));                 \
+  } else if (current && !current->fiber->copies.empty()) {                     \
+    RequireFence(nullptr, address, bytes, access, __builtin_frame_address(0)); \
   }
-#define EMU_HOOKS_OF(bytes)                                                                     \
-  void __asan_load##bytes##_noabort(const char* address) { EMU_HOOK(address, bytes, kRead) }    \
+#define EMU_HOOKS_OF(bytes)                                                                  \
+  void __asan_load##bytes##_noabort(const char* address) { EMU_HOOK(address, bytes, kRead) } \
   void __asan_store##bytes##_noabort(const char* address) { EMU_HOOK(address, bytes, kWrite) }
 
 extern "C" {
@@ -309,7 +315,8 @@ struct TypeMismatch {
 
 // A card needs no more alignment than that of its widest access.
 void __ubsan_handle_type_mismatch_v1(const TypeMismatch* mismatch, const char* address) {
-  RequireAlignment(address, std::min(size_t{1} << mismatch->alignment_bits, kWidestAccess), "", __builtin_frame_address(0));
+  RequireAlignment(address, std::min(size_t{1} << mismatch->alignment_bits, kWidestAccess), "",
+                   __builtin_frame_address(0));
 }
 
 }  // extern "C"

@@ -96,7 +96,8 @@ Stamp StampNow(Access access, uint16_t site) {
 void Report(const Fault& fault) {
   const Region* region = fault.region;
   // Each thread has its own copy of a local variable, and all have the same name.
-  const bool is_new = reported.insert({fault.kind, fault.guess, region ? region->name : "", region ? region->number : 0}).second;
+  const bool is_new =
+      reported.insert({fault.kind, fault.guess, region ? region->name : "", region ? region->number : 0}).second;
   if (is_new || fault.stops) findings += AsJson(fault);
   if (fault.stops) Stop(std::string("the emulator stopped the kernel: ") + fault.kind);
 }

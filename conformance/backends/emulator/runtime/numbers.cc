@@ -19,7 +19,9 @@ int BiasOf(FloatFormat format) { return (1 << (format.exponent_bits - 1)) - 1; }
 uint32_t SignOf(FloatFormat format) { return 1u << (format.exponent_bits + format.mantissa_bits); }
 
 // The first pattern that is no finite number.
-uint32_t OverflowOf(FloatFormat format) { return SignOf(format) - (format.has_infinity ? 1u << format.mantissa_bits : 1); }
+uint32_t OverflowOf(FloatFormat format) {
+  return SignOf(format) - (format.has_infinity ? 1u << format.mantissa_bits : 1);
+}
 
 }  // namespace
 

@@ -81,7 +81,8 @@ void KeepNearer(Region*& nearest, Region& region, const char* address) {
 Region* StaticRegionAt(const char* address) {
   Dl_info library, ours;
   dladdr(&block_size, &ours);
-  if (!dladdr(address, &library) || (library.dli_fbase != launch.library && library.dli_fbase != ours.dli_fbase)) return nullptr;
+  if (!dladdr(address, &library) || (library.dli_fbase != launch.library && library.dli_fbase != ours.dli_fbase))
+    return nullptr;
   char* page = reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(address) / kPage * kPage);
   return &Add(Space::kStatic, page, kPage, "<static>", 0);
 }
@@ -202,8 +203,8 @@ void Free(void* address) {
 void BeginRegions(const Tensor* given, int count, const char* refilled, uint16_t filling) {
   for (int number = 0; number < count; ++number) {
     const Tensor& each = given[number];
-    tensors.push_back(Region{Space::kTensor, each.start, each.bytes, "<tensor>", each.buffer, each.buffer + each.buffer_bytes,
-                             number, each.is_on_host});
+    tensors.push_back(Region{Space::kTensor, each.start, each.bytes, "<tensor>", each.buffer,
+                             each.buffer + each.buffer_bytes, number, each.is_on_host});
   }
   refilled_keys = refilled;
   other_filling = filling;
@@ -223,6 +224,8 @@ void EndRegions() {
 }
 
 // The plug-in of `paddle:sim` tells of each allocation here. A size of zero frees it.
-extern "C" void emu_note_allocation(char* start, size_t bytes) { bytes ? AddAllocation(start, bytes, 0) : Remove(start); }
+extern "C" void emu_note_allocation(char* start, size_t bytes) {
+  bytes ? AddAllocation(start, bytes, 0) : Remove(start);
+}
 
 }  // namespace emu

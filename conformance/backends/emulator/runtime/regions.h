@@ -23,7 +23,8 @@ struct Stamp {
   uint16_t site, thread : 12, access : 4;
 };
 
-// A thread can race with at most one of two readers that are not ordered, so two are enough. Atomics are kept there too.
+// A thread can race with at most one of two readers that are not ordered, so two are enough. Atomics are kept there
+// too.
 struct Cell {
   Stamp write, reads[2];
 };
@@ -59,7 +60,8 @@ class History {
 
   static void Refine(Page& page, int shift) {
     std::vector<Cell> cells(kPageBytes >> shift);
-    for (size_t at = 0; at < cells.size() && !page.cells.empty(); ++at) cells[at] = page.cells[at >> (page.shift - shift)];
+    for (size_t at = 0; at < cells.size() && !page.cells.empty(); ++at)
+      cells[at] = page.cells[at >> (page.shift - shift)];
     page = {shift, std::move(cells)};
   }
 

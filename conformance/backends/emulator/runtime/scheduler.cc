@@ -109,7 +109,9 @@ void Shuffle(Items& items) {
   for (size_t count = items.size(); count > 1; --count) std::swap(items[count - 1], items[schedules() % count]);
 }
 
-Stamp StampOf(const Thread& thread) { return {launch.now, launch.block, thread.waits_at, uint16_t(thread.number), kRead}; }
+Stamp StampOf(const Thread& thread) {
+  return {launch.now, launch.block, thread.waits_at, uint16_t(thread.number), kRead};
+}
 
 Thread* WarpOf(const Thread& thread) { return &threads[thread.number / kWarpSize * kWarpSize]; }
 
@@ -117,7 +119,8 @@ template <typename Test>
 uint32_t LanesWhere(const Thread& member, Test test) {
   Thread* warp = WarpOf(member);
   uint32_t lanes = 0;
-  for (int lane = 0; lane < kWarpSize && warp->number + lane < threads.size(); ++lane) lanes |= uint32_t{test(warp[lane])} << lane;
+  for (int lane = 0; lane < kWarpSize && warp->number + lane < threads.size(); ++lane)
+    lanes |= uint32_t{test(warp[lane])} << lane;
   return lanes;
 }
 
@@ -128,7 +131,8 @@ void ForLanes(uint32_t lanes, Visit visit) {
 
 uint32_t LanesWaitingWith(const Thread& thread) {
   return LanesWhere(thread, [&](const Thread& other) {
-    return other.state == Thread::kAtExchange && other.mask == thread.mask && (thread.mask || other.waits_at == thread.waits_at);
+    return other.state == Thread::kAtExchange && other.mask == thread.mask &&
+           (thread.mask || other.waits_at == thread.waits_at);
   });
 }
 
@@ -147,7 +151,8 @@ void CompleteExchange(const Thread& member) {
   ++launch.now;
   ForLanes(lanes, [&](int lane) {
     nonzero |= uint32_t{warp[lane].offered != 0} << lane;
-    for (int other = 0; other < kWarpSize && ~lanes; ++other) seen[other] = std::max(seen[other], warp[lane].has_seen[other]);
+    for (int other = 0; other < kWarpSize && ~lanes; ++other)
+      seen[other] = std::max(seen[other], warp[lane].has_seen[other]);
     seen[lane] = launch.now;
   });
   ForLanes(lanes, [&](int lane) {
@@ -215,9 +220,11 @@ void RunBlock(uint32_t block) {
 const char* WhyRefused(Dialect dialect, Index grid, Index block, size_t shared_bytes) {
   if (dialect == Dialect::kXpu) return block.x > 64 ? "a cluster has only 64 cores" : nullptr;
   if (CountOf(block) > 1024 || block.z > 64) return "a block may have 1,024 threads, and 64 along z";
-  if (grid.x > INT32_MAX || grid.y > UINT16_MAX || grid.z > UINT16_MAX) return "a grid may have 65,535 blocks along y and z";
+  if (grid.x > INT32_MAX || grid.y > UINT16_MAX || grid.z > UINT16_MAX)
+    return "a grid may have 65,535 blocks along y and z";
   if (shared_bytes > kMostSharedBytes) return "no card gives a block that much shared memory";
-  if (shared_bytes > kUsualSharedBytes && !allows_more_shared_memory) return "over 48 KiB of shared memory need cudaFuncSetAttribute";
+  if (shared_bytes > kUsualSharedBytes && !allows_more_shared_memory)
+    return "over 48 KiB of shared memory need cudaFuncSetAttribute";
   return nullptr;
 }
 

@@ -25,7 +25,9 @@ T Folded(Slots<T, kCount>& slots, int count, Combine combine) {
 }
 
 template <typename T>
-T Undefined(T value) { return Poison(&value, sizeof value), value; }
+T Undefined(T value) {
+  return Poison(&value, sizeof value), value;
+}
 
 // The storage of a primitive that was given none.
 template <typename Storage>
@@ -35,7 +37,9 @@ Storage& OwnStorage() {
 }
 
 template <int kWidth>
-unsigned LanesOfTile() { return ~0u >> (32 - kWidth) << Lane() / kWidth * kWidth; }
+unsigned LanesOfTile() {
+  return ~0u >> (32 - kWidth) << Lane() / kWidth * kWidth;
+}
 
 }  // namespace emu
 
@@ -51,8 +55,13 @@ struct KeyValuePair {
   Value value;
 };
 
-#define EMU_FUNCTOR(name, result) \
-  struct name { template <typename A, typename B> auto operator()(const A& a, const B& b) const { return result; } };
+#define EMU_FUNCTOR(name, result)                   \
+  struct name {                                     \
+    template <typename A, typename B>               \
+    auto operator()(const A& a, const B& b) const { \
+      return result;                                \
+    }                                               \
+  };
 EMU_FUNCTOR(Sum, a + b)
 EMU_FUNCTOR(Max, b > a ? b : a)
 EMU_FUNCTOR(Min, b < a ? b : a)
@@ -61,13 +70,25 @@ EMU_FUNCTOR(ArgMin, b.value < a.value || (b.value == a.value && b.key < a.key) ?
 
 enum BlockReduceAlgorithm { BLOCK_REDUCE_RAKING_COMMUTATIVE_ONLY, BLOCK_REDUCE_RAKING, BLOCK_REDUCE_WARP_REDUCTIONS };
 enum BlockScanAlgorithm { BLOCK_SCAN_RAKING, BLOCK_SCAN_RAKING_MEMOIZE, BLOCK_SCAN_WARP_SCANS };
-enum BlockLoadAlgorithm { BLOCK_LOAD_DIRECT, BLOCK_LOAD_STRIPED, BLOCK_LOAD_VECTORIZE, BLOCK_LOAD_TRANSPOSE, BLOCK_LOAD_WARP_TRANSPOSE };
-enum BlockStoreAlgorithm { BLOCK_STORE_DIRECT, BLOCK_STORE_STRIPED, BLOCK_STORE_VECTORIZE, BLOCK_STORE_TRANSPOSE, BLOCK_STORE_WARP_TRANSPOSE };
+enum BlockLoadAlgorithm {
+  BLOCK_LOAD_DIRECT,
+  BLOCK_LOAD_STRIPED,
+  BLOCK_LOAD_VECTORIZE,
+  BLOCK_LOAD_TRANSPOSE,
+  BLOCK_LOAD_WARP_TRANSPOSE
+};
+enum BlockStoreAlgorithm {
+  BLOCK_STORE_DIRECT,
+  BLOCK_STORE_STRIPED,
+  BLOCK_STORE_VECTORIZE,
+  BLOCK_STORE_TRANSPOSE,
+  BLOCK_STORE_WARP_TRANSPOSE
+};
 
-#define EMU_WITH_STORAGE(name)                              \
-  name() : storage(emu::OwnStorage<TempStorage>()) {}       \
-  explicit name(TempStorage& given) : storage(given) {}     \
-  TempStorage& storage;
+#define EMU_WITH_STORAGE(name)                          \
+  name() : storage(emu::OwnStorage<TempStorage>()) {}   \
+  explicit name(TempStorage& given) : storage(given) {} \
+  TempStorage & storage;
 
 template <typename T, int kX, BlockReduceAlgorithm = BLOCK_REDUCE_WARP_REDUCTIONS, int kY = 1, int kZ = 1>
 struct BlockReduce {
@@ -90,7 +111,9 @@ struct BlockReduce {
   }
   T Sum(T value, int valid = kThreads) { return Reduce(value, cub::Sum{}, valid); }
   template <int kItems>
-  T Sum(T (&values)[kItems]) { return Reduce(values, cub::Sum{}); }
+  T Sum(T (&values)[kItems]) {
+    return Reduce(values, cub::Sum{});
+  }
 };
 
 template <typename T, int kX, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int kY = 1, int kZ = 1>
@@ -101,9 +124,12 @@ struct BlockScan {
 
   // `extra` is nothing, a variable for the block's total, or a callback that turns that total into a prefix.
   template <typename In, typename Out, typename Combine, typename... Extra>
-  void InclusiveScan(In&& in, Out& out, Combine combine, Extra&... extra) { Scan<true>(in, out, nullptr, combine, extra...); }
+  void InclusiveScan(In&& in, Out& out, Combine combine, Extra&... extra) {
+    Scan<true>(in, out, nullptr, combine, extra...);
+  }
   template <typename In, typename Out, typename Combine, typename... Extra>
-  auto ExclusiveScan(In&& in, Out& out, T start, Combine combine, Extra&... extra) -> decltype(void(combine(start, start))) {
+  auto ExclusiveScan(In&& in, Out& out, T start, Combine combine, Extra&... extra)
+      -> decltype(void(combine(start, start))) {
     Scan<false>(in, out, &start, combine, extra...);
   }
   template <typename In, typename Out, typename Combine, typename... Extra>
@@ -111,14 +137,21 @@ struct BlockScan {
     Scan<false>(in, out, nullptr, combine, extra...);
   }
   template <typename In, typename Out, typename... Extra>
-  void InclusiveSum(In&& in, Out& out, Extra&... extra) { InclusiveScan(in, out, cub::Sum{}, extra...); }
+  void InclusiveSum(In&& in, Out& out, Extra&... extra) {
+    InclusiveScan(in, out, cub::Sum{}, extra...);
+  }
   template <typename In, typename Out, typename... Extra>
-  void ExclusiveSum(In&& in, Out& out, Extra&... extra) { ExclusiveScan(in, out, T{}, cub::Sum{}, extra...); }
+  void ExclusiveSum(In&& in, Out& out, Extra&... extra) {
+    ExclusiveScan(in, out, T{}, cub::Sum{}, extra...);
+  }
 
  private:
   template <typename Items>
   static auto& ItemOf(Items& items, int at) {
-    if constexpr (std::is_array_v<Items>) return items[at]; else return items;
+    if constexpr (std::is_array_v<Items>)
+      return items[at];
+    else
+      return items;
   }
 
   template <bool kIsInclusive, typename In, typename Out, typename Combine, typename... Extra>
@@ -130,7 +163,8 @@ struct BlockScan {
     for (int item = 1; item < kItems; ++item) running = combine(running, T(ItemOf(in, item)));
     storage[thread] = running;
     __syncthreads();
-    for (int other = 1; other < kThreads && !thread; ++other) storage[other] = combine(storage[other - 1], storage[other]);
+    for (int other = 1; other < kThreads && !thread; ++other)
+      storage[other] = combine(storage[other - 1], storage[other]);
     __syncthreads();
     if constexpr (kHasCallback) {
       // The first warp calls it, and its first thread's answer counts.
@@ -142,7 +176,9 @@ struct BlockScan {
       ((extra = storage[kThreads - 1]), ...);
     }
     bool has_prefix = start || thread;
-    running = !thread ? (start ? *start : emu::Undefined(running)) : start ? T(combine(*start, storage[thread - 1])) : storage[thread - 1];
+    running = !thread ? (start ? *start : emu::Undefined(running))
+              : start ? T(combine(*start, storage[thread - 1]))
+                      : storage[thread - 1];
     for (int item = 0; item < kItems; ++item, has_prefix = true) {
       const T before = running, value = ItemOf(in, item);
       running = has_prefix ? T(combine(before, value)) : value;
@@ -185,9 +221,9 @@ struct BlockRadixSort {
   struct TempStorage : emu::Slots<Entry, kThreads * kItems> {};
   EMU_WITH_STORAGE(BlockRadixSort)
 
-#define EMU_SORT(name, is_descending, is_striped)                                                             \
-  void name(Key (&keys)[kItems]) { Run(keys, nullptr, is_descending, is_striped); }                           \
-  void name(Key (&keys)[kItems], Value (&values)[kItems]) { Run(keys, values, is_descending, is_striped); }
+#define EMU_SORT(name, is_descending, is_striped)                                  \
+  void name(Key(&keys)[kItems]) { Run(keys, nullptr, is_descending, is_striped); } \
+  void name(Key(&keys)[kItems], Value(&values)[kItems]) { Run(keys, values, is_descending, is_striped); }
   EMU_SORT(Sort, false, false)
   EMU_SORT(SortDescending, true, false)
   EMU_SORT(SortBlockedToStriped, false, true)
@@ -196,7 +232,8 @@ struct BlockRadixSort {
  private:
   void Run(Key* keys, Value* values, bool is_descending, bool is_striped) {
     const int thread = emu::ThreadNumber();
-    for (int item = 0; item < kItems; ++item) storage[thread * kItems + item] = {keys[item], values ? values[item] : Value{}};
+    for (int item = 0; item < kItems; ++item)
+      storage[thread * kItems + item] = {keys[item], values ? values[item] : Value{}};
     __syncthreads();
     // Each entry's place decides a tie, so that this sort is stable and needs no memory from the host.
     if (!thread) {
@@ -250,7 +287,9 @@ struct WarpScan {
     ((total = Broadcast(value, kWidth - 1)), ...);
   }
   template <typename... Total>
-  void InclusiveSum(T value, T& out, Total&... total) { InclusiveScan(value, out, cub::Sum{}, total...); }
+  void InclusiveSum(T value, T& out, Total&... total) {
+    InclusiveScan(value, out, cub::Sum{}, total...);
+  }
   template <typename... Total>
   void ExclusiveSum(T value, T& out, Total&... total) {
     InclusiveSum(value, value, total...);
@@ -312,10 +351,22 @@ struct thread_block_tile {
   static unsigned ballot(int vote) { return __ballot_sync(Mask(), vote) >> __builtin_ctz(Mask()); }
   static int any(int vote) { return __any_sync(Mask(), vote); }
   static int all(int vote) { return __all_sync(Mask(), vote); }
-  template <typename T> static T shfl(T value, int lane) { return __shfl_sync(Mask(), value, lane, kWidth); }
-  template <typename T> static T shfl_up(T value, unsigned delta) { return __shfl_up_sync(Mask(), value, delta, kWidth); }
-  template <typename T> static T shfl_down(T value, unsigned delta) { return __shfl_down_sync(Mask(), value, delta, kWidth); }
-  template <typename T> static T shfl_xor(T value, int flipped) { return __shfl_xor_sync(Mask(), value, flipped, kWidth); }
+  template <typename T>
+  static T shfl(T value, int lane) {
+    return __shfl_sync(Mask(), value, lane, kWidth);
+  }
+  template <typename T>
+  static T shfl_up(T value, unsigned delta) {
+    return __shfl_up_sync(Mask(), value, delta, kWidth);
+  }
+  template <typename T>
+  static T shfl_down(T value, unsigned delta) {
+    return __shfl_down_sync(Mask(), value, delta, kWidth);
+  }
+  template <typename T>
+  static T shfl_xor(T value, int flipped) {
+    return __shfl_xor_sync(Mask(), value, flipped, kWidth);
+  }
 };
 
 struct grid_group {
@@ -330,13 +381,20 @@ struct grid_group {
 inline thread_block this_thread_block() { return {}; }
 inline grid_group this_grid() { return {}; }
 template <unsigned kWidth, typename Parent>
-thread_block_tile<kWidth> tiled_partition(const Parent&) { return {}; }
+thread_block_tile<kWidth> tiled_partition(const Parent&) {
+  return {};
+}
 template <typename Group>
-void sync(const Group& group) { group.sync(); }
+void sync(const Group& group) {
+  group.sync();
+}
 
-template <typename T> using plus = cub::Sum;
-template <typename T> using greater = cub::Max;
-template <typename T> using less = cub::Min;
+template <typename T>
+using plus = cub::Sum;
+template <typename T>
+using greater = cub::Max;
+template <typename T>
+using less = cub::Min;
 template <unsigned kWidth, typename T, typename Combine>
 T reduce(thread_block_tile<kWidth> tile, T value, Combine combine) {
   for (unsigned flipped = kWidth / 2; flipped; flipped /= 2) value = combine(value, tile.shfl_xor(value, flipped));

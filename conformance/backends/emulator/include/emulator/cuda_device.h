@@ -93,47 +93,52 @@ T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = 32) {
 template <typename T>
 unsigned __match_any_sync(unsigned mask, T value) {
   unsigned equal = 0;
-  emu::OverLanes(mask, value, value, [&](T own, T other, int lane) { return equal |= unsigned(own == other) << lane, own; });
+  emu::OverLanes(mask, value, value,
+                 [&](T own, T other, int lane) { return equal |= unsigned(own == other) << lane, own; });
   return equal;
 }
-#define EMU_WARP_REDUCTION(name, start, combined) \
-  template <typename T>                           \
-  T __reduce_##name##_sync(unsigned mask, T value) { return emu::OverLanes<T>(mask, value, start, [](T a, T b, int) { return combined; }); }
+#define EMU_WARP_REDUCTION(name, start, combined)                                         \
+  template <typename T>                                                                   \
+  T __reduce_##name##_sync(unsigned mask, T value) {                                      \
+    return emu::OverLanes<T>(mask, value, start, [](T a, T b, int) { return combined; }); \
+  }
 EMU_WARP_REDUCTION(add, 0, a + b)
 EMU_WARP_REDUCTION(min, value, min(a, b))
 EMU_WARP_REDUCTION(max, value, max(a, b))
-EMU_WARP_REDUCTION(and, value, a & b)
+EMU_WARP_REDUCTION(and, value, a& b)
 EMU_WARP_REDUCTION(or, value, a | b)
 EMU_WARP_REDUCTION(xor, 0, a ^ b)
 
 // Atomics
 
 // They are plain functions, as NVIDIA's are, so that a user may add one for another type.
-#define EMU_ATOMIC_NAMED(name, T, updated, may_be_read, ...)             \
-  inline T name(T* address, __VA_ARGS__) {                               \
-    T old;                                                               \
-    emu::AtomicLoad(address, &old, sizeof old);                          \
-    const T next = updated;                                              \
+#define EMU_ATOMIC_NAMED(name, T, updated, may_be_read, ...)                \
+  inline T name(T* address, __VA_ARGS__) {                                  \
+    T old;                                                                  \
+    emu::AtomicLoad(address, &old, sizeof old);                             \
+    const T next = updated;                                                 \
     return emu::AtomicStore(address, &next, sizeof next, may_be_read), old; \
   }
-#define EMU_ATOMIC(name, ...) \
-  EMU_ATOMIC_NAMED(name, __VA_ARGS__) EMU_ATOMIC_NAMED(name##_block, __VA_ARGS__) EMU_ATOMIC_NAMED(name##_system, __VA_ARGS__)
-#define EMU_INTEGER_ATOMICS(T)                                           \
-  EMU_ATOMIC(atomicMin, T, min(old, value), true, T value)               \
-  EMU_ATOMIC(atomicMax, T, max(old, value), true, T value)               \
-  EMU_ATOMIC(atomicAdd, T, old + value, false, T value)                  \
-  EMU_ATOMIC(atomicSub, T, old - value, false, T value)                  \
-  EMU_ATOMIC(atomicAnd, T, old & value, false, T value)                  \
-  EMU_ATOMIC(atomicOr, T, old | value, false, T value)                   \
-  EMU_ATOMIC(atomicXor, T, old ^ value, false, T value)                  \
-  EMU_ATOMIC(atomicExch, T, value, false, T value)                       \
+#define EMU_ATOMIC(name, ...)         \
+  EMU_ATOMIC_NAMED(name, __VA_ARGS__) \
+  EMU_ATOMIC_NAMED(name##_block, __VA_ARGS__) EMU_ATOMIC_NAMED(name##_system, __VA_ARGS__)
+#define EMU_INTEGER_ATOMICS(T)                             \
+  EMU_ATOMIC(atomicMin, T, min(old, value), true, T value) \
+  EMU_ATOMIC(atomicMax, T, max(old, value), true, T value) \
+  EMU_ATOMIC(atomicAdd, T, old + value, false, T value)    \
+  EMU_ATOMIC(atomicSub, T, old - value, false, T value)    \
+  EMU_ATOMIC(atomicAnd, T, old& value, false, T value)     \
+  EMU_ATOMIC(atomicOr, T, old | value, false, T value)     \
+  EMU_ATOMIC(atomicXor, T, old ^ value, false, T value)    \
+  EMU_ATOMIC(atomicExch, T, value, false, T value)         \
   EMU_ATOMIC(atomicCAS, T, old == expected ? value : old, true, T expected, T value)
 EMU_INTEGER_ATOMICS(int)
 EMU_INTEGER_ATOMICS(unsigned)
 EMU_INTEGER_ATOMICS(unsigned long long)
 EMU_ATOMIC(atomicMin, long long, min(old, value), true, long long value)
 EMU_ATOMIC(atomicMax, long long, max(old, value), true, long long value)
-EMU_ATOMIC(atomicCAS, unsigned short, old == expected ? value : old, true, unsigned short expected, unsigned short value)
+EMU_ATOMIC(atomicCAS, unsigned short, old == expected ? value : old, true, unsigned short expected,
+           unsigned short value)
 EMU_ATOMIC(atomicInc, unsigned, old >= most ? 0 : old + 1, false, unsigned most)
 EMU_ATOMIC(atomicDec, unsigned, old == 0 || old > most ? most : old - 1, false, unsigned most)
 EMU_ATOMIC(atomicExch, float, value, false, float value)
@@ -146,10 +151,26 @@ EMU_ATOMIC(atomicAdd, nv_bfloat162, old + value, false, nv_bfloat162 value)
 
 // Loads and stores with a hint for the cache
 
-#define EMU_LOAD(name) template <typename T> T name(const T* address) { return *address; }
-#define EMU_STORE(name) template <typename T> void name(T* address, T value) { *address = value; }
-EMU_LOAD(__ldg) EMU_LOAD(__ldca) EMU_LOAD(__ldcg) EMU_LOAD(__ldcs) EMU_LOAD(__ldcv) EMU_LOAD(__ldlu)
-EMU_STORE(__stwb) EMU_STORE(__stcg) EMU_STORE(__stcs) EMU_STORE(__stwt)
+#define EMU_LOAD(name)       \
+  template <typename T>      \
+  T name(const T* address) { \
+    return *address;         \
+  }
+#define EMU_STORE(name)            \
+  template <typename T>            \
+  void name(T* address, T value) { \
+    *address = value;              \
+  }
+EMU_LOAD(__ldg)
+EMU_LOAD(__ldca)
+EMU_LOAD(__ldcg)
+EMU_LOAD(__ldcs)
+EMU_LOAD(__ldcv)
+EMU_LOAD(__ldlu)
+EMU_STORE(__stwb)
+EMU_STORE(__stcg)
+EMU_STORE(__stcs)
+EMU_STORE(__stwt)
 
 // Arithmetic. The fast forms are as exact as the host's usual ones. The C library declares some of their names.
 
@@ -182,11 +203,11 @@ inline void sincospif(float a, float* sine, float* cosine) { *sine = sinpif(a), 
 inline float normcdff(float a) { return erfc(-a * M_SQRT1_2) / 2; }
 inline double normcdf(double a) { return erfc(-a * M_SQRT1_2) / 2; }
 
-#define EMU_TO_INTEGER(from, From, to, To)                                               \
-  inline To __##from##2##to##_rn(From a) { return emu::Saturated<To>(rint(a)); }         \
-  inline To __##from##2##to##_rz(From a) { return emu::Saturated<To>(a); }               \
-  inline To __##from##2##to##_rd(From a) { return emu::Saturated<To>(floor(a)); }        \
-  inline To __##from##2##to##_ru(From a) { return emu::Saturated<To>(ceil(a)); }         \
+#define EMU_TO_INTEGER(from, From, to, To)                                        \
+  inline To __##from##2##to##_rn(From a) { return emu::Saturated<To>(rint(a)); }  \
+  inline To __##from##2##to##_rz(From a) { return emu::Saturated<To>(a); }        \
+  inline To __##from##2##to##_rd(From a) { return emu::Saturated<To>(floor(a)); } \
+  inline To __##from##2##to##_ru(From a) { return emu::Saturated<To>(ceil(a)); }  \
   inline From __##to##2##from##_rn(To a) { return a; }
 EMU_TO_INTEGER(float, float, int, int)
 EMU_TO_INTEGER(float, float, uint, unsigned)
@@ -218,7 +239,8 @@ inline unsigned __brev(unsigned a) {
 }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   unsigned picked = 0;
-  for (int at = 0; at < 4; ++at) picked |= ((uint64_t{high} << 32 | low) >> 8 * (selectors >> 4 * at & 7) & 0xFF) << 8 * at;
+  for (int at = 0; at < 4; ++at)
+    picked |= ((uint64_t{high} << 32 | low) >> 8 * (selectors >> 4 * at & 7) & 0xFF) << 8 * at;
   return picked;
 }
 inline int __dp4a(int a, int b, int sum) {
@@ -227,25 +249,29 @@ inline int __dp4a(int a, int b, int sum) {
 }
 inline int __mul24(int a, int b) { return (a << 8 >> 8) * (b << 8 >> 8); }
 inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xFFFFFF) * (b & 0xFFFFFF); }
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) { return (uint64_t{high} << 32 | low) << shift % 32 >> 32; }
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return (uint64_t{high} << 32 | low) >> shift % 32; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t{high} << 32 | low) << shift % 32 >> 32;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t{high} << 32 | low) >> shift % 32;
+}
 
-#define EMU_MIN_AND_MAX(prefix, T)                           \
-  inline T prefix##min(T a, T b) { return min(a, b); }       \
+#define EMU_MIN_AND_MAX(prefix, T)                     \
+  inline T prefix##min(T a, T b) { return min(a, b); } \
   inline T prefix##max(T a, T b) { return max(a, b); }
 EMU_MIN_AND_MAX(u, unsigned)
 EMU_MIN_AND_MAX(ll, long long)
 EMU_MIN_AND_MAX(ull, unsigned long long)
 
 // Each works on the four bytes of a word.
-#define EMU_ON_BYTES(name, Byte, value)                                  \
-  inline unsigned name(unsigned left, unsigned right) {                  \
-    unsigned result = 0;                                                 \
-    for (int shift = 0; shift < 32; shift += 8) {                        \
-      const int a = Byte(left >> shift), b = Byte(right >> shift);       \
-      result |= unsigned(uint8_t(value)) << shift;                       \
-    }                                                                    \
-    return result;                                                       \
+#define EMU_ON_BYTES(name, Byte, value)                            \
+  inline unsigned name(unsigned left, unsigned right) {            \
+    unsigned result = 0;                                           \
+    for (int shift = 0; shift < 32; shift += 8) {                  \
+      const int a = Byte(left >> shift), b = Byte(right >> shift); \
+      result |= unsigned(uint8_t(value)) << shift;                 \
+    }                                                              \
+    return result;                                                 \
   }
 EMU_ON_BYTES(__vadd4, uint8_t, a + b)
 EMU_ON_BYTES(__vsub4, uint8_t, a - b)

@@ -18,7 +18,13 @@ using cudaStream_t = void*;
 using cudaEvent_t = struct CUevent_st*;
 enum cudaError { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInvalidConfiguration = 9 };
 using cudaError_t = cudaError;
-enum cudaMemcpyKind { cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault };
+enum cudaMemcpyKind {
+  cudaMemcpyHostToHost,
+  cudaMemcpyHostToDevice,
+  cudaMemcpyDeviceToHost,
+  cudaMemcpyDeviceToDevice,
+  cudaMemcpyDefault
+};
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaFuncAttributePreferredSharedMemoryCarveout };
 enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1 };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
@@ -36,12 +42,13 @@ struct cudaDeviceProp {
   size_t totalGlobalMem = size_t{16} << 30;
 };
 
-#define EMU_DEVICE_ATTRIBUTES(X)                                                                                    \
-  X(ComputeCapabilityMajor, major) X(ComputeCapabilityMinor, minor) X(WarpSize, warpSize)                           \
-  X(MultiProcessorCount, multiProcessorCount) X(MaxThreadsPerMultiProcessor, maxThreadsPerMultiProcessor)           \
-  X(MaxThreadsPerBlock, maxThreadsPerBlock) X(MaxGridDimX, maxGridSize[0]) X(MaxGridDimY, maxGridSize[1])           \
-  X(MaxSharedMemoryPerBlock, sharedMemPerBlock) X(MaxSharedMemoryPerBlockOptin, sharedMemPerBlockOptin)             \
-  X(MaxSharedMemoryPerMultiprocessor, sharedMemPerMultiprocessor)
+#define EMU_DEVICE_ATTRIBUTES(X)                                                                                      \
+  X(ComputeCapabilityMajor, major)                                                                                    \
+  X(ComputeCapabilityMinor, minor) X(WarpSize, warpSize) X(MultiProcessorCount, multiProcessorCount)                  \
+      X(MaxThreadsPerMultiProcessor, maxThreadsPerMultiProcessor) X(MaxThreadsPerBlock, maxThreadsPerBlock)           \
+          X(MaxGridDimX, maxGridSize[0]) X(MaxGridDimY, maxGridSize[1]) X(MaxSharedMemoryPerBlock, sharedMemPerBlock) \
+              X(MaxSharedMemoryPerBlockOptin, sharedMemPerBlockOptin)                                                 \
+                  X(MaxSharedMemoryPerMultiprocessor, sharedMemPerMultiprocessor)
 #define EMU_ATTRIBUTE_NAME(name, field) cudaDevAttr##name,
 #define EMU_ATTRIBUTE_VALUE(name, field) int(cudaDeviceProp{}.field),
 enum cudaDeviceAttr { EMU_DEVICE_ATTRIBUTES(EMU_ATTRIBUTE_NAME) };
@@ -61,7 +68,9 @@ inline cudaError_t Launch(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaSt
 enum cudaLaunchAttributeID { cudaLaunchAttributeProgrammaticStreamSerialization };
 struct cudaLaunchAttribute {
   cudaLaunchAttributeID id;
-  struct { int programmaticStreamSerializationAllowed; } val;
+  struct {
+    int programmaticStreamSerializationAllowed;
+  } val;
 };
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
@@ -71,7 +80,8 @@ struct cudaLaunchConfig_t {
   unsigned numAttrs;
 };
 template <typename... Parameters, typename... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments&&... arguments) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments&&... arguments) {
   return kernel(arguments...), emu::cuda::Launch(config->gridDim, config->blockDim, config->dynamicSmemBytes);
 }
 
@@ -80,8 +90,12 @@ inline cudaError_t cudaGetLastError() {
   const cudaError_t error = emu::cuda::last_error;
   return emu::cuda::last_error = cudaSuccess, error;
 }
-inline const char* cudaGetErrorString(cudaError_t error) { return error ? "invalid configuration argument" : "no error"; }
-inline const char* cudaGetErrorName(cudaError_t error) { return error ? "cudaErrorInvalidConfiguration" : "cudaSuccess"; }
+inline const char* cudaGetErrorString(cudaError_t error) {
+  return error ? "invalid configuration argument" : "no error";
+}
+inline const char* cudaGetErrorName(cudaError_t error) {
+  return error ? "cudaErrorInvalidConfiguration" : "cudaSuccess";
+}
 
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
@@ -106,9 +120,13 @@ cudaError_t cudaOccupancyMaxPotentialBlockSize(int* blocks, int* threads, Kernel
   return *blocks = cudaDeviceProp{}.multiProcessorCount * (2048 / *threads), cudaSuccess;
 }
 template <typename Kernel>
-cudaError_t cudaFuncSetCacheConfig(Kernel, cudaFuncCache) { return cudaSuccess; }
+cudaError_t cudaFuncSetCacheConfig(Kernel, cudaFuncCache) {
+  return cudaSuccess;
+}
 
-inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) { return *status = {}, cudaSuccess; }
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  return *status = {}, cudaSuccess;
+}
 inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = nullptr, cudaSuccess; }
@@ -122,13 +140,21 @@ inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 
 template <typename T>
-cudaError_t cudaMalloc(T** pointer, size_t bytes) { return *pointer = static_cast<T*>(emu::Allocate(bytes)), cudaSuccess; }
+cudaError_t cudaMalloc(T** pointer, size_t bytes) {
+  return *pointer = static_cast<T*>(emu::Allocate(bytes)), cudaSuccess;
+}
 template <typename T>
-cudaError_t cudaMallocAsync(T** pointer, size_t bytes, cudaStream_t) { return cudaMalloc(pointer, bytes); }
+cudaError_t cudaMallocAsync(T** pointer, size_t bytes, cudaStream_t) {
+  return cudaMalloc(pointer, bytes);
+}
 template <typename T>
-cudaError_t cudaMallocHost(T** pointer, size_t bytes) { return cudaMalloc(pointer, bytes); }
+cudaError_t cudaMallocHost(T** pointer, size_t bytes) {
+  return cudaMalloc(pointer, bytes);
+}
 template <typename T>
-cudaError_t cudaMallocManaged(T** pointer, size_t bytes) { return cudaMalloc(pointer, bytes); }
+cudaError_t cudaMallocManaged(T** pointer, size_t bytes) {
+  return cudaMalloc(pointer, bytes);
+}
 inline cudaError_t cudaFree(void* pointer) { return emu::Free(pointer), cudaSuccess; }
 inline cudaError_t cudaFreeAsync(void* pointer, cudaStream_t) { return cudaFree(pointer); }
 inline cudaError_t cudaFreeHost(void* pointer) { return cudaFree(pointer); }
@@ -136,21 +162,28 @@ inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemc
   emu::RequireInside(from, bytes, false), emu::RequireInside(to, bytes, true);
   return std::memmove(to, from, bytes), cudaSuccess;
 }
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t = nullptr) {
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                                   cudaStream_t = nullptr) {
   return cudaMemcpy(to, from, bytes, kind);
 }
-inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t bytes, size_t rows, cudaMemcpyKind kind, cudaStream_t = nullptr) {
-  for (size_t row = 0; row < rows; ++row) cudaMemcpy((char*)to + row * to_pitch, (char*)from + row * from_pitch, bytes, kind);
+inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t bytes,
+                                     size_t rows, cudaMemcpyKind kind, cudaStream_t = nullptr) {
+  for (size_t row = 0; row < rows; ++row)
+    cudaMemcpy((char*)to + row * to_pitch, (char*)from + row * from_pitch, bytes, kind);
   return cudaSuccess;
 }
 template <typename Symbol>
-cudaError_t cudaGetSymbolAddress(void** address, Symbol& symbol) { return *address = (void*)&symbol, cudaSuccess; }
+cudaError_t cudaGetSymbolAddress(void** address, Symbol& symbol) {
+  return *address = (void*)&symbol, cudaSuccess;
+}
 template <typename Symbol>
-cudaError_t cudaMemcpyToSymbol(Symbol& symbol, const void* from, size_t bytes, size_t offset = 0, cudaMemcpyKind kind = {}) {
+cudaError_t cudaMemcpyToSymbol(Symbol& symbol, const void* from, size_t bytes, size_t offset = 0,
+                               cudaMemcpyKind kind = {}) {
   return cudaMemcpy((char*)&symbol + offset, from, bytes, kind);
 }
 template <typename Symbol>
-cudaError_t cudaMemcpyToSymbolAsync(Symbol& symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind, cudaStream_t = nullptr) {
+cudaError_t cudaMemcpyToSymbolAsync(Symbol& symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind,
+                                    cudaStream_t = nullptr) {
   return cudaMemcpyToSymbol(symbol, from, bytes, offset, kind);
 }
 template <typename Symbol>
@@ -160,11 +193,16 @@ cudaError_t cudaMemcpyFromSymbol(void* to, Symbol& symbol, size_t bytes, size_t 
 inline cudaError_t cudaMemset(void* to, int value, size_t bytes) {
   return emu::RequireInside(to, bytes, true), std::memset(to, value, bytes), cudaSuccess;
 }
-inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t = nullptr) { return cudaMemset(to, value, bytes); }
+inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t = nullptr) {
+  return cudaMemset(to, value, bytes);
+}
 
 // Headers often name these in functions that an op never calls. So they compile, and are an error where they run.
 #define EMU_NOT_MODELLED(Result, name) \
-  template <typename... Arguments> Result name(Arguments&&...) { ::emu::NotModelled(#name); }
+  template <typename... Arguments>     \
+  Result name(Arguments&&...) {        \
+    ::emu::NotModelled(#name);         \
+  }
 EMU_NOT_MODELLED(cudaError_t, cudaLaunchKernel)
 EMU_NOT_MODELLED(cudaError_t, cudaLaunchCooperativeKernel)
 struct cudaFuncAttributes {

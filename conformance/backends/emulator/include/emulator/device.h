@@ -14,7 +14,9 @@ enum class Dialect { kCuda, kXpu };
 struct Index {
   // To CUDA's `uint3` or `dim3`.
   template <typename Other, typename = decltype(Other::z)>
-  operator Other() const { return {x, y, z}; }
+  operator Other() const {
+    return {x, y, z};
+  }
   unsigned x, y, z;
 };
 

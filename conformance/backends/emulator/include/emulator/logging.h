@@ -4,4 +4,5 @@
 #include <iostream>
 
 #define LOG(severity) std::cerr
-#define VLOG(level) while (false) std::cerr
+#define VLOG(level) \
+  while (false) std::cerr

@@ -43,19 +43,25 @@ struct SmallFloat {
   template <typename Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
   SmallFloat(Number value) : __x(Encode(value, kFormat)) {}
   // Such as a framework's own half type.
-  template <typename Other, std::enable_if_t<std::is_class_v<Other> && std::is_constructible_v<float, Other> && !kIsTorchs<Other>, long> = 0>
+  template <
+      typename Other,
+      std::enable_if_t<std::is_class_v<Other> && std::is_constructible_v<float, Other> && !kIsTorchs<Other>, long> = 0>
   explicit SmallFloat(const Other& value) : SmallFloat(static_cast<float>(value)) {}
   template <typename Other, std::enable_if_t<kIsTorchs<Other>, char> = 0>
   SmallFloat(const Other& value) : SmallFloat(static_cast<float>(value)) {}
   SmallFloat(RawBits<Bits> raw) : __x(raw.x) {}
 
   template <typename Other, std::enable_if_t<kIsTorchs<Other>, int> = 0>
-  operator Other() const { return Other(Decode(__x, kFormat)); }
+  operator Other() const {
+    return Other(Decode(__x, kFormat));
+  }
   operator RawBits<Bits>() const { return {__x}; }
   operator float() const { return Decode(__x, kFormat); }
   operator float() const volatile { return Decode(__x, kFormat); }
   template <typename Same, std::enable_if_t<std::is_same_v<Same, SmallFloat>, int> = 0>
-  void operator=(Same value) volatile { __x = value.__x; }
+  void operator=(Same value) volatile {
+    __x = value.__x;
+  }
 
   SmallFloat operator-() const { return -float(*this); }
   SmallFloat& operator++() { return *this += 1; }
@@ -71,14 +77,14 @@ using Half = SmallFloat<uint16_t, 5>;
 using BFloat16 = SmallFloat<uint16_t, 8>;
 
 // Two of one type give that type, rounded once. With any other number, they count as floats.
-#define EMU_SMALL_OPERATOR(op)                                                                          \
-  template <typename B, int E, bool I, bool S>                                                          \
-  SmallFloat<B, E, I, S> operator op(SmallFloat<B, E, I, S> a, SmallFloat<B, E, I, S> b) {              \
-    return double(float(a)) op double(float(b));                                                        \
-  }                                                                                                     \
-  template <typename B, int E, bool I, bool S, typename Other>                                          \
-  SmallFloat<B, E, I, S>& operator op##=(SmallFloat<B, E, I, S>& a, Other b) {                          \
-    return a = a op SmallFloat<B, E, I, S>(b);                                                          \
+#define EMU_SMALL_OPERATOR(op)                                                             \
+  template <typename B, int E, bool I, bool S>                                             \
+  SmallFloat<B, E, I, S> operator op(SmallFloat<B, E, I, S> a, SmallFloat<B, E, I, S> b) { \
+    return double(float(a)) op double(float(b));                                           \
+  }                                                                                        \
+  template <typename B, int E, bool I, bool S, typename Other>                             \
+  SmallFloat<B, E, I, S>& operator op## = (SmallFloat<B, E, I, S> & a, Other b) {          \
+    return a = a op SmallFloat<B, E, I, S>(b);                                             \
   }
 EMU_SMALL_OPERATOR(+)
 EMU_SMALL_OPERATOR(-)
@@ -92,7 +98,10 @@ using Common = std::enable_if_t<!std::is_class_v<A> && !std::is_class_v<B>, std:
 template <typename Integer>
 Integer Saturated(double value) {
   using Limits = std::numeric_limits<Integer>;
-  return value != value ? 0 : value <= Limits::min() ? Limits::min() : value >= Limits::max() ? Limits::max() : Integer(value);
+  return value != value           ? 0
+         : value <= Limits::min() ? Limits::min()
+         : value >= Limits::max() ? Limits::max()
+                                  : Integer(value);
 }
 
 }  // namespace emu

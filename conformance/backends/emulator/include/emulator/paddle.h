@@ -26,7 +26,9 @@ struct EmulatedContext {
   void Wait() const {}
   // It is a template so that only a file for the XPU needs that vendor's types.
   template <typename Xpu = struct XpuTypes>
-  auto* x_context() const { return Xpu::context(); }
+  auto* x_context() const {
+    return Xpu::context();
+  }
 };
 
 }  // namespace phi
@@ -50,13 +52,16 @@ struct EmulatedContextPool {
     return pool;
   }
   template <phi::AllocationType... kType>
-  phi::EmulatedContext* Get(const phi::Place&) { return &context; }
+  phi::EmulatedContext* Get(const phi::Place&) {
+    return &context;
+  }
   phi::EmulatedContext* GetMutable(const phi::Place&) { return &context; }
   phi::EmulatedContext context;
 };
 
 // Paddle's own would make the tensor on the CPU, and copy what that memory held to the device.
-inline Tensor emulated_empty(const IntArray& shape, DataType dtype = DataType::FLOAT32, const Place& place = CPUPlace()) {
+inline Tensor emulated_empty(const IntArray& shape, DataType dtype = DataType::FLOAT32,
+                             const Place& place = CPUPlace()) {
   if (place.GetType() != phi::AllocationType::CUSTOM) return empty(shape, dtype, place);
   const phi::DenseTensorMeta meta(dtype, common::make_ddim(shape.GetData()));
   return Tensor(std::make_shared<phi::DenseTensor>(GetAllocator(place), meta));

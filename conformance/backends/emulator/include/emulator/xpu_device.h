@@ -36,11 +36,13 @@ inline void mfence_gm() { mfence(); }
 inline void sync_cluster() { mfence(), emu::Barrier(); }
 inline void sync_all() { sync_cluster(); }
 
-#define EMU_COPY(name, is_to_global, fenced_by)                                                   \
-  inline void name##_ASYNC(const volatile void* from, const volatile void* to, int64_t bytes) {   \
-    emu::StartCopy(from, const_cast<void*>(to), bytes, is_to_global, emu::fenced_by);             \
-  }                                                                                               \
-  inline void name(const volatile void* from, const volatile void* to, int64_t bytes) { name##_ASYNC(from, to, bytes), mfence(); }
+#define EMU_COPY(name, is_to_global, fenced_by)                                                 \
+  inline void name##_ASYNC(const volatile void* from, const volatile void* to, int64_t bytes) { \
+    emu::StartCopy(from, const_cast<void*>(to), bytes, is_to_global, emu::fenced_by);           \
+  }                                                                                             \
+  inline void name(const volatile void* from, const volatile void* to, int64_t bytes) {         \
+    name##_ASYNC(from, to, bytes), mfence();                                                    \
+  }
 EMU_COPY(GM2LM, false, kLocalCopies)
 EMU_COPY(LM2GM, true, kLocalCopies)
 EMU_COPY(GM2SM, false, kSharedCopies)
@@ -54,7 +56,9 @@ namespace emu::xpu {
 
 // The rewriter puts these in the place of `loada.w` and `storea.w`. No core runs between the two, so no store fails.
 template <typename T>
-void loada(T& value, const volatile void* address) { AtomicLoad(address, &value, 4); }
+void loada(T& value, const volatile void* address) {
+  AtomicLoad(address, &value, 4);
+}
 template <typename Flag, typename T>
 void storea(Flag& has_failed, T value, const volatile void* address) {
   AtomicStore(const_cast<void*>(address), &value, 4, false);
@@ -73,14 +77,34 @@ T atomicadd(T* address, std::common_type_t<T> value) {
 
 // Sharing out work
 
-template <typename A, typename B> constexpr auto rounddown_div(A a, B b) { return a / b; }
-template <typename A, typename B> constexpr auto roundup_div(A a, B b) { return (a + b - 1) / b; }
-template <typename A, typename B> constexpr auto rounddown(A a, B b) { return a / b * b; }
-template <typename A, typename B> constexpr auto roundup(A a, B b) { return roundup_div(a, b) * b; }
-#define EMU_ROUNDING(unit)                                                               \
-  template <typename T> constexpr T rounddown##unit(T a) { return rounddown(a, unit); }  \
-  template <typename T> constexpr T roundup##unit(T a) { return roundup(a, unit); }
-EMU_ROUNDING(16) EMU_ROUNDING(32) EMU_ROUNDING(64)
+template <typename A, typename B>
+constexpr auto rounddown_div(A a, B b) {
+  return a / b;
+}
+template <typename A, typename B>
+constexpr auto roundup_div(A a, B b) {
+  return (a + b - 1) / b;
+}
+template <typename A, typename B>
+constexpr auto rounddown(A a, B b) {
+  return a / b * b;
+}
+template <typename A, typename B>
+constexpr auto roundup(A a, B b) {
+  return roundup_div(a, b) * b;
+}
+#define EMU_ROUNDING(unit)           \
+  template <typename T>              \
+  constexpr T rounddown##unit(T a) { \
+    return rounddown(a, unit);       \
+  }                                  \
+  template <typename T>              \
+  constexpr T roundup##unit(T a) {   \
+    return roundup(a, unit);         \
+  }
+EMU_ROUNDING(16)
+EMU_ROUNDING(32)
+EMU_ROUNDING(64)
 
 // The first workers get one unit more than the others.
 template <typename T>
@@ -104,15 +128,15 @@ inline int64_t get_1d_buflen(int64_t length, int workers, int64_t most, int64_t 
 
 // Buffers that take turns
 
-#define EMU_POINTER(name, to_it, from_it)                                                                    \
-  template <typename T>                                                                                      \
-  struct name {                                                                                              \
-    explicit name(T* ptr) : ptr(ptr) {}                                                                      \
-    void gm_load_async(const T* from, int64_t count) const { to_it##_ASYNC(from, ptr, count * sizeof(T)); }  \
-    void gm_store_async(T* to, int64_t count) const { from_it##_ASYNC(ptr, to, count * sizeof(T)); }         \
-    void gm_load(const T* from, int64_t count) const { to_it(from, ptr, count * sizeof(T)); }                \
-    void gm_store(T* to, int64_t count) const { from_it(ptr, to, count * sizeof(T)); }                       \
-    T* ptr;                                                                                                  \
+#define EMU_POINTER(name, to_it, from_it)                                                                   \
+  template <typename T>                                                                                     \
+  struct name {                                                                                             \
+    explicit name(T* ptr) : ptr(ptr) {}                                                                     \
+    void gm_load_async(const T* from, int64_t count) const { to_it##_ASYNC(from, ptr, count * sizeof(T)); } \
+    void gm_store_async(T* to, int64_t count) const { from_it##_ASYNC(ptr, to, count * sizeof(T)); }        \
+    void gm_load(const T* from, int64_t count) const { to_it(from, ptr, count * sizeof(T)); }               \
+    void gm_store(T* to, int64_t count) const { from_it(ptr, to, count * sizeof(T)); }                      \
+    T* ptr;                                                                                                 \
   };
 EMU_POINTER(LmPtr, GM2LM, LM2GM)
 EMU_POINTER(SmPtr, GM2SM, SM2GM)
@@ -129,8 +153,10 @@ struct Rotating : Pointer {
 
 }  // namespace emu::xpu
 
-template <int kLength, typename Pointer> using DoublePtr = emu::xpu::Rotating<2, kLength, Pointer>;
-template <int kLength, typename Pointer> using TriplePtr = emu::xpu::Rotating<3, kLength, Pointer>;
+template <int kLength, typename Pointer>
+using DoublePtr = emu::xpu::Rotating<2, kLength, Pointer>;
+template <int kLength, typename Pointer>
+using TriplePtr = emu::xpu::Rotating<3, kLength, Pointer>;
 
 // Conversions
 
@@ -148,9 +174,13 @@ void primitive_cast(const From* from, To* to, int64_t count) {
   }
 }
 template <typename From, typename To>
-void primitive_cast_sm(const From* from, To* to, int64_t count) { primitive_cast(from, to, count); }
+void primitive_cast_sm(const From* from, To* to, int64_t count) {
+  primitive_cast(from, to, count);
+}
 template <typename From, typename To>
-void primitive_cast_gsm(const From* from, To* to, int64_t count) { primitive_cast(from, to, count); }
+void primitive_cast_gsm(const From* from, To* to, int64_t count) {
+  primitive_cast(from, to, count);
+}
 
 // Vectors of 16 lanes. In a name, `v` is a vector and `s` a scalar. Where a mask's bit is clear, `mz` gives zero, and
 // `mh` holds a given value.
@@ -198,49 +228,51 @@ EMU_UNWATCHED Vector Filled(T value) {
 
 }  // namespace emu::xpu
 
-#define EMU_VECTOR_MEMORY(space, type, T)                                                                 \
-  inline type##_t vload_##space##_##type##_mz(const T* at, int mask) {                                    \
-    return emu::RequireVectorAlignment(at), emu::xpu::Load<type##_t>(at, mask);                           \
-  }                                                                                                       \
-  inline type##_t vload_##space##_##type(const T* at) { return vload_##space##_##type##_mz(at, -1); }     \
-  inline void vstore_##space##_##type##_mh(T* at, type##_t a, int mask) {                                 \
-    emu::RequireVectorAlignment(at), emu::xpu::Store(at, a, mask);                                        \
-  }                                                                                                       \
+#define EMU_VECTOR_MEMORY(space, type, T)                                                             \
+  inline type##_t vload_##space##_##type##_mz(const T* at, int mask) {                                \
+    return emu::RequireVectorAlignment(at), emu::xpu::Load<type##_t>(at, mask);                       \
+  }                                                                                                   \
+  inline type##_t vload_##space##_##type(const T* at) { return vload_##space##_##type##_mz(at, -1); } \
+  inline void vstore_##space##_##type##_mh(T* at, type##_t a, int mask) {                             \
+    emu::RequireVectorAlignment(at), emu::xpu::Store(at, a, mask);                                    \
+  }                                                                                                   \
   inline void vstore_##space##_##type(T* at, type##_t a) { vstore_##space##_##type##_mh(at, a, -1); }
-#define EMU_VECTOR_OPERATION(name, type, T, value)                                                                        \
-  inline type##_t vv##name##_##type(type##_t a, type##_t b) { return value; }                                             \
-  inline type##_t sv##name##_##type(T a, type##_t b) { return vv##name##_##type(emu::xpu::Filled<type##_t>(a), b); }      \
-  EMU_VECTOR_MASKS(vv##name##_##type, type##_t, type##_t)                                                                 \
+#define EMU_VECTOR_OPERATION(name, type, T, value)                                                                   \
+  inline type##_t vv##name##_##type(type##_t a, type##_t b) { return value; }                                        \
+  inline type##_t sv##name##_##type(T a, type##_t b) { return vv##name##_##type(emu::xpu::Filled<type##_t>(a), b); } \
+  EMU_VECTOR_MASKS(vv##name##_##type, type##_t, type##_t)                                                            \
   EMU_VECTOR_MASKS(sv##name##_##type, T, type##_t)
-#define EMU_VECTOR_MASKS(function, A, Vector)                                                                                \
-  inline Vector function##_mh(A a, Vector b, Vector held, int mask = -1) { return emu::xpu::Masked(function(a, b), held, mask); } \
+#define EMU_VECTOR_MASKS(function, A, Vector)                              \
+  inline Vector function##_mh(A a, Vector b, Vector held, int mask = -1) { \
+    return emu::xpu::Masked(function(a, b), held, mask);                   \
+  }                                                                        \
   inline Vector function##_mz(A a, Vector b, int mask = -1) { return function##_mh(a, b, Vector{}, mask); }
 #define EMU_VECTOR_COMPARISON(name, type, T, op)                                                                 \
   inline int vv##name##_##type(type##_t a, type##_t b) { return emu::xpu::MaskOf(a op b); }                      \
   inline int sv##name##_##type(T a, type##_t b) { return emu::xpu::MaskOf(a op b); }                             \
   inline int vv##name##_##type##_mz(type##_t a, type##_t b, int mask) { return vv##name##_##type(a, b) & mask; } \
   inline int sv##name##_##type##_mz(T a, type##_t b, int mask) { return sv##name##_##type(a, b) & mask; }
-#define EMU_VECTOR_TYPE(type, T)                                                                        \
-  EMU_VECTOR_MEMORY(lm, type, T)                                                                        \
-  EMU_VECTOR_MEMORY(sm, type, T)                                                                        \
-  EMU_VECTOR_OPERATION(add, type, T, a + b)                                                             \
-  EMU_VECTOR_OPERATION(sub, type, T, a - b)                                                             \
-  EMU_VECTOR_OPERATION(mul, type, T, a * b)                                                             \
-  EMU_VECTOR_OPERATION(max, type, T, a < b ? b : a)                                                     \
-  EMU_VECTOR_OPERATION(min, type, T, b < a ? b : a)                                                     \
-  EMU_VECTOR_COMPARISON(eq, type, T, ==)                                                                \
-  EMU_VECTOR_COMPARISON(neq, type, T, !=)                                                               \
-  EMU_VECTOR_COMPARISON(lt, type, T, <)                                                                 \
-  EMU_VECTOR_COMPARISON(le, type, T, <=)                                                                \
-  inline T vextract_##type(type##_t a, int mask = 1) { return a[__builtin_ctz(mask)]; }                 \
-  inline type##_t vsrlp_##type(int bits, type##_t a) {                                                  \
-    type##_t shifted{};                                                                                 \
-    for (int lane = bits / 32; lane < 16; ++lane) shifted[lane - bits / 32] = a[lane];                  \
-    return shifted;                                                                                     \
+#define EMU_VECTOR_TYPE(type, T)                                                        \
+  EMU_VECTOR_MEMORY(lm, type, T)                                                        \
+  EMU_VECTOR_MEMORY(sm, type, T)                                                        \
+  EMU_VECTOR_OPERATION(add, type, T, a + b)                                             \
+  EMU_VECTOR_OPERATION(sub, type, T, a - b)                                             \
+  EMU_VECTOR_OPERATION(mul, type, T, a* b)                                              \
+  EMU_VECTOR_OPERATION(max, type, T, a < b ? b : a)                                     \
+  EMU_VECTOR_OPERATION(min, type, T, b < a ? b : a)                                     \
+  EMU_VECTOR_COMPARISON(eq, type, T, ==)                                                \
+  EMU_VECTOR_COMPARISON(neq, type, T, !=)                                               \
+  EMU_VECTOR_COMPARISON(lt, type, T, <)                                                 \
+  EMU_VECTOR_COMPARISON(le, type, T, <=)                                                \
+  inline T vextract_##type(type##_t a, int mask = 1) { return a[__builtin_ctz(mask)]; } \
+  inline type##_t vsrlp_##type(int bits, type##_t a) {                                  \
+    type##_t shifted{};                                                                 \
+    for (int lane = bits / 32; lane < 16; ++lane) shifted[lane - bits / 32] = a[lane];  \
+    return shifted;                                                                     \
   }
-#define EMU_VECTOR_BITS(type, T)                \
-  EMU_VECTOR_OPERATION(and, type, T, a & b)     \
-  EMU_VECTOR_OPERATION(or, type, T, a | b)      \
+#define EMU_VECTOR_BITS(type, T)           \
+  EMU_VECTOR_OPERATION(and, type, T, a& b) \
+  EMU_VECTOR_OPERATION(or, type, T, a | b) \
   EMU_VECTOR_OPERATION(xor, type, T, a ^ b)
 EMU_VECTOR_TYPE(float32x16, float)
 EMU_VECTOR_TYPE(int32x16, int)
@@ -249,23 +281,27 @@ EMU_VECTOR_BITS(int32x16, int)
 EMU_VECTOR_BITS(uint32x16, unsigned)
 
 template <typename T>
-std::conditional_t<std::is_integral_v<T>, int32x16_t, float32x16_t> vzero() { return decltype(vzero<T>()){}; }
+std::conditional_t<std::is_integral_v<T>, int32x16_t, float32x16_t> vzero() {
+  return decltype(vzero<T>()){};
+}
 inline float32x16_t vset_zero() { return float32x16_t{}; }
 inline float32x16_t vabs_float32x16(float32x16_t a) { return a < 0 ? -a : a; }
 inline float32x16_t vfix2float(int32x16_t a) { return __builtin_convertvector(a, float32x16_t); }
 
 // These move 32 elements, and widen half types to floats.
-#define EMU_TWO_VECTORS(space)                                                                            \
-  template <typename T, typename Vector>                                                                  \
-  void vload2_##space##_mz(const T* at, Vector& low, Vector& high, uint32_t mask) {                       \
-    emu::RequireVectorAlignment(at);                                                                      \
-    low = emu::xpu::Load<Vector>(at, mask), high = emu::xpu::Load<Vector>(at + 16, mask >> 16);           \
-  }                                                                                                       \
-  template <typename T, typename Vector>                                                                  \
-  void vload2_##space(const T* at, Vector& low, Vector& high) { vload2_##space##_mz(at, low, high, ~0u); } \
-  template <typename T, typename Vector>                                                                  \
-  void vstore2_##space(T* at, Vector low, Vector high) {                                                  \
-    emu::RequireVectorAlignment(at), emu::xpu::Store(at, low), emu::xpu::Store(at + 16, high);            \
+#define EMU_TWO_VECTORS(space)                                                                  \
+  template <typename T, typename Vector>                                                        \
+  void vload2_##space##_mz(const T* at, Vector& low, Vector& high, uint32_t mask) {             \
+    emu::RequireVectorAlignment(at);                                                            \
+    low = emu::xpu::Load<Vector>(at, mask), high = emu::xpu::Load<Vector>(at + 16, mask >> 16); \
+  }                                                                                             \
+  template <typename T, typename Vector>                                                        \
+  void vload2_##space(const T* at, Vector& low, Vector& high) {                                 \
+    vload2_##space##_mz(at, low, high, ~0u);                                                    \
+  }                                                                                             \
+  template <typename T, typename Vector>                                                        \
+  void vstore2_##space(T* at, Vector low, Vector high) {                                        \
+    emu::RequireVectorAlignment(at), emu::xpu::Store(at, low), emu::xpu::Store(at + 16, high);  \
   }
 EMU_TWO_VECTORS(lm)
 EMU_TWO_VECTORS(sm)

@@ -33,8 +33,12 @@ template <typename T>
 struct XPUIndexType {
   using type = T;
 };
-namespace xpu2 { using ::int64_t; }
-namespace xpu3 { using ::int64_t; }
+namespace xpu2 {
+using ::int64_t;
+}
+namespace xpu3 {
+using ::int64_t;
+}
 
 namespace emu::xpu {
 
@@ -81,11 +85,17 @@ class ctx_guard {
   ~ctx_guard() { std::for_each(owned_.begin(), owned_.end(), emu::Free); }
 
   template <typename T>
-  T* alloc(int64_t count) { return static_cast<T*>(owned_.emplace_back(emu::Allocate(count * sizeof(T)))); }
+  T* alloc(int64_t count) {
+    return static_cast<T*>(owned_.emplace_back(emu::Allocate(count * sizeof(T))));
+  }
   template <typename T>
-  T* alloc_l3_or_gm(int64_t count) { return alloc<T>(count); }
+  T* alloc_l3_or_gm(int64_t count) {
+    return alloc<T>(count);
+  }
   template <typename T>
-  T* alloc_gm(int64_t count) { return alloc<T>(count); }
+  T* alloc_gm(int64_t count) {
+    return alloc<T>(count);
+  }
 
  private:
   std::vector<void*> owned_;
@@ -107,11 +117,19 @@ int cast(Context*, const From* from, To* to, int64_t count) {
   return std::transform(from, from + count, to, [](From value) { return static_cast<To>(value); }), SUCCESS;
 }
 template <typename T>
-int constant(Context*, T* to, int64_t count, T value) { return emu::RequireInside(to, count * sizeof(T), true), std::fill_n(to, count, value), SUCCESS; }
+int constant(Context*, T* to, int64_t count, T value) {
+  return emu::RequireInside(to, count * sizeof(T), true), std::fill_n(to, count, value), SUCCESS;
+}
 template <typename T>
-int copy(Context*, const T* from, T* to, int64_t count) { return xpu_memcpy(to, from, count * sizeof(T), {}); }
-inline int do_host2device(Context*, const void* from, void* to, int64_t bytes) { return xpu_memcpy(to, from, bytes, {}); }
-inline int do_device2host(Context*, const void* from, void* to, int64_t bytes) { return xpu_memcpy(to, from, bytes, {}); }
+int copy(Context*, const T* from, T* to, int64_t count) {
+  return xpu_memcpy(to, from, count * sizeof(T), {});
+}
+inline int do_host2device(Context*, const void* from, void* to, int64_t bytes) {
+  return xpu_memcpy(to, from, bytes, {});
+}
+inline int do_device2host(Context*, const void* from, void* to, int64_t bytes) {
+  return xpu_memcpy(to, from, bytes, {});
+}
 
 }  // namespace baidu::xpu::api
 
