@@ -14,6 +14,7 @@ from conformance.cases.plan import plan_cases
 from conformance.cases.probing import kinds_left_to_probe
 from conformance.cases.space import Space
 from conformance.judge.oracles.choice import Oracles
+from conformance.session.planning.constants.sources import constants_of_reference
 from conformance.session.planning.settings import Settings
 from conformance.session.planning.stored_cases import stored_cases
 from conformance.session.planning.subject import NUMPY, Subject
@@ -56,7 +57,11 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
         raise UsageError(f"{op.name} has no NumPy reference to audit")
     if op.has_ranks and not files and settings.ranks is None:
         settings = replace(settings, ranks=2)
-    cases = stored_cases(files) if files else plan_cases(Space(op, ranks=settings.ranks or 1), settings.level)
+    cases = (
+        stored_cases(files)
+        if files
+        else plan_cases(Space(op, ranks=settings.ranks or 1), settings.level, sources=[constants_of_reference(op)])
+    )
     examiner = Examiner(list(_trials(op, cases, settings)), settings.timeout)
     # The reference has no backward pass of its own to mutate.
     op = op.forward

@@ -13,7 +13,7 @@ import numpy as np
 
 from conformance.cases import floats, integers, paging
 from conformance.cases.stream import Stream, normal_table, uniform_table
-from conformance.spec.case import DOMINANT, VARIANT, ZERO_ROWS, Case
+from conformance.spec.case import DOMINANT, HOLDS, VARIANT, ZERO_ROWS, Case
 from conformance.spec.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.spec.errors import DefinitionError
 from conformance.spec.op import Op
@@ -38,6 +38,7 @@ class Source:
     _thresholds: tuple[int, ...] = ()
     _call: int = 1
     _ends: tuple[int, int] | None = None  # of a dtype that is narrower than its carrier
+    _held: int | None = None  # a constant of the kernel's source
 
     def shaped(self, *shape: int, dtype: Any = None) -> "Source":
         """Return the same source for values of another `shape`, and of another `dtype` if you give one."""
@@ -72,11 +73,13 @@ class Source:
         low, high = lowest if low is None else low, highest if high is None else high
         if getattr(low, "ndim", 0) or getattr(high, "ndim", 0):
             lows, highs = self._bounds(low, high)
-            return integers.integers_between(self._stream, lows, highs, self.shape).astype(dtype)
+            return self._holding(integers.integers_between(self._stream, lows, highs, self.shape), low, high).astype(
+                dtype
+            )
         if not limits.min <= int(low) <= int(high) <= limits.max:
             raise DefinitionError(f"no {dtype} range runs from {low} to {high}")
         drawn = integers.telling_integers(self._stream, int(low), int(high), math.prod(self.shape), self._thresholds)
-        return drawn.astype(dtype, copy=False).reshape(self.shape)
+        return self._holding(drawn.reshape(self.shape), low, high).astype(dtype, copy=False)
 
     def distinct(self, low: int, high: int, *, by_row: bool = False) -> Array:
         """Return integers from `low` to `high`, with both included, of which no two are equal.
@@ -110,7 +113,7 @@ class Source:
             return self._stream.sample(uniform_table(), lambda values: low + values * (high - low), self.shape, dtype)
         if dtype.itemsize == 1 and high - low == 255:
             return self._words(np.uint8).view(dtype)
-        return integers.uniform_integers(self._stream, *self._bounds(int(low), int(high)), self.shape).astype(dtype)
+        return self._between(int(low), int(high)).astype(dtype)
 
     def normal(self, mean: float = 0.0, std: float = 1.0) -> Array:
         """Return normally distributed values, with the mean `mean` and the standard deviation `std`."""
@@ -183,7 +186,15 @@ class Source:
         return self._ends or (limits.min, min(limits.max, 2**63 - 1))
 
     def _between(self, low: int | Array, high: int | Array) -> Array:
-        return integers.uniform_integers(self._stream, *self._bounds(low, high), self.shape)
+        return self._holding(integers.uniform_integers(self._stream, *self._bounds(low, high), self.shape), low, high)
+
+    def _holding(self, drawn: Array, low: int | Array, high: int | Array) -> Array:
+        """Put the case's constant in about half of the places that it fits. Later calls have its neighbours too."""
+        if self._held is None:
+            return drawn
+        held = self._held + np.array([0, 0, 1, -1])[self._words(np.uint8) % 4 * (self._call > 0)]
+        is_chosen = self.flags(0.5 if drawn.size > 1 or self._call else 1.0) & (low <= held) & (held <= high)
+        return np.where(is_chosen, held.astype(drawn.dtype), drawn)
 
     def _integer_dtype(self) -> DType:
         return self._dtype if self._dtype is not None and self._dtype.kind in "iu" else _INT64
@@ -241,7 +252,9 @@ class Draw:
             shape = ((self.ranks,) if argument.per_rank else ()) + (argument.shape_for(self.params) or ())
             dtype = self._op.dtype_for(argument, self.params)
             ends = argument.packing.ends if argument.packing else None
-        return Source(self._streams[name], shape, dtype, family, thresholds_of(self._op), self.call, ends)
+        word, _, number = (variant or "").partition("=")
+        held = int(number) if word == HOLDS else None
+        return Source(self._streams[name], shape, dtype, family, thresholds_of(self._op), self.call, ends, held)
 
 
 @lru_cache(maxsize=256)

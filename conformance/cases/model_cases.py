@@ -29,14 +29,14 @@ def model_cases(space: Space) -> Iterator[Case]:
 def _two_extremes(space: Space) -> Iterator[Case | None]:
     """A long axis beside axes of 1 takes a path of its own, and huge values overflow sooner in a wide row."""
     for name in space.sizes:
-        yield _exactly(space, {**dict.fromkeys(space.sizes, 1), name: _LONG})
+        yield exactly(space, {**dict.fromkeys(space.sizes, 1), name: _LONG})
         if huge := with_family(space, "huge"):
-            yield _exactly(space, {name: _WIDTHS[1]}, {**_dtypes(space)[0], **huge})
+            yield exactly(space, {name: _WIDTHS[1]}, {**_dtypes(space)[0], **huge})
 
 
 def _widths(space: Space) -> Iterator[Case | None]:
     for name, width in itertools.product(space.sizes, _WIDTHS):
-        yield _exactly(space, {name: width})
+        yield exactly(space, {name: width})
 
 
 def _pairs(space: Space) -> Iterator[Case | None]:
@@ -44,7 +44,7 @@ def _pairs(space: Space) -> Iterator[Case | None]:
     has_optionals = any(tensor.optional for tensor in space.op.tensors)
     variants = [{VARIANT: ALL_GIVEN}, {}] if has_optionals else [{}]
     wanted = itertools.product(_PAIRS, itertools.permutations(space.sizes, 2), variants)
-    cases = (_exactly(space, dict(zip(names, pair, strict=True)), variant) for pair, names, variant in wanted)
+    cases = (exactly(space, dict(zip(names, pair, strict=True)), variant) for pair, names, variant in wanted)
     yield from itertools.islice(filter(None, cases), _MOST_PAIRS)
 
 
@@ -78,9 +78,10 @@ def _small_scalars(space: Space) -> Iterator[Case | None]:
             yield fitted_case(space, Stream(space.op.name, fixed, DEFAULTS), fixed, USUAL_WORK, tags=[DEFAULTS])
 
 
-def _exactly(space: Space, sizes: Mapping[str, int], variant: Mapping[str, Any] = {}) -> Case | None:
-    case = stretched_case(space, {**sizes, **with_family(space, "ordinary"), **variant})
-    return case if case and all(case.params[name] == length for name, length in sizes.items()) else None
+def exactly(space: Space, steps: Mapping[str, Any], variant: Mapping[str, Any] = {}) -> Case | None:
+    """Return an affordable case in which the sizes among `steps` have just those lengths."""
+    case = stretched_case(space, {**steps, **with_family(space, "ordinary"), **variant})
+    return case if case and case.work <= _MOST_WORK and steps.items() <= case.params.items() else None
 
 
 def _dtypes(space: Space) -> list[dict[str, str]]:

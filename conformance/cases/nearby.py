@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from conformance.cases.constants import Constants, steps_at
+from conformance.cases.constants import Constants, cases_at
 from conformance.cases.fitting import LONGEST_FLOAT16, with_family
 from conformance.cases.probing import variants_of
 from conformance.cases.space import Space
@@ -29,7 +29,6 @@ _LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 81_929
 _ONE_LONG_ROW = 1 << 15
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
 _MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_EDGE_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 12, 80
-_AT_CONSTANTS = {"quick": 0, "standard": 40, "full": 160}
 _MIXED = {"quick": 3, "standard": 40, "full": 200}
 _MIXED_SIZES = (1, 2, 3, 5, 8, 17, 24, 33, 48, 70, 96, 130, 256, 300, 640, 1100)
 # Other sizes shrink while a case has more work than the first of these. It is left out past the second.
@@ -46,24 +45,20 @@ def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Consta
         wanted += itertools.islice(_padding_with_other_integers(space), _MOST_EDGE_PAIRS)
         wanted += itertools.islice(_modes_with_each_size(space), _MOST_MODE_CASES)
     wanted += [_mixed(space, Stream("mixed", number)) for number in range(_MIXED[level])]
-    planned = {case.id: case for case in _cases_with(space, wanted, level)}
-    # Only a few also repeat their calls.
-    cases = {name: _added(case) if number % 8 else case for number, (name, case) in enumerate(planned.items())}
-    # Each source has a share of its own, so the reference's cases are the same beside any kernel.
-    for constants in sources:
-        options = _cases_with(space, steps_at(constants, space, _open_sizes(space)), level)
-        new = itertools.islice((case for case in options if case.id not in planned), _AT_CONSTANTS[level])
-        cases |= {case.id: _added(case) for case in new}
+    cases: dict[str, Case] = {}
+    for case in filter(None, (_case_within_limits(space, steps, level) for steps in wanted)):
+        # Only a few also repeat their calls.
+        cases.setdefault(case.id, replace(case, tags=case.tags | {ADDED}) if len(cases) % 8 else case)
+    for case in cases_at(
+        sources, space, level, [*cases.values()], lambda steps: _case_within_limits(space, steps, level)
+    ):
+        cases[case.id] = case
     return sorted(cases.values(), key=lambda case: max(case.work, _ENOUGH_WORK // 2).bit_length())
 
 
-def _cases_with(space: Space, wanted: Iterable[_Steps], level: str) -> Iterator[Case]:
-    cases = (case_with(space, steps, _MOST_WORK[level]) for steps in wanted)
-    return (case for case in cases if case and case.tags.isdisjoint(space.without))
-
-
-def _added(case: Case) -> Case:
-    return replace(case, tags=case.tags | {ADDED})
+def _case_within_limits(space: Space, steps: _Steps, level: str) -> Case | None:
+    case = case_with(space, steps, _MOST_WORK[level])
+    return case if case and case.tags.isdisjoint(space.without) else None
 
 
 def random_nearby_case(space: Space, stream: Stream, number: int) -> Case | None:

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from conformance.cases.constants import Constants
+from conformance.cases.constants import Constants, cases_at
 from conformance.cases.draws import draw_cases
 from conformance.cases.fitting import (
     MOST_WORK,
@@ -17,7 +18,7 @@ from conformance.cases.fitting import (
     stretched_case,
     with_family,
 )
-from conformance.cases.model_cases import model_cases
+from conformance.cases.model_cases import exactly, model_cases
 from conformance.cases.nearby import nearby_cases, random_nearby_case
 from conformance.cases.probing import MASKED_START, parts_of, variants_of
 from conformance.cases.space import Space
@@ -63,6 +64,7 @@ def plan_cases(space: Space, level: str, probe: bool = False, sources: Iterable[
     if level != "quick":
         for case in model_cases(space):
             cases.setdefault(case.id, case)
+    cases |= {case.id: case for case in cases_at(sources, space, level, [*cases.values()], partial(exactly, space))}
     cases |= {case.id: replace(case, tags=case.tags | {ADDED}) for case in draw_cases(space, level)}
     for kind in PROBE_KINDS:
         if (probe or kind in (*space.op.tags, STRIDED, OFFSET)) and kind not in space.without:

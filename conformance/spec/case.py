@@ -21,6 +21,7 @@ PRODUCTION = "production"
 GIVEN = "(given)"  # an example call, exactly as it was given
 GIANT = "giant"  # also the id of that one case
 ADDED = "(added)"  # beyond the cases that a level chooses among
+HOLDS = "holds"  # a variant such as `holds=50257`: integers have this value often, where it is valid
 LARGE = "large"  # left out where each element is costly, as in an interpreter
 
 #: The kinds of input that `--probe` adds.

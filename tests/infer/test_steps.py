@@ -5,8 +5,8 @@ import pytest
 
 from conformance.cases.constants import Constants
 from conformance.infer.examples import Check, check_examples
+from conformance.session.planning.constants.sources import constants_of
 from conformance.session.planning.settings import Settings
-from conformance.session.planning.source_constants import constants_of
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 RNG = np.random.default_rng(0)

@@ -20,6 +20,8 @@ _COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _INCLUDE = re.compile(r'(?:^\s*#\s*include|__has_include\s*\()\s*([<"])([^>"\n]+)', re.MULTILINE)
 _PADDLE_OP = re.compile(r"\bPD_BUILD_(STATIC_)?OP\s*\(([\w\s#]+)\)")
 _MACRO = re.compile(r"^\s*#\s*define\s+(\w+)\(([^)]*)\)((?:.*\\\n)*.*)", re.MULTILINE)
+# It starts a line, and is not `static`, so another file can call it.
+_FUNCTION = re.compile(r"^(?!static|\s|#|.*__device__)[^;{}()=\n]*?(\w+)\s*\([^;{}]*\)\s*\{", re.MULTILINE)
 _TORCH_OP = re.compile(r'\.\s*(?:def|impl)\s*\(\s*"(?:\w+::)?(\w+)')
 _TORCH_MODULE = re.compile(r"\b(TORCH_LIBRARY|PYBIND11_MODULE)\w*\s*\(\s*(\w+)")
 
@@ -43,6 +45,7 @@ class Includes:
 
     names: set[str] = field(default_factory=set)
     flags: list[str] = field(default_factory=list)
+    headers: list[Path] = field(default_factory=list)
 
 
 class Project:
@@ -130,6 +133,20 @@ class Project:
         found = [each for each in _nearest_first(self.sources, user) if word.search(self.text_of(each))]
         return sorted(found, key=lambda each: not definition.search(self.text_of(each)))
 
+    def files_behind(self, name: str) -> list[Path]:
+        """Return the files that an op seems to need, with their own headers. Only a build can tell exactly."""
+        files = [*self.given, *(each.file for each in self.registrations(name))]
+        searched = self.sources if is_device_source(self.place) else ()
+        # Another op's file may well have a function of the same name.
+        defined = {each: _FUNCTION.findall(self.text_of(each)) for each in searched if not self._registered_in(each)}
+        for file in files:
+            words = set(re.findall(r"\w+", self.text_of(file)))
+            if file.suffix in DEVICE_SUFFIXES:  # a kernel calls only its own file's functions
+                words.difference_update(_FUNCTION.findall(self.text_of(file)))
+            files += [each for each, names in defined.items() if each not in files and not words.isdisjoint(names)]
+        headers = (each for file in files for each in self.includes_of(file, ()).headers)
+        return list(dict.fromkeys([*files, *headers]))
+
     def includes_of(self, source: Path, searched: Sequence[Path]) -> Includes:
         """`searched` are the user's own include folders. Any other folder that holds a header is found here."""
         includes, files = Includes(), [source]
@@ -144,6 +161,7 @@ class Project:
                     # Neither flag lets a user's header hide one of the system's.
                     flag = f"{'-iquote' if is_quoted else '-idirafter'}{folder}"
                     includes.flags += [flag] if folder not in known and flag not in includes.flags else []
+        includes.headers = files[1:]
         return includes
 
     def _folders_to_try(self, header: str, user: Path, known: Sequence[Path]) -> Iterator[Path]:

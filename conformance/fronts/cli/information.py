@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import print_line
+from conformance.session.planning.constants.sources import constants_of_reference
 from conformance.spec.case import LEVELS
 from conformance.spec.errors import one_of
 
@@ -37,7 +38,9 @@ def list_ops(
         configured = [each for each in config.implementations if each.op.lower() == op.name.lower()]
         implementations = [f"{each.name} ({', '.join(each.targets)})" for each in (*op.implementations, *configured)]
         if cases:
-            lines = list(op.examples) or [case.id for case in plan_cases(Space(op), level)]
+            lines = list(op.examples) or [
+                case.id for case in plan_cases(Space(op), level, sources=[constants_of_reference(op)])
+            ]
         else:
             lines = signature_lines(op) if ops and not op.capture else []
             lines.append("; ".join(implementations))

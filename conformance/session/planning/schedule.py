@@ -113,7 +113,10 @@ class Schedule:
         if _lacks_calibration(subject.op) and subject.calibrating_kernel:
             # The rest are the cases that it would get against a device or a recording.
             extreme = [case for case in cases if EXTREME in case.tags]
-            cases = [*plan_cases(_without_extremes(subject, settings), settings.level, settings.probe), *extreme]
+            cases = [
+                *plan_cases(_without_extremes(subject, settings), settings.level, settings.probe, subject.constants),
+                *extreme,
+            ]
         takes_giant = settings.giant and GIANT not in space_of(subject, settings).without
         return [*given, *cases, *([replace(GIANT_CASE, promised=op.around is None)] if takes_giant else [])]
 

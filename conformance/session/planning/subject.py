@@ -8,7 +8,7 @@ from functools import cached_property
 
 from conformance.cases.constants import Constants
 from conformance.files.recording import Recording
-from conformance.session.planning.source_constants import constants_of
+from conformance.session.planning.constants.sources import constants_of, constants_of_reference
 from conformance.spec.comparisons import Allowance, Tolerance
 from conformance.spec.implementation import Implementation
 from conformance.spec.op import Op
@@ -145,13 +145,13 @@ class Subject:
     @cached_property
     def constants(self) -> tuple[Constants, ...]:
         """Of each source that cases are made for. A recording holds none of the cases for this kernel."""
-        if self.op.around is None:
+        if not self.op.makes_cases:
             return ()
         other = (
             self.expected_from.subject.implementation.source if isinstance(self.expected_from, OtherSubject) else None
         )
         own = None if isinstance(self.expected_from, Recorded) else self.implementation.source
-        return tuple(dict.fromkeys(map(constants_of, (self.op.reference, other, own))))
+        return tuple(dict.fromkeys([constants_of_reference(self.op), constants_of(other), constants_of(own)]))
 
     @cached_property
     def allowances(self) -> dict[str, Allowance]:

@@ -1,0 +1,42 @@
+"""From a kernel or a reference to the files that hold its code."""
+
+import inspect
+from functools import partial
+from pathlib import Path
+
+from conformance.cases.constants import Constants
+from conformance.session.planning.constants import c_like, python
+from conformance.session.planning.constants.tally import Tally
+from conformance.spec.op import Op
+from conformance.workers.loading.sources import is_library_file, source_text, split_source
+
+
+def constants_of(source: object) -> Constants:
+    """`source` is a callable, or names one. A library's function has none."""
+    _read(tally := Tally(), source)
+    return tally.constants
+
+
+def constants_of_reference(op: Op) -> Constants:
+    """A declared op has the same cases wherever it is installed."""
+    if op.around is not None or not inspect.isfunction(op.reference):
+        return constants_of(op.reference)
+    code = inspect.unwrap(op.reference).__code__
+    python.read(tally := Tally(), Path(code.co_filename), code.co_firstlineno)
+    return tally.constants
+
+
+def _read(tally: Tally, source: object) -> None:
+    if isinstance(source, partial):
+        for each in filter(callable, (source.func, *source.args)):
+            _read(tally, each)
+    if inspect.isfunction(source):
+        code = inspect.unwrap(source).__code__
+        if not is_library_file(code.co_filename):
+            python.read(tally, Path(code.co_filename), code.co_firstlineno)
+    elif text := source_text(source):
+        place, name = split_source(text)
+        if isinstance(place, Path) and place.suffix == ".py":
+            python.read(tally, place, name)
+        elif isinstance(place, Path) and (place.suffix in c_like.SUFFIXES or place.is_dir()):
+            c_like.read_op(tally, place, name)
