@@ -29,7 +29,7 @@ _TORCH_CPU = Target("torch", "cpu")
 
 
 def pypto_loader(build: Callable[[LoadRequest], Callable[..., Any]]) -> Loader:
-    """Like `loader`, for a function that imports and returns a kernel of Ascend's pypto.
+    """Like `loader`, for a `build` that imports and returns a kernel of Ascend's pypto.
 
     On `torch:cpu`, each `pypto.frontend.jit` kernel then runs in pypto's graph interpreter. That is an emulation, and
     says nothing about the code for the NPU. It needs pypto 0.2.0 and CMake. On any other target, nothing is changed.
