@@ -135,10 +135,16 @@ class Emulated(Protocol):
         """False on a target where only the op's own code for the CPU may run."""
 
     def watching(self, extents: Sequence[Extent] | None) -> AbstractContextManager[None]:
-        """Make each call in this context. It raises `Stopped` for a fault after which the kernel cannot go on."""
+        """Make each call in this context. `extents` says which memory each argument has, if that is known.
+
+        It raises `Stopped` for a fault after which the kernel cannot go on.
+        """
 
     def faults(self, number: int, gives_the_same: Callable[[], bool]) -> Sequence[Fault] | None:
-        """Return the faults of the latest call, or None if it launched nothing. `gives_the_same` repeats that call."""
+        """Return the faults of the latest call, or None if it launched nothing.
+
+        `number` is the place of that call in its sequence, and `gives_the_same` repeats it.
+        """
 
 
 @runtime_checkable
@@ -146,7 +152,7 @@ class Emulator(Protocol):
     """A backend that can run a device's sources with no card."""
 
     def emulate(self, source: Path, name: str, flags: Sequence[str]) -> Emulated:
-        """Build the op `name` from a file or a folder. `flags` are the user's include folders and defines."""
+        """Build the op `name` from the file or folder `source`. `flags` are the user's include folders and defines."""
 
 
 @runtime_checkable

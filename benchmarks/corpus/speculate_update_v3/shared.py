@@ -91,7 +91,7 @@ class Configurable:
     """The correct kernel. A subclass plants one fault by changing one setting."""
 
     accept_dtype = length_dtype = count_dtype = limit_dtype = np.int64
-    mask_bits = 512
+    mask_bits = None
     clear_lanes = 1
     cap_shrinking = skip_empty = keep_limit = racy = False
     calls = 0
@@ -114,7 +114,7 @@ class Configurable:
         self.calls += 1
         slots, width = draft_tokens.shape
         used = len(seq_lens_this_time)
-        b = np.flatnonzero(~is_block_step.ravel()[np.arange(used) % self.mask_bits])
+        b = np.flatnonzero(~is_block_step.ravel()[np.arange(used) % (self.mask_bits or used)])
         enc, dec = seq_lens_encoder.flat[b], seq_lens_decoder.flat[b]
         accepted, drafted = accept_num.flat[b], actual_draft_token_nums.flat[b].astype(np.int64)
         stopped = stop_flags.flat[b]

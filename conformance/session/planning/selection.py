@@ -121,8 +121,8 @@ class Selection:
             raise UsageError("name the op that --impl implements")
         subjects = [subject for op in self.chosen_ops for subject in self._subjects_of(op, self._implementations[op])]
         subjects += [subject for op in self.named_ops for subject in self._bindings_of_other_forms(op)]
-        if not self.targets:
-            # With no target named, a subject whose reference cannot run it was never asked for.
+        if not (self.targets and self._refs):
+            # Unless it was named with its target, a subject whose reference cannot run it was never asked for.
             subjects = [subject for subject in subjects if has_usable_reference(subject)] or subjects
         for target in self.named_targets:
             if all(subject.target != target for subject in subjects):

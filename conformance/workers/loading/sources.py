@@ -19,14 +19,15 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from conformance.backends.emulator.project import DEVICE_SUFFIXES, is_device_source
+from conformance.backends.emulator.project import is_device_source
 from conformance.spec.errors import UsageError, unknown_name
 from conformance.spec.implementation import Implementation
 from conformance.spec.text import file_name, short_hash
 
 #: Files that are imported by path live in this package, whose subpackages mirror the folders on disk.
 FILES_PACKAGE = "_conformance_files"
-_SOURCE_SUFFIXES = (".py", ".cc", ".cpp", *DEVICE_SUFFIXES)
+# Without `.xpu`, which also ends the names of modules. `anchored_source` finds such a file.
+_SOURCE_SUFFIXES = (".py", ".cc", ".cpp", ".cu")
 
 
 def split_source(source: str) -> tuple[Path | str, str]:
@@ -43,8 +44,9 @@ def split_source(source: str) -> tuple[Path | str, str]:
 
 
 def join_source(place: Path, shown: str, name: str) -> str:
-    """Without its slash, a folder would look like a module."""
-    return f"{shown}{'/' * place.is_dir()}:{name}"
+    """Without a slash, a folder or an `.xpu` file would look like a module."""
+    source = f"{shown}{'/' * place.is_dir()}:{name}"
+    return source if isinstance(split_source(source)[0], Path) else f"./{source}"
 
 
 def names_device_source(source: object) -> bool:
@@ -54,9 +56,10 @@ def names_device_source(source: object) -> bool:
 def anchored_source(source: str, folder: Path) -> str:
     """Make a relative file mean the same from any working directory."""
     place, name = split_source(source)
+    path = folder / place
     # A folder with no `__init__.py` holds no name as a module.
-    is_module = isinstance(place, str) and (not (folder / place).is_dir() or (folder / place / "__init__.py").exists())
-    return source if is_module else f"{(folder / place).resolve()}:{name}"
+    is_device_code = is_device_source(path) and path.exists() and not (path / "__init__.py").exists()
+    return f"{path.resolve()}:{name}" if isinstance(place, Path) or is_device_code else source
 
 
 def anchored(implementation: Implementation, folder: Path) -> Implementation:

@@ -106,7 +106,7 @@ def test_a_fault_that_no_parameter_explains_is_not_explained(cli):
 
 
 def test_fuzzing_finds_what_the_levels_miss_and_replays(cli):
-    kernel = cli.kernel("accept_num[0] += 195 < len(accept_num) < 250")
+    kernel = cli.kernel("accept_num[0] += 19.5 < len(accept_num) / 1e1 < 25.0")
     cli("run", CLEAR, "--impl", kernel).expect(0)
     finished = cli("run", CLEAR, "--impl", kernel, "--fuzz", 60, "--seed", 5, "--fail-fast").expect(1, "seed 5")
     lead = lead_of(finished)
