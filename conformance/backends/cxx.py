@@ -21,6 +21,10 @@ from conformance.spec.text import quoted
 _FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w"]
 #: The compiler prints the files that it reads as rules for make, and the linker prints its own one to a line.
 LIST_INPUTS = ["-MD", "-MF", "-", "-Wl,-t"]
+#: Matches the files of a build that are not the user's: ours, the system's and the frameworks'.
+NOT_THE_USERS = re.compile(
+    rf"{re.escape(str(Path(__file__).parent))}/|/usr/(include|lib)/|.*-packages/(paddle|torch)/|.*/include/(python3|c\+\+)|\?"
+)
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH")
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc")
 _FOLDER_FLAG = re.compile(r"-(?:I|iquote|isystem|idirafter)(.*)")

@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from conformance.backends import blocks
 from conformance.backends.cxx import build_library
 from conformance.spec.errors import Unavailable, UsageError, unknown_name
 
@@ -59,7 +60,9 @@ def custom_op(source: Path, name: str) -> Callable[..., Any]:
     """The op of that name in a file that registers it with `PD_BUILD_OP`."""
     if not _can_load_libraries():
         return _by_paddles_own_build(source, name)
-    library = build_library(source, [*compile_flags(), "-DPADDLE_WITH_CUSTOM_DEVICE", *link_flags()])
+    # Unlike -O1, this keeps each branch on its own lines.
+    flags = ["-Og", *blocks.COMPILE_FLAGS, str(blocks.hook_object()), *compile_flags(), "-DPADDLE_WITH_CUSTOM_DEVICE"]
+    library = build_library(source, [*flags, *link_flags()])
     try:
         return op_in(library, name)
     except UsageError as error:
@@ -83,6 +86,7 @@ def op_in(library: Path, name: str) -> Callable[..., Any]:
         if taken:
             raise UsageError(f"two C++ files register an op named {name}, and one process can hold only one")
         _ops_by_library[library] = extensions.load_op_meta_info_and_register_op(str(library))
+        blocks.watch(library)
     if name not in _ops_by_library[library]:
         raise unknown_name("op", name, _ops_by_library[library])
     # Paddle's own wrapper, as `cpp_extension.load` would write it, without the seconds that `load` takes.

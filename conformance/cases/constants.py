@@ -9,7 +9,7 @@ from typing import Any
 from conformance.cases.domains.integers import Ints
 from conformance.cases.space import Space
 from conformance.spec.argument import Role
-from conformance.spec.case import ADDED, HOLDS, VARIANT, Case, edge_param
+from conformance.spec.case import ADDED, FROM_SOURCE, HOLDS, VARIANT, Case, edge_param
 from conformance.spec.expressions import names_in
 
 _MOST_CASES = {"quick": 0, "standard": 30, "full": 150}
@@ -28,6 +28,7 @@ class Constants:
     branches: tuple[tuple[int, ...], ...] = ()
     tested: tuple[int, ...] = ()  # the numbers that a branch compares with
     others: tuple[int, ...] = ()
+    variables: tuple[str, ...] = ()  # those of the environment that it reads
 
 
 def cases_at(
@@ -45,7 +46,7 @@ def cases_at(
         wanted = (steps for steps in _steps_at(constants, space) if len(steps) > 1 or lengths.isdisjoint(steps.items()))
         made = (case for case in map(case_with, _distinct(wanted)) if case and case.id not in known)
         for case in itertools.islice(made, _MOST_CASES[level]):
-            cases[case.id] = replace(case, tags=case.tags | {ADDED})
+            cases[case.id] = replace(case, tags=case.tags | {ADDED, FROM_SOURCE})
     return list(cases.values())
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from conformance.cases import floats, integers, paging
 from conformance.cases.stream import Stream, normal_table, uniform_table
-from conformance.spec.case import DOMINANT, HOLDS, VARIANT, ZERO_ROWS, Case
+from conformance.spec.case import DOMINANT, HIGHEST, HOLDS, LOWEST, VARIANT, ZERO_ROWS, Case, Edit
 from conformance.spec.dtypes import FLOAT64, Array, DType, convert, is_float
 from conformance.spec.errors import DefinitionError
 from conformance.spec.op import Op
@@ -39,6 +39,7 @@ class Source:
     _call: int = 1
     _ends: tuple[int, int] | None = None  # of a dtype that is narrower than its carrier
     _held: int | None = None  # a constant of the kernel's source
+    _edits: tuple[tuple[Edit, Stream], ...] = ()  # of the search
 
     def shaped(self, *shape: int, dtype: Any = None) -> "Source":
         """Return the same source for values of another `shape`, and of another `dtype` if you give one."""
@@ -52,7 +53,10 @@ class Source:
     def choice(self, options: Sequence[Any] | Array) -> Array:
         """Return an array in which each element is one of the `options`."""
         values = np.asarray(options, self._dtype).reshape(-1)
-        return np.asarray(values[self._words(np.uint32) % values.size])
+        drawn = np.asarray(values[self._words(np.uint32) % values.size])
+        if not self._edits or values.dtype.kind not in "iu":
+            return drawn
+        return np.where(np.isin(edited := self._edited(drawn, values.min(), values.max()), values), edited, drawn)
 
     def flags(self, share: float | None = None) -> Array:
         """Return booleans.
@@ -60,8 +64,9 @@ class Source:
         `share` is the chance that an element is true, from 0 to 1. Without it, each call picks its own share, which may
         be 0 or 1.
         """
+        low, high = int(share == 1), int(share != 0)
         share = self._stream.pick(_DENSITIES) if share is None else share
-        return np.asarray(self._words(np.uint16) < float(share * 65536))
+        return self._edited(np.asarray(self._words(np.uint16) < float(share * 65536)), low, high)
 
     def integers(self, low: int | Array | None = None, high: int | Array | None = None) -> Array:
         """Return integers from `low` to `high`, with both included. Many of them are on or near a boundary.
@@ -148,7 +153,7 @@ class Source:
         if self._call > 1 or (self._call == 0 and self._stream.number(2)):
             high = low + (high - low) * self._stream.pick((1, 3, 4, 7)) // 8
         lengths = paging.ragged_lengths(self._stream, low, high, block, math.prod(self.shape))
-        return lengths.astype(self._integer_dtype()).reshape(self.shape)
+        return self._edited(lengths.reshape(self.shape), low, high).astype(self._integer_dtype())
 
     def block_table(self, lengths: Array, block: int, blocks: int, *, stale_entries: bool = False) -> Array:
         """Return a block table with a row for each sequence. The blocks are shuffled, and some are shared.
@@ -191,10 +196,20 @@ class Source:
     def _holding(self, drawn: Array, low: int | Array, high: int | Array) -> Array:
         """Put the case's constant in about half of the places that it fits. Later calls have its neighbours too."""
         if self._held is None:
-            return drawn
+            return self._edited(drawn, low, high)
         held = self._held + np.array([0, 0, 1, -1])[self._words(np.uint8) % 4 * (self._call > 0)]
         is_chosen = self.flags(0.5 if drawn.size > 1 or self._call else 1.0) & (low <= held) & (held <= high)
-        return np.where(is_chosen, held.astype(drawn.dtype), drawn)
+        return self._edited(np.where(is_chosen, held.astype(drawn.dtype), drawn), low, high)
+
+    def _edited(self, drawn: Array, low: int | Array, high: int | Array) -> Array:
+        for edit, stream in self._edits:
+            is_chosen = stream.words(drawn.size, np.uint16).reshape(drawn.shape) < edit.share * 65536
+            which = stream.words(drawn.size, np.uint16).reshape(drawn.shape) % len(edit.values)
+            for number, value in enumerate(edit.values):
+                new = np.asarray({LOWEST: low, HIGHEST: high}.get(str(value), value))
+                fits = is_chosen & (which == number) & (low <= new) & (new <= high)
+                drawn = np.where(fits, new.astype(drawn.dtype), drawn)
+        return drawn
 
     def _integer_dtype(self) -> DType:
         return self._dtype if self._dtype is not None and self._dtype.kind in "iu" else _INT64
@@ -217,13 +232,14 @@ class Draw:
     - `ranks` is the number of ranks. It is the length of the first axis of a `PerRank` tensor.
     """
 
-    def __init__(self, op: Op, case: Case, seed: int, input_set: int, ranks: int) -> None:
-        self._op, self._case = op, case
-        self._key = (seed, op.stream_key, case.id, input_set)
+    def __init__(self, op: Op, case: Case, seed: int, input_set: int, ranks: int, only_new: str | None = None) -> None:
+        self._op, self._case, self._input_set, self._only_new = op, case, input_set, only_new
+        self._key = (seed, op.stream_key, case.stream_key)
         self._streams: dict[str, Stream] = {}
+        self._edits: dict[str, tuple[tuple[Edit, Stream], ...]] = {}
         self.params: Mapping[str, Any] = case.params
         self.family: str = case.params.get("values", "ordinary")
-        self.call = input_set
+        self.call = 0 if only_new else input_set
         self.ranks = ranks
 
     def sizes(self, *names: str) -> tuple[int, ...]:
@@ -240,7 +256,11 @@ class Draw:
         Any other name gives a source of its own, with the shape `()`.
         """
         if name not in self._streams:
-            self._streams[name] = Stream(*self._key, name)
+            input_set = self._input_set if name == self._only_new else self.call
+            changes = self._case.edits.changes if self._case.edits else ()
+            own = [each for each in changes if not Stream(each.salt, name).number(each.one_in)]
+            self._streams[name] = Stream(*self._key, input_set, name, *(each.salt for each in own if not each.values))
+            self._edits[name] = tuple((each, Stream(each.salt, name)) for each in own if each.values)
         variant = self.params.get(VARIANT)
         family = variant if variant in (DOMINANT, ZERO_ROWS) else self.family
         argument = self._op.named.get(name)
@@ -254,7 +274,8 @@ class Draw:
             ends = argument.packing.ends if argument.packing else None
         word, _, number = (variant or "").partition("=")
         held = int(number) if word == HOLDS else None
-        return Source(self._streams[name], shape, dtype, family, thresholds_of(self._op), self.call, ends, held)
+        stream, edits = self._streams[name], self._edits[name]
+        return Source(stream, shape, dtype, family, thresholds_of(self._op), self.call, ends, held, edits)
 
 
 @lru_cache(maxsize=256)

@@ -14,6 +14,7 @@ from conformance.cases.domains.listed import OneOf
 from conformance.cases.draw import Draw
 from conformance.cases.poison import poisoned_as
 from conformance.cases.probing import LONE_LAYOUTS, kind_of, parts_of, probed_arguments
+from conformance.cases.same_tensors import as_in_call, changing_scalar
 from conformance.cases.slots import Slots
 from conformance.cases.stream import Stream
 from conformance.spec.argument import Argument, Role, Trait
@@ -51,7 +52,9 @@ _STRIDED_LAYOUTS = ("transposed", "padded", "spaced")
 
 def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) -> dict[str, Any]:
     """The arguments, which depend on nothing but these parameters. Arrays are read-only."""
-    draw = Draw(op, case, seed, input_set, ranks)
+    input_set = case.edits.input_set if case.edits else input_set
+    case = as_in_call(op, case, input_set)
+    draw = Draw(op, case, seed, input_set, ranks, changing_scalar(case.params))
     try:
         with np.errstate(all="ignore"):
             given = dict(op.inputs(draw)) if op.inputs else {}
@@ -60,7 +63,7 @@ def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) 
         known = _Known(op, case, draw, _with_leaves(op, case, given))
         with np.errstate(all="ignore"):
             arguments = {argument.name: known[argument.name] for argument in op.arguments}
-        return probed_arguments(op, case, arguments, Stream(seed, op.stream_key, case.id, input_set))
+        return probed_arguments(op, case, arguments, Stream(seed, op.stream_key, case.stream_key, input_set))
     except (Exception, SystemExit) as error:
         reason = error if isinstance(error, DefinitionError) else describe_exception(error)
         raise (NoRoom if isinstance(error, NoRoom) else DefinitionError)(
@@ -190,7 +193,9 @@ def _is_left_out(op: Op, case: Case, argument: Argument) -> bool:
         edge = case.params.get(edge_param(argument.name), USUAL)
         return bool(edge == LEFT_OUT or (edge == USUAL and op.around.get(argument.name, USUAL) is None))
     word, name = parts_of(case.params)
-    return word != ALL_GIVEN and name != argument.name and Stream(op.name, case.id, argument.name).number(3) == 0
+    return (
+        word != ALL_GIVEN and name != argument.name and Stream(op.name, case.stream_key, argument.name).number(3) == 0
+    )
 
 
 def _require_packable(argument: Argument, packing: Packing, array: Array) -> None:
@@ -279,14 +284,15 @@ def setup_for(op: Op, case: Case) -> Setup:
             if tensor.name == case.params["transposed"]:
                 layouts[tensor.name] = "transposed"
         elif STRIDED in (word, *case.tags):
-            layouts[tensor.name] = Stream(op.stream_key, case.id, tensor.name).pick(_STRIDED_LAYOUTS)
+            layouts[tensor.name] = Stream(op.stream_key, case.stream_key, tensor.name).pick(_STRIDED_LAYOUTS)
         elif OFFSET in (word, *case.tags):
             layouts[tensor.name] = "offset"
         elif COLUMNS in case.tags and tensor.shape and len(tensor.shape) == 1 and tensor.size_names:
             layouts[tensor.name] = "column"
+    variables = case.edits.variables if case.edits else ()
     return Setup(
         layouts=layouts,
-        environment={name: case.params[name] for name in op.environment},
+        environment={**dict.fromkeys(variables, "1"), **{name: case.params[name] for name in op.environment}},
         omit_defaults=DEFAULTS in case.tags,
         has_nonfinite=kind_of(case) == NONFINITE or word == ZERO_ROWS,
     )

@@ -1,11 +1,12 @@
 """Cases with the sizes and values that models have. Kernels keep special paths for these."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from conformance.cases.fitting import USUAL_WORK, fitted_case, stretched_case, with_family
+from conformance.cases.same_tensors import steps_with_the_same_tensors
 from conformance.cases.space import Space
 from conformance.cases.stream import Stream
 from conformance.spec.case import ADDED, ALL_GIVEN, DEFAULTS, DOMINANT, SMALL_SCALARS, VARIANT, ZERO_ROWS, Case
@@ -16,14 +17,33 @@ _WIDTHS = (192, 768, 2560, 4096, 5120, 11008)
 _PAIRS = ((128, 8), (256, 8), (32, 8), (64, 6), (160, 6), (60, 4), (8, 2))
 _LONG = 35_007
 _MOST_PAIRS = 24
-_MOST_WORK = 1 << 21
+# The first that is affordable is taken.
+_BOTH_LARGE = ((1030, 1100), (520, 300))
+_MOST_LARGE_PAIRS, _MOST_LARGEST_PAIRS = 6, 3
+_SMALL_WORK, _MOST_WORK, _MOST_LARGE_WORK = 1 << 15, 1 << 21, 1 << 22
 
 
 def model_cases(space: Space) -> Iterator[Case]:
-    kinds = (_widths, _pairs, _dominant_values, _small_scalars, _zero_rows, _two_extremes)
-    for case in (case for kind in kinds for case in kind(space)):
-        if case is not None and case.work <= _MOST_WORK:
-            yield replace(case, tags=case.tags | {ADDED})
+    kinds = (_widths, _pairs, _dominant_values, _small_scalars, _zero_rows, _two_extremes, _same_tensors)
+    cases = (case for kind in kinds for case in kind(space) if case and case.work <= _MOST_WORK)
+    for case in (*cases, *both_large(space, lambda sizes, work: exactly(space, sizes, most_work=work))):
+        yield replace(case, tags=case.tags | {ADDED})
+
+
+def _same_tensors(space: Space) -> Iterator[Case | None]:
+    for steps in steps_with_the_same_tensors(space):
+        fixed = {**with_family(space, "ordinary"), **steps}
+        yield fitted_case(space, Stream(space.op.name, fixed), fixed, _SMALL_WORK, medium=True, tags=())
+
+
+def both_large(space: Space, case_with: Callable[[dict[str, int], int], Case | None]) -> Iterator[Case]:
+    """A grid or a workspace may overflow only with the product of two sizes. Those of one tensor come first."""
+    names = [name for name, size in space.sizes.items() if not size.only]
+    together = [set(each.size_names) for each in space.op.named.values()]
+    pairs = sorted(itertools.combinations(names, 2), key=lambda pair: not any(x.issuperset(pair) for x in together))
+    for number, pair in enumerate(pairs[:_MOST_LARGE_PAIRS]):
+        options = (dict(zip(pair, lengths, strict=True)) for lengths in _BOTH_LARGE[number >= _MOST_LARGEST_PAIRS :])
+        yield from itertools.islice(filter(None, (case_with(each, _MOST_LARGE_WORK) for each in options)), 1)
 
 
 def _two_extremes(space: Space) -> Iterator[Case | None]:
@@ -78,10 +98,12 @@ def _small_scalars(space: Space) -> Iterator[Case | None]:
             yield fitted_case(space, Stream(space.op.name, fixed, DEFAULTS), fixed, USUAL_WORK, tags=[DEFAULTS])
 
 
-def exactly(space: Space, steps: Mapping[str, Any], variant: Mapping[str, Any] = {}) -> Case | None:
+def exactly(
+    space: Space, steps: Mapping[str, Any], variant: Mapping[str, Any] = {}, most_work: int = _MOST_WORK
+) -> Case | None:
     """Return an affordable case in which the sizes among `steps` have just those lengths."""
     case = stretched_case(space, {**steps, **with_family(space, "ordinary"), **variant})
-    return case if case and case.work <= _MOST_WORK and steps.items() <= case.params.items() else None
+    return case if case and case.work <= most_work and steps.items() <= case.params.items() else None
 
 
 def _dtypes(space: Space) -> list[dict[str, str]]:

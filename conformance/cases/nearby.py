@@ -6,11 +6,14 @@ Most cases take one step. So a rule that nobody has stated costs few cases, and 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from conformance.cases.constants import Constants, cases_at
 from conformance.cases.fitting import LONGEST_FLOAT16, with_family
+from conformance.cases.model_cases import both_large
 from conformance.cases.probing import variants_of
+from conformance.cases.same_tensors import steps_with_the_same_tensors
 from conformance.cases.space import Space
 from conformance.cases.stream import Stream
 from conformance.spec.case import ADDED, LARGE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case, edge_param, is_edge_param
@@ -44,20 +47,22 @@ def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Consta
         wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
         wanted += itertools.islice(_padding_with_other_integers(space), _MOST_EDGE_PAIRS)
         wanted += itertools.islice(_modes_with_each_size(space), _MOST_MODE_CASES)
+        wanted += steps_with_the_same_tensors(space)
     wanted += [_mixed(space, Stream("mixed", number)) for number in range(_MIXED[level])]
     cases: dict[str, Case] = {}
-    for case in filter(None, (_case_within_limits(space, steps, level) for steps in wanted)):
+    for case in filter(None, (_case_within_limits(space, steps, _MOST_WORK[level]) for steps in wanted)):
         # Only a few also repeat their calls.
         cases.setdefault(case.id, replace(case, tags=case.tags | {ADDED}) if len(cases) % 8 else case)
-    for case in cases_at(
-        sources, space, level, [*cases.values()], lambda steps: _case_within_limits(space, steps, level)
-    ):
+    for case in both_large(space, partial(_case_within_limits, space)) if level != "quick" else ():
+        cases.setdefault(case.id, replace(case, tags=case.tags | {ADDED}))
+    within_limits = partial(_case_within_limits, space, most_work=_MOST_WORK[level])
+    for case in cases_at(sources, space, level, [*cases.values()], within_limits):
         cases[case.id] = case
     return sorted(cases.values(), key=lambda case: max(case.work, _ENOUGH_WORK // 2).bit_length())
 
 
-def _case_within_limits(space: Space, steps: _Steps, level: str) -> Case | None:
-    case = case_with(space, steps, _MOST_WORK[level])
+def _case_within_limits(space: Space, steps: _Steps, most_work: int) -> Case | None:
+    case = case_with(space, steps, most_work)
     return case if case and case.tags.isdisjoint(space.without) else None
 
 

@@ -1,8 +1,10 @@
 """The results file, from which every report is rendered."""
 
+import hashlib
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -16,6 +18,7 @@ from conformance.spec.result import STATUSES, KnownFailure, Result, SubjectKey
 
 FORMAT = 1
 MOST_BYTES = 1 << 30
+_MOST_SOURCE_BYTES = 1 << 24
 _StoredResult = msgspec.defstruct("Result", [(name, kind, None) for name, kind in get_type_hints(Result).items()])
 
 
@@ -27,6 +30,37 @@ class Gap:
     after_failure: bool = False  # the job stopped because of a failure, which is its verdict
     filled_by: Sequence[SubjectKey] = ()  # in a merge, another job fills the gap by running any of these
     is_inconclusive: bool = False  # the job itself went well, so a failure outranks this
+
+
+@dataclass(frozen=True)
+class SourceLines:
+    """The lines of one file that belong to a kernel or a reference."""
+
+    op: str
+    impl: str
+    file: str
+    digest: str  # of its contents, which are not stored
+    ran: Sequence[int]
+    missed: Sequence[int]
+
+
+def source_digest(file: Path) -> str | None:
+    """Return None for a file that cannot be read."""
+    with suppress(OSError, ValueError):
+        if file.is_file() and file.stat().st_size <= _MOST_SOURCE_BYTES:
+            return hashlib.sha256(b"\n".join(file.read_bytes().splitlines())).hexdigest()[:16]
+    return None
+
+
+def merged_lines(parts: Iterable[SourceLines]) -> list[SourceLines]:
+    """A line has run if any job ran it. Another version of a file is another file."""
+    merged: dict[tuple[str, ...], SourceLines] = {}
+    for part in parts:
+        key = (part.op, part.impl, Path(part.file).name, part.digest)
+        earlier = merged.setdefault(key, part)
+        ran = {*earlier.ran, *part.ran}
+        merged[key] = replace(earlier, ran=sorted(ran), missed=sorted({*earlier.missed, *part.missed} - ran))
+    return [merged[key] for key in sorted(merged)]
 
 
 @dataclass(frozen=True)
@@ -54,6 +88,8 @@ class Run:
     idle_options: Mapping[str, str] = field(default_factory=dict)  # the others that it was given, each with the reason
     doubts: Sequence[str] = ()  # of a shard: each is a gap if every shard has it
     call_order: Sequence[str] = ()  # the captured ops, in the order of their first call
+    coverage: Sequence[SourceLines] = ()
+    min_coverage: float | None = None  # a percentage
     environment: Mapping[str, Any] = field(default_factory=dict)
 
 

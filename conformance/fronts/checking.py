@@ -11,7 +11,7 @@ from conformance.files.results import Gap, Results, Run
 from conformance.fronts.cli.console import progress_bar
 from conformance.infer.examples import Check, check_examples
 from conformance.reports.overview import Overview
-from conformance.reports.terminal import failure_text
+from conformance.reports.terminal import coverage_lines, failure_text
 from conformance.session.planning.settings import Settings
 from conformance.session.runner.exits import no_early_exit
 from conformance.spec.errors import Inconclusive, UsageError
@@ -39,7 +39,7 @@ def run_check(check: Check, level: str | None, budget: float | None, folder: Pat
         raise
     _tell(session, checked.results)
     if checked.summary:
-        print(for_log(checked.summary))
+        print(for_log("\n".join([checked.summary, *coverage_lines(Overview(checked.results))])))
     for text in checked.warnings:
         warnings.warn(for_log(text), stacklevel=3)
     # The options of a pytest session are its own to account for.

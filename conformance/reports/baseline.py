@@ -28,10 +28,13 @@ def changes_since(baseline: Iterable[Result], current: Iterable[Result]) -> Chan
     newly_failing = [new for key, new in now.items() if new.status != "pass" and _passed_or_is_new(before.get(key))]
     clean = ran - {(result.subject, result.case) for result in now.values() if result.status != "pass"}
     with_new_failure = {(result.subject, result.case) for result in newly_failing}
-    fixed, stopped = [], []
+    subjects, failing = {subject for subject, _ in ran}, {subject for subject, _ in ran - clean}
+    fixed, stopped = list[Result](), list[Result]()
     for key, old in before.items():
         case = (old.subject, old.case)
-        if case not in ran:
+        if case not in ran and old.from_source and old.subject in subjects:
+            fixed += [old] if old.status != "pass" and old.subject not in failing else []
+        elif case not in ran:
             stopped.append(old._replace(check=VALUES, output=None, stage=None))
         elif key in now:
             if old.status != "pass" and now[key].status == "pass":

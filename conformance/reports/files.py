@@ -6,6 +6,7 @@ from pathlib import Path
 
 from conformance.files.files import withdraw, write_file
 from conformance.files.results import Results, write_results
+from conformance.reports.coverage import lcov
 from conformance.reports.html import html_page
 from conformance.reports.junit import junit_xml
 from conformance.reports.markdown import markdown
@@ -19,10 +20,11 @@ class ReportFiles:
     junit: Path | None = None
     html: Path | None = None
     markdown: Path | None = None
+    lcov: Path | None = None
 
     @property
     def paths(self) -> list[Path]:
-        return [path for path in (self.json, self.junit, self.html, self.markdown) if path is not None]
+        return [path for path in (self.json, self.junit, self.html, self.markdown, self.lcov) if path is not None]
 
     def withdraw(self) -> None:
         """Remove an earlier run's files, so that they are not taken for this run's if it ends early."""
@@ -36,6 +38,7 @@ class ReportFiles:
             (self.junit, lambda path: write_file(path, junit_xml(results.results, overview))),
             (self.html, lambda path: write_file(path, html_page(overview))),
             (self.markdown, lambda path: write_file(path, markdown(overview))),
+            (self.lcov, lambda path: write_file(path, lcov(overview.coverage))),
         ]
         problems = []
         for path, write in writers:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from conformance.reports.coverage import listing
 from conformance.reports.overview import Overview
 from conformance.reports.tallies import STATUS_WORDS
 from conformance.spec.result import SubjectKey
 from conformance.spec.text import counted, printable
 
 _PAGE = Path(__file__).parent / "page"
-_MOST_CAUSES = 500
+_MOST_CAUSES, _MOST_LISTINGS = 500, 50
 _MARKS = {"error": "!", "fail": "✕", "xpass": "↑", "xfail": "≈", "pass": "✓", "skip": "–", None: ""}
 
 
@@ -65,6 +66,9 @@ def html_page(overview: Overview) -> str:
         numbers={key: number for number, key in enumerate(overview.cells)},
         causes=[(cause, _drawing(cause.lead.picture)) for cause in causes[:_MOST_CAUSES]],
         causes_left_out=len(causes[_MOST_CAUSES:]),
+        coverage=sorted(overview.coverage, key=lambda each: each.percent),
+        most_listings=_MOST_LISTINGS,
+        listing=listing,
         words=STATUS_WORDS,
         marks=_MARKS,
         counted=counted,

@@ -30,6 +30,8 @@ def markdown(overview: Overview) -> str:
     if len(causes) > _MOST_CAUSES:
         lines += [f"... and {counted(len(causes) - _MOST_CAUSES, 'more failure')}.", ""]
     notes = [f"{key.title}: {note}" for key, cell in overview.cells.items() for note in cell.notes]
+    coverage = sorted(overview.coverage, key=lambda each: each.percent)
+    lines += _section("Lines", [f"{each.title}: {each.words}" for each in coverage])
     return "\n".join(lines + _section("Skips and limits", overview.notices + notes))
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from conformance.files.results import Results
 from conformance.reports.baseline import Changes
 from conformance.reports.completeness import doubts_of_every_shard, missing_shards, unmet_requirements
+from conformance.reports.coverage import Covered, coverage_of, too_little
 from conformance.reports.tallies import URGENCY, Cell, Tally, counts_in_words
 from conformance.spec.implementation import REFERENCE
 from conformance.spec.result import KNOWN, LIMITS, MEMORY_CHECKS, Result, SubjectKey
@@ -136,7 +137,19 @@ class Overview:
             found += unmet_requirements(self.runs, reasons, self._executed, self._is_whole)
         if not (found or self.errors or self._executed):
             found.append(f"nothing ran: {next(filter(None, reasons.values()), 'there was no case to run')}")
-        return list(dict.fromkeys(found or ([] if self.errors else self.idle_options)))
+        return list(dict.fromkeys(found or ([] if self.errors else [*self.idle_options, *self.lack_of_coverage])))
+
+    @cached_property
+    def coverage(self) -> list[Covered]:
+        return coverage_of(self.runs)
+
+    @property
+    def lack_of_coverage(self) -> list[str]:
+        """One shard is not held to the lines that others reach. A failure ends a run too soon to tell."""
+        runs = [run for run in self.runs if self._is_whole or not run.shard]
+        least = max((run.min_coverage for run in runs if run.min_coverage is not None), default=None)
+        kernels = sorted({(key.op, key.impl) for key in self._executed})
+        return [] if least is None or self.counts["fail"] else list(too_little(self.coverage, kernels, least))
 
     @property
     def idle_options(self) -> list[str]:

@@ -48,7 +48,7 @@ def print_overview(console: Console, overview: Overview) -> None:
     ran = [key for key, cell in overview.cells.items() if cell.rows]
     if ran:
         console.print(_matrix(overview, ran), "", sep="\n")
-    for line in _notes(overview):
+    for line in (*coverage_lines(overview), *_notes(overview)):
         console.print(text(line, "dim"), soft_wrap=True)
     console.print(text(overview.totals), soft_wrap=True)
 
@@ -105,6 +105,15 @@ def _by_op(overview: Overview, by_op: Mapping[str, Sequence[SubjectKey]]) -> Tab
             cells.append(Text("\n").join(lines) if lines else _cell(None))
         rows.append([text(op), *cells])
     return table(["op", *(_heading(overview, target) for target in targets)], rows)
+
+
+def coverage_lines(overview: Overview) -> list[str]:
+    """The least covered come first."""
+    coverage = sorted(overview.coverage, key=lambda each: each.percent)
+    several_ops = len({each.op for each in coverage}) > 1
+    lines = [f"LINES  {each.title if several_ops else each.impl}: {each.words}" for each in coverage[:_MOST_CAUSES]]
+    rest = coverage[_MOST_CAUSES:]
+    return lines + [f"LINES  ... and {len(rest):,} more, with {int(each.percent)}% or over." for each in rest[:1]]
 
 
 def _notes(overview: Overview) -> list[str]:

@@ -13,6 +13,8 @@ from conformance.spec.result import BOUNDS, CRASH, EXCEPTION, RACES, TIMEOUT
 Arguments: TypeAlias = Mapping[str, Any]
 #: What a call gave, by output. For an op with ranks, each array has a leading rank axis.
 Outputs: TypeAlias = Mapping[str, Array]
+#: The code that some calls ran. For a Python file, the jumps from line to line. For a library, the offsets of blocks.
+Reach: TypeAlias = Mapping[str, frozenset[tuple[int, int]]]
 
 #: In `Observation.shares`: this call changed what an earlier one returned.
 EARLIER_RESULT = "(an earlier result)"
@@ -22,6 +24,11 @@ _CHECKS = {
     **dict.fromkeys((Kind.OUTSIDE, Kind.MISALIGNED, Kind.UNWRITTEN), BOUNDS),
     **dict.fromkeys((Kind.RACE, Kind.UNFENCED, Kind.BARRIER), RACES),
 }
+
+
+def joined(reaches: Sequence[Reach]) -> Reach:
+    units = {unit for reach in reaches for unit in reach}
+    return {unit: frozenset().union(*(reach.get(unit, ()) for reach in reaches)) for unit in units}
 
 
 class Purpose(str, Enum):
@@ -65,6 +72,13 @@ class Tiling:
     repeats: int
     axes: Mapping[str, int]  # by tensor that has the size, its place in the shape
     scalars: Mapping[str, int]  # the giant values of the scalars that follow from the size
+    # Where the rows are the blocks of a pool: by tensor that indexes it, the number of its ids in one block.
+    ids_per_row: Mapping[str, int] = field(default_factory=dict)
+
+    def moved_ids(self, arguments: Arguments) -> dict[str, Array]:
+        """Return the indices of a pool, which now point into its last repeat. Padding stays as it is."""
+        offsets = {name: count * self.rows * (self.repeats - 1) for name, count in self.ids_per_row.items()}
+        return {name: (ids := arguments[name]) + (ids >= 0).astype(ids.dtype) * each for name, each in offsets.items()}
 
 
 @dataclass(frozen=True)
@@ -163,6 +177,7 @@ class Outcome:
 
     observations: dict[int, list[Observation]]  # by rank, for the calls that finished
     breakdown: Breakdown | None = None
+    reach: Reach | None = None  # if it was asked for, and all calls finished
 
     @property
     def finished_calls(self) -> int:

@@ -20,7 +20,10 @@ EXTREME = "extreme"
 PRODUCTION = "production"
 GIVEN = "(given)"  # an example call, exactly as it was given
 GIANT = "giant"  # also the id of that one case
+GIANT_POOL = "giant-pool"  # the id of another case with that tag
+SEARCH = "search"  # also the id of that one case, which stands for all the tries of the search
 ADDED = "(added)"  # beyond the cases that a level chooses among
+FROM_SOURCE = "(from the source)"  # made for a constant or a branch of the kernel or its reference
 HOLDS = "holds"  # a variant such as `holds=50257`: integers have this value often, where it is valid
 LARGE = "large"  # left out where each element is costly, as in an interpreter
 
@@ -34,6 +37,7 @@ ZERO_ROWS = "zero-rows"  # some rows are all zeros, as those of padding tokens a
 MANY_DRAWS = "many-draws"  # enough rows and seeds to show the frequencies of a random op
 ALL_GIVEN = "all-given"  # no optional tensor is None
 SMALL_SCALARS = "small-scalars"
+THEN = "then"  # such as `then=causal=True`: the second call has the same tensors, and only this scalar changes
 
 #: The value of an argument's parameter where the case leaves it as in the op's `around`.
 USUAL = "usual"
@@ -52,6 +56,33 @@ def is_edge_param(param: str) -> bool:
     return param.endswith(":")
 
 
+#: Among the values of an `Edit`: a bound that the source was asked for.
+LOWEST, HIGHEST = "lowest", "highest"
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change to one in `one_in` of a case's random sources.
+
+    A `share` of the integers and flags that they give get one of the `values`. With no values, all are drawn again.
+    """
+
+    salt: int
+    one_in: int
+    share: float
+    values: tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class Edits:
+    """How the search came from one set of inputs of the case `origin` to those of another case."""
+
+    origin: str
+    input_set: int
+    changes: tuple[Edit, ...] = ()
+    variables: tuple[str, ...] = ()  # of the environment, which are set to 1
+
+
 @dataclass(frozen=True)
 class Case:
     """`params` holds sizes, choices, `dtype` and the value family (`values`). A stored case has a `path` instead."""
@@ -62,3 +93,12 @@ class Case:
     work: int = 0
     path: Path | None = None
     promised: bool = True  # otherwise the reference may reject it, and the kernel may refuse it
+    edits: Edits | None = None
+
+    @property
+    def stream_key(self) -> str:
+        """A case of the search has the random values of its origin, until shrinking asks for another draw."""
+        return self.id if self.edits is None else f"{self.edits.origin}{self.params.get('draw', '')}"
+
+
+SEARCH_CASE = Case(SEARCH, tags=frozenset({SEARCH}))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from conformance.spec.argument import Argument, packed, without_gradients
 from conformance.spec.call import Arguments
-from conformance.spec.case import GIANT, GIVEN, Case
+from conformance.spec.case import GIANT, GIVEN, SEARCH, Case
 from conformance.spec.comparisons import Allowance, Comparison, Follows, Quantized, Sampled, is_quantized
 from conformance.spec.domain import Domain
 from conformance.spec.dtypes import FLOAT64, Array, DType, as_dtype, is_float
@@ -140,7 +140,7 @@ class Op:
 
     def is_a_step(self, case: Case) -> bool:
         """Return whether the case was made by steps away from `around`."""
-        return self.around is not None and case.path is None and case.tags.isdisjoint({GIVEN, GIANT})
+        return self.around is not None and case.path is None and case.tags.isdisjoint({GIVEN, GIANT, SEARCH})
 
     def usual_domain(self, name: str) -> Domain | None:
         usual: Domain | None = (self.around or {}).get(name) if name not in self.sizes else None

@@ -91,6 +91,7 @@ class Result(NamedTuple):
     origin: str | None = None  # on a failure of a captured call: its layer, its test or its line
     kind: str | None = None  # the value of a `Kind`
     error_type: str | None = None  # the name of the exception's class, or of the signal
+    from_source: bool | None = None  # its case was made for a source, and may go when that is edited
 
     @property
     def subject(self) -> SubjectKey:
@@ -135,6 +136,11 @@ class KnownFailure:
         parts = (result.op, result.impl, result.target, result.case, result.check, result.output)
         path, pattern = "/".join(part or "" for part in parts).lower(), self.pattern.lower()
         return fnmatchcase(path, pattern) or fnmatchcase(path, pattern + "/*")
+
+    def is_about(self, subject: SubjectKey) -> bool:
+        path = f"{subject.op}/{subject.impl}/{subject.target}".lower()
+        start = "/".join(self.pattern.lower().split("/")[: path.count("/") + 1])
+        return fnmatchcase(path, start) or fnmatchcase(path, start + "/*")
 
 
 def notice(message: str) -> Result:

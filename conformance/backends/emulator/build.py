@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from conformance.backends import blocks
 from conformance.backends.cxx import LIST_INPUTS, build_library, built_once, compiler, run_compiler
 from conformance.backends.emulator.headers import INCLUDE, supplied_folder, why_not_emulated
 from conformance.backends.emulator.project import DEVICE_SUFFIXES, Project
@@ -18,8 +19,7 @@ from conformance.spec.text import short_hash
 
 _HERE = Path(__file__).parent
 _RUNTIME = _HERE / "runtime"
-# Some versions of addr2line name the wrong file in DWARF 5.
-_FLAGS = ["-std=c++17", "-gdwarf-4", "-g1", "-fPIC", "-w", "-fmax-errors=3", "-fwrapv", "-fsigned-char"]
+_FLAGS = ["-std=c++17", *blocks.COMPILE_FLAGS, "-fPIC", "-w", "-fmax-errors=3", "-fwrapv", "-fsigned-char"]
 _FLAGS += ["-ffp-contract=off", "-fno-gnu-unique", "-fno-omit-frame-pointer", "-U_FORTIFY_SOURCE"]
 # The rewriter moves a token along its line, so a column would be wrong.
 _FLAGS += ["-fno-show-column", "-fno-diagnostics-show-caret"]
@@ -87,7 +87,7 @@ class Builder:
                     objects += [self._definer(symbol, user, objects)]
         # The linker keeps the first copy of an inline function, and only a device's has the hooks.
         first, *others = sorted(objects, key=lambda each: each.source.suffix not in DEVICE_SUFFIXES)
-        libraries = [str(runtime_library()), *self._framework.link_flags]
+        libraries = [str(blocks.hook_object()), str(runtime_library()), *self._framework.link_flags]
         return build_library(first.path, [*(str(each.path) for each in others), *libraries, *_LINK])
 
     def _definer(self, symbol: str, user: _Object, taken: Sequence[_Object]) -> _Object:
@@ -144,7 +144,7 @@ class Builder:
         needed = {
             symbol: name
             for kind, symbol, name in rows
-            if kind == "U" and symbol not in ("_GLOBAL_OFFSET_TABLE_", "__dso_handle", "atexit")
+            if kind == "U" and symbol not in ("_GLOBAL_OFFSET_TABLE_", "__dso_handle", "atexit", blocks.HOOK)
             if not any(hasattr(library, symbol) for library in (*self._libraries, ctypes.pythonapi))
         }
         return {symbol for kind, symbol, _ in rows if kind != "U"}, needed

@@ -8,7 +8,7 @@ from enum import IntEnum
 from functools import cache
 from pathlib import Path
 
-from conformance.backends.emulator.headers import INCLUDE
+from conformance.backends.cxx import NOT_THE_USERS
 from conformance.spec.call import Extent, Fault
 from conformance.spec.kind import Kind
 from conformance.spec.result import GUESS
@@ -34,7 +34,6 @@ _GUESSES = {
     "partition": "how `partition` rounds",
 }
 _NAMES = {"<dynamic>": "dynamic shared memory", "<lane>": "another lane's value", "<static>": "static memory"}
-_LIBRARIES = re.compile(rf"{re.escape(str(INCLUDE))}|/usr/include/|/usr/lib/|.*-packages/(paddle|torch)/|\?")
 _NOWHERE = "an address in no tensor, as through a wild index, or a pointer to host memory or to freed memory"
 _MOST_CALLERS = 2
 
@@ -207,7 +206,7 @@ def _lines_of(library: Path, frames: tuple[int, ...]) -> str:
     addresses = [hex(each - 1) for each in frames if each]
     lines = subprocess.run(["addr2line", "-i", "-e", library, *addresses], input="", capture_output=True, text=True)
     places = [
-        re.sub(r" \(discriminator.*", "", each) for each in lines.stdout.splitlines() if not _LIBRARIES.match(each)
+        re.sub(r" \(discriminator.*", "", each) for each in lines.stdout.splitlines() if not NOT_THE_USERS.match(each)
     ]
     innermost, *callers = dict.fromkeys(places) or ["a line that is not known"]
     return innermost + "".join(f", called at {each}" for each in callers[:_MOST_CALLERS])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from conformance.backends import blocks
 from conformance.backends.emulator.build import Builder, Framework, runtime_extension
 from conformance.backends.emulator.kernel import EmulatedKernel
 from conformance.backends.emulator.project import Project, Registration
@@ -27,6 +28,7 @@ def torch_kernel(torch: Any, source: Path, name: str, flags: Sequence[str], targ
     library = Builder(project, framework, flags).library([*project.given, *(each.file for each in registrations)])
     allocator = ctypes.CDLL(str(runtime_extension("torch_allocator.cc", framework)))
     function = _loaded(torch, library, registrations[0])
+    blocks.watch(library)
     return EmulatedKernel(function, library, watch_allocations=allocator.emu_watch_allocations)
 
 

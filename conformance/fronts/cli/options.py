@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 DEFAULT_OUT = Path(".conformance")
 RESULTS_FILE = "results.json"
-_OUTPUT_FLAGS = ("--json", "--junit", "--html", "--markdown", "--out")
+_OUTPUT_FLAGS = ("--json", "--junit", "--html", "--markdown", "--lcov", "--out")
 
 Ops = Annotated[list[str] | None, Argument(metavar="[OP]...", help="Ops by name. Default: yours, or the catalogue.")]
 OpPaths = Annotated[list[Path] | None, Option("--ops", metavar="PATH", help="A file or folder of your own ops.")]
@@ -38,6 +38,10 @@ JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write t
 JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 HtmlFile = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one HTML page.")]
 MarkdownFile = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Write Markdown for a job summary.")]
+LcovFile = Annotated[Path | None, Option("--lcov", metavar="FILE", help="Write the kernels' line coverage as LCOV.")]
+MinCoverage = Annotated[
+    float | None, Option(metavar="PERCENT", help="The run is inconclusive if fewer of a kernel's lines ran.")
+]
 
 
 def load_config(file: Path | None) -> "Config":

@@ -17,6 +17,8 @@ def report(
     junit: options.JunitFile = None,
     markdown: options.MarkdownFile = None,
     json_file: options.JsonFile = None,
+    lcov: options.LcovFile = None,
+    min_coverage: options.MinCoverage = None,
     baseline: Annotated[Path | None, Option(metavar="FILE", help="Earlier results to list changes against.")] = None,
     only_regressions: Annotated[
         bool, Option("--only-regressions", help="Exit 1 only for what has got worse since the baseline.")
@@ -28,13 +30,17 @@ def report(
     from conformance.reports.files import ReportFiles
     from conformance.reports.merge import merge_files
     from conformance.reports.overview import Overview
+    from conformance.session.planning.settings import require_percentage
 
-    outputs, changes = ReportFiles(json_file, junit, html, markdown), None
+    outputs, changes = ReportFiles(json_file, junit, html, markdown, lcov), None
     try:
         options.require_writable(*outputs.paths)
         if only_regressions and baseline is None:
             raise UsageError("--only-regressions needs --baseline, the results to compare with")
+        require_percentage(min_coverage)
         results = merge_files(files)
+        if min_coverage is not None:
+            results = replace(results, runs=[replace(run, min_coverage=min_coverage) for run in results.runs])
         if baseline is not None:
             changes = changes_since(read_results(baseline).results, results.results)
     except UsageError as error:

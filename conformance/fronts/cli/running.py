@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import conclude, describe_trouble, print_line, progress_bar
-from conformance.spec.errors import one_of
+from conformance.spec.errors import UsageError, one_of
 from conformance.spec.result import SKIPPABLE_CHECKS
 from conformance.spec.text import counted
 
@@ -34,7 +34,12 @@ def run(
     giant: Annotated[bool, Option("--giant", help="Add a case with a tensor of over 2^31 elements.")] = False,
     vary: Annotated[bool, Option("--vary", help="Add cases that vary the calls of a capture folder.")] = False,
     sanitize: Annotated[bool, Option("--sanitize", help="Build C++ sources with AddressSanitizer and UBSan.")] = False,
-    fuzz: Annotated[float | None, Option(metavar="SECONDS", help="Search random cases for this long.")] = None,
+    fuzz: Annotated[float | None, Option(metavar="SECONDS", help="Try random cases, and search for new lines.")] = None,
+    no_coverage: Annotated[bool, Option("--no-coverage", help="Trace no lines, and do not search for more.")] = False,
+    min_coverage: options.MinCoverage = None,
+    save_cases: Annotated[
+        Path | None, Option(metavar="DIR", help="Save the inputs with which the search reached new lines.")
+    ] = None,
     level: options.Level = None,
     case: options.CaseGlob = None,
     seed: options.Seed = None,
@@ -54,6 +59,7 @@ def run(
     junit: options.JunitFile = None,
     html: options.HtmlFile = None,
     markdown: options.MarkdownFile = None,
+    lcov: options.LcovFile = None,
 ) -> None:
     """Check implementations against their ops' contracts."""
     from conformance.infer.captures import with_captured_ops_inferred
@@ -64,6 +70,8 @@ def run(
     from conformance.session.planning.settings import Scope, Settings, Shard
 
     def plan() -> "Plan":
+        if lcov and no_coverage:
+            raise UsageError("--lcov needs the coverage that --no-coverage turns off")
         names, files = options.split_files(ops, inputs)
         config = options.load_config(config_file)
         selection = Selection(
@@ -88,6 +96,9 @@ def run(
             giant=giant,
             vary=vary,
             sanitize=sanitize,
+            coverage=not no_coverage,
+            min_coverage=min_coverage,
+            save_cases=save_cases,
             jobs=jobs,
             fail_fast=fail_fast,
             out=out,
@@ -97,7 +108,7 @@ def run(
         request = Request(selection, scope, settings)
         return make_plan(with_captured_ops_inferred(request) if vary else request)
 
-    _carry_out(plan, ReportFiles(json_file, junit, html, markdown), usual_json=out / options.RESULTS_FILE)
+    _carry_out(plan, ReportFiles(json_file, junit, html, markdown, lcov), usual_json=out / options.RESULTS_FILE)
 
 
 def replay(

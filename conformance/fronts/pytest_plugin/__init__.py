@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from conformance.fronts.pytest_plugin.cases import CaseRunner
     from conformance.fronts.pytest_plugin.controller import Controller
 
-REPORTS = ("json", "junit", "html", "markdown")
+REPORTS = ("json", "junit", "html", "markdown", "lcov")
 _ONLY_LOOKING = frozenset({"--co", "--collect-only", "--help", "-h", "--fixtures", "--setup-only", "--setup-plan"})
 #: The attribute of a test report that carries our news to the controller, from an xdist worker too.
 _NEWS = "conformance"
@@ -30,10 +30,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--conformance-probe", action="store_true", help="add inputs that the op does not promise to take")
     add("--conformance-giant", action="store_true", help="add a case with a tensor of over 2^31 elements")
     add("--conformance-sanitize", action="store_true", help="build C++ sources with AddressSanitizer and UBSan")
+    add("--conformance-no-coverage", action="store_true", help="trace no lines, and leave out the search for more")
+    add("--conformance-min-coverage", type=float, metavar="PERCENT", help="of each kernel's lines, for a verdict")
     add("--conformance-config", metavar="FILE", help="default: the conformance.toml nearest the test file")
     add("--conformance-out", metavar="DIR", default=".conformance", help="for bundles")
     for report in REPORTS:
-        add(f"--conformance-{report}", metavar="FILE", help=f"write the {report} report, with an entry per output")
+        add(f"--conformance-{report}", metavar="FILE", help=f"write the {report} report")
 
 
 @pytest.hookimpl(tryfirst=True)

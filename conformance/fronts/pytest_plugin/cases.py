@@ -57,7 +57,7 @@ class CaseRunner:
             by_part.setdefault((test.plan, rounds[test.plan, test.slot]), {})[item] = test
         self._pool.announce(dict.fromkeys(test.subject for test in tests.values()))
         for number, ((plan, _), own) in enumerate(by_part.items()):
-            session = Session(plan.request, self._pool)
+            session = Session(plan.request, self._pool, plan.schedule.cases)
             part = _Part(number, session, Explainer(session))
             self._tests |= {item: (part, test) for item, test in own.items()}
             outline = outline_of(plan, selected={test.slot for test in own.values()})

@@ -68,7 +68,7 @@ class Suite:
                 raise UsageError("there is nothing to run: no implementation has a case")
         except UsageError as error:
             raise pytest.Collector.CollectError(for_log(f"conformance.suite: {error}")) from None
-        return [CaseTest(subject, task.case, plan) for task in plan.tasks for subject in task.subjects]
+        return [CaseTest(subject, task.case, plan) for task in plan.tasks_with_searches for subject in task.subjects]
 
     def _request(self, pytest_config: pytest.Config) -> Request:
         config = config_under(pytest_config, self.folder)
@@ -109,5 +109,7 @@ def settings_under(pytest_config: pytest.Config, config: Config, level: str | No
         probe=option("probe"),
         giant=option("giant"),
         sanitize=option("sanitize"),
+        coverage=not option("no-coverage"),
+        min_coverage=option("min-coverage"),
         out=Path(option("out")),
     )

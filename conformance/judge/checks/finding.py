@@ -72,6 +72,8 @@ def with_failures(findings: Sequence[Finding], failures: Iterable[Finding]) -> l
 def which_call(trial: Trial, call: int) -> str:
     if (tiling := trial.setup.tiling) and trial.calls[call].purpose is Purpose.GIANT:
         length = f"{tiling.size}={tiling.rows * tiling.repeats:,}"
+        if ids := " and ".join(tiling.ids_per_row):
+            return f"\nThis was the giant call, with {length}. It has {ids} moved to the last {tiling.rows:,} blocks."
         return f"\nThis was the giant call, which repeats these {tiling.rows:,} rows up to {length}."
     return f"\nThis was call {call + 1} on these shapes, with {trial.calls[call].purpose.value}." if call else ""
 

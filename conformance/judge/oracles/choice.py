@@ -32,6 +32,7 @@ from conformance.spec.kind import Basis, Provenance
 from conformance.spec.op import Op
 from conformance.workers.execution.executors import Executors
 from conformance.workers.serving.foreign import shared_by_reference
+from conformance.workers.serving.tracing import with_reach
 
 
 class Oracles:
@@ -150,6 +151,16 @@ class Oracles:
         return list(recorded)
 
     def _ask(self, op: Op, function: Callable[[Op, Any], Any], questions: Sequence[Question]) -> Callable[[], Any]:
+        if (tracker := self._executors.tracker) and tracker.wants(op):
+            wait = self._executors.pool.evaluate(op, partial(with_reach, function), questions, self._settings.timeout)
+
+            def answer() -> Any:
+                value, reach = wait()
+                if reach:  # stored outputs need no run of the reference
+                    tracker.add(op, reach)
+                return value
+
+            return answer
         if op.has_reference or op.compare or op.unspecified:
             return self._executors.pool.evaluate(op, function, questions, self._settings.timeout)
         # The op has no code of its own to isolate.

@@ -23,6 +23,7 @@ from conformance.spec.dtypes import BFLOAT16, FLOAT64, Array, DType, convert, fl
 from conformance.spec.errors import DefinitionError
 from conformance.spec.op import Op
 from conformance.workers.serving.reference import Prepare, run_reference
+from conformance.workers.serving.tracing import tracing_the_reference
 
 _UNWRITTEN = -1.2345678901234e-123
 
@@ -55,7 +56,8 @@ class ReferenceRuns:
 
     @cached_property
     def native(self) -> dict[str, Array]:
-        return run_reference(self._op, self._arguments)
+        with tracing_the_reference():
+            return run_reference(self._op, self._arguments)
 
     @cached_property
     def truth(self) -> dict[str, Array]:
@@ -64,7 +66,8 @@ class ReferenceRuns:
         def widened(name: str, array: Array) -> Array:
             return np.full(array.shape, _UNWRITTEN) if name in outs else calibration.widen(array, FLOAT64)
 
-        truth = self._run(widened)
+        with tracing_the_reference():
+            truth = self._run(widened)
         truth = {name: array for name, array in truth.items() if name in self._outputs}
         self._with_lowest = [name for name, x in truth.items() if is_float(self.dtype(name)) and _is_at_an_end(x).any()]
         truth |= {name: _with_ends_of(self.dtype(name), truth[name]) for name in self._with_lowest}

@@ -28,12 +28,18 @@ class Plan:
     request: Request
     subjects: Sequence[Subject]
     tasks: Sequence[Task]  # none under `--fuzz`, whose tasks are made as it goes
+    searches: Sequence[Task]  # each is for one subject, and follows the tasks
+    schedule: Schedule
     demands: Sequence[Demand]
     shortfalls: Sequence[str]
     limits: Sequence[Result]  # for each subject that leaves part of its op's space out
     notices: Sequence[str]
     idle_regressions: Sequence[str]  # about bundles that this plan has no use for
     in_other_shards: frozenset[SubjectKey]  # subjects that have cases, and none of them here
+
+    @property
+    def tasks_with_searches(self) -> list[Task]:
+        return [*self.tasks, *self.searches]
 
 
 def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Plan:
@@ -68,6 +74,8 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
         request=request,
         subjects=subjects,
         tasks=tasks,
+        searches=schedule.searches(subjects),
+        schedule=schedule,
         demands=demands_of(selection, subjects),
         shortfalls=list(shortfalls_of(request)),
         limits=list(filter(None, map(schedule.left_out, subjects))),

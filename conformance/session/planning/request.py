@@ -37,9 +37,13 @@ class Request:
         full = (self.folder / path).resolve()
         return os.path.relpath(full, self.folder) if full.is_relative_to(self.project) else str(path)
 
+    def portable(self, path: Path) -> str:
+        """As any checkout of the project would name it."""
+        return str(path.relative_to(self.project) if path.is_relative_to(self.project) else path)
+
     def rerun_command(self, subject: Subject, case: Case) -> str | None:
-        """None for the op of a `check`, which has no name to be run by. Its bundle can be replayed."""
-        if subject.op.has_open_signature and not subject.op.capture:
+        """None for the op of a `check` and for a try of the search, which have no name. Their bundles replay."""
+        if case.edits or (subject.op.has_open_signature and not subject.op.capture):
             return None
         words = ["conformance", "run", subject.op.name]
         for flag, value in (*self._subject_options(subject), self._case_option(case), *self._setting_options()):

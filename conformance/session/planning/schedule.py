@@ -6,12 +6,12 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from conformance.cases.giant import GIANT_CASE
+from conformance.cases.giant import giant_cases
 from conformance.cases.plan import fuzz_cases, plan_cases
 from conformance.cases.space import Space
 from conformance.session.planning.settings import Scope, Settings
-from conformance.session.planning.subject import NotCompared, Subject, Widened
-from conformance.spec.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, Case
+from conformance.session.planning.subject import NotCompared, OtherSubject, OwnReference, Subject, Widened
+from conformance.spec.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, SEARCH_CASE, Case
 from conformance.spec.dtypes import is_float
 from conformance.spec.implementation import REFERENCE, Limits
 from conformance.spec.op import Op
@@ -22,6 +22,7 @@ from conformance.spec.text import counted
 _COMPILED_CASES = {"quick": 2, "standard": 6, "full": 12}
 # The emulator takes some microseconds for each element.
 _MOST_EMULATED_WORK = 1 << 19
+_TURNS_BETWEEN_SEARCHES = 4
 
 _ITS_OWN_TRUTH = (
     "varied cases check only its memory and its repeats, as it has no floats to make more precise; "
@@ -73,6 +74,13 @@ class Schedule:
                     sharing.setdefault((subject.op, case.id), (case, []))[1].append(subject)
         return [Task(case, tuple(group)) for case, group in sharing.values()]
 
+    def searches(self, subjects: Sequence[Subject]) -> list[Task]:
+        """Return a task for each subject whose planned cases are followed by a search."""
+        if self._settings.level == "quick" or self._scope.is_narrowed:
+            return []
+        searched = (each for each in subjects if _can_be_searched(each, self._settings) and self.cases(each))
+        return [Task(SEARCH_CASE, (each,)) for each in searched if self._scope.in_shard(each.op, SEARCH_CASE)]
+
     def left_out(self, subject: Subject) -> Result | None:
         """A skip that says which parts of its op's space the subject does not get."""
         notes, is_generated = [], not self._scope.inputs
@@ -118,7 +126,15 @@ class Schedule:
                 *extreme,
             ]
         takes_giant = settings.giant and GIANT not in space_of(subject, settings).without
-        return [*given, *cases, *([replace(GIANT_CASE, promised=op.around is None)] if takes_giant else [])]
+        return [*given, *cases, *(giant_cases(op) if takes_giant else [])]
+
+
+def _can_be_searched(subject: Subject, settings: Settings) -> bool:
+    """The search would find a known failure again, under an id that its entry does not have."""
+    has_a_live_reference = isinstance(subject.expected_from, OwnReference | OtherSubject | Widened)
+    is_known_to_fail = any(each.is_about(subject.key) for each in settings.known_failures)
+    is_open = subject.is_traceable and subject.op.makes_cases and not subject.op.has_ranks
+    return settings.coverage and is_open and has_a_live_reference and not is_known_to_fail
 
 
 def _can_be_emulated(case: Case) -> bool:
@@ -143,13 +159,16 @@ def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) ->
         for group in sharing.values()
     ]
     deadline = math.inf
-    for turn in itertools.zip_longest(*searches):
+    searched = [each for each in subjects if _can_be_searched(each, settings) and not scope.glob]
+    for number, turn in enumerate(itertools.zip_longest(*searches), 1):
         for case, group in filter(None, turn):
             takers = tuple(each for each in group if not each.is_emulated or _can_be_emulated(case))
             if takers and scope.matches(case) and scope.in_shard(group[0].op, case):
                 yield Task(case, takers)
             if time.monotonic() > deadline or case.id == scope.glob:
                 return
+        if not number % _TURNS_BETWEEN_SEARCHES:
+            yield from (Task(SEARCH_CASE, (each,)) for each in searched)
         # The first turn opens the targets and loads the kernels, so the time counts from its end.
         deadline = min(deadline, time.monotonic() + (scope.fuzz_seconds or 0))
 

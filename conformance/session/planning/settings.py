@@ -36,6 +36,9 @@ class Settings:
     giant: bool = False
     vary: bool = False
     sanitize: bool = False
+    coverage: bool = True  # and the search that it guides
+    min_coverage: float | None = None  # a percentage
+    save_cases: Path | None = None  # a folder for the inputs with which the search reached new lines
     jobs: int = 1
     fail_fast: bool = False
     explain: bool = True  # shrink and bundle the failures
@@ -52,6 +55,9 @@ class Settings:
             _require_seconds("--budget", self.budget)
         if self.ranks is not None and not 1 <= self.ranks <= _MOST_RANKS:
             raise UsageError(f"--ranks must be from 1 to {_MOST_RANKS}, not {self.ranks}")
+        require_percentage(self.min_coverage)
+        if not self.coverage and (self.min_coverage is not None or self.save_cases):
+            raise UsageError("--min-coverage and --save-cases need the coverage that --no-coverage turns off")
         if self.in_process and self.sanitize:
             raise UsageError("--sanitize needs a worker, and --in-process has none")
         if self.in_process and (self.jobs > 1 or (self.ranks or 1) > 1):
@@ -124,6 +130,11 @@ class Scope:
 
 def _first(chosen: T | None, configured: T | None, default: T) -> T:
     return next(value for value in (chosen, configured, default) if value is not None)
+
+
+def require_percentage(min_coverage: float | None) -> None:
+    if min_coverage is not None and not 0 <= min_coverage <= 100:
+        raise UsageError(f"--min-coverage must be a percentage from 0 to 100, not {min_coverage:g}")
 
 
 def _require_seconds(flag: str, value: float) -> None:

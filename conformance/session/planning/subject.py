@@ -111,6 +111,11 @@ class Subject:
         return self.op.wiring is not None and self.implementation.source is None
 
     @property
+    def is_traceable(self) -> bool:
+        """A compiler runs Python once, to record it. The stages of a graph have their own coverage, as ops."""
+        return self.mode == "eager" and not self.is_staged
+
+    @property
     def calibrating_kernel(self) -> Subject | None:
         """Where the op has no reference, the CPU kernel that it is compared with can be run in float64 in its place."""
         source = self.expected_from
@@ -152,6 +157,15 @@ class Subject:
         )
         own = None if isinstance(self.expected_from, Recorded) else self.implementation.source
         return tuple(dict.fromkeys([constants_of_reference(self.op), constants_of(other), constants_of(own)]))
+
+    @property
+    def shared_variables(self) -> list[str]:
+        """The environment variables that both the kernel and its reference read, and that the op does not declare."""
+        source, theirs = self.expected_from, constants_of_reference(self.op)
+        if isinstance(source, OtherSubject | Widened):
+            theirs = constants_of(source.subject.implementation.source)
+        own = constants_of(self.implementation.source).variables
+        return [name for name in own if name in theirs.variables and name not in self.op.environment]
 
     @cached_property
     def allowances(self) -> dict[str, Allowance]:

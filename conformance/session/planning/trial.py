@@ -89,7 +89,7 @@ def make_trial(op: Op, case: Case, settings: Settings) -> Trial:
     ranks = settings.ranks_for(op)
     require_memory_for(op, case, settings)
     sets = 3 if case.work <= _SMALL_WORK else 2
-    if REUSE in settings.skipped_checks:
+    if REUSE in settings.skipped_checks or case.edits:
         sets = 1
     inputs = [InputSet(generate(op, case, settings.seed, number, ranks)) for number in range(sets)]
     return assembled_trial(op, case, inputs, setup_for(op, case), settings)

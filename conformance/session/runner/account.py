@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from conformance.files.results import Gap, Run
+from conformance.files.results import Gap, Run, SourceLines, merged_lines
 from conformance.judge.checks.finding import NotCompared
 from conformance.session.planning.demands import Demand
 from conformance.session.runner.entry import GIANT_OPTION, SANITIZE_OPTION, Entry, Outline, Slot, SubjectOutline
 from conformance.session.runner.starvation import starvation
-from conformance.spec.case import GIANT
+from conformance.spec.case import GIANT, GIANT_POOL
 from conformance.spec.result import BOUNDS, RACES, VALUES, Result, SubjectKey
 from conformance.spec.target import Device
 from conformance.spec.text import counted, listed
@@ -85,6 +85,7 @@ class Account:
         self._elsewhere = set(outline.elsewhere)
         self._is_narrowed = outline.header.narrowed
         self._devices: dict[str, Device] = {}
+        self._coverage: dict[str, list[SourceLines]] = {}  # by op
 
     @property
     def has_work(self) -> bool:
@@ -98,6 +99,9 @@ class Account:
         self._records[entry.slot.subject].add(entry)
         # A new dict, because the checkpoint's thread may be reading the old one.
         self._devices = {**self._devices, **entry.devices}
+        for op in {each.op for each in entry.coverage}:
+            news = (each for each in entry.coverage if each.op == op)
+            self._coverage[op] = merged_lines([*self._coverage.get(op, ()), *news])
         self._waiting.pop(entry.slot, None)
 
     def strike(self, slot: Slot, unplanned_reason: str | None) -> None:
@@ -144,6 +148,7 @@ class Account:
                 key for key, each in self._records.items() if each.without_verdict and not each.executed_cases
             ],
             gaps=gaps,
+            coverage=[each for _, of_op in sorted(self._coverage.items()) for each in of_op],
             used_options=[option for option in idle if option in used],
             idle_options={option: why for option, why in idle.items() if option not in used},
             doubts=list(self._doubts_of_a_shard()) if self.outline.header.shard else [],
@@ -184,7 +189,7 @@ class Account:
             )
 
     def _used_options(self) -> set[str]:
-        used = {GIANT_OPTION for record in self._records.values() if GIANT in record.compared}
+        used = {GIANT_OPTION for record in self._records.values() if record.compared & {GIANT, GIANT_POOL}}
         sanitized = (record for key, record in self._records.items() if self.outline.subjects[key].is_sanitized)
         return used | {SANITIZE_OPTION for record in sanitized if record.executed_cases}
 

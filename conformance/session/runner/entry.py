@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from conformance.backends.lookup import resolve_target
 from conformance.cases.probing import kinds_left_to_probe
-from conformance.files.results import Run
+from conformance.files.results import Run, SourceLines
 from conformance.judge.checks.finding import NotCompared
 from conformance.session.planning.demands import Demand
 from conformance.session.planning.plan import Plan
@@ -43,6 +43,10 @@ class Entry:
     was_given_up: bool = False  # after crashes or hangs in a row
     doubts: Mapping[str, NotCompared | None] = field(default_factory=dict)  # by output that passed
     devices: Mapping[str, Device] = field(default_factory=dict)
+    coverage: Sequence[SourceLines] = ()  # of the code in which it reached something new
+    # Of the search.
+    case: Case | None = None  # the try that the results are about
+    new_cases: Sequence[Case] = ()  # the tries that passed, and reached something new
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Outline:
 
 def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
     """`selected` is the part of the plan that pytest will run."""
-    planned = [Slot(subject.key, task.case.id) for task in plan.tasks for subject in task.subjects]
+    planned = [Slot(subject.key, task.case.id) for task in plan.tasks_with_searches for subject in task.subjects]
     slots = planned if selected is None else [slot for slot in planned if slot in selected]
     deselected = {slot.subject for slot in planned} - {slot.subject for slot in slots}
     limits = {note.subject: note for note in plan.limits}
@@ -139,6 +143,7 @@ def _header(plan: Plan, is_narrowed: bool) -> Run:
         required_implementations=selection.config.required_implementations,
         known_failures=settings.known_failures,
         call_order=[op.name for op in selection.chosen_ops if op.capture],
+        min_coverage=settings.min_coverage,
         not_tried=[] if settings.probe or scope.is_narrowed else _not_promised(plan),
         idle_options={option: why for option, why in _WHY_IDLE.items() if getattr(settings, option.removeprefix("--"))},
     )

@@ -1,4 +1,4 @@
-"""The trial of the giant case. The reference must show that the rows which it repeats are independent."""
+"""The trial of a giant case. The reference must show that the rows are independent, or that they are a pool."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,14 @@ from dataclasses import replace
 
 import psutil
 
-from conformance.cases.giant import other_rows, small_cases, tiled_bytes, tiling_for
+from conformance.cases.giant import (
+    behind_other_blocks,
+    in_a_double_pool,
+    other_rows,
+    small_cases,
+    tiled_bytes,
+    tilings_for,
+)
 from conformance.files.files import in_mebibytes
 from conformance.judge.comparison.stated import compare_stated
 from conformance.judge.oracles.choice import Oracles
@@ -15,7 +22,7 @@ from conformance.session.planning.settings import Settings
 from conformance.session.planning.subject import NotCompared, Subject
 from conformance.session.planning.trial import Trial, one_call_each
 from conformance.spec.call import Call, Outcome, Purpose, Tiling
-from conformance.spec.case import Case
+from conformance.spec.case import GIANT_POOL, Case
 from conformance.spec.errors import Rejected, Unavailable, UsageError, Withdrawn
 
 _OUT_OF_MEMORY = re.compile("MemoryError|out of memory|allocate memory", re.IGNORECASE)
@@ -32,14 +39,14 @@ def giant_trial(
         raise Unavailable("no giant case: a random op does not repeat its rows")
     if isinstance(subject.expected_from, NotCompared):
         raise Unavailable(f"no giant case: {subject.expected_from.reason}")
-    needed = []
-    for size, small in small_cases(space):
+    needed, is_pool = [], case.id == GIANT_POOL
+    for size, small in small_cases(space, is_pool):
         try:
             trial = make(small)
         except (UsageError, Rejected):
             continue
-        tiling = tiling_for(space, size, small, trial.inputs[0].arguments)
-        if tiling is None or not _has_independent_rows(subject, trial, tiling, oracles):
+        tilings = tilings_for(space, size, small, trial.inputs[0].arguments, is_pool)
+        if (tiling := next((each for each in tilings if _holds(subject, trial, each, oracles)), None)) is None:
             continue
         needed.append(tiled_bytes(op, trial.inputs[0].arguments, tiling))
         if needed[-1] <= min(settings.giant_memory_limit, psutil.virtual_memory().available):
@@ -52,7 +59,8 @@ def giant_trial(
         raise Withdrawn(
             f"no giant case: it needs {in_mebibytes(min(needed))}, and {'less is free here' if is_allowed else limit}"
         )
-    raise Unavailable(f"no giant case: {op.name} has no size whose rows are independent and may pass 2^31 elements")
+    lacking = "pool that integers index, and that" if is_pool else "size whose rows are independent and"
+    raise Unavailable(f"no giant case: {op.name} has no {lacking} may pass 2^31 elements")
 
 
 def require_enough_memory(trial: Trial, outcome: Outcome) -> None:
@@ -65,14 +73,17 @@ def require_enough_memory(trial: Trial, outcome: Outcome) -> None:
             raise Withdrawn("no giant case: its worker was killed, as happens when the machine has too little memory")
 
 
-def _has_independent_rows(subject: Subject, trial: Trial, tiling: Tiling, oracles: Oracles) -> bool:
-    first = trial.inputs[0]
-    both = replace(trial, inputs=[first, replace(first, arguments=other_rows(tiling, first.arguments))])
+def _holds(subject: Subject, trial: Trial, tiling: Tiling, oracles: Oracles) -> bool:
+    """Return whether the reference follows a small change of the same kind as the tiling."""
+    first, is_pool = trial.inputs[0], bool(tiling.ids_per_row)
+    given = first.arguments
+    changed = in_a_double_pool(trial.op, tiling, trial.case, given) if is_pool else other_rows(tiling, given)
+    both = replace(trial, inputs=[first, replace(first, arguments=changed)])
     try:
-        outputs, of_other_rows = oracles.consult(subject, replace(both, calls=one_call_each(both))).values()
+        outputs, of_changed = oracles.consult(subject, replace(both, calls=one_call_each(both))).values()
     except UsageError:
         return False
-    if not outputs.keys() <= tiling.axes.keys():
+    if not (is_pool or outputs.keys() <= tiling.axes.keys()):
         return False
-    expected = other_rows(tiling, outputs)
-    return all(compare_stated(of_other_rows[name], expected[name], None).passed for name in outputs)
+    expected = behind_other_blocks(tiling, outputs, given) if is_pool else other_rows(tiling, outputs)
+    return all(compare_stated(of_changed[name], expected[name], None).passed for name in outputs)

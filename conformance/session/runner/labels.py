@@ -13,7 +13,7 @@ from conformance.session.planning.request import Request
 from conformance.session.planning.subject import CAPTURED_OUTPUTS, Subject
 from conformance.session.planning.trial import Trial
 from conformance.session.runner.vetted_trials import origin_of
-from conformance.spec.case import Case
+from conformance.spec.case import FROM_SOURCE, Case
 from conformance.spec.kind import Kind
 from conformance.spec.result import VALUES, Result
 from conformance.spec.target import Target
@@ -54,6 +54,7 @@ def labelled(request: Request, subject: Subject, trial: Trial, judgement: Judgem
             origin=origin_of(subject.op, trial.case) if finding.status == "fail" else None,
             kind=(kind := _kind_of(subject, finding)) and kind.value,
             error_type=finding.error_type,
+            from_source=FROM_SOURCE in trial.case.tags or None,
         )
         for finding in judgement.findings
     ]

@@ -98,9 +98,10 @@ def serve_as_job(*descriptors: int) -> None:
     die_with_parent(parent)
     for interruption in INTERRUPTIONS:
         signal.signal(interruption, lambda *_: None)
-    subjects = {subject.key: subject for subject in make_plan(request).subjects}
+    plan = make_plan(request)
+    subjects = {subject.key: subject for subject in plan.subjects}
     with Pool(job=number) as pool, suppress(EOFError, ConnectionError):
-        session = Session(request, pool)
+        session = Session(request, pool, plan.schedule.cases)
         while True:
             case, keys = channel.receive()
             for key in keys:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 from conformance.files.results import Results
 from conformance.session.planning.plan import Plan
@@ -10,15 +11,17 @@ from conformance.session.planning.schedule import Task, fuzz_tasks
 from conformance.session.planning.subject import Subject
 from conformance.session.runner.account import Ending
 from conformance.session.runner.entry import Entry, Slot, outline_of
+from conformance.session.runner.failures.bundling import save_case
 from conformance.session.runner.failures.explainer import Explainer
 from conformance.session.runner.interruptions import uninterrupted
 from conformance.session.runner.ledger import Ledger
 from conformance.session.runner.parallel import run_in_parallel
 from conformance.session.runner.session import Session
 from conformance.session.runner.steps import summary
-from conformance.spec.case import Case
+from conformance.spec.case import SEARCH, Case
 from conformance.spec.op import Op
 from conformance.spec.result import Result, SubjectKey
+from conformance.spec.text import counted
 from conformance.workers.execution.pool import Pool
 
 # They show what else fails, and what the failures have in common.
@@ -43,7 +46,7 @@ def run_plan(plan: Plan, ledger: Ledger, pool: Pool, progress: Progress = no_pro
     """Whatever ends this early, the ledger holds every case that finished."""
     ledger.plan(outline_of(plan))
     pool.announce(plan.subjects)
-    _Run(plan, ledger, Session(plan.request, pool), progress).run()
+    _Run(plan, ledger, Session(plan.request, pool, plan.schedule.cases), progress).run()
 
 
 def summaries(plan: Plan, results: Iterable[Result]) -> Iterator[str]:
@@ -62,8 +65,9 @@ class _Run:
         self._plan, self._ledger, self._session, self._progress = plan, ledger, session, progress
         self._explainer = Explainer(session)
         self._unavailable: set[SubjectKey] = set()
-        self._total = sum(len(task.subjects) for task in plan.tasks)
+        self._total = sum(len(task.subjects) for task in plan.tasks_with_searches)
         self._done = 0
+        self._saved: list[Path] = []
         self._must_stop = False
         self._seconds: defaultdict[Subject, float] = defaultdict(float)
         self._latest = time.monotonic()
@@ -71,7 +75,9 @@ class _Run:
 
     def run(self) -> None:
         request = self._plan.request
-        tasks = self._until_stopped(self._fuzz_tasks() if request.scope.fuzz_seconds else self._plan.tasks)
+        tasks = self._until_stopped(
+            self._fuzz_tasks() if request.scope.fuzz_seconds else self._plan.tasks_with_searches
+        )
         if request.settings.jobs > 1:
             run_in_parallel(self._plan, tasks, self._record)
         else:
@@ -83,11 +89,15 @@ class _Run:
                 self._ledger.amend(entry)
         for words in summaries(self._plan, self._ledger.results):
             self._ledger.add_notice(words)
+        if folder := request.settings.save_cases:
+            self._ledger.add_notice(f"Saved {counted(len(self._saved), 'case')} of the search in {folder}.")
 
     def _record(self, subject: Subject, case: Case, entry: Entry) -> None:
         with uninterrupted():
             self._ledger.record(entry)
         self._explainer.note(subject, case, entry)
+        for found in entry.new_cases if self._plan.request.settings.save_cases else ():
+            self._saved.append(save_case(self._session, subject, found))
         self._done += 1
         self._seconds[subject] += (now := time.monotonic()) - self._latest
         self._latest = now
@@ -114,6 +124,8 @@ class _Run:
     def _end_of(self, subject: Subject, case: Case) -> Entry | None:
         """Return the entry of a case that the subject does not get to."""
         slot, budget = Slot(subject.key, case.id), self._plan.request.settings.budget_for(subject.op)
+        if SEARCH in case.tags and subject in self._cases_since_failure:
+            return Entry(slot)
         if subject.op.is_a_step(case) and self._cases_since_failure.get(subject, 0) >= _STEPS_AFTER_A_FAILURE:
             return Entry(slot, why_no_verdict="it stopped soon after its first failure", was_given_up=True)
         if self._seconds[subject] > budget and self._plan.tasks:

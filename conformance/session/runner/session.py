@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,10 +18,12 @@ from conformance.session.runner.entry import Entry, Slot
 from conformance.session.runner.giant import require_enough_memory
 from conformance.session.runner.known import KnownFailures
 from conformance.session.runner.labels import Judgement, labelled, portable
+from conformance.session.runner.reach.coverage import Coverage
+from conformance.session.runner.reach.search import Search
 from conformance.session.runner.steps import front_of, how_to_narrow
 from conformance.session.runner.trials import Trials
 from conformance.spec.call import Call, Outcome, Purpose
-from conformance.spec.case import GIVEN, OFFSET, STRIDED, Case
+from conformance.spec.case import GIVEN, OFFSET, SEARCH, STRIDED, Case
 from conformance.spec.errors import (
     BrokenReference,
     DeviceLost,
@@ -73,20 +75,37 @@ class _Streak:
 
 
 class Session:
-    def __init__(self, request: Request, pool: Pool) -> None:
+    """`planned` gives the cases of a subject. Only a search needs them."""
+
+    def __init__(
+        self, request: Request, pool: Pool, planned: Callable[[Subject], Sequence[Case]] = lambda _: ()
+    ) -> None:
         self.request, self.settings = request, request.settings
-        self.executors = Executors(pool, self.settings)
+        self.coverage = Coverage(self.settings.coverage, request.portable)
+        self.executors = Executors(pool, self.settings, self.coverage)
         self.oracles = Oracles(self.executors, self.settings)
         self._known = KnownFailures(self.settings.known_failures)
         self.trials = Trials(pool, self.oracles, self.settings)
         self._obstacles: dict[Subject, Result | None] = {}
         self._streaks: defaultdict[Subject, _Streak] = defaultdict(_Streak)
+        self._search = Search(self, planned)
+        self._has_failed: set[Subject] = set()
+        #: By subject, the ids of the cases that it was given.
+        self.tried: defaultdict[Subject, set[str]] = defaultdict(set)
 
     def run(self, subject: Subject, case: Case) -> Entry:
-        entry = self._run(subject, case)
-        return replace(entry, devices=dict(self.executors.pool.devices))
+        self.tried[subject].add(case.id)
+        if SEARCH not in case.tags:
+            entry = self.verdicts(subject, case)
+        elif (obstacle := self.obstacle(subject)) or subject in self._has_failed:
+            entry = Entry(Slot(subject.key, case.id), obstacle=obstacle)
+        else:
+            entry = self._search.run(subject)
+        if any(result.status not in ("pass", "skip") for result in entry.results):
+            self._has_failed.add(subject)
+        return replace(entry, devices=dict(self.executors.pool.devices), coverage=self.coverage.news())
 
-    def _run(self, subject: Subject, case: Case) -> Entry:
+    def verdicts(self, subject: Subject, case: Case) -> Entry:
         slot, streak = Slot(subject.key, case.id), self._streaks[subject]
 
         def only(check: str, status: str, reason: object) -> list[Result]:
@@ -100,7 +119,8 @@ class Session:
             return Entry(slot, only(AVAILABLE, "skip", reason), why_no_verdict=reason, was_given_up=True)
         started, shortfalls = time.monotonic(), list[str]()
         try:
-            trial, judgement = self.judged(subject, case)
+            with self.coverage.of(case):
+                trial, judgement = self.judged(subject, case)
             if self._fails_on_our_data_alone(subject, trial, judgement):
                 self.trials.leave_out_new_data(subject, case)
                 shortfalls = [_STALE_OR_INVALID] if self.settings.in_process else []

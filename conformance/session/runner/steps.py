@@ -12,6 +12,7 @@ from conformance.cases.domains.floats import Floats
 from conformance.cases.domains.integers import Ints
 from conformance.cases.domains.listed import OneOf, RowsOf
 from conformance.cases.probing import kind_of, parts_of
+from conformance.cases.same_tensors import changing_scalar
 from conformance.cases.space import Space
 from conformance.session.runner.failures.separation import what_tells_apart
 from conformance.session.runner.vetted_trials import example_behind
@@ -59,6 +60,8 @@ def in_words(space: Space, case: Case, param: str) -> str:
         if (lengths := _lengths_at(space, case, place)) is None:
             return f"{param} is {value:,} (not {space.usual[param]:,})"
         return f"{place} is {lengths[0]:,} (not {lengths[1]:,})"
+    if param == VARIANT and (scalar := changing_scalar(case.params)):
+        return f"{scalar} changes from one call to the next, and the tensors do not"
     if param == VARIANT:
         word, name = parts_of(case.params)
         return f"{name} is {word}" if name else f"the tensors are {word}"
@@ -89,6 +92,8 @@ def _of_dtype(op: Op, param: str) -> list[Argument]:
 def ruled_out_by(op: Op, case: Case, param: str) -> tuple[list[str], dict[str, Domain]]:
     """Return the entries of `keep`, and the domains, with which no case takes this step."""
     name = param.removesuffix(":")
+    if param == VARIANT and (scalar := changing_scalar(case.params)):
+        return [scalar], {}
     if param == VARIANT:
         is_layout, named = kind_of(case) in (STRIDED, OFFSET), parts_of(case.params)[1]
         return [f"{each.name}.strides" for each in op.forward.tensors if is_layout and named in ("", each.name)], {}

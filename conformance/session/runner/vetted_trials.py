@@ -12,6 +12,7 @@ from conformance.cases.domains.listed import RowsOf
 from conformance.cases.generate import generate, setup_for
 from conformance.cases.poison import refilled
 from conformance.cases.probing import kind_of
+from conformance.cases.same_tensors import changing_scalar
 from conformance.cases.stream import Stream
 from conformance.judge.oracles.vetting import Answer, Query, Rejection
 from conformance.session.planning.settings import Settings
@@ -94,8 +95,9 @@ def drawn_sets(op: Op, case: Case, settings: Settings) -> list[Arguments]:
     # Each call changes another share of the elements, and the reference may take only one of those.
     has_edge = any(is_edge_param(name) and value != USUAL for name, value in case.params.items())
     count = 1 if case.work > _LARGE_WORK else 3 if has_edge or case.work <= _SMALL_WORK else 2
+    count = 2 if changing_scalar(case.params) else count
     sets, reason = list[Arguments](), None
-    for number in range(1 if REUSE in settings.skipped_checks else count):
+    for number in range(1 if REUSE in settings.skipped_checks or case.edits else count):
         try:
             sets.append(generate(op.forward if op.has_open_signature else op, case, settings.seed, number))
         except NoRoom as error:

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from conformance.session.planning.subject import Subject
 from conformance.session.planning.trial import Trial
-from conformance.spec.call import Call, Observation, Outcome, Outputs, Purpose
+from conformance.spec.call import Call, Observation, Outcome, Outputs, Purpose, Reach
 from conformance.spec.dtypes import Array, DType, convert, is_float
 from conformance.spec.errors import Unavailable, Withdrawn
+from conformance.spec.op import Op
 from conformance.workers.execution.pool import Pool, WorkerKey
 from conformance.workers.serving.messages import CallKernel, PlannedCall
 
@@ -40,9 +42,20 @@ class Step:
     if_failed: Callable[[], Sequence[NotReached]] = tuple
 
 
+class Tracker(Protocol):
+    """It keeps what the calls of a kernel, or of an op's reference, have reached."""
+
+    def wants(self, code: Subject | Op) -> bool: ...
+
+    def add(self, code: Subject | Op, reach: Reach) -> None: ...
+
+
 class DirectExecutor:
-    def __init__(self, subject: Subject, pool: Pool, worker_key: WorkerKey, timeout: float) -> None:
+    def __init__(
+        self, subject: Subject, pool: Pool, worker_key: WorkerKey, timeout: float, tracker: Tracker | None = None
+    ) -> None:
         self._subject, self._pool, self._worker_key, self._timeout = subject, pool, worker_key, timeout
+        self._tracker = tracker
 
     def load(self) -> str | None:
         group, key = self._pool.load(self._subject, self._worker_key)
@@ -61,11 +74,15 @@ class DirectExecutor:
             group, key = self._pool.load(self._subject, self._worker_key)
         except Unavailable as error:  # it had loaded before the worker was replaced
             raise Withdrawn(str(error)) from None
+        is_traced = self._tracker is not None and self._tracker.wants(self._subject)
         requests = {
-            first_rank + rank: CallKernel(key, _planned(trial, rank), trial.setup) for rank in range(trial.ranks)
+            first_rank + rank: CallKernel(key, _planned(trial, rank, is_traced), trial.setup)
+            for rank in range(trial.ranks)
         }
         is_giant = trial.setup.tiling is not None
         outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout)
+        if self._tracker and outcome.reach is not None:
+            self._tracker.add(self._subject, outcome.reach)
         if is_giant:
             # A framework keeps the memory that it has once been given.
             self.restart()
@@ -93,12 +110,17 @@ def _in_dtype_if_it_fits(number: Array, dtype: DType) -> Array:
     return converted if is_float(dtype) or converted == number else number
 
 
-def _planned(trial: Trial, rank: int) -> list[PlannedCall]:
+def _planned(trial: Trial, rank: int, is_traced: bool) -> list[PlannedCall]:
     """Calls with equal inputs share their arrays, which then cross to the worker once."""
     distinct = {(call.input_set, call.fill): call for call in trial.calls}
     arguments = {kind: trial.arguments_for(call, rank) for kind, call in distinct.items()}
     return [
-        PlannedCall(arguments[call.input_set, call.fill], call.new_buffers, call.purpose is Purpose.GIANT)
+        PlannedCall(
+            arguments[call.input_set, call.fill],
+            call.new_buffers,
+            is_giant=call.purpose is Purpose.GIANT,
+            is_traced=is_traced and call.purpose not in (Purpose.REPEAT, Purpose.OTHER_POISON),
+        )
         for call in trial.calls
     ]
 

@@ -13,7 +13,7 @@ from conformance.spec.case import OFFSET, STRIDED
 from conformance.spec.errors import BrokenReference, UsageError
 from conformance.spec.result import EXCEPTION
 from conformance.spec.text import first_line
-from conformance.workers.execution.direct import DirectExecutor, Step, first_outputs
+from conformance.workers.execution.direct import DirectExecutor, Step, Tracker, first_outputs
 from conformance.workers.execution.pool import Pool
 from conformance.workers.execution.staged import StagedExecutor
 
@@ -33,8 +33,8 @@ class Executor(Protocol):
 
 
 class Executors:
-    def __init__(self, pool: Pool, settings: Settings) -> None:
-        self.pool, self._settings = pool, settings
+    def __init__(self, pool: Pool, settings: Settings, tracker: Tracker | None = None) -> None:
+        self.pool, self._settings, self.tracker = pool, settings, tracker
         self._executors: dict[Subject, Executor] = {}
 
     def of(self, subject: Subject) -> Executor:
@@ -43,7 +43,9 @@ class Executors:
             if subject.is_staged:
                 self._executors[subject] = StagedExecutor(subject, self.pool, worker_key, self._settings)
             else:
-                self._executors[subject] = DirectExecutor(subject, self.pool, worker_key, self._settings.timeout)
+                self._executors[subject] = DirectExecutor(
+                    subject, self.pool, worker_key, self._settings.timeout, self.tracker
+                )
         return self._executors[subject]
 
     def outputs(self, subject: Subject, trial: Trial) -> list[Outputs]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from conformance.backends.lookup import backend_class
 from conformance.backends.sanitizers import sanitizing_environment
-from conformance.spec.call import Outcome
+from conformance.spec.call import Outcome, joined
 from conformance.spec.errors import (
     BrokenReference,
     CannotBeSent,
@@ -107,7 +107,9 @@ class WorkerGroup:
         if breakdown and all(isinstance(end, Done) for end in ends):
             # A sanitizer let the calls go on, and its report does not say which of them it is about.
             return Outcome({rank: [] for rank in conversations}, breakdown)
-        return Outcome({rank: conversation.observations for rank, conversation in conversations.items()}, breakdown)
+        observations = {rank: conversation.observations for rank, conversation in conversations.items()}
+        reaches = [end.answer for end in ends if isinstance(end, Done) and end.answer is not None]
+        return Outcome(observations, breakdown, joined(reaches) if reaches else None)
 
     def evaluate(self, request: Evaluate, timeout: float) -> Callable[[], Any]:
         """Start the work, and return a function that waits for its answer."""

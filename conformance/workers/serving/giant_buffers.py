@@ -28,8 +28,11 @@ class GiantBuffers(Buffers):
         for tensor in (tensor for tensor in self._tensors if tensor.name in self._tiling.axes):
             name, on_host = tensor.name, Trait.HOST in tensor.traits
             self._giants[name] = GiantArgument(self._backend, name, stored[name], self._tiling, on_host)
-            self._small.setdefault(name, stored[name])
-        others = {name: value for name, value in arguments.items() if name not in self._giants}
+            # Most of a pool stays as it was, so the blocks that differ from that are the result.
+            if self._tiling.ids_per_row or name not in self._small:
+                self._small[name] = stored[name]
+        moved = {**arguments, **self._tiling.moved_ids(arguments)}
+        others = {name: value for name, value in moved.items() if name not in self._giants}
         tensors = {name: giant.tensor for name, giant in self._giants.items()}
         return {**super().place(others, new_buffers), **tensors, **self._tiling.scalars}
 
@@ -47,6 +50,8 @@ class GiantBuffers(Buffers):
         return replace(observation, notes=self._notes)
 
     def _read_returned(self, name: str, tensor: Any) -> Array:
+        if name not in self._tiling.axes:
+            return super()._read_returned(name, tensor)
         if name not in self._small or self._small[name].shape[self._tiling.axes[name] :][:1] != (self._tiling.rows,):
             raise TypeError("the small call gave none to hold it against")
         shape, expected = getattr(tensor, "shape", ()), Repeats(name, self._small[name], self._tiling).shape
@@ -59,6 +64,6 @@ class GiantBuffers(Buffers):
 
     def _fold(self, name: str, read: ReadPiece) -> Array:
         folded = Repeats(name, self._small[name], self._tiling).fold(read)
-        if folded.note:
+        if folded.note and not self._tiling.ids_per_row:
             self._notes[name] = folded.note
         return folded.array

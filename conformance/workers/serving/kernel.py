@@ -22,6 +22,7 @@ from conformance.workers.serving.autograd import with_gradients
 from conformance.workers.serving.binding import Binding
 from conformance.workers.serving.messages import Loaded, LoadKernel
 from conformance.workers.serving.reference import ReferenceKernel
+from conformance.workers.serving.tracing import Trace, package_of
 
 
 class Kernel:
@@ -54,6 +55,12 @@ class Kernel:
     def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         """A class is instantiated here, so an instance can keep state for one sequence of calls."""
         return with_gradients(self.start_forward_calls(omit_defaults), self._backend, self.request)
+
+    def new_trace(self) -> Trace:
+        source = self.request.source
+        place = split_source(source)[0] if isinstance(source, str) else None
+        is_built = isinstance(place, Path) and place.suffix not in (".py", ".json")
+        return Trace(package_of(self._callable), has_python=not is_built)
 
     def watching(self, extents: Callable[[], Sequence[Extent] | None]) -> AbstractContextManager[None]:
         return self.emulated.watching(extents()) if self.emulated else nullcontext()

@@ -77,11 +77,12 @@ class PlannedCall:
     arguments: Arguments
     new_buffers: bool
     is_giant: bool = False  # it repeats the rows of the call before it
+    is_traced: bool = False
 
 
 @dataclass(frozen=True)
 class CallKernel:
-    """Each call is answered by an `Observed`."""
+    """Each call is answered by an `Observed`. If any is traced, the last answer is their `Reach`."""
 
     key: str
     calls: Sequence[PlannedCall]

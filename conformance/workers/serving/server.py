@@ -176,6 +176,7 @@ class Server:
                     return sequence(values)
 
             observation, held = Observation({}), HeldResults(self._backend)
+            trace = kernel.new_trace() if any(call.is_traced for call in request.calls) else None
             for number, call in enumerate(request.calls):
                 if call.is_giant:
                     buffers = GiantBuffers(self._backend, kernel.request, request.setup, observation.outputs)
@@ -185,7 +186,8 @@ class Server:
                     return Skipped(str(error), is_withdrawn=isinstance(error, Withdrawn) or not self._device_works())
                 clock.start()
                 try:
-                    returned = function(values)
+                    with trace.following() if trace and call.is_traced else nullcontext():
+                        returned = function(values)
                     if os.getpid() != worker:  # the kernel forked, and this is its child
                         os._exit(0)
                     observation = buffers.observe(returned)
@@ -207,7 +209,7 @@ class Server:
 
                     observation = replace(observation, was_interpreted=was_interpreted())
                 self._send(Observed(observation))
-        return Done()
+        return Done(trace and trace.reach())
 
     def _device_works(self) -> bool:
         """A backend may refuse a layout or a dtype. One that refuses a plain float32 tensor has lost its device."""

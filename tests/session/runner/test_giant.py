@@ -4,7 +4,7 @@ import numpy as np
 import psutil
 import pytest
 
-from conformance import Implementation, In, InOut, Out, Returned, Scalar, Size, float32, int8, op
+from conformance import Implementation, In, InOut, Ints, Out, Returned, Scalar, Size, float32, int8, int32, int64, op
 from conformance.cases import giant
 from conformance.session.planning.plan import make_plan
 from conformance.session.planning.request import Request
@@ -142,3 +142,54 @@ def test_a_32_bit_offset_fails_at_full_size_in_one_copy_of_the_tensors(cli):
     command = ("run", "--ops", "op.py", "--impl", "op.py:wraps", "--giant", "--case", "giant")
     (failure,) = cli(*command).expect(1, "in element 2,147,483,648").having("fail")
     cli("replay", failure["bundle"], "--impl", "op.py:correct").expect(0)
+
+
+@op(domains={"table": Ints(0, "P - 1", pad=-1)})
+def read_blocks(
+    cache: In[int8, "P", "S", "D"], table: In[int32, "B", 3], scale: In[int32, "B"]
+) -> Returned[int32, "out", "B"]:
+    return (cache[table].sum(axis=(2, 3), dtype=np.int32) * (table >= 0)).sum(axis=1, dtype=np.int32) ^ scale
+
+
+@op(
+    sizes={"P": Size(min=8), "S": Size(min=4), "B": Size(max=8)}, domains={"slots": Ints(0, "P * S - 1", distinct=True)}
+)
+def write_slots(cache: InOut[int8, "P", "S", "D"], slots: In[int64, "B"], values: In[int8, "B", "D"]) -> None:
+    cache.reshape(-1, cache.shape[2])[slots] = values
+
+
+def reading(wrap):
+    def kernel(cache, table, scale):
+        block = cache[0].size
+        places = (table.astype(np.int64) * block % wrap)[..., None] + np.arange(block)
+        sums = cache.reshape(-1)[places % cache.size].sum(axis=2, dtype=np.int32) * (table >= 0)
+        return sums.sum(axis=1, dtype=np.int32) ^ scale
+
+    return kernel
+
+
+def writing(wrap):
+    def kernel(cache, slots, values):
+        cache.reshape(-1)[(slots * cache.shape[2] % wrap)[:, None] + np.arange(cache.shape[2])] = values
+
+    return kernel
+
+
+@pytest.mark.usefixtures("scaled_down")
+@pytest.mark.parametrize(
+    ("declared", "kernel", "output"), [(read_blocks, reading, "out"), (write_slots, writing, "cache")]
+)
+def test_an_offset_into_a_pool_that_wraps_around_fails(declared, kernel, output):
+    assert not failures(run(declared, kernel(1 << 62), case="giant-pool", giant=True))
+    results = run(declared, kernel(LIMIT), case="giant-pool", giant=True)
+    assert failures(results) == {("values", output)} and "moved to the last" in messages(results)
+
+
+@pytest.mark.usefixtures("scaled_down")
+def test_integers_that_index_nothing_make_no_pool():
+    @op(domains={"shift": Ints(0, 7)})
+    def total(x: In[int8, "N", "D"], shift: In[int32, 1]) -> Returned[int32, "out", 1]:
+        return x.sum(dtype=np.int32) >> shift
+
+    request = Request(Selection([total], ["reference"]), Scope("giant-pool"), Settings(giant=True))
+    assert any("has no pool" in each.message for each in results_of(make_plan(request)).results if each.case)

@@ -37,6 +37,7 @@ def read_named(tally: Tally, text: str, folder: Path) -> None:
 
 def _read(tally: Tally, texts: Iterable[str]) -> None:
     for text in texts:
+        tally.read_variables(text)
         code = _LITERAL.sub(lambda match: str(int(match[1].replace("'", ""), 0)), _NOT_CODE.sub(" ", text))
         named = {macro or name: _parsed(body or value) for macro, body, name, value in _NAMED.findall(code)}
         for statement in re.split(r"[;{}]", code):

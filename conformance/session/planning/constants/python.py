@@ -76,6 +76,8 @@ class _Reader:
                     used = self.definitions_of(file, name, attribute)
                 case ast.Name(id=name):
                     used = self.definitions_of(file, name)
+                case ast.Call(args=[ast.Constant(value=str(text)), *_]):
+                    self._tally.read_variables(f"{ast.unparse(node.func)}({text!r}")
                 case ast.Constant(value=str(text)):
                     c_like.read_named(self._tally, text, file.path.parent)
             for each in used:

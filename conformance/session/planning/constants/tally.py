@@ -2,11 +2,13 @@
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from conformance.cases.constants import Constants
 
 _LARGEST, _MOST_TOGETHER = 1 << 40, 3
+_VARIABLE = re.compile(r"""\b(?:getenv|environ\.get)\s*\(\s*["'](\w+)["']""")
 _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -40,6 +42,10 @@ def number_of(node: ast.AST | None, lookup: Lookup, depth: int = 4) -> int | Non
 class Tally:
     def __init__(self) -> None:
         self._branches, self._tested, self._others = list[tuple[int, ...]](), list[int](), list[int]()
+        self._variables: list[str] = []
+
+    def read_variables(self, text: str) -> None:
+        self._variables += _VARIABLE.findall(text)
 
     def read(self, node: ast.AST, lookup: Lookup, outer: Sequence[int] = ()) -> None:
         if (number := number_of(node, lookup)) is not None:
@@ -61,7 +67,8 @@ class Tally:
             [x for x in dict.fromkeys(each) if abs(x) <= _LARGEST] for each in (self._tested, self._others)
         )
         others = [each for each in others if each not in tested and each > 0]
-        return Constants(tuple(dict.fromkeys(self._branches)), tuple(tested), tuple(others))
+        variables = tuple(dict.fromkeys(self._variables))
+        return Constants(tuple(dict.fromkeys(self._branches)), tuple(tested), tuple(others), variables)
 
 
 def _comparisons(test: ast.AST, lookup: Lookup) -> Iterator[tuple[int, int]]:

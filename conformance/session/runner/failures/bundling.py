@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from conformance.declaration.discovery import CATALOGUE, own_file
-from conformance.files.bundle import Bundle, Origin
+from conformance.files.bundle import Bundle, Origin, write_bundle
 from conformance.files.examples import stored_signature
+from conformance.judge.checks.finding import Finding
 from conformance.judge.comparison.storage import stored_rules
 from conformance.judge.oracles.as_captured import AsCaptured
 from conformance.judge.oracles.kinds import FromInputs, WithFollowers
@@ -20,9 +21,11 @@ from conformance.session.planning.subject import Subject
 from conformance.session.runner.failures.reproduction import Reproduction
 from conformance.session.runner.session import Session
 from conformance.spec.call import Outputs
+from conformance.spec.case import Case
 from conformance.spec.errors import DeviceLost, Unavailable, UsageError
 from conformance.spec.implementation import Implementation
 from conformance.spec.kind import Kind, Provenance
+from conformance.spec.result import VALUES
 from conformance.workers.loading.sources import join_source, source_text, split_source
 from conformance.workers.serving.environment import describe_environment
 
@@ -61,6 +64,17 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
     )
 
 
+def save_case(session: Session, subject: Subject, case: Case) -> Path:
+    """Write a case that has passed, so that it can serve as a regression case."""
+    folder, passed = (
+        session.settings.save_cases,
+        Reproduction(session.trials.of(subject, case), Finding(VALUES, "pass")),
+    )
+    assert folder is not None
+    contents = bundle_of(session, subject, passed, "The search reached new lines with these inputs.")
+    return write_bundle(contents, session.request.folder / folder)
+
+
 def _origin(request: Request, subject: Subject, reproduction: Reproduction, message: str) -> Origin:
     op, implementation, project = subject.op, subject.implementation, request.project
     is_ops_own = implementation.source is None or implementation in op.implementations
@@ -70,13 +84,13 @@ def _origin(request: Request, subject: Subject, reproduction: Reproduction, mess
             if first := next((each for each in configured if each.runs_on(subject.target)), None):
                 stages[name] = first
         stages |= subject.stages.named
-    stage_sources = {name: _portable_source(each, project) for name, each in stages.items()}
+    stage_sources = {name: _portable_source(each, request) for name, each in stages.items()}
     out, op_file = (request.folder / request.settings.out).resolve(), own_file(op)
     return Origin(
         op=op.name,
-        op_file=None if op_file is None else _portable(op_file, project),
+        op_file=None if op_file is None else request.portable(op_file),
         impl=implementation.name,
-        impl_source=_portable_source(implementation, project, leave_out=CATALOGUE if is_ops_own else None),
+        impl_source=_portable_source(implementation, request, leave_out=CATALOGUE if is_ops_own else None),
         stage_sources={name: source for name, source in stage_sources.items() if source},
         target=str(subject.target),
         mode=subject.mode,
@@ -96,19 +110,13 @@ def _origin(request: Request, subject: Subject, reproduction: Reproduction, mess
     )
 
 
-def _portable(path: Path, project: Path) -> str:
-    return str(path.relative_to(project) if path.is_relative_to(project) else path)
-
-
-def _portable_source(implementation: Implementation, project: Path, leave_out: Path | None = None) -> str | None:
+def _portable_source(implementation: Implementation, request: Request, leave_out: Path | None = None) -> str | None:
     if (source := source_text(implementation.source)) is None:
         return None
     place, name = split_source(source)
     if not isinstance(place, Path):
         return source
-    return (
-        None if leave_out and place.is_relative_to(leave_out) else join_source(place, _portable(place, project), name)
-    )
+    return None if leave_out and place.is_relative_to(leave_out) else join_source(place, request.portable(place), name)
 
 
 def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:

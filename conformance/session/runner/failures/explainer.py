@@ -49,12 +49,13 @@ class Explainer:
         self.bundles: list[Path] = []
 
     def note(self, subject: Subject, case: Case, entry: Entry) -> None:
+        case = entry.case or case
         if any(result.executed for result in entry.results):
             self._history.setdefault(subject, []).append(case)
         for position, result in enumerate(entry.results):
             if result.status == "fail":
                 self._failures.setdefault(subject, []).append(Failure(result, case, position))
-                self._entries[entry.slot] = entry
+                self._entries[Slot(subject.key, case.id)] = entry
 
     def explain(
         self, all_cases_ran: bool, progress: Callable[[str, int, int | None], None] = lambda *_: None

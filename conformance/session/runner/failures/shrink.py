@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
+from conformance.cases.edits import edited
 from conformance.cases.space import Space
 from conformance.spec.case import Case
 
@@ -33,6 +35,7 @@ class Shrinker:
             for tag in self._space.tags:
                 if tag in case.tags:
                     case = self._attempt(case, {}, without={tag}) or case
+            case = self._with_fewer_edits(case)
             if case is start:
                 return case
 
@@ -44,6 +47,24 @@ class Shrinker:
         ):
             case = self._attempt(case, {name: usual.get(name, "")}) or case
         return case
+
+    def _with_fewer_edits(self, case: Case) -> Case:
+        """Undo those steps of the search that the failure does not need."""
+        for part in (*case.edits.changes, *case.edits.variables) if case.edits else ():
+            assert case.edits is not None
+            changes = tuple(each for each in case.edits.changes if each != part)
+            variables = tuple(each for each in case.edits.variables if each != part)
+            plain = self._space.case(case.params, [tag for tag in self._space.tags if tag in case.tags])
+            if plain and self._newly_fails(
+                fewer := edited(plain, replace(case.edits, changes=changes, variables=variables))
+            ):
+                case = fewer
+        return case
+
+    def _newly_fails(self, candidate: Case) -> bool:
+        is_new = candidate.id not in self._tried and time.monotonic() <= self._deadline
+        self._tried.add(candidate.id)
+        return is_new and self._fails(candidate)
 
     def _shrink_size(self, case: Case, name: str) -> Case:
         least = self._space.sizes[name].bounds(case.params)[0]
@@ -66,12 +87,10 @@ class Shrinker:
         tags = [tag for tag in self._space.tags if tag in case.tags and tag not in without]
         for draw in range(_DRAWS_PER_CANDIDATE):
             candidate = self._space.case({**case.params, **changes, "draw": draw}, tags)
-            if candidate is None or time.monotonic() > self._deadline or not self._is_smaller(candidate, case, changes):
+            if candidate is None or not self._is_smaller(candidate, case, changes):
                 return None
-            if candidate.id not in self._tried:
-                self._tried.add(candidate.id)
-                if self._fails(candidate):
-                    return candidate
+            if self._newly_fails(candidate := edited(candidate, case.edits) if case.edits else candidate):
+                return candidate
         return None
 
     def _distance(self, case: Case) -> tuple[int, int]:

@@ -1,0 +1,1 @@
+"""Which lines a run reaches, and the search for those that are left."""
