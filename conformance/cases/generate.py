@@ -10,6 +10,7 @@ import numpy as np
 from conformance.cases.binding import require_whole_elements
 from conformance.cases.domains.base import Drawing
 from conformance.cases.domains.floats import Floats, Rows
+from conformance.cases.domains.integers import Ints
 from conformance.cases.domains.listed import OneOf
 from conformance.cases.draw import Draw
 from conformance.cases.poison import poisoned_as
@@ -145,6 +146,8 @@ class _Known(Mapping[str, Any]):
         except NoRoom:  # for values as narrow as the usual ones
             values = domain.draw(drawing)
         values = values if edge in (USUAL, PRESENT) else domain.step(edge, values, drawing)
+        if source._edits and isinstance(domain, Ints) and usual is not domain:
+            values = domain.edited(values, drawing)
         if argument.dtypes or isinstance(domain, OneOf):
             return values
         return (argument.scalar_type or (float if dtype.kind == "f" else int))(np.asarray(values).item())

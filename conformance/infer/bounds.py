@@ -235,6 +235,26 @@ class Column:
         )
         return next(sizes, least)
 
+    def is_compared(self) -> bool:
+        """Return whether the values matter once they are small, or equal to another tensor's, as a stop token does."""
+        guess = self.guess
+        own = self.as_argument(np.where(self.is_real, 1, self.values))
+        if self.from_zero is not None or self.highest <= 1 or (answer := guess.run(own)).rejection:
+            return False
+        if guess.has_effect(own, answer):
+            return True
+        for name, array in guess.tensors.items():
+            is_alike = array.dtype == self.array.dtype and array.size and self.least <= array.max()
+            if is_alike and name != self.name and name not in guess.outs:
+                other = {name: np.full_like(array, self.least)}
+                both = {**other, **self.as_argument(np.where(self.is_real, self.least, self.values))}
+                alone, together = guess.run(other), guess.run(both)
+                if not (
+                    alone.rejection or same_results({**guess.given, **other}, alone, {**guess.given, **other}, together)
+                ):
+                    return True
+        return False
+
     def largest_carried(self) -> int | None:
         """Return a large bound if the values are only copied or added, so that they reach an output about as large."""
         if (large := _LARGE.get(self.array.itemsize)) is None or self.from_zero is not None or self.most >= large:

@@ -1,6 +1,9 @@
 """`--vary`: inferring each captured op before the run is planned."""
 
+import statistics
 from dataclasses import replace
+
+import numpy as np
 
 from conformance.infer.hints import Hints
 from conformance.infer.inference import Inferred, Stated, infer
@@ -16,7 +19,7 @@ from conformance.spec.op import Op
 from conformance.workers.execution.pool import Pool
 
 # Inference makes some hundreds of calls at the examples' sizes.
-_MOST_EXAMPLES, _MOST_ELEMENTS = 8, 1 << 22
+_MOST_EXAMPLES, _CHEAP_ELEMENTS, _MOST_ELEMENTS = 8, 1 << 16, 1 << 22
 
 
 def with_captured_ops_inferred(request: Request) -> Request:
@@ -46,6 +49,15 @@ def inferred_from_calls(
             taken[name] = example
     if not taken or op.capture is None:
         return None
+    taken = dict(sorted(taken.items(), key=lambda each: -_slots_of(each[1])))
     shown = with_what_the_reference_shows(vetter_of(replace(op, examples=taken)))
     inferred = infer(vetter_of(shown), Stated(missing_dtypes=[BFLOAT16] if op.capture.cpu == NUMPY else []), Hints())
     return replace(inferred, op=replace(inferred.op, examples=op.examples, usual_example=next(iter(taken))))
+
+
+def _slots_of(example: Example) -> int:
+    """Return the length that most of a cheap call's tensors start with. The more slots it has, the more it shows."""
+    if example.elements > _CHEAP_ELEMENTS:
+        return 0
+    lengths = [len(each) for each in example.read().values() if isinstance(each, np.ndarray) and each.ndim]
+    return statistics.mode(lengths or [0])

@@ -171,6 +171,8 @@ class Integers:
             usual = Ints(0 if low >= 0 else -top, top)
             return Ints(0 if low >= 0 else -top - 1, top), usual, "as many bits as in the examples"
         if not self._guess.has_effect(column.as_argument(column.values + 1)):
+            if column.is_compared():
+                return Ints(min(low, 1), high, pad=pad), RowsOf(array), "it is only compared"
             return RowsOf(array), RowsOf(array), "the reference shows nothing about it"
         if large := column.largest_carried():
             return Ints(-large if low < 0 else min(low, 1), large, pad=pad), RowsOf(array), "it is only copied or added"

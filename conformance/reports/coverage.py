@@ -10,7 +10,7 @@ from conformance.files.results import Run, SourceLines, merged_lines, source_dig
 from conformance.spec.implementation import REFERENCE
 from conformance.spec.text import counted, listed, printable
 
-_MOST_FILES, _MOST_STRETCHES = 2, 12
+_MOST_STRETCHES = 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Covered:
 
     @property
     def words(self) -> str:
-        heading = f"{_share(self.files)}, in {listed([each.file for each in self.files], _MOST_FILES)}."
+        heading = f"{_share(self.files)}, in {listed([Path(each.file).name for each in self.files])}."
         gaps = (
             f"Never ran: {each.file}:{_stretches(each)}" + (f" ({_share([each])} there)" if len(self.files) > 1 else "")
             for each in self.files

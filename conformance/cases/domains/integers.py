@@ -94,6 +94,14 @@ class Ints(BaseDomain):
             chosen &= values != drawing.bound(self.pad, None)
         return self._arranged(np.where(chosen, moved, values), drawing)
 
+    def edited(self, values: Array, drawing: Drawing) -> Array:
+        """Apply the edits of the search, which may go as far as this domain does, whatever the usual values are."""
+        if self.distinct:
+            return values
+        edited = drawing.source._edited(values, *self.ends(drawing))
+        is_padding = False if self.pad is None else values == drawing.bound(self.pad, None)
+        return self._arranged(np.where(is_padding, values, edited), drawing)
+
     def ends(self, drawing: Drawing) -> tuple[Any, Any]:
         limits = np.iinfo(drawing.dtype)
         lowest, highest = _WIDEST_SCALAR if drawing.axes is None else drawing.source._integer_ends()

@@ -1,36 +1,55 @@
 """How a shrunk failure differs from the call that is known to be valid, and the line that would rule it out."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
+from conformance.cases.generate import digest, generate
 from conformance.cases.space import Space
 from conformance.session.planning.trial import Trial
 from conformance.session.runner.steps import front_of, how_to_narrow, in_words, ruled_out_by
 from conformance.session.runner.vetted_trials import example_behind
 from conformance.spec.argument import Role
 from conformance.spec.call import Arguments
+from conformance.spec.case import Case
 from conformance.spec.domain import Domain
 from conformance.spec.dtypes import same_bits
+from conformance.spec.errors import DefinitionError
+from conformance.spec.op import Op
 from conformance.spec.text import listed
 
 _Fails = Callable[[Sequence[Arguments]], bool]
 
 
-def departure(space: Space, trial: Trial, fails: _Fails) -> str:
+def departure(space: Space, trial: Trial, fails: _Fails, seed: int) -> str:
     """Shrinking has undone every step that the failure does not need. `fails` tries other inputs for the case."""
     op, case = space.op, trial.case
     origin = "your example" if op.examples else "the usual call"
-    if steps := space.steps_of(case):
-        keep, domains = list[str](), dict[str, Domain]()
+    steps, edited = space.steps_of(case), _edited_arguments(op, case, seed)
+    variables = case.edits.variables if case.edits else ()
+    if steps or edited or variables:
+        keep, domains = list(edited), dict[str, Domain]()
         for param in steps:
             entries, narrower = ruled_out_by(op, case, param)
             keep, domains = [*keep, *entries], domains | narrower
-        changes = ", and ".join(in_words(space, case, param) for param in steps)
+        words = [*(in_words(space, case, param) for param in steps), *(f"{name}=1 is set" for name in variables)]
+        changes = ", and ".join(words + [f"the search chose the values of {listed(edited)}"] * bool(edited))
         return f"It differs from {origin} in that {changes}.\n{how_to_narrow(front_of(op), keep, domains)}"
     if not (op.examples and (names := _new_values_that_matter(trial, example_behind(op).read(), fails))):
         return f"It fails at the sizes of {origin} too, with other values."
     return f"It differs from {origin} only in the values of {listed(names)}.\n{how_to_narrow(front_of(op), names)}"
+
+
+def _edited_arguments(op: Op, case: Case, seed: int) -> list[str]:
+    if case.edits is None:
+        return []
+    plain = replace(case, edits=replace(case.edits, changes=()))
+    with suppress(DefinitionError):
+        before, after = (generate(op.forward, each, seed) for each in (plain, case))
+        return [name for name in after if digest([{name: before[name]}]) != digest([{name: after[name]}])]
+    return []
 
 
 def _new_values_that_matter(trial: Trial, example: Arguments, fails: _Fails) -> list[str]:

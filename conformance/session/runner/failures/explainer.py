@@ -115,7 +115,7 @@ class Explainer:
         elif subject.op.is_a_step(case):
             space = space_of(subject, self._session.settings)
             fails = (lambda _: True) if lead.check == TIMEOUT else partial(reproducer.fails_on, case)
-            lines.append(departure(space, reproduction.trial, fails))
+            lines.append(departure(space, reproduction.trial, fails, self._session.settings.seed))
         lines += remedies(self._session, subject, group, finding, all_cases_ran)
         message, bundle = "\n".join(filter(None, lines)), None
         try:
