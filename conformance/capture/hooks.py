@@ -42,4 +42,4 @@ def _watch(folder: str, start: str, name: str, globs: Sequence[str], module: Mod
             globs = [glob for glob in globs if glob]
         watch_module(name, module, globs, recorder)
     except Exception as error:  # the program's own import must not fail
-        recorder.leave_out(name, f"it cannot be watched ({type(error).__name__})")
+        recorder.journal.leave_out(name, f"it cannot be watched ({type(error).__name__})")

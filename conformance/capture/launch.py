@@ -7,17 +7,19 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from conformance.capture.origins import way_to
-from conformance.files.capture import SEEN_BEFORE, CaptureFolder, Manifest, start_capture
-from conformance.files.files import in_mebibytes
+from conformance.files.capture import JOURNAL, SEEN_BEFORE, CaptureFolder, Manifest, start_capture
+from conformance.files.files import PRIVATE, in_mebibytes
 from conformance.spec.errors import UsageError
 from conformance.spec.text import counted, listed
 
 _STARTUP = Path(__file__).parent / "startup"
 _WATCH = re.compile(r"[^\W\d]\w*(\.\w+)*(:\S+)?")
 _FIRST_SIGNAL_STATUS = 128
+_WITNESS_SECONDS = 0.3
 
 
 def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, most_bytes: int) -> int:
@@ -32,6 +34,8 @@ def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, mos
     if shutil.which(command[0]) is None:
         raise UsageError(f"there is no such command: {command[0]}")
     start_capture(folder, Manifest(watch, most_bytes, project=way_to(Path.cwd(), folder)))
+    with suppress(PermissionError):  # an empty folder that was there may be another user's
+        folder.chmod(PRIVATE)
     settings = {"folder": str(folder.resolve()), "watch": list(watch), "start": str(Path.cwd())}
     search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "CONFORMANCE_CAPTURE": json.dumps(settings), "PYTHONPATH": search_path}
@@ -42,21 +46,36 @@ def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, mos
 
 
 def _wait_for(process: "subprocess.Popen[bytes]") -> int:
-    """Signals are passed on to the command, except Ctrl-C in a terminal, which reaches it directly."""
+    """A signal is passed on to the command, unless it went to our whole group, as Ctrl-C does."""
+    witnesses = [_witness()]
 
     def pass_on(number: int, _: object) -> None:
-        if number != signal.SIGINT or not os.isatty(0):
-            process.send_signal(number)
+        with suppress(subprocess.TimeoutExpired, ProcessLookupError):
+            witnesses[-1].wait(_WITNESS_SECONDS)
+            witnesses.append(_witness())
+            if os.getpgid(process.pid) == os.getpgrp():
+                return
+        process.send_signal(number)
 
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, pass_on)
-    return process.wait()
+        if signal.getsignal(each) is not signal.SIG_IGN:
+            signal.signal(each, pass_on)
+    status = process.wait()
+    for witness in witnesses:
+        witness.communicate()
+    return status
+
+
+def _witness() -> "subprocess.Popen[bytes]":
+    """Start a process that does nothing, and that a signal to the group ends."""
+    return subprocess.Popen([shutil.which("cat", path=os.defpath) or "cat"], stdin=subprocess.PIPE)
 
 
 def summary_of(capture: CaptureFolder) -> Iterator[str]:
     calls = capture.calls
+    size = sum(call.stored_bytes for call in calls) + (capture.path / JOURNAL).stat().st_size
     kept = f"{counted(len(calls), 'call')} of {counted(len({call.op for call in calls}), 'op')}"
-    yield f"Captured {kept} in {capture.path} ({in_mebibytes(sum(call.stored_bytes for call in calls))})."
+    yield f"Captured {kept} in {capture.path} ({in_mebibytes(size)})."
     if repeats := sum(count for (_, reason), count in capture.left_out.items() if reason == SEEN_BEFORE):
         yield f"Passed over {counted(repeats, 'call')}, as {SEEN_BEFORE}."
     for reason, counts in capture.ops_by_reason().items():

@@ -9,11 +9,11 @@ from types import FrameType
 from typing import Any
 
 from conformance.files.capture import Home
+from conformance.spec.placeholders import LAYER_CLASSES
 from conformance.workers.loading.sources import is_library_file
 
 _OURS = str(Path(__file__).parent)
-# By the module that holds it, a class of layers, and its method that names the layers inside one.
-_LAYERS = {"torch.nn": ("Module", "named_modules"), "paddle.nn": ("Layer", "named_sublayers")}
+_NAMES_OF_PARTS = {"Module": "named_modules", "Layer": "named_sublayers"}
 _SCRIPTS = ("__main__", "__mp_main__")
 
 
@@ -38,7 +38,7 @@ def frames() -> list[FrameType]:
 def origin_of_call(start: Path) -> Origin:
     stack = frames()
     owners = [frame.f_locals.get("self") for frame in stack if frame.f_code.co_varnames[:1] == ("self",)]
-    own = (each for each in stack if _is_users(each.f_code.co_filename))
+    own = (each for each in stack if "_relayed" not in each.f_code.co_varnames and _is_users(each.f_code.co_filename))
     line = next((f"{_shown(each.f_code.co_filename, start)}:{each.f_lineno}" for each in own), None)
     return Origin(_layer(owners), _test(owners), line)
 
@@ -52,11 +52,12 @@ def _shown(file: str, start: Path) -> str:
 
 
 def _layer(owners: list[Any]) -> str | None:
-    for module, (kind, method) in _LAYERS.items():
+    for module, kind in LAYER_CLASSES.items():
         layers = [each for each in owners if isinstance(each, getattr(sys.modules.get(module), kind, ()))]
         # A layer that is still being built may not know its parts yet.
         for outer in (each for each in reversed(layers) if vars(each)):
-            if name := next((name for name, each in getattr(outer, method)() if each is layers[0]), None):
+            parts = getattr(outer, _NAMES_OF_PARTS[kind])()
+            if name := next((name for name, each in parts if each is layers[0]), None):
                 return f"{name} ({type(layers[0]).__name__})"
         if layers:
             return type(layers[0]).__name__

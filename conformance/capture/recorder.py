@@ -1,4 +1,4 @@
-"""Making a watched call, and keeping it where its signature is new. No error of ours reaches the program."""
+"""Making a watched call, and keeping it if it is worth that. No error of ours reaches the program."""
 
 import atexit
 import hashlib
@@ -12,83 +12,117 @@ from typing import Any
 
 import msgspec
 
+from conformance.capture.compilers import is_being_compiled, outside_a_trace
 from conformance.capture.frameworks import framework_of
 from conformance.capture.journal import CALLS_PER_SIGNATURE, Journal
+from conformance.capture.layers import state_of
 from conformance.capture.origins import origin_of_call
+from conformance.capture.sampling import Sample, Signature, Step
 from conformance.capture.snapshot import Snapshot
 from conformance.capture.watched import CannotCapture, Watched
-from conformance.files.capture import RAISED, SEEN_BEFORE
+from conformance.files.capture import RAISED, SEEN_BEFORE, THINNED
 
-_MOST_SIGNATURES = 1000
-_TOO_MANY = f"the op has had {_MOST_SIGNATURES:,} signatures"
 _PLAIN = frozenset({int, str, type(None)})  # as a key, True would be equal to 1
 # These are told apart by value. Any other object may be new in each call, so only its class is in a signature.
 _VALUE_CLASSES = ("dtype", "device", "layout", "memory_format", "DataType", "slice")
 
 
 class _Thread(threading.local):
-    is_recording = False  # the calls that recording makes are not the program's
+    def __init__(self) -> None:
+        self.is_recording = False  # the calls that recording makes are not the program's
+        self.inside: set[Watched] = set()
 
 
 class Recorder:
     def __init__(self, folder: Path, start: Path) -> None:
         self.start = start
-        self._journal, self._thread = Journal(folder), _Thread()
-        self.leave_out = self._journal.leave_out
-        atexit.register(self._journal.close)
+        self.journal, self._thread = Journal(folder), _Thread()
+        self._samples: dict[Watched, Sample] = {}
+        atexit.register(self.journal.close)
 
     def call(
         self, watched: Watched, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         __tracebackhide__ = True
-        if self._thread.is_recording:
+        if is_being_compiled(self.journal, watched.name) or self._thread.is_recording:
             return function(*args, **kwargs)
-        reason = watched.why_left_out
+        if watched.step_aside is None:
+            return self._counted(watched, function, args, kwargs)
+        if watched in self._thread.inside:
+            # The calls of a recursion are parts of its first one, and our frames must not use up the stack.
+            with watched.step_aside():
+                return function(*args, **kwargs)
+        self._thread.inside.add(watched)
+        try:
+            return self._counted(watched, function, args, kwargs)
+        finally:
+            self._thread.inside.discard(watched)
+
+    def _counted(
+        self, watched: Watched, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        __tracebackhide__ = True
+        number, reason = next(self.journal.numbers[watched.source]), watched.why_left_out
         if reason is None:
-            key = _signature(args, kwargs)
-            tries, reason = watched.seen.get(key, (0, _TOO_MANY))
-            if tries < CALLS_PER_SIGNATURE and (tries or len(watched.seen) < _MOST_SIGNATURES):
-                watched.seen[key] = tries + 1, SEEN_BEFORE
-                return self._recorded(watched, key, function, args, kwargs)
-        self.leave_out(watched.name, reason)
+            sample = self._samples.get(watched) or self._samples.setdefault(watched, Sample(watched.is_layer))
+            with outside_a_trace():
+                key = _signature(args, kwargs)
+            signature = sample.signature(key, (args, kwargs))
+            if signature.tries < CALLS_PER_SIGNATURE or (signature.has_state and not signature.problem):
+                return self._recorded(watched, key, number, function, args, kwargs)
+            reason = signature.problem or SEEN_BEFORE
+        self._leave_out(watched, reason)
         return function(*args, **kwargs)
 
     def _recorded(
         self,
         watched: Watched,
         key: Hashable,
+        number: int,
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
         __tracebackhide__ = True
-        snapshot = None
-        with self._recording(watched, key):
-            snapshot = Snapshot(watched, args, kwargs, self._journal.most_bytes)
+        sample, snapshot = self._samples[watched], None
+        signature = sample.signature(key, (args, kwargs))
+        with self._recording(watched, signature):
+            if isinstance(step := sample.step(key, number, args, kwargs), Step):
+                kept = (state_of(args[0]), *args[1:]) if watched.is_layer else args
+                snapshot, signature.problem = Snapshot(watched, kept, kwargs, self.journal.most_bytes), None
+            else:
+                self._leave_out(watched, step)
         try:
             result = function(*args, **kwargs)
-        except Exception:
+        except BaseException:
             if snapshot is not None:
-                self.leave_out(watched.name, RAISED)
+                self._leave_out(watched, RAISED)
             raise
-        if snapshot is not None:
-            with self._recording(watched, key):
-                signature = hashlib.sha256(f"{watched.source}{key}".encode(errors="replace")).hexdigest()[:16]
-                call = snapshot.finish(result, signature)
-                self._journal.add(msgspec.structs.replace(call, **asdict(origin_of_call(self.start))), snapshot.arrays)
+        if snapshot is not None and isinstance(step, Step):
+            with self._recording(watched, signature):
+                if not sample.keeps(key, step, snapshot.before, snapshot.changed):
+                    raise CannotCapture(THINNED)
+                digest = hashlib.sha256(f"{watched.source}{key}".encode(errors="replace")).hexdigest()[:16]
+                call, arrays = snapshot.finish(result, digest)
+                origin = asdict(origin_of_call(self.start))
+                self.journal.add(msgspec.structs.replace(call, state=step.state, number=number, **origin), arrays)
         return result
 
     @contextmanager
-    def _recording(self, watched: Watched, key: Hashable) -> Iterator[None]:
+    def _recording(self, watched: Watched, signature: Signature) -> Iterator[None]:
         self._thread.is_recording = True
         try:
-            yield
+            with outside_a_trace():
+                yield
         except Exception as error:
             reason = str(error) if isinstance(error, CannotCapture) else f"reading it raised {type(error).__name__}"
-            watched.seen[key] = watched.seen[key][0], reason
-            self.leave_out(watched.name, reason)
+            signature.problem = None if reason in (SEEN_BEFORE, THINNED) else reason
+            self._leave_out(watched, reason)
         finally:
             self._thread.is_recording = False
+
+    def _leave_out(self, watched: Watched, reason: str) -> None:
+        self.journal.leave_out(watched.name, reason, watched.source)
 
 
 def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:

@@ -1,8 +1,12 @@
 """One call as it is kept: its arguments before it, and what it changed and returned."""
 
 import math
+import resource
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,15 +31,18 @@ from conformance.files.capture import (
     RANDOM,
     CapturedCall,
     StoredTensor,
-    digest_of,
 )
+from conformance.files.captured_tensors import digest_of
 from conformance.files.values import encode_values
-from conformance.spec.dtypes import Array, is_supported
+from conformance.spec.dtypes import Array, is_supported, same_bits
 from conformance.spec.leaves import Leaf, flatten
 from conformance.spec.memory import Memory, Placement, mixing_dtypes, placements_of
 from conformance.spec.placeholders import COMPLEX, PAIRS, Constant
 
 _LARGEST_CONSTANT = 4096
+# Writing a tensor's file takes two more copies of it.
+_FEW_BYTES, _COPIES = 1 << 24, 3
+_CONTAINER = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,10 @@ class _Seen:
     tensor: Any
     memory: Memory
     array: Array
-    digest: str
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.array)
 
     @property
     def identity(self) -> object:
@@ -54,20 +64,29 @@ class Snapshot:
     """Made before the call. Raises `CannotCapture`."""
 
     def __init__(self, watched: Watched, args: tuple[Any, ...], kwargs: dict[str, Any], most_bytes: int) -> None:
-        self._watched, self._room = watched, most_bytes
+        self._watched, self._room, self._held = watched, most_bytes, 0
         self._positional, self._keywords = watched.named(args, kwargs)
         arguments = {**self._positional, **self._keywords}
         self._framework = framework_named(watched.framework or _framework_among(list(arguments.values())))
         self._tensors: dict[str, _Seen] = {}
+        self._names: dict[object, str] = {}  # by identity
         self._places: set[str] = set()
         self._values = {name: self._plain(name, value) for name, value in arguments.items()}
         self._with_changed_containers = watching_containers(arguments)
         self._argument_places = sorted({"cpu", *self._places})
         self._random_states = self._states()
-        #: By digest.
-        self.arrays = {each.digest: each.array for each in self._tensors.values()}
 
-    def finish(self, result: Any, signature: str) -> CapturedCall:
+    @property
+    def before(self) -> dict[str, Array]:
+        return {name: each.array for name, each in self._tensors.items()}
+
+    @property
+    def changed(self) -> dict[str, Array]:
+        """Read this only after the call."""
+        return {name: each.array for name, each in self._mutated.items()}
+
+    def finish(self, result: Any, signature: str) -> tuple[CapturedCall, dict[str, Array]]:
+        """Return the call, and its tensors by digest."""
         if self._states() != self._random_states:
             raise CannotCapture(RANDOM)
         if self._framework is NUMPY and (name := _framework_among(result)) != NUMPY.name:
@@ -75,18 +94,17 @@ class Snapshot:
                 raise CannotCapture("it takes NumPy arrays and gives a framework's tensors")
             self._framework = framework_named(name)
         result = self._with_changed_containers(result)
-        mutated, returned = self._mutated(), self._returned(result)
+        mutated, returned = self._mutated, self._returned(result)
         if not self._tensors and not any(framework_of(each) for each in results_in(result).values()):
             raise CannotCapture(NO_TENSOR)
         if not mutated and not returned and self._watched.framework:
             raise CannotCapture(NO_EFFECT)
-        self.arrays |= {each.digest: each.array for each in (*mutated.values(), *returned.values())}
-        arguments = {each.identity: name for name, each in self._tensors.items()}
+        arrays = {each.digest: each.array for each in (*self._tensors.values(), *mutated.values(), *returned.values())}
         placements = placements_of({name: each.memory for name, each in self._tensors.items()})
-        if mutated.keys() & mixing_dtypes(placements, {name: each.array for name, each in self._tensors.items()}):
+        if mutated.keys() & mixing_dtypes(placements, self.before):
             raise CannotCapture("it changes memory that it takes in two dtypes")
         results = results_in(result)
-        return CapturedCall(
+        call = CapturedCall(
             op=self._watched.name,
             source=self._watched.source,
             framework=self._framework.name,
@@ -98,12 +116,14 @@ class Snapshot:
             mutated={name: each.digest for name, each in mutated.items()},
             returned={name: _stored(each, Placement(each.array.shape)) for name, each in returned.items()},
             was_on_host=self._places <= {"cpu"},
-            aliases={name: arguments[each.identity] for name, each in returned.items() if each.identity in arguments},
+            aliases={name: self._names[x.identity] for name, x in returned.items() if x.identity in self._names},
             numbers=[name for name, each in results.items() if isinstance(each, (int, float, *TEXT))],
             tracked=self._tracked(mutated, placements) if any(map(requires_gradient, results.values())) else (),
             left_open=self._watched.left_open,
             homes=self._watched.find_homes(),
+            is_of_a_layer=self._watched.is_layer,
         )
+        return call, arrays
 
     def _tracked(self, mutated: Collection[str], placements: Mapping[str, Placement]) -> list[str]:
         """A framework's own backward pass is captured as ops of its own."""
@@ -140,7 +160,7 @@ class Snapshot:
     def _leaf(self, path: str, tensor: Any) -> Leaf:
         if (seen := self._read(tensor)) is None:
             raise CannotCapture(HOLDS_NOTHING)
-        twin = next((name for name, other in self._tensors.items() if other.identity == seen.identity), path)
+        twin = self._names.setdefault(seen.identity, path)
         self._tensors.setdefault(twin, seen)
         return Leaf(twin)
 
@@ -152,6 +172,7 @@ class Snapshot:
         memory = memory_of(tensor)
         if math.prod(tensor.shape) > self._room:
             raise CannotCapture("a tensor is larger than the size limit")
+        self._require_memory(math.prod(tensor.shape) * memory.itemsize)
         try:
             array = np.array(to_numpy(tensor), order="C")
         except TypeError:
@@ -159,15 +180,22 @@ class Snapshot:
         if array is None or not is_supported(array.dtype) or not array.dtype.isnative:
             raise CannotCapture(f"a tensor has the dtype {tensor.dtype}")
         self._places.add(memory.place)
-        return _Seen(tensor, memory, array, digest_of(array))
+        return _Seen(tensor, memory, array)
 
+    def _require_memory(self, size: int) -> None:
+        """The program's own call needs memory too, and a library that finds none may end the process."""
+        self._held += size
+        if self._held > _FEW_BYTES and _COPIES * size + self._held > _free_memory():
+            raise CannotCapture("memory is short")
+
+    @cached_property
     def _mutated(self) -> dict[str, _Seen]:
         mutated = {}
         for name, before in self._tensors.items():
             after = self._read(before.tensor)
             if after is None or (after.array.shape, after.array.dtype) != (before.array.shape, before.array.dtype):
                 raise CannotCapture("it changes the shape or the dtype of an argument")
-            if after.digest != before.digest:
+            if not same_bits(after.array, before.array):
                 mutated[name] = after
         return mutated
 
@@ -181,6 +209,17 @@ class Snapshot:
             if seen := self._read(value):
                 returned[name] = seen
         return returned
+
+
+def _free_memory() -> int:
+    import psutil
+
+    rooms = [psutil.virtual_memory().available]
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        rooms.append(limit - psutil.Process().memory_info().vms)
+    with suppress(OSError, ValueError):  # there may be no container, or it may have no limit
+        rooms.append(int((_CONTAINER / "memory.max").read_text()) - psutil.Process().memory_info().rss)
+    return int(min(rooms))
 
 
 def _framework_among(values: Any) -> str:

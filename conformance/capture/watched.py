@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -26,8 +27,8 @@ class Watched:
     why_left_out: str | None = None  # for all of its calls
     left_open: Sequence[str] = ()  # outputs that it does not define
     find_homes: Callable[[], Sequence[Home]] = tuple
-    #: By signature: the calls that were tried, and why any further one is left out.
-    seen: dict[Any, tuple[int, str]] = field(default_factory=dict)
+    is_layer: bool = False  # then it is a `forward` method, and its first argument is the layer
+    step_aside: Callable[[], AbstractContextManager[None]] | None = None  # for a time, its calls go straight to it
 
     def named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments that went by position, and those that went by keyword."""

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from conformance.files.examples import StoredArgument
-from conformance.files.files import decode, read_versioned_json, refusing, write_folder
+from conformance.files.files import PRIVATE, USUAL, decode, read_versioned_json, refusing, write_folder
 from conformance.files.tensors import read_checked_call, to_safetensors
 from conformance.files.values import decode_values, encode_values
 from conformance.spec.call import Arguments, Call, Fill, Outputs, Purpose, Setup
@@ -67,6 +67,7 @@ class Bundle:
     sum_length: int
     environment: Mapping[str, Any]
     rules: Sequence[Mapping[str, Any]] = ()  # for each set of inputs, where no replay could calibrate them again
+    is_private: bool = False  # it holds a program's data
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def write_bundle(bundle: Bundle, out: Path) -> Path:
     checksum = _checksum(document)
     files[MANIFEST] = json.dumps({**document, "checksum": checksum}, indent=1).encode()
     folder = out / f"{file_name(bundle.origin.op)}-{short_hash(checksum)}"
-    write_folder(folder, files)
+    write_folder(folder, files, PRIVATE if bundle.is_private else USUAL)
     return folder
 
 

@@ -1,28 +1,27 @@
-"""A folder of captured calls: a manifest, a journal with a line for each call, and a file for each distinct tensor.
+"""A folder of captured calls: a manifest, a journal with a line for each call, and the tensors.
 
 A line is added only after its tensors are written, so a program that is killed leaves a folder that opens.
 """
 
-import hashlib
+import itertools
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
-import numpy as np
 
-from conformance.files.files import decode, read_bytes, read_versioned_json, refusing, write_file
-from conformance.files.tensors import read_tensors, to_safetensors
-from conformance.spec.dtypes import Array, bits
+from conformance.files.captured_tensors import Count, Digest, DTypeName, Piece, Tensors
+from conformance.files.files import PRIVATE, decode, read_bytes, read_versioned_json, refusing, write_file
 from conformance.spec.errors import UsageError
 from conformance.spec.memory import Placement
 
-FORMAT = 1
-MANIFEST, JOURNAL, TENSORS = "capture.json", "calls.jsonl", "tensors"
+FORMAT = 2
+MANIFEST, JOURNAL = "capture.json", "calls.jsonl"
 #: Stands for the op of a lost call, where that is not known.
 ANY_OP = "any op"
 #: An empty file, whose name goes on with the system's error. It can still be made when the journal cannot grow.
@@ -30,6 +29,8 @@ UNWRITTEN = "unwritten-"
 
 # Journals store these reasons. A call that is left out for any other one is a loss.
 SEEN_BEFORE = "enough calls with that signature are kept"
+THINNED = "the op has had many calls, and these did nothing new"
+TRACED = "a compiler was tracing it"
 RAISED = "it raised an exception"
 NO_TENSOR = "it takes and gives no tensor"
 NO_EFFECT = "it changes and returns nothing"
@@ -41,15 +42,13 @@ READS_AROUND = "it reads the memory around its tensor"
 HOLDS_NOTHING = "a tensor that it takes holds nothing yet"
 COLLECTIVE = "it needs other ranks"
 RANDOM = "it draws random numbers"
-_NO_LOSS = (RAISED, NO_TENSOR, NO_EFFECT, NO_WORK, VIEW, MOVES, UNINITIALISED, READS_AROUND, COLLECTIVE)
+_NO_LOSS = (THINNED, RAISED, NO_TENSOR, NO_EFFECT, NO_WORK, VIEW, MOVES, UNINITIALISED, READS_AROUND, COLLECTIVE)
 # The last is from older journals, and mostly stands for the tensors of a model that is being built.
-_NO_LOSS_IN_A_FRAMEWORK = (RANDOM, HOLDS_NOTHING, "a tensor is sparse, fake, distributed or of a special class")
+_NO_LOSS_IN_A_FRAMEWORK = (RANDOM, HOLDS_NOTHING, TRACED, "a tensor is sparse, fake, distributed or of a special class")
 _FRAMEWORKS_OPS = ("aten.", "prims.", "paddle.")
-_MOST_MANIFEST_BYTES, _MOST_JOURNAL_BYTES, _MOST_TENSOR_BYTES = 1 << 20, 1 << 30, 1 << 36
+_MOST_MANIFEST_BYTES, MOST_JOURNAL_BYTES = 1 << 20, 1 << 30
 
 FrameworkName = Literal["numpy", "torch", "paddle"]
-_Count = Annotated[int, msgspec.Meta(ge=0)]
-_Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
 
 
 @dataclass(frozen=True)
@@ -60,15 +59,15 @@ class Manifest:
 
 
 class StoredTensor(msgspec.Struct, frozen=True, omit_defaults=True):
-    data: _Digest
-    dtype: Annotated[str, msgspec.Meta(pattern=r"^(bool|u?int\d+|b?float\w+)\Z")]
-    shape: tuple[_Count, ...]
+    data: Digest
+    dtype: DTypeName
+    shape: tuple[Count, ...]
     place: str
     strides: tuple[int, ...] | None = None  # None where it is dense
     # Tensors of one call that overlap have the same `memory`, and each has its offset there, in elements.
     memory: int | None = None
-    offset: _Count = 0
-    start: _Count = 0  # in elements, after an aligned address
+    offset: Count = 0
+    start: Count = 0  # in elements, after an aligned address
 
     @property
     def placement(self) -> Placement:
@@ -93,7 +92,7 @@ class CapturedCall(msgspec.Struct, frozen=True, omit_defaults=True, tag="call"):
     keywords: Sequence[str]
     values: Mapping[str, Any]  # the arguments that are not tensors, as `values.py` encodes them
     tensors: Mapping[str, StoredTensor]  # before the call
-    mutated: Mapping[str, _Digest]
+    mutated: Mapping[str, Digest]
     returned: Mapping[str, StoredTensor]
     was_on_host: bool
     aliases: Mapping[str, str] = {}  # by returned tensor, the argument that it is
@@ -104,7 +103,13 @@ class CapturedCall(msgspec.Struct, frozen=True, omit_defaults=True, tag="call"):
     layer: str | None = None
     test: str | None = None
     line: str | None = None
-    stored_bytes: _Count = 0  # of the tensors that this call was the first to have
+    stored_bytes: Count = 0  # of the files that this call was the first to have
+    # Format 1 has none of the rest.
+    pieces: Mapping[Digest, Piece] = {}  # the other tensors that it was the first to have
+    state: str = ""  # equal for calls whose integers and flags are
+    is_of_a_layer: bool = False  # its first argument holds the layer's weights and attributes
+    process: str = ""
+    number: Count = 0  # among the op's calls in that process, from 1
 
     @property
     def is_built_in(self) -> bool:
@@ -117,7 +122,8 @@ class LeftOut(msgspec.Struct, frozen=True, tag="left-out"):
     op: str
     reason: str
     process: str
-    count: _Count
+    count: Count
+    source: str = ""
 
 
 _DECODER: msgspec.json.Decoder[CapturedCall | LeftOut] = msgspec.json.Decoder(CapturedCall | LeftOut)
@@ -129,23 +135,41 @@ class CaptureFolder:
     manifest: Manifest
     calls: Sequence[CapturedCall]
     left_out: Mapping[tuple[str, str], int]  # by op and reason
+    made: Mapping[str, Mapping[str, int]]  # by callable and process, the number of calls that the program made
 
     @classmethod
     def read(cls, path: Path) -> "CaptureFolder":
         manifest = read_manifest(path)
         calls, latest = [], {}
         with refusing(path, "capture"):
-            for record in records_in(read_bytes(path / JOURNAL, _MOST_JOURNAL_BYTES)):
+            for record in records_in(read_bytes(path / JOURNAL, MOST_JOURNAL_BYTES)):
                 if isinstance(record, CapturedCall):
                     calls.append(record)
                 else:
-                    latest[record.op, record.reason, record.process] = record.count
+                    latest[record.op, record.reason, record.process, record.source] = record.count
         left_out: Counter[tuple[str, str]] = Counter()
-        for (op, reason, _), count in latest.items():
+        made: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for call in calls:
+            made[call.source][call.process] += 1
+        for (op, reason, process, source), count in latest.items():
             left_out[op, reason] += count
+            made[source][process] += count
+        # A process that is killed may not have written its last counts.
+        for call in calls:
+            made[call.source][call.process] = max(made[call.source][call.process], call.number)
         for marker in sorted(path.glob(f"{UNWRITTEN}*")):
             left_out[ANY_OP, cannot_write(marker.name.removeprefix(UNWRITTEN))] += 1
-        return cls(path, manifest, calls, left_out)
+        return cls(path, manifest, calls, left_out, made)
+
+    @cached_property
+    def tensors(self) -> Tensors:
+        return Tensors(self.path, {digest: piece for call in self.calls for digest, piece in call.pieces.items()})
+
+    def number_of(self, call: CapturedCall) -> tuple[int, int]:
+        """Return which of its op's calls this is, and how many there were. Processes count one after another."""
+        counts = self.made[call.source]
+        earlier = itertools.takewhile(lambda process: process != call.process, counts)
+        return sum(counts[process] for process in earlier) + call.number, sum(counts.values())
 
     def losses(self) -> dict[str, list[str]]:
         """Return, by reason, the ops with calls that a replay would have had to test."""
@@ -155,7 +179,7 @@ class CaptureFolder:
             # A framework's own random op has no result to compare. A user's can be declared, and so be tested.
             lost = [op for op in ops if reason not in _NO_LOSS_IN_A_FRAMEWORK or not op.startswith(_FRAMEWORKS_OPS)]
             # A compiler traces an op with tensors that hold nothing, and then makes the real calls.
-            lost = [op for op in lost if reason != HOLDS_NOTHING or op not in kept]
+            lost = [op for op in lost if reason not in (HOLDS_NOTHING, TRACED) or op not in kept]
             if lost and reason not in _NO_LOSS:
                 losses[reason] = lost
         return losses
@@ -194,8 +218,8 @@ def is_capture(path: Path) -> bool:
 
 
 def start_capture(folder: Path, manifest: Manifest) -> None:
-    write_file(folder / JOURNAL, b"")
-    write_file(folder / MANIFEST, json.dumps({"format": FORMAT, **asdict(manifest)}, indent=1) + "\n")
+    write_file(folder / JOURNAL, b"", PRIVATE)
+    write_file(folder / MANIFEST, json.dumps({"format": FORMAT, **asdict(manifest)}, indent=1) + "\n", PRIVATE)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -216,24 +240,3 @@ def records_in(journal: bytes) -> Iterator[CapturedCall | LeftOut]:
         except (msgspec.DecodeError, UnicodeError) as error:
             if line.strip() and "truncated" not in str(error):
                 raise UsageError(f"line {number} of {JOURNAL}: {error}") from None
-
-
-def digest_of(array: Array) -> str:
-    hasher = hashlib.sha256(f"{array.dtype.name}{array.shape}".encode())
-    hasher.update(np.ascontiguousarray(bits(array)).data)
-    return hasher.hexdigest()[:32]
-
-
-def tensor_file(folder: Path, digest: str) -> Path:
-    return folder / TENSORS / f"{digest}.safetensors"
-
-
-def write_tensor(folder: Path, digest: str, array: Array) -> None:
-    write_file(tensor_file(folder, digest), to_safetensors("tensor", {"data": array}))
-
-
-def read_tensor(folder: Path, digest: str) -> Array:
-    array = read_tensors(tensor_file(folder, digest), _MOST_TENSOR_BYTES).get("tensor.data")
-    if array is None or digest_of(array) != digest:
-        raise UsageError(f"{tensor_file(folder, digest)} was altered: it does not match its checksum")
-    return array

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from conformance.files.capture import CapturedCall, read_tensor
+from conformance.files.capture import CapturedCall
+from conformance.files.captured_tensors import Tensors
 from conformance.files.values import decode_values
 from conformance.spec.call import Arguments, Outputs, Setup
 from conformance.spec.dtypes import Array
@@ -17,7 +17,7 @@ from conformance.spec.placeholders import OMITTED, ON_HOST, ON_TARGET, Constant,
 
 @dataclass(frozen=True)
 class Replayed:
-    folder: Path
+    stored: Tensors
     call: CapturedCall
 
     @cached_property
@@ -57,7 +57,7 @@ class Replayed:
 
     def outputs(self, written: Sequence[str]) -> Outputs:
         after = {name: array for name, array in self._arrays(self.call.mutated).items() if name in written}
-        return after | {name: read_tensor(self.folder, each.data) for name, each in self.call.returned.items()}
+        return after | {name: self.stored.read(each.data) for name, each in self.call.returned.items()}
 
     def _holder(self, name: str) -> str:
         return self._windows[name].base if name in self._windows else name
@@ -68,7 +68,5 @@ class Replayed:
         return value
 
     def _arrays(self, changes: Mapping[str, str]) -> dict[str, Array]:
-        arrays = {
-            name: read_tensor(self.folder, changes.get(name, each.data)) for name, each in self.call.tensors.items()
-        }
+        arrays = {name: self.stored.read(changes.get(name, each.data)) for name, each in self.call.tensors.items()}
         return in_shared_memory(arrays, self._windows)

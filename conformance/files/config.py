@@ -5,6 +5,7 @@ Keys may be in any letter case, with `-` for `_`. One string stands for a list o
 
 import json
 import math
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -47,6 +48,8 @@ class _Keys:
     targets: Sequence[str] = ()
     required_targets: Sequence[str] = ()
     required_implementations: Sequence[str] = ()
+    reference: str | None = None
+    vary: bool = False
     level: str | None = None
     seed: int | None = None
     timeout: Annotated[float, _ABOVE_ZERO] | None = None
@@ -64,6 +67,15 @@ class Config(_Keys):
     @property
     def op_paths(self) -> list[Path]:
         return self._beside_the_file(self.ops)
+
+    @property
+    def located_reference(self) -> str | None:
+        """A target's name, or the path of a recording."""
+        if self.reference is None:
+            return None
+        (folder,) = self._beside_the_file([self.reference])
+        is_path = folder.is_dir() or any(each in self.reference for each in "/\\")
+        return f"{os.path.relpath(folder)}/" if is_path else self.reference
 
     @property
     def regression_paths(self) -> list[Path]:

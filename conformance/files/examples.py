@@ -16,10 +16,16 @@ class StoredArgument:
     keyword: bool = False
     positional: bool = False
     gradient_of: str | None = None
+    layer: bool = False
 
     @property
     def traits(self) -> frozenset[Trait]:
-        flags = {Trait.HOST: self.host, Trait.KEYWORD: self.keyword, Trait.POSITIONAL: self.positional}
+        flags = {
+            Trait.HOST: self.host,
+            Trait.KEYWORD: self.keyword,
+            Trait.POSITIONAL: self.positional,
+            Trait.LAYER: self.layer,
+        }
         return frozenset(trait for trait, holds in flags.items() if holds)
 
 
@@ -33,6 +39,7 @@ def stored_signature(op: Op) -> list[StoredArgument]:
             keyword=Trait.KEYWORD in each.traits,
             positional=Trait.POSITIONAL in each.traits,
             gradient_of=each.gradient_of,
+            layer=Trait.LAYER in each.traits,
         )
         for each in op.named.values()
     ]

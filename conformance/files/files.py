@@ -14,6 +14,8 @@ from conformance.spec.errors import UsageError
 
 T = TypeVar("T")
 _MOST_STREAM_BYTES = 1 << 30
+#: Modes of a folder. Its files get the same, without the bits for searching.
+PRIVATE, USUAL = 0o700, 0o777
 
 
 def is_stream(path: Path) -> bool:
@@ -24,7 +26,7 @@ def is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path, mode: int = USUAL) -> Iterator[IO[bytes]]:
     """The file appears whole, or not at all. Where the path is a link, the file that it leads to is written."""
     try:
         if is_stream(path):
@@ -32,9 +34,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 yield stream
             return
         final = Path(os.path.realpath(path))
-        final.parent.mkdir(parents=True, exist_ok=True)
+        final.parent.mkdir(mode, parents=True, exist_ok=True)
         partial = final.with_name(f".{final.name[:200]}.{os.getpid()}.partial")
         try:
+            partial.touch(mode & 0o666)
             with partial.open("wb") as file:
                 yield file
             partial.replace(final)
@@ -54,24 +57,25 @@ def withdraw(path: Path) -> None:
                 path.write_bytes(b"")
 
 
-def write_file(path: Path, contents: str | bytes) -> None:
-    with replacing(path) as file:
+def write_file(path: Path, contents: str | bytes, mode: int = USUAL) -> None:
+    with replacing(path, mode) as file:
         file.write(contents.encode(errors="backslashreplace") if isinstance(contents, str) else contents)
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+def write_folder(folder: Path, files: Mapping[str, bytes], mode: int = USUAL) -> None:
     """A new folder appears whole, or not at all. In one that exists already, the files are replaced one by one."""
     partial = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
     try:
-        partial.mkdir(parents=True, exist_ok=True)
+        partial.mkdir(mode, parents=True, exist_ok=True)
         for name, contents in files.items():
+            (partial / Path(name).name).touch(mode & 0o666)
             (partial / Path(name).name).write_bytes(contents)
         partial.rename(folder)
     except OSError as error:
         if not folder.is_dir():
             raise UsageError(f"cannot write {folder}: {error.strerror}") from error
         for name, contents in files.items():
-            write_file(folder / Path(name).name, contents)
+            write_file(folder / Path(name).name, contents, mode)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

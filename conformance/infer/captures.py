@@ -23,6 +23,8 @@ _MOST_EXAMPLES, _CHEAP_ELEMENTS, _MOST_ELEMENTS = 8, 1 << 16, 1 << 22
 
 
 def with_captured_ops_inferred(request: Request) -> Request:
+    if not request.settings.vary:
+        return request
     # The last of an op's subjects stands for it. One that is its own reference must not excuse its own crashes.
     in_order = sorted(request.selection.subjects(), key=lambda subject: subject.vets_its_own_inputs)
     subjects = {subject.op: subject for subject in in_order if subject.op.capture}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from conformance.spec.result import VALUES, Result
+from conformance.spec.result import REPEAT, VALUES, Result
 from conformance.spec.text import counted
 
 
@@ -26,13 +26,19 @@ def changes_since(baseline: Iterable[Result], current: Iterable[Result]) -> Chan
     before, now = _verdicts(baseline), _verdicts(current)
     ran = {(result.subject, result.case) for result in now.values()}
     newly_failing = [new for key, new in now.items() if new.status != "pass" and _passed_or_is_new(before.get(key))]
+    # Another capture shows an old fault in other calls.
+    gone = [old for old in before.values() if old.is_transient and (old.subject, old.case) not in ran]
+    moved = {_fault(old) for old in gone if old.status != "pass"}
+    newly_failing = [
+        new for new in newly_failing if new.key in before or not new.is_transient or _fault(new) not in moved
+    ]
     clean = ran - {(result.subject, result.case) for result in now.values() if result.status != "pass"}
     with_new_failure = {(result.subject, result.case) for result in newly_failing}
     subjects, failing = {subject for subject, _ in ran}, {subject for subject, _ in ran - clean}
     fixed, stopped = list[Result](), list[Result]()
     for key, old in before.items():
         case = (old.subject, old.case)
-        if case not in ran and old.from_source and old.subject in subjects:
+        if case not in ran and old.is_transient and old.subject in subjects:
             fixed += [old] if old.status != "pass" and old.subject not in failing else []
         elif case not in ran:
             stopped.append(old._replace(check=VALUES, output=None, stage=None))
@@ -56,6 +62,10 @@ def _verdicts(results: Iterable[Result]) -> dict[tuple[object, ...], Result]:
         if result.executed and _passed_or_is_new(verdicts.get(result.key)):
             verdicts[result.key] = result
     return verdicts
+
+
+def _fault(result: Result) -> tuple[object, ...]:
+    return result.subject, result.status, VALUES if result.check == REPEAT else result.check, result.output
 
 
 def _passed_or_is_new(result: Result | None) -> bool:

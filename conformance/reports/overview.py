@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 from conformance.files.results import Results
 from conformance.reports.baseline import Changes
@@ -13,6 +14,7 @@ from conformance.spec.implementation import REFERENCE
 from conformance.spec.result import KNOWN, LIMITS, MEMORY_CHECKS, Result, SubjectKey
 from conformance.spec.text import counted, listed
 
+_ORDER = attrgetter("order")
 _MEMORY_ROW = "(inputs and guard zones)"
 _CALL_ROW = "(the call itself)"
 _EXIT_STATUSES = {"passed": 0, "failed": 1, "incomplete": 2, "inconclusive": 2}
@@ -39,8 +41,7 @@ class Overview:
         self.notices: list[str] = []
         self._causes: dict[object, Cause] = {}
         self._executed: set[SubjectKey] = set()
-        self._origins: dict[str | None, str] = {}  # by captured op, of its first failure
-        self._call_order = {op: place for run in self.runs for place, op in enumerate(run.call_order)}
+        self._first_failures: dict[str | None, Result] = {}  # by captured op
         for result in results.results:
             self._add(result)
         self._add_notices()
@@ -63,7 +64,7 @@ class Overview:
         if result.status not in ("pass", "skip"):
             self._add_to_cause(result)
         if result.origin and result.status == "fail":
-            self._origins.setdefault(result.op, result.origin)
+            self._first_failures[result.op] = min(self._first_failures.get(result.op, result), result, key=_ORDER)
         if result.executed:
             self._executed.add(result.subject)
         if result.op is None:
@@ -92,17 +93,14 @@ class Overview:
 
     @cached_property
     def causes(self) -> list[Cause]:
-        return sorted(
-            self._causes.values(), key=lambda cause: (URGENCY[cause.lead.status], self._place_of(cause.lead.op))
-        )
-
-    def _place_of(self, op: str | None) -> int:
-        return self._call_order.get(op or "", 0)
+        return sorted(self._causes.values(), key=lambda cause: (URGENCY[cause.lead.status], cause.lead.order))
 
     def _first_wrong_calls(self) -> list[str]:
-        ops = sorted(self._origins, key=self._place_of)
-        lines = [f"  {number}. {op}, {self._origins[op]}" for number, op in enumerate(ops, 1)]
-        return ["\n".join(["These ops fail, in the order of their first call:", *lines])] if lines else []
+        lines = [
+            f"  {number}. {', '.join(filter(None, [each.op, each.call, each.origin]))}: {each.output or each.check}"
+            for number, each in enumerate(sorted(self._first_failures.values(), key=_ORDER), 1)
+        ]
+        return ["\n".join(["These ops fail, in the order in which they first go wrong:", *lines])] if lines else []
 
     @cached_property
     def targets(self) -> list[str]:

@@ -28,6 +28,7 @@ class Trait(Enum):
     AGREED = "ends bit-identical on every rank"
     KEYWORD = "is passed by name"
     POSITIONAL = "is passed by position"
+    LAYER = "holds the weights and attributes of a layer"
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ class Captured:
     was_on_host: bool
     left_open: Sequence[str] = ()  # outputs that the op is known not to define
     mutated: Sequence[str] = ()
+    position: int = 0  # among the calls of all ops
+    number: str | None = None  # such as `call 51 of 400`
+    is_routine: bool = False  # it is one of many steps of a loop, and one plain call of it will do
 
 
 @dataclass(frozen=True)

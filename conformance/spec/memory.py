@@ -1,6 +1,7 @@
 """Where the tensors of a given call lie in memory, and how to lay them out like that again."""
 
-import itertools
+import math
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -69,31 +70,58 @@ def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
 
 
 def placements_of(tensors: Mapping[str, Memory]) -> dict[str, Placement]:
-    groups: list[set[str]] = []
-    for one, other in itertools.combinations(tensors, 2):
-        if tensors[one].overlaps(tensors[other]):
-            joined = [group for group in groups if group & {one, other}]
-            groups = [*(group for group in groups if group not in joined), {one, other}.union(*joined)]
+    groups = _overlapping(tensors)
+    numbers = {name: number for number, names in enumerate(groups) for name in names}
+    origins = [min(tensors[name].ends[0] for name in names) for names in groups]
     placements = {}
     for name, each in tensors.items():
         axes = zip(each.shape, each.strides, dense_strides(each.shape), strict=True)
         is_dense = 0 in each.shape or all(length == 1 or step == dense for length, step, dense in axes)
-        group = next((number for number, names in enumerate(groups) if name in names), None)
-        origin = each.address if group is None else min(tensors[other].ends[0] for other in groups[group])
+        group = numbers.get(name)
         placements[name] = Placement(
             shape=each.shape,
             strides=None if is_dense else each.strides,
             start=each.start % (_ALIGNMENT // each.itemsize),
             group=group,
-            offset=(each.address - origin) // each.itemsize,
+            offset=0 if group is None else (each.address - origins[group]) // each.itemsize,
         )
     return placements
+
+
+def _overlapping(tensors: Mapping[str, Memory]) -> list[list[str]]:
+    """Return the groups that share memory. In the order of addresses, a tensor meets only those that reach it."""
+    groups: list[list[str]] = []
+    reaching: list[tuple[int, list[str]]] = []  # each with its end
+    for (low, high), name in sorted((each.ends, name) for name, each in tensors.items()):
+        own, others = [name], []
+        for end, group in reaching:
+            if end <= low:
+                groups.append(group)
+            elif any(_overlap(tensors[each], tensors[name]) for each in reversed(group)):
+                group += own
+                own, high = group, max(high, end)
+            else:
+                others.append((end, group))
+        reaching = [*others, (high, own)]
+    return [group for group in (*groups, *(group for _, group in reaching)) if len(group) > 1]
+
+
+def _overlap(one: Memory, other: Memory) -> bool:
+    """The columns of one matrix all reach each other, so they are told apart without NumPy's solver."""
+    steps = (
+        step * each.itemsize for each in (one, other) for step, n in zip(each.strides, each.shape, strict=True) if n > 1
+    )
+    period = math.gcd(*steps)
+    if period and one.itemsize <= (other.address - one.address) % period <= period - other.itemsize:
+        return False
+    return one.overlaps(other)
 
 
 def mixing_dtypes(placements: Mapping[str, Placement], arrays: Mapping[str, Array]) -> list[str]:
     """Return the tensors that overlap one of another dtype. No window can stand for those."""
     dtypes = {(each.group, arrays[name].dtype) for name, each in placements.items() if each.group is not None}
-    return [name for name, each in placements.items() if sum(group == each.group for group, _ in dtypes) > 1]
+    counts = Counter(group for group, _ in dtypes)
+    return [name for name, each in placements.items() if each.group is not None and counts[each.group] > 1]
 
 
 def windows_of(placements: Mapping[str, Placement], groups: Collection[int | None]) -> dict[str, Window]:

@@ -15,7 +15,7 @@ from conformance.spec.comparisons import Allowance, Comparison, Follows, Quantiz
 from conformance.spec.domain import Domain
 from conformance.spec.dtypes import FLOAT64, Array, DType, as_dtype, is_float
 from conformance.spec.errors import DefinitionError
-from conformance.spec.example import Capture, Example
+from conformance.spec.example import Capture, Captured, Example
 from conformance.spec.expressions import evaluate, names_in
 from conformance.spec.implementation import Implementation
 from conformance.spec.leaves import for_each_leaf
@@ -141,6 +141,11 @@ class Op:
     def is_a_step(self, case: Case) -> bool:
         """Return whether the case was made by steps away from `around`."""
         return self.around is not None and case.path is None and case.tags.isdisjoint({GIVEN, GIANT, SEARCH})
+
+    def captured_as(self, case: Case) -> Captured | None:
+        """Return what the program showed, if the case is one of its own calls."""
+        example = self.examples.get(case.id) if GIVEN in case.tags else None
+        return example.captured if example else None
 
     def usual_domain(self, name: str) -> Domain | None:
         usual: Domain | None = (self.around or {}).get(name) if name not in self.sizes else None

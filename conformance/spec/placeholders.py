@@ -10,6 +10,10 @@ ON_TARGET, ON_HOST = "target", "host"
 COMPLEX = "complex"
 #: How the name of such a real tensor ends.
 PAIRS = "[re,im]"
+#: By the module that holds it, the base class of a framework's layers.
+LAYER_CLASSES = {"torch.nn": "Module", "paddle.nn": "Layer"}
+#: In the state of a layer, a dict with one of these keys stands for an object, or for a framework's function.
+CLASS, FUNCTION = "__class__", "__function__"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One verdict."""
 
+import math
 import shlex
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -91,7 +92,9 @@ class Result(NamedTuple):
     origin: str | None = None  # on a failure of a captured call: its layer, its test or its line
     kind: str | None = None  # the value of a `Kind`
     error_type: str | None = None  # the name of the exception's class, or of the signal
-    from_source: bool | None = None  # its case was made for a source, and may go when that is edited
+    is_transient: bool | None = None  # its case follows from a source or a capture, and goes when that changes
+    position: int | None = None  # on a failure of a captured call: its place among the kept calls of all ops
+    call: str | None = None  # likewise: such as `call 51 of 400`
 
     @property
     def subject(self) -> SubjectKey:
@@ -100,6 +103,11 @@ class Result(NamedTuple):
     @property
     def key(self) -> tuple[Any, ...]:
         return (self.op, self.impl, self.target, self.mode, self.case, self.rank, self.stage, self.check, self.output)
+
+    @property
+    def order(self) -> float:
+        """The failures of a program's own calls come first, and in its order."""
+        return math.inf if self.position is None else self.position
 
     @property
     def executed(self) -> bool:

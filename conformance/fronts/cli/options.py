@@ -38,6 +38,7 @@ JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write t
 JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 HtmlFile = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one HTML page.")]
 MarkdownFile = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Write Markdown for a job summary.")]
+Vary = Annotated[bool | None, Option("--vary/--no-vary", help="Add cases that vary the calls of a capture folder.")]
 LcovFile = Annotated[Path | None, Option("--lcov", metavar="FILE", help="Write the kernels' line coverage as LCOV.")]
 MinCoverage = Annotated[
     float | None, Option(metavar="PERCENT", help="The run is inconclusive if fewer of a kernel's lines ran.")

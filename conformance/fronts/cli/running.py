@@ -32,7 +32,7 @@ def run(
     in_process: options.InProcess = False,
     probe: Annotated[bool, Option("--probe", help="Add inputs that the op does not promise to take.")] = False,
     giant: Annotated[bool, Option("--giant", help="Add a case with a tensor of over 2^31 elements.")] = False,
-    vary: Annotated[bool, Option("--vary", help="Add cases that vary the calls of a capture folder.")] = False,
+    vary: options.Vary = None,
     sanitize: Annotated[bool, Option("--sanitize", help="Build C++ sources with AddressSanitizer and UBSan.")] = False,
     fuzz: Annotated[float | None, Option(metavar="SECONDS", help="Try random cases, and search for new lines.")] = None,
     no_coverage: Annotated[bool, Option("--no-coverage", help="Trace no lines, and do not search for more.")] = False,
@@ -79,7 +79,7 @@ def run(
             impls=impl or (),
             targets=target or (),
             mode=mode,
-            reference=reference,
+            reference=reference or (None if reference_impl else config.located_reference),
             reference_impl=reference_impl,
             op_paths=op_paths or (),
             config=config,
@@ -87,14 +87,13 @@ def run(
         scope = Scope(glob=case, inputs=files, shard=None if shard is None else Shard.parse(shard), fuzz_seconds=fuzz)
         chosen_seed = secrets.randbelow(1 << 31) if fuzz and seed is None else seed
         settings = replace(
-            Settings.configured(config, level=level, seed=chosen_seed, timeout=timeout),
+            Settings.configured(config, level=level, seed=chosen_seed, timeout=timeout, vary=vary),
             budget=budget,
             ranks=ranks,
             skipped_checks=frozenset(one_of("check", name, SKIPPABLE_CHECKS) for name in skip_check or ()),
             in_process=in_process,
             probe=probe,
             giant=giant,
-            vary=vary,
             sanitize=sanitize,
             coverage=not no_coverage,
             min_coverage=min_coverage,
@@ -105,8 +104,7 @@ def run(
         )
         if fuzz:
             print_line(f"Fuzzing for {fuzz:g} s with seed {settings.seed}.")
-        request = Request(selection, scope, settings)
-        return make_plan(with_captured_ops_inferred(request) if vary else request)
+        return make_plan(with_captured_ops_inferred(Request(selection, scope, settings)))
 
     _carry_out(plan, ReportFiles(json_file, junit, html, markdown, lcov), usual_json=out / options.RESULTS_FILE)
 
@@ -146,6 +144,7 @@ def record(
     target: Annotated[str, Option(metavar="T", help="The target to record.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write. Pass it to run --reference.")],
     impl: Annotated[str | None, Option(metavar="REF", help="Default: the first that runs there.")] = None,
+    vary: options.Vary = None,
     level: options.Level = None,
     case: options.CaseGlob = None,
     seed: options.Seed = None,
@@ -166,7 +165,7 @@ def record(
     selection = Selection(
         ops=names, impls=[impl] if impl else (), targets=[target], mode="eager", op_paths=op_paths or (), config=config
     )
-    settings = replace(Settings.configured(config, level=level, seed=seed, timeout=timeout), ranks=ranks)
+    settings = replace(Settings.configured(config, level=level, seed=seed, timeout=timeout, vary=vary), ranks=ranks)
     with progress_bar() as progress:
         count, left_out = record_outputs(Request(selection, Scope(glob=case, inputs=files), settings), out, progress)
     for reason in left_out:

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from conformance.files.config import Config, find_config, read_config
+from conformance.infer.captures import with_captured_ops_inferred
 from conformance.session.planning.implementations import ImplementationRef, is_name
 from conformance.session.planning.plan import Plan, make_plan
 from conformance.session.planning.request import Request
@@ -63,7 +64,7 @@ class Suite:
         self.is_collected = True
         try:
             with no_early_exit():
-                plan = make_plan(self._request(config))
+                plan = make_plan(with_captured_ops_inferred(self._request(config)))
             if not plan.tasks:
                 raise UsageError("there is nothing to run: no implementation has a case")
         except UsageError as error:
@@ -76,6 +77,7 @@ class Suite:
             ops=[str(op.resolve()) if isinstance(op, Path) else op for op in self.ops],
             impls=[self._located(ref) for ref in self.impls],
             targets=self.targets,
+            reference=config.located_reference,
             config=config,
         )
         level = one_of("level", self.level, LEVELS)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +20,9 @@ from conformance.spec.leaves import is_leaf_name
 from conformance.spec.op import Op, Shown
 from conformance.spec.target import Target
 from conformance.spec.text import counted, listed, short_hash
+
+# A scalar that counts the steps gives each call a signature of its own.
+_THOROUGH_CALLS, _THOROUGH_CALLS_OF_A_SHAPE = 3, 30
 
 
 def ops_at(paths: Iterable[Path]) -> dict[str, Op]:
@@ -48,7 +51,8 @@ def captured_ops(path: Path) -> list[Op]:
             for reason, ops in folder.ops_by_reason().items()
         }
         gaps = CaptureGaps({reason: ops for reason, ops in left_out.items() if ops}, losses, folder.idle_watches())
-        return [_op(name, folder.path, calls, gaps) for name, calls in calls_by_op(folder).items()]
+        positions = {id(call): position for position, call in enumerate(folder.calls)}
+        return [_op(name, folder, calls, positions, gaps) for name, calls in calls_by_op(folder).items()]
 
 
 def calls_by_op(folder: CaptureFolder) -> dict[str, list[CapturedCall]]:
@@ -67,20 +71,31 @@ def _names(firsts: Sequence[CapturedCall]) -> list[str]:
     ]
 
 
-def _op(name: str, folder: Path, calls: Sequence[CapturedCall], gaps: CaptureGaps) -> Op:
-    first, replays = calls[0], [Replayed(folder, call) for call in calls]
+def _op(
+    name: str, capture: CaptureFolder, calls: Sequence[CapturedCall], positions: Mapping[int, int], gaps: CaptureGaps
+) -> Op:
+    folder, first, replays = capture.path, calls[0], [Replayed(capture.tensors, call) for call in calls]
     arguments = _arguments(replays)
     written = [each.name for each in arguments if each.is_output]
+    wholes = [each.name for each in arguments if not is_leaf_name(each.name)]
     examples = {}
-    for number, replay in enumerate(replays):
-        call = replay.call
+    for place, (replay, is_routine) in enumerate(zip(replays, _routine(calls), strict=True)):
+        call, (number, total) = replay.call, capture.number_of(replay.call)
         fingerprint = short_hash(call.values, [each.data for each in call.tensors.values()])
-        examples[f"call={number},{fingerprint}"] = Example(
-            read=partial(replay.arguments, [each.name for each in arguments if not is_leaf_name(each.name)]),
+        own_number = f" (call {call.number} in its process)" * (number != call.number)
+        examples[f"call={number if call.number else place},{fingerprint}"] = Example(
+            read=partial(replay.arguments, wholes),
             elements=sum(math.prod(each.shape) for each in (*call.tensors.values(), *call.returned.values())),
             setup=replay.setup,
             captured=Captured(
-                partial(replay.outputs, written), _origin(call), call.was_on_host, call.left_open, replay.mutated
+                read_outputs=partial(replay.outputs, written),
+                origin=_origin(call),
+                was_on_host=call.was_on_host,
+                left_open=call.left_open,
+                mutated=replay.mutated,
+                position=positions[id(call)],
+                number=f"call {number} of {total}{own_number}" if call.number else None,
+                is_routine=is_routine,
             ),
             tracked=call.tracked,
         )
@@ -116,6 +131,16 @@ def _op(name: str, folder: Path, calls: Sequence[CapturedCall], gaps: CaptureGap
     return with_gradients_of(op, (name for call in calls for name in call.tracked), list(dict.fromkeys(floats)))
 
 
+def _routine(calls: Sequence[CapturedCall]) -> Iterator[bool]:
+    """Yield for each call whether enough like it have had a whole sequence of checks."""
+    counts: Counter[object] = Counter()
+    for call in calls:
+        shapes = tuple(each.shape for each in call.tensors.values())
+        is_routine = counts[call.signature] >= _THOROUGH_CALLS or counts[shapes] >= _THOROUGH_CALLS_OF_A_SHAPE
+        counts.update([] if is_routine else [call.signature, shapes])
+        yield is_routine and bool(call.state) and not call.tracked
+
+
 def _device_of(call: CapturedCall) -> Target | None:
     """None for a call that only names a device, and has no tensor there."""
     places = (each.place for each in (*call.tensors.values(), *call.returned.values()))
@@ -131,11 +156,14 @@ def _arguments(replays: Sequence[Replayed]) -> tuple[Argument, ...]:
     tensors = dict.fromkeys(name for each in replays for name in each.tensors)
     mutated = {name for each in replays for name in each.mutated}
     roles = dict.fromkeys(tensors, Role.IN) | dict.fromkeys(mutated, Role.IN_OUT)
+    layer = positional[: replays[0].call.is_of_a_layer]
     return tuple(
         Argument(
             name,
             roles.get(name, Role.SCALAR),
-            traits=frozenset({Trait.KEYWORD if name in keywords else Trait.POSITIONAL}),
+            traits=frozenset(
+                {Trait.KEYWORD if name in keywords else Trait.POSITIONAL, *[Trait.LAYER] * (name in layer)}
+            ),
         )
         for name in dict.fromkeys([*positional, *keywords, *tensors])
     )

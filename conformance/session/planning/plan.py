@@ -175,7 +175,7 @@ def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
             f"Run with no sanitizer, as --sanitize needs a C++ source, or a sanitizer as the launcher: {names}."
         )
     captures = [op.capture for op in selection.chosen_ops if op.capture]
-    if request.settings.vary and not captures:
+    if request.settings.vary and not (captures or request.config.vary):
         notices.append("--vary changed nothing: it varies captured calls, and a declared op's cases vary already.")
     if not selection.named_ops:
         for capture in captures:

@@ -52,7 +52,7 @@ class Request:
             words.append("--probe")
         if subject.is_sanitized:
             words.append("--sanitize")
-        if self.settings.vary and GIVEN not in case.tags:
+        if self.settings.vary and subject.op.capture and GIVEN not in case.tags:
             words.append("--vary")
         if GIANT in case.tags:
             words.append("--giant")

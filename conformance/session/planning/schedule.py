@@ -72,7 +72,7 @@ class Schedule:
             for case in self.cases(subject):
                 if self._scope.in_shard(subject.op, case):
                     sharing.setdefault((subject.op, case.id), (case, []))[1].append(subject)
-        return [Task(case, tuple(group)) for case, group in sharing.values()]
+        return sorted((Task(case, tuple(group)) for case, group in sharing.values()), key=_place_in_the_program)
 
     def searches(self, subjects: Sequence[Subject]) -> list[Task]:
         """Return a task for each subject whose planned cases are followed by a search."""
@@ -127,6 +127,11 @@ class Schedule:
             ]
         takes_giant = settings.giant and GIANT not in space_of(subject, settings).without
         return [*given, *cases, *(giant_cases(op) if takes_giant else [])]
+
+
+def _place_in_the_program(task: Task) -> float:
+    captured = task.subjects[0].op.captured_as(task.case)
+    return captured.position if captured else math.inf
 
 
 def _can_be_searched(subject: Subject, settings: Settings) -> bool:

@@ -65,7 +65,13 @@ class Settings:
 
     @classmethod
     def configured(
-        cls, config: Config, *, level: str | None = None, seed: int | None = None, timeout: float | None = None
+        cls,
+        config: Config,
+        *,
+        level: str | None = None,
+        seed: int | None = None,
+        timeout: float | None = None,
+        vary: bool | None = None,
     ) -> "Settings":
         """What the user chose, then the config, then the defaults. No other setting is in a config."""
         memory_limit = config.memory_limit_mb and config.memory_limit_mb << 20
@@ -73,6 +79,7 @@ class Settings:
             level=one_of("level", _first(level, config.level, cls.level), LEVELS),
             seed=_first(seed, config.seed, cls.seed),
             timeout=_first(timeout, config.timeout, cls.timeout),
+            vary=_first(vary, config.vary, cls.vary),
             memory_limit=memory_limit or cls.memory_limit,
             giant_memory_limit=memory_limit or cls.giant_memory_limit,
             known_failures=tuple(config.known_failures),

@@ -35,6 +35,7 @@ class Judgement:
 def labelled(request: Request, subject: Subject, trial: Trial, judgement: Judgement, seconds: float) -> list[Result]:
     has_failure = any(finding.status == "fail" for finding in judgement.findings)
     command = request.rerun_command(subject, trial.case) if has_failure else None
+    captured = subject.op.captured_as(trial.case)
     return [
         Result(
             *subject.key,
@@ -54,7 +55,9 @@ def labelled(request: Request, subject: Subject, trial: Trial, judgement: Judgem
             origin=origin_of(subject.op, trial.case) if finding.status == "fail" else None,
             kind=(kind := _kind_of(subject, finding)) and kind.value,
             error_type=finding.error_type,
-            from_source=FROM_SOURCE in trial.case.tags or None,
+            is_transient=FROM_SOURCE in trial.case.tags or subject.op.capture is not None or None,
+            position=captured.position if captured and finding.status == "fail" else None,
+            call=captured.number if captured and finding.status == "fail" else None,
         )
         for finding in judgement.findings
     ]
@@ -62,6 +65,8 @@ def labelled(request: Request, subject: Subject, trial: Trial, judgement: Judgem
 
 def message_of(request: Request, subject: Subject, case: Case, finding: Finding) -> str | None:
     lines, name = [finding.message], finding.output or ""
+    if finding.status == "fail" and (captured := subject.op.captured_as(case)) and captured.number:
+        lines.append(f"This is {captured.number}.")
     if finding.kind is Kind.REFUSED:
         lines.append(_refusal(case, finding))
     if finding.kind is Kind.WEAK:

@@ -159,13 +159,16 @@ class Session:
         try:
             judgement = self.judge(subject, trial)
         except UsageError as error:
+            if self.trials.is_routine(subject, case):
+                self.trials.never_routine.add(subject)
+                return self.judged(subject, case)
             if isinstance(error, BrokenReference) or not subject.op.is_a_step(case):
                 raise
             # It has taken the valid call. On this one it may read stray memory, and differ from run to run.
             raise Rejected(f"the reference rejects it, as no limit can be found: {error}") from None
         if any(each.status == "fail" for each in judgement.findings) and self.trials.vet_thoroughly(subject, case):
             first, trial = trial, self.trials.of(subject, case)
-            if len(trial.inputs) < len(first.inputs) or any(each.ambiguous for each in trial.inputs):
+            if len(trial.inputs) < len(first.inputs) or _may_excuse(trial, first):
                 judgement = self.judge(subject, trial)
         return trial, judgement
 
@@ -253,6 +256,15 @@ class Session:
         if is_same_function and (reference.target, reference.mode) == (subject.target, subject.mode):
             names = f"{subject.implementation.name} and its reference {reference.implementation.name}"
             raise UsageError(f"{names} are one function, which would be compared only with itself")
+
+
+def _may_excuse(vetted: Trial, first: Trial) -> bool:
+    """Return whether the reference has shown something new. If not, the failure stands, even if it is a rare one."""
+    if GIVEN not in first.case.tags:
+        return any(each.ambiguous for each in vetted.inputs)
+    outputs, known = ({each.name for each in trial.op.outputs} for trial in (vetted, first))
+    inputs = vetted.inputs[0]
+    return outputs != known or inputs.is_rejected or inputs.unsteady.keys() != first.inputs[0].unsteady.keys()
 
 
 def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:

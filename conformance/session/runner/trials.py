@@ -15,6 +15,7 @@ from conformance.session.runner.vetted_trials import (
     example_behind,
     given_trial,
     integers_that_are_read,
+    routine_trial,
     vetted_trial,
 )
 from conformance.session.runner.vetter import Vetter
@@ -33,6 +34,8 @@ class Trials:
         self._integers_read: dict[Op, set[str]] = {}
         self._as_given_only: set[tuple[Subject, str]] = set()
         self._thorough: set[tuple[Subject, str]] = set()
+        #: Subjects whose reference has failed on a call that was not vetted.
+        self.never_routine: set[Subject] = set()
         self._vetter_of = cache(self._new_vetter)
 
     def of(self, subject: Subject, case: Case) -> Trial:
@@ -40,12 +43,15 @@ class Trials:
         if GIANT in case.tags:
             return giant_trial(subject, case, partial(self._made, subject), self._oracles, self._settings)
         is_own = subject.op.is_a_step(case) and subject.vets_its_own_inputs
-        key = (subject.op, case, is_own, (subject, case.id) in self._thorough)
+        key = (subject.op, case, is_own, (subject, case.id) in self._thorough, self.is_routine(subject, case))
         if self._latest is None or self._latest[0] != key:
             self.forget()
             self._latest = key, self._made(subject, case)
         trial = self._latest[1]
         return with_first_inputs_only(trial, self._settings) if (subject, case.id) in self._as_given_only else trial
+
+    def vetter_of(self, subject: Subject) -> Vetter:
+        return self._vetter_of(subject)
 
     def with_inputs(self, subject: Subject, case: Case, sets: Sequence[Arguments]) -> Trial:
         return vetted_trial(self._vetter_of(subject), case, sets, self._settings, is_thorough=True)
@@ -55,9 +61,16 @@ class Trials:
 
     def vet_thoroughly(self, subject: Subject, case: Case) -> bool:
         """From now on, look for ambiguity in this case too. Return whether that is new."""
-        is_new = subject.op.is_a_step(case) and (subject, case.id) not in self._thorough
+        is_new = (subject.op.is_a_step(case) or self.is_routine(subject, case)) and (
+            subject,
+            case.id,
+        ) not in self._thorough
         self._thorough.add((subject, case.id))
         return is_new
+
+    def is_routine(self, subject: Subject, case: Case) -> bool:
+        captured = subject.op.captured_as(case)
+        return captured is not None and captured.is_routine and subject not in self.never_routine
 
     def forget(self) -> None:
         self._latest = None
@@ -70,6 +83,8 @@ class Trials:
             return vetted_trial(self._vetter_of(subject), case, sets, settings, is_thorough)
         if GIVEN not in case.tags:
             return make_trial(op, case, settings)
+        if self.is_routine(subject, case) and (subject, case.id) not in self._thorough:
+            return routine_trial(op, case, settings)
         vetter = Vetter(subject, self._pool, settings.timeout)
         if op not in self._integers_read:
             self._integers_read[op] = integers_that_are_read(vetter)

@@ -39,7 +39,12 @@ _MOST_ELEMENTS_TWICE = 1 << 20
 def integers_that_are_read(vetter: Vetter) -> set[str]:
     """Return the mutated integers and flags whose old values matter in some example. A port may read those in all."""
     op, read = vetter.op, set[str]()
-    for example in op.examples.values() if op.shown.overwritten and len(op.examples) > 1 else ():
+    # Of the steps of a loop, one that changes each set of tensors will do.
+    unlike = {
+        tuple(each.captured.mutated) if each.captured and each.captured.is_routine else name: each
+        for name, each in op.examples.items()
+    }
+    for example in unlike.values() if op.shown.overwritten and len(op.examples) > 1 else ():
         arguments = example.read()
         if names := [name for name in _not_floats(op.shown.overwritten, arguments) if name not in read]:
             read |= set(names) - vetter.ask([Query(arguments, may_be_overwritten=names)])[0].overwritten
@@ -87,6 +92,16 @@ def given_trial(vetter: Vetter, case: Case, settings: Settings, read: Collection
         if not number or not (answer.rejection or is_rejected or answer.unsteady.keys() - answers[0].unsteady.keys())
     ]
     return assembled_trial(_with_roles(op, answers[: len(inputs)]), case, inputs, example.setup, settings)
+
+
+def routine_trial(op: Op, case: Case, settings: Settings) -> Trial:
+    """Return one plain call, just as the program made it. Nothing is asked of the reference in advance."""
+    example = op.examples[case.id]
+    assert example.captured is not None
+    dtypes = {name: each.dtype for name, each in example.captured.read_outputs().items()} if op.returns else {}
+    inputs = replace(_input_set(op, example, example.read(), Answer(dtypes=dtypes)), is_example=True)
+    trial = assembled_trial(op, case, [inputs], example.setup, settings)
+    return replace(trial, calls=trial.calls[:1])
 
 
 def drawn_sets(op: Op, case: Case, settings: Settings) -> list[Arguments]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from conformance.backends.emulator.project import is_device_source
 from conformance.backends.protocol import Backend, Compiler, Emulated, Emulator, SignatureReader, SourceBuilder
-from conformance.spec.argument import without_gradients
+from conformance.spec.argument import Trait, without_gradients
 from conformance.spec.call import Extent
 from conformance.spec.errors import Unavailable, UsageError
 from conformance.spec.implementation import Loader, LoadRequest
@@ -20,6 +20,7 @@ from conformance.workers.loading.pickled import Pickled
 from conformance.workers.loading.sources import import_source, split_source
 from conformance.workers.serving.autograd import with_gradients
 from conformance.workers.serving.binding import Binding
+from conformance.workers.serving.layers import taking_a_state
 from conformance.workers.serving.messages import Loaded, LoadKernel
 from conformance.workers.serving.reference import ReferenceKernel
 from conformance.workers.serving.tracing import Trace, package_of
@@ -44,13 +45,16 @@ class Kernel:
             found = found.build(LoadRequest(request.op, tuple(names), target))
         if not callable(found):
             raise UsageError(f"it is {type(found).__name__}, which cannot be called")
+        identity = _identity(found)
+        if any(Trait.LAYER in each.traits for each in request.arguments):
+            found = taking_a_state(found, target.backend)
         self._callable: Callable[..., Any] = found
         self._binding = Binding(found, request.op, request.arguments, request.has_open_signature)
         #: A compiled graph, or an instance, may return the same buffers again. Its callers know that.
         self.may_keep_buffers = request.mode == "compiled" or inspect.isclass(found)
         places = backend.mutated_arguments(found) if isinstance(backend, SignatureReader) else []
         names = self._binding.names
-        self.loaded = Loaded(_identity(found), [names[place] for place in places if place < len(names)], is_emulated)
+        self.loaded = Loaded(identity, [names[place] for place in places if place < len(names)], is_emulated)
 
     def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
         """A class is instantiated here, so an instance can keep state for one sequence of calls."""

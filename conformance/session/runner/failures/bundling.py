@@ -61,6 +61,7 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
         sum_length=trial.sum_length,
         environment=describe_environment({target: devices[target]} if target in devices else {}),
         rules=rules,
+        is_private=subject.op.capture is not None,
     )
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from conformance.cases.probing import kind_of
 from conformance.judge.checks.finding import Finding
 from conformance.session.runner.failures.separation import what_tells_apart
-from conformance.spec.case import GIVEN, Case
+from conformance.spec.case import Case
 from conformance.spec.kind import Kind
 from conformance.spec.op import Op
 from conformance.spec.result import BOUNDS, RACES, REPEAT, VALUES, Result
@@ -49,13 +48,14 @@ def group_by_cause(op: Op, failures: Sequence[Failure]) -> list[list[Failure]]:
         if group := next((each for each in others if each.kind == kind and _go_together(op, each.cases, cases)), None):
             group.failures += members
         else:
-            groups.append(_Group(kind, cases, sorted(members, key=partial(_standing, op))))
-    return [group.failures for group in groups]
+            groups.append(_Group(kind, cases, sorted(members, key=_standing)))
+    # The first of a program's calls that goes wrong stands for the rest, whichever output shows it.
+    return [sorted(group.failures, key=lambda each: each.result.order) for group in groups]
 
 
-def _standing(op: Op, failure: Failure) -> tuple[bool, int]:
-    """The smallest case stands for the rest, a probe last. Of a program's own calls, the first does."""
-    return kind_of(failure.case) is not None, -1 if GIVEN in failure.case.tags and op.capture else failure.case.work
+def _standing(failure: Failure) -> tuple[bool, int]:
+    """The smallest case stands for the rest, a probe last."""
+    return kind_of(failure.case) is not None, failure.case.work
 
 
 @dataclass

@@ -165,6 +165,8 @@ def _inputs(reproduction: Reproduction) -> str | None:
     arguments = trial.inputs[reproduction.call.input_set].arguments
     names = [each.name for each in trial.op.arguments if each.role is not Role.OUT and each.name in arguments]
     names = [name for name in names if arguments[name] is not None or not is_leaf_name(name)]
+    # A program's strings may be secrets, and reports are shared.
+    names = [name for name in names if not (trial.op.capture and isinstance(arguments[name], str))]
     shown = {name: np.asarray(arguments[name]) for name in names if _is_plain(arguments[name])}
     if sum(value.size for value in shown.values()) > _MOST_INPUTS_SHOWN:
         return None
