@@ -2,19 +2,39 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from conformance.files.files import decode, read_versioned_json, refusing, write_file
+from msgspec import Meta
+
+from conformance.files.files import USUAL, decode, read_versioned_json, refusing, write_file
 from conformance.files.tensors import read_checked_call, to_safetensors
 from conformance.spec.dtypes import Array
 from conformance.spec.text import file_name
 
 FORMAT = 1
-MANIFEST = "recording.json"
+MANIFEST, CASES = "recording.json", "cases"
 _MOST_MANIFEST_BYTES = 1 << 27
+
+
+@dataclass(frozen=True)
+class VariedCase:
+    """Another machine cannot make its inputs again, so it is stored whole."""
+
+    id: str
+    bundle: Annotated[str, Meta(pattern=r"^[^/.][^/]*\Z")]  # a folder in `CASES`
+    work: int
+    layout: str | None  # the kind of probe that it is
+    changes: Sequence[str]  # the sizes that differ from the captured call's
+
+
+@dataclass(frozen=True)
+class Varied:
+    cases: Sequence[VariedCase]
+    summary: str  # of what the cases vary
+    shortfalls: Sequence[str]  # what makes a run of them inconclusive
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,7 @@ class Manifest:
     generator: int
     environment: dict[str, Any] = field(default_factory=dict)
     sha256: dict[str, str] = field(default_factory=dict)
+    varied: dict[str, Varied] = field(default_factory=dict)  # by op
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +54,7 @@ class Recording:
 
     folder: Path
     manifest: Manifest
+    mode: int = USUAL  # of the files that it writes
 
     @classmethod
     def read(cls, folder: Path) -> "Recording":
@@ -42,13 +64,13 @@ class Recording:
 
     def add(self, op: str, digest: str, outputs: Mapping[str, Array]) -> None:
         contents = to_safetensors("out", outputs)
-        write_file(self.folder / _name(op, digest), contents)
+        write_file(self.folder / _name(op, digest), contents, self.mode)
         self.manifest.sha256[_name(op, digest)] = hashlib.sha256(contents).hexdigest()
 
     def save(self, environment: Mapping[str, Any]) -> None:
         """The manifest is written last, so an interrupted recording is not taken for a whole one."""
         manifest = {"format": FORMAT, **asdict(self.manifest), "environment": environment}
-        write_file(self.folder / MANIFEST, json.dumps(manifest, indent=1))
+        write_file(self.folder / MANIFEST, json.dumps(manifest, indent=1), self.mode)
 
     def outputs(self, op: str, digest: str, most_bytes: int) -> dict[str, Array] | None:
         """None where these inputs were not recorded."""

@@ -22,6 +22,7 @@ GIVEN = "(given)"  # an example call, exactly as it was given
 GIANT = "giant"  # also the id of that one case
 GIANT_POOL = "giant-pool"  # the id of another case with that tag
 SEARCH = "search"  # also the id of that one case, which stands for all the tries of the search
+RECORDED = "(recorded)"  # a varied case that a recording holds whole
 ADDED = "(added)"  # beyond the cases that a level chooses among
 FROM_SOURCE = "(from the source)"  # made for a constant or a branch of the kernel or its reference
 HOLDS = "holds"  # a variant such as `holds=50257`: integers have this value often, where it is valid

@@ -1,5 +1,6 @@
 """The calls that an inferred op is known by."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -39,6 +40,21 @@ class Example:
     def of(cls, arguments: Arguments, setup: Setup, tracked: Sequence[str]) -> "Example":
         elements = sum(value.size for value in arguments.values() if isinstance(value, np.ndarray))
         return cls(partial(dict, arguments), elements, setup, tracked=tracked)
+
+
+def spread_of(examples: Mapping[str, Example], most: int, most_elements: float) -> dict[str, Example]:
+    """Return some of them, in their order: those that do rare things first, and the others from all over the run."""
+    behaviours: dict[tuple[str, ...], list[str]] = {}
+    for name, each in examples.items():
+        behaviours.setdefault(tuple(each.captured.mutated) if each.captured else (), []).append(name)
+    # With its bits reversed, a count jumps about: 0, 1/2, 1/4, 3/4 and so on.
+    orders = (sorted(enumerate(names), key=lambda each: f"{each[0]:032b}"[::-1]) for names in behaviours.values())
+    chosen, elements = set[str](), 0
+    for _, name in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*orders))):
+        if len(chosen) < most and elements + examples[name].elements <= most_elements:
+            chosen.add(name)
+            elements += examples[name].elements
+    return {name: each for name, each in examples.items() if name in chosen}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import conclude, describe_trouble, print_line, progress_bar
-from conformance.spec.errors import UsageError, one_of
+from conformance.spec.errors import Inconclusive, UsageError, one_of
 from conformance.spec.result import SKIPPABLE_CHECKS
 from conformance.spec.text import counted
 
@@ -155,6 +155,7 @@ def record(
     config_file: options.ConfigFile = None,
 ) -> None:
     """Save one target's outputs, as a reference for another machine."""
+    from conformance.infer.captures import with_captured_ops_inferred
     from conformance.session.planning.request import Request
     from conformance.session.planning.selection import Selection
     from conformance.session.planning.settings import Scope, Settings
@@ -167,10 +168,13 @@ def record(
     )
     settings = replace(Settings.configured(config, level=level, seed=seed, timeout=timeout, vary=vary), ranks=ranks)
     with progress_bar() as progress:
-        count, left_out = record_outputs(Request(selection, Scope(glob=case, inputs=files), settings), out, progress)
+        request = Request(selection, Scope(glob=case, inputs=files), settings)
+        count, left_out, shortfalls = record_outputs(request, out, progress, with_captured_ops_inferred)
     for reason in left_out:
         print_line(f"SKIP  {reason}")
     print_line(f"Recorded {counted(count, 'case')} in {out}.")
+    if shortfalls:
+        raise Inconclusive("\n".join(["a varied run against this recording will be inconclusive.", *shortfalls]))
 
 
 def _carry_out(make_plan: Callable[[], "Plan"], files: "ReportFiles", usual_json: Path | None = None) -> NoReturn:
@@ -180,7 +184,6 @@ def _carry_out(make_plan: Callable[[], "Plan"], files: "ReportFiles", usual_json
     from conformance.session.runner.interruptions import uninterrupted
     from conformance.session.runner.ledger import Ledger
     from conformance.session.runner.run import run_plan
-    from conformance.spec.errors import Inconclusive
     from conformance.workers.execution.pool import Pool
 
     results_file = files.json or usual_json

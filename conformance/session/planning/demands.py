@@ -67,7 +67,12 @@ def shortfalls_of(request: Request) -> Iterator[str]:
     if selection.kept_off_the_cpu:
         yield why_kept_off_the_cpu(selection.kept_off_the_cpu)
     captured = {op: op.capture for op in selection.chosen_ops if op.capture}
-    if request.settings.vary and (fixed := [op.name for op in captured if op.around is None]):
+    if request.settings.vary and selection.recording:
+        varied, folder = selection.recording.manifest.varied, request.shown(selection.recording.folder)
+        if fixed := [op.name for op in captured if op.name not in varied]:
+            yield f"the recording {folder} has no varied case of {listed(fixed)}. Make it with `record --vary`."
+        yield from (f"in {folder}, {x}" for op in captured if op.name in varied for x in varied[op.name].shortfalls)
+    elif request.settings.vary and (fixed := [op.name for op in captured if op.around is None]):
         needs = "that needs a call with no large tensor, which the op takes on the CPU"
         yield f"--vary did not vary {listed(fixed)}: {needs}. Name the other ops, or leave --vary out."
     for capture in {each.folder: each for each in captured.values()}.values():

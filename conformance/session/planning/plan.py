@@ -9,7 +9,7 @@ from conformance.files.bundle import is_bundle, read_origin
 from conformance.session.planning.demands import Demand, demands_of, shortfalls_of
 from conformance.session.planning.request import Request
 from conformance.session.planning.schedule import Schedule, Task
-from conformance.session.planning.stored_cases import passed_over, stored_cases
+from conformance.session.planning.stored_cases import passed_over, recorded_cases, stored_cases
 from conformance.session.planning.subject import NUMPY, OWN_REFERENCE, NotCompared, OtherSubject, Subject
 from conformance.session.planning.trial import make_trial, outputs_in_file
 from conformance.spec.case import LEVELS, Case
@@ -17,7 +17,7 @@ from conformance.spec.errors import UsageError
 from conformance.spec.implementation import REFERENCE, Implementation
 from conformance.spec.op import Op
 from conformance.spec.result import Result, SubjectKey
-from conformance.spec.text import listed
+from conformance.spec.text import counted, listed
 
 # Other launchers, such as `numactl`, watch no memory.
 _SANITIZER = re.compile(r"sanitizer|valgrind|memcheck|oclgrind|lib(a|hwa)san|clang_rt", re.IGNORECASE)
@@ -65,6 +65,8 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
     else:
         stored, idle_regressions = _regressions(ops, request)
         _require_something_to_compare_with(subjects)
+        if selection.recording and request.settings.vary:
+            stored |= {op: recorded_cases(selection.recording, op.name) for op in ops if op.capture}
     schedule = Schedule(scope, request.settings, stored)
     with_cases = {subject.key for subject in subjects if schedule.cases(subject)}
     if scope.glob and not with_cases and not scope.fuzz_seconds:
@@ -177,6 +179,10 @@ def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
     captures = [op.capture for op in selection.chosen_ops if op.capture]
     if request.settings.vary and not (captures or request.config.vary):
         notices.append("--vary changed nothing: it varies captured calls, and a declared op's cases vary already.")
+    varied = selection.recording.manifest.varied if selection.recording else {}
+    for name in (op.name for op in selection.chosen_ops if op.name in varied):
+        cases = f"{name}: the recording has {counted(len(varied[name].cases), 'varied case')}."
+        notices.append(f"{cases}\n{varied[name].summary}" if request.settings.vary else f"{cases} --vary runs them.")
     if not selection.named_ops:
         for capture in captures:
             notices += [f"Not replayed, as {reason}: {listed(ops)}." for reason, ops in capture.gaps.left_out.items()]

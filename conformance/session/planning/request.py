@@ -12,7 +12,7 @@ from conformance.session.planning.implementations import is_stage_override
 from conformance.session.planning.selection import Selection
 from conformance.session.planning.settings import Scope, Settings
 from conformance.session.planning.subject import OtherSubject, Subject
-from conformance.spec.case import GIANT, GIVEN, Case
+from conformance.spec.case import GIANT, GIVEN, RECORDED, Case
 from conformance.workers.loading.sources import join_source, split_source
 
 
@@ -85,7 +85,9 @@ class Request:
         return join_source(place, self.shown(place), name) if isinstance(place, Path) else source
 
     def _case_option(self, case: Case) -> tuple[str, object]:
-        return ("--case", case.id) if case.path is None else ("--inputs", self.shown(case.path))
+        return (
+            ("--case", case.id) if case.path is None or RECORDED in case.tags else ("--inputs", self.shown(case.path))
+        )
 
     def _setting_options(self) -> list[tuple[str, object]]:
         """An option is left out only where neither the default nor the config could give it another value."""

@@ -11,7 +11,7 @@ from conformance.cases.plan import fuzz_cases, plan_cases
 from conformance.cases.space import Space
 from conformance.session.planning.settings import Scope, Settings
 from conformance.session.planning.subject import NotCompared, OtherSubject, OwnReference, Subject, Widened
-from conformance.spec.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, SEARCH_CASE, Case
+from conformance.spec.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, RECORDED, SEARCH_CASE, Case
 from conformance.spec.dtypes import is_float
 from conformance.spec.implementation import REFERENCE, Limits
 from conformance.spec.op import Op
@@ -105,7 +105,9 @@ class Schedule:
     def _planned(self, subject: Subject) -> list[Case]:
         key = _space_key(subject)
         if key not in self._plans:
-            cases = [*self._generated(subject), *self._stored.get(subject.op, ())]
+            without = subject.implementation.limits.without if subject.implementation.limits else ()
+            stored = (case for case in self._stored.get(subject.op, ()) if case.tags.isdisjoint(without))
+            cases = [*self._generated(subject), *stored]
             self._plans[key] = list(filter(self._scope.matches, cases))
         return self._plans[key]
 
@@ -144,7 +146,8 @@ def _can_be_searched(subject: Subject, settings: Settings) -> bool:
 
 def _can_be_emulated(case: Case) -> bool:
     """A call that the user gave runs at any size."""
-    return GIVEN in case.tags or case.path is not None or (GIANT not in case.tags and case.work <= _MOST_EMULATED_WORK)
+    is_given = GIVEN in case.tags or (case.path is not None and RECORDED not in case.tags)
+    return is_given or (GIANT not in case.tags and case.work <= _MOST_EMULATED_WORK)
 
 
 def _is_its_own_truth(subject: Subject) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.files.bundle import is_bundle
+from conformance.files.recording import CASES, Recording
 from conformance.files.tensors import SUFFIXES
-from conformance.spec.case import Case
+from conformance.spec.case import RECORDED, Case
 from conformance.spec.errors import UsageError
 
 
@@ -24,6 +25,19 @@ def stored_cases(paths: Sequence[Path]) -> list[Case]:
     names = Counter(path.name for path in found)
     # A bare name is the same on every machine, so it is the id wherever it is enough.
     return [Case(path.name if names[path.name] == 1 else str(path), path=path) for path in found]
+
+
+def recorded_cases(recording: Recording, op: str) -> list[Case]:
+    return [
+        Case(
+            each.id,
+            tags=frozenset(filter(None, [RECORDED, each.layout])),
+            work=each.work,
+            path=recording.folder / CASES / each.bundle,
+            promised=False,
+        )
+        for each in (recording.manifest.varied[op].cases if op in recording.manifest.varied else ())
+    ]
 
 
 def passed_over(paths: Sequence[Path]) -> list[Path]:

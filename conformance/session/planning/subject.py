@@ -127,7 +127,8 @@ class Subject:
     def vetting_kernel(self) -> Subject | None:
         """For an op with no reference function: the kernel that sees each input before this one does."""
         source = self.expected_from
-        if isinstance(source, OtherSubject | Widened) and (source.subject.target.is_host or not self.op.capture):
+        has_cpu_code = self.op.capture is not None and self.op.capture.only_on is None
+        if isinstance(source, OtherSubject | Widened) and (source.subject.target.is_host or not has_cpu_code):
             return source.subject
         if self.op.capture:
             return (

@@ -13,12 +13,13 @@ from conformance.cases.generate import bytes_needed, digest, generate, setup_for
 from conformance.cases.giant import tiled_bytes
 from conformance.cases.poison import refilled
 from conformance.files.bundle import is_bundle, read_bundle
+from conformance.files.examples import inferred_op
 from conformance.files.files import in_mebibytes
 from conformance.files.tensors import read_call
 from conformance.session.planning.settings import COPIES_IN_MEMORY, Settings
 from conformance.spec.argument import Argument, Role
 from conformance.spec.call import Arguments, Call, Fill, Outputs, Purpose, Setup
-from conformance.spec.case import ADDED, Case
+from conformance.spec.case import ADDED, RECORDED, Case
 from conformance.spec.dtypes import Array, DType
 from conformance.spec.errors import UsageError
 from conformance.spec.op import Op
@@ -196,11 +197,15 @@ def _from_bundle(op: Op, case: Case, path: Path, settings: Settings) -> Trial:
     inputs = [InputSet(arguments, path, number) for number, arguments in enumerate(sets)]
     if bundle.setup.tiling:
         _require_memory(case, tiled_bytes(op, sets[0], bundle.setup.tiling), settings.giant_memory_limit)
+    if RECORDED in case.tags:
+        # Its inputs may have outputs that no captured call has.
+        stored = inferred_op(op.name, bundle.origin.signature)
+        op = replace(op, arguments=stored.arguments, returns=stored.returns)
     return Trial(
         op=op,
         case=case,
         inputs=inputs,
-        calls=with_repeats(bundle.calls, inputs),
+        calls=bundle.calls if RECORDED in case.tags else with_repeats(bundle.calls, inputs),
         setup=bundle.setup,
         sum_length=bundle.sum_length,
         ranks=ranks,

@@ -13,8 +13,8 @@ from conformance.session.planning.demands import Demand
 from conformance.session.planning.plan import Plan
 from conformance.session.planning.schedule import space_of
 from conformance.session.planning.subject import CapturedOutputs, OtherSubject, Recorded, Subject, Widened
-from conformance.session.runner.starvation import Steps, steps_of
-from conformance.spec.case import PROBE_KINDS, Case
+from conformance.session.runner.starvation import Steps, recorded_steps, steps_of
+from conformance.spec.case import PROBE_KINDS, RECORDED, Case
 from conformance.spec.result import Result, SubjectKey
 from conformance.spec.target import Device
 from conformance.spec.text import short_hash
@@ -82,7 +82,7 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
     limits = {note.subject: note for note in plan.limits}
     steps: dict[Subject, list[Case]] = {}
     for task in plan.tasks:
-        for subject in (each for each in task.subjects if each.op.is_a_step(task.case)):
+        for subject in (each for each in task.subjects if each.op.is_a_step(task.case) or RECORDED in task.case.tags):
             steps.setdefault(subject, []).append(task.case)
     by_op: dict[str, list[Subject]] = {}
     for subject in plan.subjects:
@@ -96,7 +96,7 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
             is_built_in=subject.op.is_built_in,
             is_sanitized=subject.is_sanitized,
             is_emulated=subject.is_emulated,
-            steps=steps_of(space_of(subject, plan.request.settings), steps[subject]) if subject in steps else None,
+            steps=_steps(plan, subject, steps[subject]) if subject in steps else None,
             is_reference_of=[other.key for other in by_op[subject.op.name] if _is_compared_with(other, subject)],
         )
         for subject in plan.subjects
@@ -111,6 +111,13 @@ def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
         notices=plan.notices,
         idle_regressions=plan.idle_regressions,
     )
+
+
+def _steps(plan: Plan, subject: Subject, cases: Sequence[Case]) -> Steps:
+    if subject.op.around is None and isinstance(source := subject.expected_from, Recorded):
+        ids = {case.id for case in cases}
+        return recorded_steps([x for x in source.recording.manifest.varied[subject.op.name].cases if x.id in ids])
+    return steps_of(space_of(subject, plan.request.settings), cases)
 
 
 def _is_compared_with(subject: Subject, reference: Subject) -> bool:

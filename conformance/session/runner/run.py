@@ -96,8 +96,9 @@ class _Run:
         with uninterrupted():
             self._ledger.record(entry)
         self._explainer.note(subject, case, entry)
-        for found in entry.new_cases if self._plan.request.settings.save_cases else ():
-            self._saved.append(save_case(self._session, subject, found))
+        if folder := self._plan.request.settings.save_cases:
+            message = "The search reached new lines with these inputs."
+            self._saved += [save_case(self._session, subject, found, folder, message) for found in entry.new_cases]
         self._done += 1
         self._seconds[subject] += (now := time.monotonic()) - self._latest
         self._latest = now

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from conformance.cases.domains.listed import Equals, OneOf
 from conformance.cases.space import Space
+from conformance.files.recording import VariedCase
 from conformance.session.runner.steps import Front, front_of, how_to_narrow, ruled_out_by
 from conformance.spec.case import Case
 from conformance.spec.text import counted
@@ -48,6 +49,12 @@ def steps_of(space: Space, cases: Sequence[Case]) -> Steps:
     integers = [each.name for each in op.tensors if any(dtype.kind in "iu" for dtype in each.dtypes)]
     drawn = [name for name in integers or op.domains if not isinstance(op.domains.get(name), Equals | OneOf | None)]
     return Steps(frozenset(case.id for case in cases), steps, drawn, front_of(op))
+
+
+def recorded_steps(cases: Sequence[VariedCase]) -> Steps:
+    places = dict.fromkeys(place for case in cases for place in case.changes)
+    steps = [Change(x, frozenset(case.id for case in cases if x in case.changes), [x], True) for x in places]
+    return Steps(frozenset(case.id for case in cases), steps, [], Front.NOWHERE_YET)
 
 
 def starvation(planned: Steps, compared: Collection[str], skips: Mapping[str, str], is_whole: bool) -> Iterator[str]:

@@ -198,6 +198,8 @@ def _fixed(op: Op) -> Iterator[str]:
             yield f"{each.name} = {source_of(domain.values[0])}" if is_plain else each.name
         elif isinstance(domain, RowsOf) and each.role is not Role.OUT:
             yield f"the rows of {each.name}"
+    if op.inputs and op.examples:
+        yield "the values within each slot, which are those of the captured calls"
     if op.tensors and not op.dtype_params:
         yield "the dtypes"
 

@@ -50,9 +50,6 @@ class Trials:
         trial = self._latest[1]
         return with_first_inputs_only(trial, self._settings) if (subject, case.id) in self._as_given_only else trial
 
-    def vetter_of(self, subject: Subject) -> Vetter:
-        return self._vetter_of(subject)
-
     def with_inputs(self, subject: Subject, case: Case, sets: Sequence[Arguments]) -> Trial:
         return vetted_trial(self._vetter_of(subject), case, sets, self._settings, is_thorough=True)
 

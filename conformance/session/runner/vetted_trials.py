@@ -255,7 +255,7 @@ def _given_sets(op: Op, case: Case) -> list[Arguments]:
     ids = list(op.examples)
     example, position = op.examples[case.id], ids.index(case.id)
     arguments, before = example.read(), op.examples[ids[position - 1]]
-    if example.captured and example.elements > _MOST_ELEMENTS_TWICE:
+    if example.captured and (example.captured.is_routine or example.elements > _MOST_ELEMENTS_TWICE):
         return [arguments]
     is_alike = position and (before.elements, before.setup) == (example.elements, example.setup)
     if is_alike and _form(other := before.read()) == _form(arguments):

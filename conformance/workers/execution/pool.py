@@ -280,4 +280,4 @@ def _worded(error: Exception, heading: str) -> UsageError:
 
 def _code_of(op: Op) -> Op:
     """The op without its kernels, which may need a framework, and without its examples, which may be large."""
-    return replace(op, implementations=(), examples={}, domains={}, around=None)
+    return replace(op, implementations=(), examples={}, inputs=None, domains={}, around=None)

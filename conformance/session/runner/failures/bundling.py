@@ -65,15 +65,10 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
     )
 
 
-def save_case(session: Session, subject: Subject, case: Case) -> Path:
-    """Write a case that has passed, so that it can serve as a regression case."""
-    folder, passed = (
-        session.settings.save_cases,
-        Reproduction(session.trials.of(subject, case), Finding(VALUES, "pass")),
-    )
-    assert folder is not None
-    contents = bundle_of(session, subject, passed, "The search reached new lines with these inputs.")
-    return write_bundle(contents, session.request.folder / folder)
+def save_case(session: Session, subject: Subject, case: Case, folder: Path, message: str) -> Path:
+    """Write a case that has not failed, so that another run can take it."""
+    passed = Reproduction(session.trials.of(subject, case), Finding(VALUES, "pass"))
+    return write_bundle(bundle_of(session, subject, passed, message), session.request.folder / folder)
 
 
 def _origin(request: Request, subject: Subject, reproduction: Reproduction, message: str) -> Origin:

@@ -25,21 +25,30 @@ _Fails = Callable[[Sequence[Arguments]], bool]
 
 def departure(space: Space, trial: Trial, fails: _Fails, seed: int) -> str:
     """Shrinking has undone every step that the failure does not need. `fails` tries other inputs for the case."""
-    op, case = space.op, trial.case
-    origin = "your example" if op.examples else "the usual call"
-    steps, edited = space.steps_of(case), _edited_arguments(op, case, seed)
-    variables = case.edits.variables if case.edits else ()
-    if steps or edited or variables:
-        keep, domains = list(edited), dict[str, Domain]()
-        for param in steps:
-            entries, narrower = ruled_out_by(op, case, param)
-            keep, domains = [*keep, *entries], domains | narrower
-        words = [*(in_words(space, case, param) for param in steps), *(f"{name}=1 is set" for name in variables)]
-        changes = ", and ".join(words + [f"the search chose the values of {listed(edited)}"] * bool(edited))
-        return f"It differs from {origin} in that {changes}.\n{how_to_narrow(front_of(op), keep, domains)}"
-    if not (op.examples and (names := _new_values_that_matter(trial, example_behind(op).read(), fails))):
+    op, origin = space.op, _origin(space.op)
+    if words := steps_in_words(space, trial.case, seed):
+        return words
+    if op.inputs or not (op.examples and (names := _new_values_that_matter(trial, example_behind(op).read(), fails))):
         return f"It fails at the sizes of {origin} too, with other values."
     return f"It differs from {origin} only in the values of {listed(names)}.\n{how_to_narrow(front_of(op), names)}"
+
+
+def steps_in_words(space: Space, case: Case, seed: int) -> str | None:
+    op, steps, edited = space.op, space.steps_of(case), _edited_arguments(space.op, case, seed)
+    variables = case.edits.variables if case.edits else ()
+    if not (steps or edited or variables):
+        return None
+    keep, domains = list(edited), dict[str, Domain]()
+    for param in steps:
+        entries, narrower = ruled_out_by(op, case, param)
+        keep, domains = [*keep, *entries], domains | narrower
+    words = [*(in_words(space, case, param) for param in steps), *(f"{name}=1 is set" for name in variables)]
+    changes = ", and ".join(words + [f"the search chose the values of {listed(edited)}"] * bool(edited))
+    return f"It differs from {_origin(op)} in that {changes}.\n{how_to_narrow(front_of(op), keep, domains)}"
+
+
+def _origin(op: Op) -> str:
+    return "the captured call" if op.capture else "your example" if op.examples else "the usual call"
 
 
 def _edited_arguments(op: Op, case: Case, seed: int) -> list[str]:

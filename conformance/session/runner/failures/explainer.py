@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.files.bundle import write_bundle
+from conformance.files.bundle import read_origin, write_bundle
 from conformance.judge.comparison.picture import picture_of
 from conformance.session.planning.schedule import space_of
 from conformance.session.planning.subject import Subject
@@ -24,7 +24,7 @@ from conformance.session.runner.session import Session
 from conformance.session.runner.vetted_trials import origin_of
 from conformance.spec.argument import Role
 from conformance.spec.call import Fill
-from conformance.spec.case import GIVEN, Case
+from conformance.spec.case import GIVEN, RECORDED, Case
 from conformance.spec.errors import Rejected, UsageError
 from conformance.spec.kind import Kind
 from conformance.spec.leaves import Leaf, is_leaf_name
@@ -95,7 +95,7 @@ class Explainer:
             reproduction = reproducer.reproduce(seconds)
         except Rejected as error:  # a reference that reads stray memory may take an input only once
             return lead._replace(message=f"{lead.message}\nThere is no bundle: on a second try, {error}.")
-        finding, case = reproduction.finding, reproduction.trial.case
+        finding, case = reproduction.whole or reproduction.finding, reproduction.trial.case
         described = message_of(self._session.request, subject, case, finding) if finding.message else lead.message
         lines = [described, None if finding.kind is Kind.TF32 else _about_tf32(subject, group), reproduction.note]
         if all_cases_ran:
@@ -116,6 +116,8 @@ class Explainer:
             space = space_of(subject, self._session.settings)
             fails = (lambda _: True) if lead.check == TIMEOUT else partial(reproducer.fails_on, case)
             lines.append(departure(space, reproduction.trial, fails, self._session.settings.seed))
+        elif RECORDED in case.tags and case.path:
+            lines.append(read_origin(case.path).message)
         lines += remedies(self._session, subject, group, finding, all_cases_ran)
         message, bundle = "\n".join(filter(None, lines)), None
         try:
@@ -142,9 +144,8 @@ def _about_tf32(subject: Subject, group: Sequence[Failure]) -> str | None:
 def _our_change(reproduction: Reproduction) -> str | None:
     """How the failing call of a given case differs from the call that was given."""
     trial, call = reproduction.trial, reproduction.call
-    changes = (
-        [] if trial.inputs[call.input_set].is_example else ["its data is another example's, or moved by one place"]
-    )
+    is_as_given = trial.inputs[call.input_set].is_example or reproduction.whole
+    changes = [] if is_as_given else ["its data is another example's, or moved by one place"]
     if call.fill is not Fill.AS_GIVEN and (outs := [each.name for each in trial.op.tensors if each.role is Role.OUT]):
         filling = "zeros" if call.fill is Fill.ZEROS else "poison"
         changes.append(f"{listed(outs)} held {filling}, as the reference does not read the old values")

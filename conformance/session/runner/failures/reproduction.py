@@ -9,8 +9,10 @@ from conformance.session.planning.schedule import space_of
 from conformance.session.planning.subject import Subject
 from conformance.session.planning.trial import Trial, with_repeats
 from conformance.session.runner.failures.causes import Failure, symptom
+from conformance.session.runner.failures.fewer_slots import with_fewer_slots
 from conformance.session.runner.failures.shrink import Shrinker
 from conformance.session.runner.session import Session
+from conformance.session.runner.vetter import Vetter
 from conformance.spec.call import Arguments, Call, Purpose
 from conformance.spec.case import GIANT, GIVEN, Case
 from conformance.spec.errors import DeviceLost, Unavailable, UsageError
@@ -27,6 +29,7 @@ class Reproduction:
     trial: Trial
     finding: Finding  # with no message, where only the first failure's result is left of it
     note: str | None = None
+    whole: Finding | None = None  # where a program's call was shrunk, what the call itself gave
 
     @property
     def call(self) -> Call:
@@ -48,8 +51,8 @@ class Reproducer:
         cost = settings.timeout if result.check == TIMEOUT else 0.0
         if cost > seconds / 2 or GIANT in case.tags:
             return Reproduction(self._trial(case), recorded)
+        deadline = time.monotonic() + seconds - cost
         if case.path is None and GIVEN not in case.tags:
-            deadline = time.monotonic() + seconds - cost
             case = Shrinker(space_of(self._subject, settings), self._fails, deadline).shrink(case)
         if case.id not in self._findings:
             self._fails(case)
@@ -60,8 +63,20 @@ class Reproducer:
                 # With its later calls, the whole case can tell more about a failure of its first.
                 whole = self._findings.get(case.id)
                 is_same_call = whole is not None and whole.call == finding.call == 0 and trial.case is case
-                return Reproduction(trial, whole if whole and is_same_call else finding, note if finding.call else None)
+                found = Reproduction(
+                    trial, whole if whole and is_same_call else finding, note if finding.call else None
+                )
+                return self._with_fewer_slots(found, deadline) if self._subject.op.captured_as(case) else found
         return Reproduction(self._trial(case), self._findings.get(case.id, recorded), _NOT_AGAIN)
+
+    def _with_fewer_slots(self, found: Reproduction, deadline: float) -> Reproduction:
+        if found.finding.call or found.finding.contradicts_capture or not found.trial.inputs[0].is_example:
+            return found
+        vetter = Vetter(self._subject, self._session.executors.pool, self._session.settings.timeout)
+        smaller = with_fewer_slots(found.trial, vetter, lambda trial: bool(self._same_failure(trial)), deadline)
+        if smaller is None or (finding := self._same_failure(smaller[0])) is None:
+            return found
+        return Reproduction(smaller[0], finding, smaller[1], whole=found.finding)
 
     def fails_on(self, case: Case, sets: Sequence[Arguments]) -> bool:
         try:
