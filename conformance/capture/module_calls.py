@@ -127,6 +127,7 @@ def _watch_layers(kind: Any, watched: Watched, recorder: Recorder) -> None:
         __tracebackhide__ = True
         return recorder.call(watched, forward, (self, *args), kwargs)
 
+    vars(watched_forward)["__signature__"] = watched.signature
     kind.forward = watched_forward
 
 

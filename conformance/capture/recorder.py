@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from conformance.capture.compilers import is_being_compiled, outside_a_trace
+from conformance.capture.compilers import is_being_traced
 from conformance.capture.frameworks import framework_of
 from conformance.capture.journal import CALLS_PER_SIGNATURE, Journal
 from conformance.capture.layers import state_of
@@ -44,7 +44,7 @@ class Recorder:
         self, watched: Watched, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         __tracebackhide__ = True
-        if is_being_compiled(self.journal, watched.name) or self._thread.is_recording:
+        if is_being_traced(self.journal, watched.name) or self._thread.is_recording:
             return function(*args, **kwargs)
         if watched.step_aside is None:
             return self._counted(watched, function, args, kwargs)
@@ -65,8 +65,7 @@ class Recorder:
         number, reason = next(self.journal.numbers[watched.source]), watched.why_left_out
         if reason is None:
             sample = self._samples.get(watched) or self._samples.setdefault(watched, Sample(watched.is_layer))
-            with outside_a_trace():
-                key = _signature(args, kwargs)
+            key = _signature(args, kwargs)
             signature = sample.signature(key, (args, kwargs))
             if signature.tries < CALLS_PER_SIGNATURE or (signature.has_state and not signature.problem):
                 return self._recorded(watched, key, number, function, args, kwargs)
@@ -112,8 +111,7 @@ class Recorder:
     def _recording(self, watched: Watched, signature: Signature) -> Iterator[None]:
         self._thread.is_recording = True
         try:
-            with outside_a_trace():
-                yield
+            yield
         except Exception as error:
             reason = str(error) if isinstance(error, CannotCapture) else f"reading it raised {type(error).__name__}"
             signature.problem = None if reason in (SEEN_BEFORE, THINNED) else reason

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.backends.host_arrays import memory_of, to_numpy
+from conformance.backends.host_arrays import to_numpy
 from conformance.capture.frameworks import framework_of
 from conformance.capture.journal import CALLS_PER_SIGNATURE
 from conformance.capture.layers import state_of
@@ -78,7 +78,7 @@ class Sample:
         if not is_early and (key, state) in self._states:
             return SEEN_BEFORE
         weights = _tensors_in(state_of(args[0])) if self._is_layer else {}
-        size = sum(_elements(each) * memory_of(each).itemsize for each in (*tensors.values(), *weights.values()))
+        size = sum(map(_bytes, (*tensors.values(), *weights.values())))
         is_wanted = is_early or is_cheap or number >= self._due
         if size > _LIGHT_BYTES:
             small = {name: each.copy() for name, each in arrays.items() if each.size <= _SMALL_ELEMENTS}
@@ -139,6 +139,10 @@ def _holds_values(tensor: Any) -> bool:
 
 def _elements(tensor: Any) -> int:
     return math.prod(tensor.shape)
+
+
+def _bytes(tensor: Any) -> int:
+    return int(tensor.nbytes if isinstance(tensor, np.ndarray) else _elements(tensor) * tensor.element_size())
 
 
 def _digest(arrays: Mapping[str, Array], layer: int) -> str:

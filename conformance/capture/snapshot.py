@@ -16,6 +16,7 @@ from conformance.backends.host_arrays import (
     as_pairs,
     is_complex,
     memory_of,
+    packages_of,
     plain_result,
     requires_gradient,
     results_in,
@@ -29,6 +30,7 @@ from conformance.files.capture import (
     NO_EFFECT,
     NO_TENSOR,
     RANDOM,
+    TRACED,
     CapturedCall,
     StoredTensor,
 )
@@ -42,6 +44,7 @@ from conformance.spec.placeholders import COMPLEX, PAIRS, Constant
 _LARGEST_CONSTANT = 4096
 # Writing a tensor's file takes two more copies of it.
 _FEW_BYTES, _COPIES = 1 << 24, 3
+_SYMBOLS = ("Value", "Variable", "Proxy", "SymInt", "SymFloat")  # what a graph has in place of a tensor or a number
 _CONTAINER = Path("/sys/fs/cgroup")
 
 
@@ -152,7 +155,7 @@ class Snapshot:
             return self._plain(path, value.item())
         constant = _python_constant(value) or self._framework.constant(value) or NUMPY.constant(value)
         if constant is None:
-            raise CannotCapture(f"it takes an object of the class {type(value).__name__}")
+            raise _unknown_object("takes", value)
         if constant.kind == "device":
             self._places.add(constant.value)
         return constant
@@ -205,10 +208,16 @@ class Snapshot:
             if (plain := plain_result(value)) is not None:
                 value = plain
             if framework_of(value) is None:
-                raise CannotCapture(f"it returns an object of the class {type(value).__name__}")
+                raise _unknown_object("returns", value)
             if seen := self._read(value):
                 returned[name] = seen
         return returned
+
+
+def _unknown_object(verb: str, value: Any) -> CannotCapture:
+    kind = type(value)
+    is_a_symbol = kind.__name__ in _SYMBOLS and not packages_of(kind).isdisjoint({"torch", "paddle"})
+    return CannotCapture(TRACED if is_a_symbol else f"it {verb} an object of the class {kind.__name__}")
 
 
 def _free_memory() -> int:

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Sequence
 from functools import cache, partial
 from importlib import import_module
 from inspect import Parameter, Signature
@@ -25,10 +26,12 @@ _LEFT_OUT = {
 }
 # Results that exist for a backward pass, and that each device fills in its own way or not at all.
 _SCRATCH = re.compile(r"philox_.*|rng_state|unused|debug_attn_mask|reserve.*|workspace|cum_seq_[qk]")
+_NUMBERS = (bool, int, float, complex)
 
 
 def watch_torch(torch: ModuleType, recorder: Recorder) -> None:
     describe = cache(partial(_watched, torch, Registrations(torch, recorder.start)))
+    tensor_places = cache(partial(_places_that_take_no_number, torch))
     base: Any = import_module("torch.utils._python_dispatch").TorchDispatchMode
 
     class Mode(base):  # type: ignore[misc]
@@ -41,7 +44,9 @@ def watch_torch(torch: ModuleType, recorder: Recorder) -> None:
 
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             __tracebackhide__ = True
-            return recorder.call(describe(op), op, args, kwargs or {})
+            if any(type(each) in _NUMBERS for place in tensor_places(op) for each in _items(args, place)):
+                args = [_as_tensors(torch, x) if place in tensor_places(op) else x for place, x in enumerate(args)]
+            return recorder.call(describe(op), op, tuple(args), kwargs or {})
 
     def start_watched(start: Any, thread: Any, args: Any, kwargs: Any) -> Any:
         """A mode applies to one thread only, so each new thread enters its own."""
@@ -57,6 +62,25 @@ def watch_torch(torch: ModuleType, recorder: Recorder) -> None:
 
     wrapt.wrap_function_wrapper(threading, "Thread.start", start_watched)
     Mode().__enter__()
+
+
+def _places_that_take_no_number(torch: ModuleType, op: Any) -> tuple[int, ...]:
+    """A mode gets a tensor that stands for a number as that number. In a trace, each length of a shape is one."""
+    if not isinstance(op, torch._ops.OpOverload):
+        return ()
+    if op.namespace in ("aten", "prims") and torch._C._should_allow_numbers_as_tensors(op._opname):
+        return ()
+    return tuple(place for place, each in enumerate(op._schema.arguments) if "Tensor" in str(each.type))
+
+
+def _items(args: Sequence[Any], place: int) -> Sequence[Any]:
+    return () if place >= len(args) else args[place] if type(args[place]) is list else (args[place],)
+
+
+def _as_tensors(torch: ModuleType, value: Any) -> Any:
+    if type(value) is list:
+        return [_as_tensors(torch, each) for each in value]
+    return torch.scalar_tensor(value, dtype=type(value)) if type(value) in _NUMBERS else value
 
 
 def _watched(torch: ModuleType, registrations: Registrations, op: Any) -> Watched:
