@@ -18,7 +18,7 @@ from conformance.session.planning.selection import Selection
 from conformance.session.planning.settings import Settings
 from conformance.session.runner.run import results_of
 from conformance.session.runner.steps import what_varies
-from conformance.spec.argument import Role
+from conformance.spec.argument import Role, Trait
 from conformance.spec.dtypes import is_float
 from conformance.spec.errors import UsageError
 from conformance.spec.placeholders import Window
@@ -65,6 +65,8 @@ def _request_for(name: str, folder: Path) -> Request:
     if len(chosen) > 1:
         names = ", ".join(op.name.replace(".", "_") for op in chosen)
         raise UsageError(f"{name} does not name one op of {folder}; choose from {names}")
+    if any(Trait.LAYER in each.traits for each in chosen[0].arguments):
+        raise UsageError(f"{chosen[0].name} is a layer. Declare it as a function that takes its weights too")
     if chosen[0].capture and (device := chosen[0].capture.only_on):
         problem = f"{chosen[0].name} was captured only on {device}, and a draft runs it on the CPU"
         raise UsageError(f"{problem}; if it has code for the CPU, capture it there")

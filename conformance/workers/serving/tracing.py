@@ -38,7 +38,7 @@ class Trace:
             yield
             return
         _unread.add(coverage)
-        with coverage.collect():
+        with coverage.collect(), _not_following_imports():
             yield
 
     def reach(self) -> Reach:
@@ -53,6 +53,27 @@ class Trace:
         if users := self._coverage.current():
             _hand_over(arcs, users)
         return arcs
+
+
+@contextmanager
+def _not_following_imports() -> Iterator[None]:
+    """What runs when a kernel first imports a module is no part of the kernel."""
+    machinery = vars(sys.modules["_frozen_importlib"])
+    load = machinery["_find_and_load"]
+
+    def load_unseen(*args: Any) -> Any:
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            return load(*args)
+        finally:
+            sys.settrace(tracer)
+
+    machinery["_find_and_load"] = load_unseen
+    try:
+        yield
+    finally:
+        machinery["_find_and_load"] = load
 
 
 def package_of(code: object) -> Path | None:
