@@ -3,7 +3,6 @@
 Such a state cannot be invented. So each new input is a batch of whole slots from those calls.
 """
 
-import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +11,9 @@ import numpy as np
 
 from conformance.cases.domains.listed import OneOf
 from conformance.cases.draw import Draw
-from conformance.cases.states.joining import Ids, joined, results_by_slot
-from conformance.cases.states.rules import Rules, rules_of
+from conformance.cases.states.joining import Ids, joined
+from conformance.cases.states.rules import Rules
+from conformance.session.runner.slot_rules import slot_rules
 from conformance.session.runner.vetter import Vetter, are_close
 from conformance.spec.argument import Argument
 from conformance.spec.call import Arguments
@@ -58,21 +58,18 @@ def op_on_real_states(vetter: Vetter) -> Op | None:
     """Return None unless the op's calls are many steps of a state."""
     op = vetter.op
     examples = _steps_of_one_form(op)
+    if len(examples) < _FEWEST_CALLS:
+        return None
     calls = [each.read() for each in examples.values()]
-    if len(calls) < _FEWEST_CALLS or (rules := rules_of(calls)) is None or not _is_a_state(op, rules, calls):
+    if sum(isinstance(x, np.ndarray) and not is_float(x.dtype) for x in calls[0].values()) < _IF_IT_WRITES_ONE:
         return None
     vetter.learn_from(calls[0])
-    if vetter.usual.rejection:
+    asked = [each.read() for each in spread_of(examples, _CALLS_ASKED_ABOUT, _MOST_ELEMENTS).values()]
+    if vetter.usual.rejection or not (rules := slot_rules(vetter, calls, asked)) or not _is_a_state(op, rules, calls):
         return None
     groups: dict[Hashable, dict[Hashable, list[int]]] = {}
     for place, (example, call) in enumerate(zip(examples.values(), calls, strict=True)):
-        behaviour = tuple(example.captured.mutated) if example.captured else ()
-        groups.setdefault(_what_a_batch_shares(rules, call), {}).setdefault(behaviour, []).append(place)
-    by_behaviour = [places for group in groups.values() for places in group.values()]
-    in_turn = (place for row in itertools.zip_longest(*by_behaviour) for place in row[::-1] if place is not None)
-    asked = [calls[place] for place in itertools.islice(in_turn, _CALLS_ASKED_ABOUT)]
-    counts = {name: each for name, each in rules.doubtful_totals.items() if _is_a_count(vetter, rules, name, asked)}
-    rules = replace(rules, totals={**rules.totals, **counts})
+        groups.setdefault(_what_a_batch_shares(rules, call), {}).setdefault(example.behaviour, []).append(place)
     ids = list(filter(None, (_as_ids(vetter, rules, each, asked) for each in _possible_ids(rules, calls))))
     scalars = [
         name for name, value in calls[0].items() if not isinstance(value, np.ndarray) and name not in rules.totals
@@ -104,25 +101,6 @@ def _is_a_state(op: Op, rules: Rules, calls: Sequence[Arguments]) -> bool:
 def _what_a_batch_shares(rules: Rules, call: Arguments) -> Hashable:
     free = {*rules.totals, *rules.lists.values()}
     return tuple(x.shape[1:] if isinstance(x, np.ndarray) else repr(x) for name, x in call.items() if name not in free)
-
-
-def _is_a_count(vetter: Vetter, rules: Rules, number: str, calls: Sequence[Arguments]) -> bool:
-    """In a batch of a call and its copy, the copy's slots get their results only if a count grows too."""
-
-    def agreement(tried: Rules) -> int:
-        count = 0
-        for call in calls:
-            slots = rules.slots_in(call)
-            twice = joined(tried, [call, call], np.arange(2 * slots))
-            if not (answer := vetter.run(twice)).rejection:
-                alone, both = (
-                    results_by_slot(rules, call, vetter.run(call).outputs),
-                    results_by_slot(rules, twice, answer.outputs),
-                )
-                count += sum(are_close(each, both[name][slots:]) for name, each in alone.items() if name in both)
-        return count
-
-    return agreement(replace(rules, totals={**rules.totals, number: rules.doubtful_totals[number]})) >= agreement(rules)
 
 
 def _possible_ids(rules: Rules, calls: Sequence[Arguments]) -> Iterator[Ids]:

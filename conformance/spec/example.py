@@ -36,6 +36,11 @@ class Example:
     captured: Captured | None = None
     tracked: Sequence[str] = ()  # the tensors that required a gradient
 
+    @property
+    def behaviour(self) -> tuple[str, ...]:
+        """The tensors that it changed in a program."""
+        return tuple(self.captured.mutated) if self.captured else ()
+
     @classmethod
     def of(cls, arguments: Arguments, setup: Setup, tracked: Sequence[str]) -> "Example":
         elements = sum(value.size for value in arguments.values() if isinstance(value, np.ndarray))
@@ -46,7 +51,7 @@ def spread_of(examples: Mapping[str, Example], most: int, most_elements: float) 
     """Return some of them, in their order: those that do rare things first, and the others from all over the run."""
     behaviours: dict[tuple[str, ...], list[str]] = {}
     for name, each in examples.items():
-        behaviours.setdefault(tuple(each.captured.mutated) if each.captured else (), []).append(name)
+        behaviours.setdefault(each.behaviour, []).append(name)
     # With its bits reversed, a count jumps about: 0, 1/2, 1/4, 3/4 and so on.
     orders = (sorted(enumerate(names), key=lambda each: f"{each[0]:032b}"[::-1]) for names in behaviours.values())
     chosen, elements = set[str](), 0

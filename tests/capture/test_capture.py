@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from conformance.files.capture import SEEN_BEFORE, CaptureFolder, read_tensor
+from conformance.files.capture import SEEN_BEFORE, CaptureFolder
 from tests.support import ROOT
 
 KERNELS = """
@@ -41,12 +41,12 @@ def captured(cli, program, *options, status=0, watch=("kernels",), env=None):
 def test_it_keeps_the_arguments_before_a_call_and_what_the_call_did(cli):
     _, folder = captured(cli, HEAD + "scale(x.reshape(2, 3).T, factor=float('inf'))")
     (call,) = folder.calls
-    assert read_tensor(folder.path, call.tensors["x"].data).tolist() == [[0, 3], [1, 4], [2, 5]]
-    assert np.isinf(read_tensor(folder.path, call.mutated["x"])[1:]).all()
+    assert folder.tensors.read(call.tensors["x"].data).tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert np.isinf(folder.tensors.read(call.mutated["x"])[1:]).all()
     assert (call.tensors["x"].strides, call.tensors["x"].place, call.line) == ((1, 3), "cpu", "program.py:4")
     for line in (folder.path / "calls.jsonl").read_text().split():
         assert str(cli.folder) not in line and "Infinity" not in line
-    assert {path.suffix for path in folder.path.rglob("*.*")} == {".json", ".jsonl", ".safetensors"}
+    assert {path.suffix for path in folder.path.rglob("*.*")} == {".json", ".jsonl"}
 
 
 def test_the_programs_output_random_stream_and_status_are_its_own(cli):
@@ -75,7 +75,7 @@ def test_a_call_that_cannot_be_captured_is_counted_with_the_reason(cli):
         ("noisy", "it draws random numbers"): 40,
         ("scale", SEEN_BEFORE): 37,
     }
-    assert len(folder.calls) == 3 and len(list((folder.path / "tensors").iterdir())) == 2
+    assert len(folder.calls) == 3 and sum(len(call.pieces) for call in folder.calls) == 2
     assert "Left out 40 calls, as it draws random numbers: noisy." in run.stderr
 
 

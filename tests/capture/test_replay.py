@@ -46,7 +46,7 @@ def test_a_model_passes_and_an_op_that_is_wrong_in_bfloat16_is_named_with_its_la
     assert failed_ops(run) == ({"mylib.swish"} if gain != 1 else set())
     assert any("scaled_dot_product" in each["op"] for each in run.having("pass"))
     if gain == 1.1:
-        run.expect(1, "1. mylib.swish, in the layer 1.2 (Swish)")
+        run.expect(1, "1. mylib.swish, call 1 of 1, in the layer 1.2 (Swish)")
         (bundle,) = (cli.folder / ".conformance").glob("mylib*")
         cli("replay", bundle).expect(1)
 

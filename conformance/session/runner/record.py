@@ -65,6 +65,7 @@ def record(request: Request, folder: Path, progress: Progress, vary: Vary) -> tu
         devices = dict(pool.devices)
     if captured := [each for each in chosen if each.op.capture and settings.vary]:
         ops = {op.name: op for op in vary(request, list(map(_port_of, captured))).selection.varied}
+        (folder / CASES).mkdir(PRIVATE, exist_ok=True)
         with Pool() as pool:
             for kernel in captured:
                 port = _port_of(replace(kernel, op=ops.get(kernel.op.name, kernel.op)))

@@ -41,7 +41,7 @@ def integers_that_are_read(vetter: Vetter) -> set[str]:
     op, read = vetter.op, set[str]()
     # Of the steps of a loop, one that changes each set of tensors will do.
     unlike = {
-        tuple(each.captured.mutated) if each.captured and each.captured.is_routine else name: each
+        each.behaviour if each.captured and each.captured.is_routine else name: each
         for name, each in op.examples.items()
     }
     for example in unlike.values() if op.shown.overwritten and len(op.examples) > 1 else ():
@@ -172,7 +172,8 @@ def _hidden_rejection(vetter: Vetter, case: Case, arguments: Arguments) -> Rejec
         # To raise is not to misread.
         if laid_out.rejection is not Rejection.RAISES and not same_results(arguments, native, arguments, laid_out):
             return Rejection.MISREADS_LAYOUT
-    return Rejection.DEPENDS_ON_ORDER if depends_on_order(vetter, arguments) else None
+    # An `inputs` function makes no collision by chance. A scheduler serves its slots in order, and so must its kernel.
+    return Rejection.DEPENDS_ON_ORDER if not vetter.op.inputs and depends_on_order(vetter, arguments) else None
 
 
 def _as_rejected(vetter: Vetter, answer: Answer, rejection: Rejection | None) -> Rejected:
