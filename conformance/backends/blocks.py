@@ -31,9 +31,9 @@ def hook_object() -> Path:
 def watch(library: Path) -> None:
     """The library must be loaded, and have the hook."""
     if library not in _tables:
-        table = _tables[library] = np.zeros(library.stat().st_size, np.bool_)
-        mark_blocks_in = ctypes.CDLL(str(library)).conformance_mark_blocks_in
-        mark_blocks_in(ctypes.c_void_p(table.ctypes.data), ctypes.c_size_t(table.size))
+        size, mark_blocks = library.stat().st_size, ctypes.CDLL(str(library)).conformance_mark_blocks
+        mark_blocks.restype = ctypes.POINTER(ctypes.c_bool)
+        _tables[library] = np.ctypeslib.as_array(mark_blocks(ctypes.c_size_t(size)), (size,))
 
 
 def taken() -> Reach:
