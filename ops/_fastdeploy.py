@@ -18,8 +18,11 @@ Kernel: TypeAlias = Callable[..., Any]
 # From a call's tensors, by name, to other values for some read-only ones. They must give the same results.
 SafeValues: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Array]]
 
+FORK_REVISION = "8c3513a4 of fmiao2372/FastDeploy"
+
 _MODULE = "fastdeploy.model_executor.ops.xpu"
 _LIBRARY = f"{_MODULE}.fastdeploy_ops"
+_OUR_NAMES = {"topp": "top_p"}  # the declaration of speculate_verify says why
 _LIMITS = Limits("FastDeploy computes row offsets in 32 bits", without=["giant"])
 
 
@@ -73,6 +76,7 @@ def _bind(request: LoadRequest, revision: str, safe_values: SafeValues | None) -
     if name in _OTHER_FORMS:
         _require_form(request.op, name, _OTHER_FORMS[name])
     theirs = _argument_names(kernel)
+    theirs = theirs and tuple(_OUR_NAMES.get(each, each) for each in theirs)
     if theirs is not None and theirs != request.arguments:
         differences = _differences(theirs, request.arguments)
         raise Unavailable(f"FastDeploy's {name} has another signature: {differences}; we pin revision {revision}")
