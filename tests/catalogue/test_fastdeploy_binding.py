@@ -25,6 +25,9 @@ UNCHANGED = {
     CLEAR,
     "draft_model_postprocess",
     "speculate_get_seq_lens_output",
+    "speculate_verify",
+    "step_paddle",
+    "draft_model_preprocess",
 }
 FORMS = {
     "2.4": {"get_padding_offset.cum_offsets", "update_inputs", "draft_model_update", RECORD, STOP},
@@ -96,12 +99,12 @@ def op_of(form):
 
 
 @pytest.mark.parametrize("release", FORMS)
-def test_all_twelve_ops_run_in_the_installed_form(cli, install, release):
+def test_all_fifteen_ops_run_in_the_installed_form(cli, install, release):
     install(release)
     installed = {op_of(form): form for form in UNCHANGED | FORMS[release]}
     finished = cli("run", *sorted(installed), "--impl", "fastdeploy", "--target", "paddle:xpu", "--level", "quick")
     passed = {result["op"] for result in finished.expect(0).having("pass")}
-    assert len(passed) == 12 and passed == set(installed.values())
+    assert len(passed) == 15 and passed == set(installed.values())
     reasons = {result["op"]: result["message"] for result in finished.having("skip")}
     for form in (FORMS["2.4"] | FORMS["develop"]) - passed:
         assert reasons[form].endswith(f"so see {installed[op_of(form)]}")
@@ -118,11 +121,14 @@ def test_all_twelve_ops_run_in_the_installed_form(cli, install, release):
                 "draft_model_update.cu_seqlens": ("one_start_for_all", "draft_tokens"),
                 f"{RECORD}.clears_stopped": ("counts_are_kept", "accept_num"),
                 f"{STOP}.per_slot": ("no_minimum", "accept_num"),
+                "speculate_verify": ("draws_past_top_p", "accept_tokens"),
+                "step_paddle": ("one_block_for_all", "free_list"),
+                "draft_model_preprocess": ("rewinds_too_far", "step_idx"),
             },
         ),
     ],
 )
-def test_a_fault_in_another_form_is_caught(install, release, faults):
+def test_a_fault_behind_the_binding_is_caught(install, release, faults):
     install(release, " ".join(f"{form}:{fault}" for form, (fault, _) in faults.items()))
     selection = Selection(list(map(op_of, faults)), ["fastdeploy"], ["paddle:xpu"])
     results = results_of(make_plan(Request(selection, Scope(), Settings(level="quick", explain=False)))).results

@@ -26,6 +26,22 @@ IN_BOTH = {
     "base_model_stop_flags",
     "speculate_get_seq_lens_output": "seq_lens_this_time seq_lens_encoder seq_lens_decoder",
 }
+# We know these signatures only from the fork that the ops pin. Both releases get them.
+OF_THE_FORK = {
+    "speculate_verify": "sampled_token_ids accept_tokens accept_num step_idx stop_flags seq_lens_encoder "
+    "seq_lens_decoder draft_tokens seq_lens_this_time verify_tokens verify_scores max_dec_len end_tokens is_block_step "
+    "output_cum_offsets actual_candidate_len actual_draft_token_nums topp max_seq_len verify_window enable_topp "
+    "benchmark_mode accept_all_drafts",
+    "step_paddle": "stop_flags seq_lens_this_time ori_seq_lens_encoder seq_lens_encoder seq_lens_decoder block_tables "
+    "encoder_block_lens is_block_step step_block_list step_lens recover_block_list recover_lens need_block_list "
+    "need_block_len used_list_len free_list free_list_len input_ids pre_ids step_idx next_tokens first_token_ids "
+    "block_size encoder_decoder_block_num",
+    "draft_model_preprocess": "draft_tokens input_ids stop_flags seq_lens_this_time seq_lens_encoder seq_lens_decoder "
+    "step_idx not_need_stop is_block_step batch_drop pre_ids mask_rollback recompute_token_num accept_tokens "
+    "accept_num base_model_seq_lens_this_time base_model_seq_lens_encoder base_model_seq_lens_decoder "
+    "base_model_step_idx base_model_stop_flags base_model_is_block_step base_model_draft_tokens num_model_step "
+    "truncate_first_token splitwise_prefill kvcache_scheduler_v1",
+}
 UPDATE = (
     "stop_flags not_need_stop seq_lens_this_time seq_lens_encoder seq_lens_decoder input_ids {} next_tokens "
     "is_block_step"
@@ -77,6 +93,15 @@ class Faults:
     def no_minimum(given):
         given["min_tokens"] = changed(given["min_tokens"], lambda least: least * 0)
 
+    def draws_past_top_p(given):
+        given["topp"] = changed(given["topp"], lambda top_p: top_p * 0 + 1)
+
+    def one_block_for_all(given):
+        given["free_list"].copy_(changed(given["free_list"], lambda blocks: blocks * 0), True)
+
+    def rewinds_too_far(given):
+        given["num_model_step"] += 1
+
     def steps_are_overwritten(given):
         given["step_idx"].copy_(changed(given["step_idx"], lambda steps: steps * 0 - 1), True)
 
@@ -112,5 +137,5 @@ def exported(form, names):
 
 OPS = {
     form.partition(".")[0]: exported(form, names.split())
-    for form, names in (IN_BOTH | RELEASES[os.environ["FASTDEPLOY_STAND_IN"]]).items()
+    for form, names in (IN_BOTH | OF_THE_FORK | RELEASES[os.environ["FASTDEPLOY_STAND_IN"]]).items()
 }
