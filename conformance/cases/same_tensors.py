@@ -18,7 +18,7 @@ def steps_with_the_same_tensors(space: Space) -> Iterator[dict[str, Any]]:
     in_shapes = {name for each in op.named.values() for name in each.size_names}
     in_shapes.update(name for each in (*op.derived.values(), *op.measured.values()) for name in names_in(each))
     for scalar in (each for each in op.arguments if not (each.is_tensor or each.equals or each.name in in_shapes)):
-        if param := next((each for each in (scalar.name, edge_param(scalar.name)) if each in space.choices), None):
+        if (param := scalar.name if scalar.name in op.choices else edge_param(scalar.name)) in space.choices:
             first, *others = space.choices[param]
             # A cache may be filled by only one of the two.
             pairs = [pair for other in others[:_MOST_VALUES] for pair in ((first, other), (other, first))]
