@@ -1,8 +1,10 @@
 # A GitHub Actions workflow: a job for each device and shard, and one job that merges their results.
 # List the same targets as `required_targets` in conformance.toml, and a job that never ran fails the merge.
 # These versions of the actions run on Node 24, and need a self-hosted runner of version 2.327.1 or later.
+# Paddle has no wheels for the Python of Ubuntu 26.04, so the hosted jobs name an earlier image.
 name: conformance
-on: [push, pull_request]
+# In a public repository, `pull_request` would let any fork's code run on your own runners.
+on: [push, workflow_dispatch]
 
 jobs:
   device:
@@ -10,7 +12,7 @@ jobs:
       fail-fast: false
       matrix:
         device:
-          - { name: cpu, target: "paddle:cpu", runner: ubuntu-latest, extras: "[paddle]" }
+          - { name: cpu, target: "paddle:cpu", runner: ubuntu-24.04, extras: "[paddle]" }
           # These runners have their vendor's build of the framework already.
           - { name: xpu, target: "paddle:xpu:0", runner: kunlunxin, extras: "" }
           - { name: npu, target: "torch:npu:0", runner: ascend-910b, extras: "" }
@@ -32,7 +34,7 @@ jobs:
   merge:
     needs: device
     if: ${{ !cancelled() }}
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v5
         with: { submodules: true }

@@ -15,6 +15,8 @@ from conformance.spec.memory import Memory
 from conformance.spec.placeholders import PAIRS, dense_strides
 
 _FRAMEWORKS = ("torch", "paddle", "pyopencl")
+# Undefined, NCHW, NHWC, ND and NCDHW.
+_PLAIN_NPU_FORMATS = (-1, 0, 1, 2, 30)
 #: Results of these types are compared as text.
 TEXT = (str, bytes, Enum)
 
@@ -73,6 +75,13 @@ def memory_of(tensor: Any) -> Memory:
     return Memory(
         place, address, shape, tuple(step // size for step in tensor.strides), size, (address - first) // size
     )
+
+
+def has_a_private_format(tensor: Any) -> bool:
+    """Such as Ascend's FRACTAL_NZ. A copy to the host makes it plain, and another kernel would then run."""
+    is_on_an_npu = package_of(tensor) == "torch" and tensor.device.type == "npu"
+    format_of = getattr(sys.modules.get("torch_npu"), "get_npu_format", None)
+    return is_on_an_npu and format_of is not None and int(format_of(tensor)) not in _PLAIN_NPU_FORMATS
 
 
 def requires_gradient(tensor: Any) -> bool:

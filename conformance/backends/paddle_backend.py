@@ -6,8 +6,8 @@ import os
 import platform
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,7 +16,8 @@ import numpy as np
 
 from conformance.backends import clock, paddle_build
 from conformance.backends.lookup import import_framework, no_such_device
-from conformance.backends.protocol import Emulated
+from conformance.backends.protocol import DELAY_ELEMENTS, DELAY_PASSES, Emulated
+from conformance.backends.sim import controls as sim
 from conformance.spec.dtypes import Array
 from conformance.spec.errors import DidNotCompile, Unavailable
 from conformance.spec.placeholders import ON_TARGET
@@ -70,6 +71,7 @@ class PaddleBackend:
             raise no_such_device(target, f"Paddle {paddle.__version__} sees {found}")
         self._name = "cpu" if self._kind == "cpu" else f"{self._kind}:{self._index}"
         self._joined = False
+        self._side_stream: Any = None
         self._host = paddle.CPUPlace()
         self._place = paddle.set_device(self._name)
         self._set_default_place = paddle.base.framework._set_expected_place
@@ -172,6 +174,31 @@ class PaddleBackend:
         self._set_default_place(self._place)
         if self._kind != "cpu":
             self._paddle.device.synchronize(self._name)
+
+    @property
+    def has_streams(self) -> bool:
+        if self._kind != "cpu" and self._side_stream is None:
+            with suppress(Exception):  # a vendor's plug-in may have no streams of its own
+                self._side_stream = self._paddle.device.Stream(self._place)
+        return self._side_stream is not None
+
+    @contextmanager
+    def on_a_side_stream(self, copies: Sequence[tuple[Any, Any]]) -> Iterator[None]:
+        paddle, side = self._paddle, self._side_stream
+        with paddle.device.stream_guard(side):
+            if self._kind != SIM:
+                ballast = paddle.zeros([DELAY_ELEMENTS])
+                for _ in range(DELAY_PASSES):
+                    ballast.scale_(0.5)
+            for buffer, contents in copies:
+                buffer.copy_(contents, False)
+            late = [(buffer.data_ptr(), _size_of(buffer) * buffer.element_size()) for buffer, _ in copies]
+            with sim.arriving_late(late) if self._kind == SIM else nullcontext():
+                yield
+        self.synchronize()
+
+    def overruns(self) -> Sequence[tuple[int, int, bool]] | None:
+        return sim.overruns() if self._kind == SIM else None
 
     def mutated_arguments(self, kernel: Callable[..., Any]) -> list[int]:
         eager, name = self._paddle.base.core.eager, getattr(kernel, "__name__", "")

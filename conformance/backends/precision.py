@@ -30,6 +30,14 @@ def _torch_matmul_is_reduced(torch: Any) -> bool:
     return bool(torch.get_float32_matmul_precision() != "highest")
 
 
+def _cudnn_is_reduced(torch: Any) -> bool:
+    # The older switch cannot be read once those of the convolutions and the RNNs differ.
+    cudnn = torch.backends.cudnn
+    return bool(
+        "tf32" in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) if hasattr(cudnn, "conv") else cudnn.allow_tf32
+    )
+
+
 _SWITCHES = (
     _Switch(
         "TF32 in torch's matmul",
@@ -41,7 +49,7 @@ _SWITCHES = (
         "TF32 in cuDNN",
         "torch.backends.cudnn.allow_tf32 = False",
         "torch:cuda",
-        lambda torch: torch.backends.cudnn.allow_tf32,
+        _cudnn_is_reduced,
     ),
     _Switch(
         "TF32 in Triton's tl.dot",
@@ -63,7 +71,7 @@ _SWITCHES = (
     ),
     _Switch(
         "TF32 in the XPU's matmul",
-        f"{_XPU_FLOAT32[0]}=1",
+        f"{_XPU_FLOAT32[0]}=1, set only around float32 calls, as it also changes the kernels for the half types",
         "paddle:xpu",
         lambda _: not any(name in os.environ for name in _XPU_FLOAT32),
     ),
@@ -72,6 +80,12 @@ _SWITCHES = (
         "paddle.base.core.set_cublas_switch(False), or NVIDIA_TF32_OVERRIDE=0",
         "paddle:gpu",
         lambda paddle: paddle.base.core.get_cublas_switch() and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0",
+    ),
+    _Switch(
+        "TF32 in Paddle's cuDNN",
+        "paddle.base.core.set_cudnn_switch(False), or NVIDIA_TF32_OVERRIDE=0",
+        "paddle:gpu",
+        lambda paddle: paddle.base.core.get_cudnn_switch() and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0",
     ),
 )
 

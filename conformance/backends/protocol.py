@@ -9,6 +9,9 @@ from conformance.spec.call import Extent, Fault
 from conformance.spec.dtypes import Array
 from conformance.spec.target import Device, Target
 
+#: Work for a side stream: so many passes over so many floats take a card some milliseconds.
+DELAY_PASSES, DELAY_ELEMENTS = 100, 1 << 24
+
 
 class Backend(Protocol):
     """The methods that an adapter to a framework must have. Your class does not need to inherit from this one.
@@ -112,6 +115,32 @@ class Locator(Protocol):
 
     def place(self, tensor: Any) -> str:
         """Return the name of the device that holds `tensor`, such as `cpu` or `xpu:0`."""
+
+
+@runtime_checkable
+class Streamer(Protocol):
+    """A backend whose kernels must launch on the caller's stream."""
+
+    @property
+    def has_streams(self) -> bool:
+        """False for a device that has only one."""
+
+    def on_a_side_stream(self, copies: Sequence[tuple[Any, Any]]) -> AbstractContextManager[None]:
+        """In this context, the current stream is a new one. It first waits for some milliseconds.
+
+        Then it makes the `copies`, each of which is a buffer and another one that has its contents.
+        """
+
+
+@runtime_checkable
+class Allocator(Protocol):
+    """A backend that puts guard zones around the memory that a kernel allocates itself."""
+
+    def overruns(self) -> Sequence[tuple[int, int, bool]] | None:
+        """Return the allocations whose zones have changed since the last time, or `None` if the device has no zones.
+
+        Each has its address, its size, and whether the change lies past its end.
+        """
 
 
 @runtime_checkable

@@ -1,13 +1,16 @@
-"""Running a worker under AddressSanitizer and UBSan, and reading what a sanitizer prints."""
+"""Running a worker under a sanitizer, and reading what that prints."""
 
 import os
 import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from conformance.spec.errors import Unavailable
+from conformance.spec.target import Target
 
 # Without optimisation, a read whose value is never used still happens.
 _FLAGS = "-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer -g -O0"
@@ -18,18 +21,105 @@ _OPTIONS = {
 }
 _PRELOAD_BEFORE = "CONFORMANCE_PRELOAD_BEFORE"
 
-#: The first line of a finding by AddressSanitizer and its kin, UBSan, compute-sanitizer or Valgrind.
-HEADLINE = re.compile(
-    rb"^.*(?:(?:ERROR|WARNING): \w+Sanitizer|:\d+: runtime error: |"
-    rb"========= (?:Invalid |Uninitialized |Error: Race|Barrier error)|==\d+== Invalid (?:read|write))",
-    re.MULTILINE,
+# The first line of a finding, by a tool that marks its lines as its own.
+_HEADLINE = (
+    r".*(?:(?:ERROR|WARNING): \w+Sanitizer|:\d+: runtime error: )"
+    r"|.*========= (?:Invalid |Uninitialized |(?:Error|ERROR|WARNING): Race|Barrier error)"
+    r"|==\d+== (?:Invalid |Conditional jump|Use of uninit|Mismatched free|Source and destination|Jump to the invalid)"
 )
-_PLACE = re.compile(r"(?P<file>[^\s()]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|py)):(?P<line>\d+)")
+_ON_THE_HOST = ("numpy", "torch:cpu", "paddle:cpu", "paddle:sim")
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A sanitizer that starts the worker."""
+
+    name: str  # a pattern for its program
+    targets: Sequence[str]  # whose memory it sees
+    headline: str = _HEADLINE
+    not_checking: str | None = None  # what it says where it cannot work
+    options: Sequence[str] = ()  # which it needs, unless the user gives another value
+    environment: Mapping[str, str] = field(default_factory=dict)  # so that no allocator keeps memory out of its sight
+    may_report_late: bool = False  # it prints from a process of its own, and keeps some findings until the end
+
+
+_TOOLS = (
+    Tool(
+        r"compute-sanitizer|cuda-memcheck",
+        ("torch:cuda", "paddle:gpu"),
+        headline=r"========= (?!COMPUTE-SANITIZER|CUDA-MEMCHECK|\w+ SUMMARY: 0 )\S",
+        not_checking=r"========= .*(?:Internal Sanitizer Error|Device not supported|before first instrumented API)",
+        # Before CUDA 12.4, it does not follow a child process, and it waits only seconds for the first call.
+        options=("--target-processes=all", "--launch-timeout=0"),
+        environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "FLAGS_use_system_allocator": "1"},
+        may_report_late=True,
+    ),
+    Tool(
+        r"mssanitizer",
+        ("torch:npu", "paddle:npu"),
+        headline=r"====== ?(?:ERROR|WARNING):",
+        environment={"PYTORCH_NO_NPU_MEMORY_CACHING": "1", "FLAGS_use_system_allocator": "1"},
+        may_report_late=True,
+    ),
+    Tool(
+        r"oclgrind",
+        ("opencl",),
+        headline=r"Invalid (?:read|write|memory)|\w+-write data race|Work-group divergence|Uninitialized "
+        r"|Controlflow depends|Oclgrind - OpenCL runtime error|OCLGRIND FATAL ERROR",
+    ),
+    Tool(
+        r"valgrind",
+        _ON_THE_HOST,
+        options=(f"--suppressions={Path(__file__).with_name('valgrind.supp')}",),
+        environment={"PYTHONMALLOC": "malloc"},
+    ),
+)
+_OTHER_CHECK = re.compile(r"(?:--tool|-t)[= ](?!memcheck)")
+_PLACE = re.compile(r"(?P<file>[^\s()]+\.(?:c|cc|cl|cpp|cxx|cu|cuh|h|hpp|py)):(?P<line>\d+)")
 _NOISE = re.compile(
     r"^=+\d*=+ ?(ERROR: |WARNING: )?| on (unknown )?address 0x.*| at 0x\w+ thread.*|^\S+: (?=runtime error)"
 )
 _LIBRARY_FOLDERS = ("/usr/include/", "/site-packages/paddle/", "/site-packages/torch/", "libsanitizer")
-_MOST_LINES = 12
+_MOST_LINES, _LONGEST_SCRIPT = 12, 4096
+
+
+def tool_in(launcher: Sequence[str]) -> Tool | None:
+    return next((tool for tool in _TOOLS if _place_of(tool, launcher) is not None), None)
+
+
+def _place_of(tool: Tool, launcher: Sequence[str]) -> int | None:
+    return next((place for place, word in enumerate(launcher) if re.match(tool.name, Path(word).name)), None)
+
+
+def with_its_options(launcher: Sequence[str]) -> list[str]:
+    if (tool := tool_in(launcher)) is None:
+        return list(launcher)
+    given = {word.partition("=")[0] for word in launcher} - {"--suppressions"}
+    after = 1 + (_place_of(tool, launcher) or 0)
+    return [*launcher[:after], *(x for x in tool.options if x.partition("=")[0] not in given), *launcher[after:]]
+
+
+def is_a_sanitizer(launcher: Sequence[str], environment: Mapping[str, str]) -> bool:
+    return tool_in(launcher) is not None or "libasan" in environment.get("LD_PRELOAD", "")
+
+
+def sees_bounds(launcher: Sequence[str], target: Target) -> bool:
+    """Return whether a sanitizer would see an access past a tensor. With no tool, it is AddressSanitizer."""
+    patterns = tool.targets if (tool := tool_in(launcher)) else _ON_THE_HOST
+    is_another_check = tool is not None and _OTHER_CHECK.search(" ".join(launcher))
+    return any(Target.parse(each).covers(target) for each in patterns) and not is_another_check
+
+
+def headline_for(launcher: Sequence[str]) -> re.Pattern[bytes]:
+    """A tool's own words count only under that tool, as a kernel may print the like."""
+    own = tool.headline if (tool := tool_in(launcher)) else _HEADLINE
+    return re.compile(f"^(?:{own}|{_HEADLINE})".encode(), re.MULTILINE)
+
+
+def why_not_checking(launcher: Sequence[str], report: str) -> str | None:
+    tool = tool_in(launcher)
+    found = re.search(tool.not_checking + ".*", report) if tool and tool.not_checking else None
+    return f"the sanitizer is not checking: {found[0].strip('= ')}" if found else None
 
 
 def sanitizing_environment() -> dict[str, str]:
@@ -42,7 +132,7 @@ def sanitizing_environment() -> dict[str, str]:
         found = subprocess.run([*compiler, f"-print-file-name={name}"], capture_output=True, text=True).stdout.strip()
         if not Path(found).is_absolute():
             raise Unavailable(f"--sanitize needs {name}, which {compiler[0]} lacks")
-        libraries.append(found)
+        libraries.append(_library_behind(Path(found)))
     before = os.environ.get("LD_PRELOAD", "")
     return {
         **{name: ":".join(filter(None, [value, os.environ.get(name)])) for name, value in _OPTIONS.items()},
@@ -50,6 +140,14 @@ def sanitizing_environment() -> dict[str, str]:
         _PRELOAD_BEFORE: before,
         "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} {_FLAGS}".strip(),
     }
+
+
+def _library_behind(file: Path) -> str:
+    """On Red Hat's family of systems, the file is a linker script that names the library."""
+    with file.open("rb") as stream:
+        start = stream.read(_LONGEST_SCRIPT)
+    named = None if start.startswith(b"\x7fELF") else re.search(rb"[^\s()]+\.so\.[\d.]+", start)
+    return os.fsdecode(named[0]) if named else str(file)
 
 
 def leave_children_unsanitized() -> None:

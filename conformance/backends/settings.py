@@ -8,18 +8,24 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
+# An older switch also sets the newer ones that replace it, so it comes before them.
 _TORCH_SWITCHES = (
-    "fp32_precision",
-    "cuda.matmul.fp32_precision",
-    "cuda.matmul.allow_fp16_reduced_precision_reduction",
-    "cuda.matmul.allow_bf16_reduced_precision_reduction",
-    "cudnn.allow_tf32",
-    "cudnn.benchmark",
-    "cudnn.deterministic",
-    "cudnn.enabled",
-    "mkldnn.enabled",
-    "mkldnn.matmul.fp32_precision",
+    "backends.fp32_precision",
+    "backends.cuda.matmul.fp32_precision",
+    "backends.cuda.matmul.allow_fp16_accumulation",
+    "backends.cuda.matmul.allow_fp16_reduced_precision_reduction",
+    "backends.cuda.matmul.allow_bf16_reduced_precision_reduction",
+    "backends.cudnn.allow_tf32",
+    *(f"backends.{each}.fp32_precision" for each in ("cudnn", "cudnn.conv", "cudnn.rnn")),
+    "backends.cudnn.benchmark",
+    "backends.cudnn.deterministic",
+    "backends.cudnn.enabled",
+    "backends.mkldnn.enabled",
+    *(f"backends.mkldnn.{each}.fp32_precision" for each in ("matmul", "conv", "rnn")),
+    "npu.matmul.allow_hf32",
+    "npu.conv.allow_hf32",
 )
+_ATTENTION_BACKENDS = ("flash", "mem_efficient", "math", "cudnn")
 _SMALLEST_SUBNORMAL = 5e-324
 # The processor's whole floating-point state, as it was when each mode was seen.
 _processor_states: dict[tuple[bool, int], Any] = {}
@@ -96,8 +102,22 @@ def _of_torch(torch: Any) -> Iterator[Setting]:
     for path in _TORCH_SWITCHES:
         *owners, switch = path.split(".")
         with suppress(AttributeError):
-            owner = reduce(getattr, owners, torch.backends)
+            owner = reduce(getattr, owners, torch)
             yield Setting(f"torch {path}", partial(getattr, owner, switch), partial(setattr, owner, switch))
+    cuda = torch.backends.cuda
+    for name in _ATTENTION_BACKENDS:
+        yield Setting(
+            f"torch {name} attention", getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp")
+        )
+    read, write = cuda.fp16_bf16_reduction_math_sdp_allowed, cuda.allow_fp16_bf16_reduction_math_sdp
+    yield Setting("torch sums of attention", read, write)
+    if native := getattr(sys.modules.get("torch_npu"), "_C", None):
+        # Its public form cannot go back to being unset.
+        yield Setting(
+            "torch npu.matmul.cube_math_type",
+            lambda: (native._npu_getOption("CUBE_MATH_TYPE") or b"").decode(),
+            lambda value: native._npu_setOption({"CUBE_MATH_TYPE": value}),
+        )
 
 
 def _of_paddle(paddle: Any) -> Iterator[Setting]:
@@ -112,8 +132,11 @@ def _of_paddle(paddle: Any) -> Iterator[Setting]:
     yield Setting("paddle gradients", paddle.is_grad_enabled, paddle.set_grad_enabled)
     translator = paddle.jit.dy2static.program_translator.ProgramTranslator()
     yield Setting("paddle to_static", lambda: translator.enable_to_static, paddle.jit.enable_to_static)
-    if hasattr(core := paddle.base.core, "get_cublas_switch"):
-        yield Setting("paddle TF32", core.get_cublas_switch, core.set_cublas_switch)
+    core = paddle.base.core
+    for name in (name for name in ("cublas", "cudnn") if hasattr(core, f"get_{name}_switch")):
+        yield Setting(
+            f"paddle TF32 in {name}", getattr(core, f"get_{name}_switch"), getattr(core, f"set_{name}_switch")
+        )
     flags = paddle.base.core.globals()
     for name in filter(flags.is_public, flags.keys()):
         yield Setting(f"paddle {name}", partial(flags.__getitem__, name), partial(flags.__setitem__, name))

@@ -3,7 +3,8 @@
 import os
 import platform
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from conformance.backends.lookup import import_framework, no_such_device
-from conformance.backends.protocol import Emulated
+from conformance.backends.protocol import DELAY_ELEMENTS, DELAY_PASSES, Emulated
 from conformance.backends.torch_compile import compile_kernel
 from conformance.spec.dtypes import Array
 from conformance.spec.errors import Unavailable
@@ -27,11 +28,12 @@ _COLLECTIVES = {"cpu": "gloo", "cuda": "nccl", "npu": "hccl", "xpu": "xccl"}
 def torch_to_numpy(tensor: Any) -> Array:
     """The tensor's bits. The result may share a CPU tensor's memory."""
     torch = sys.modules["torch"]
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    tensor = tensor.detach().resolve_conj().resolve_neg()
     name = str(tensor.dtype).removeprefix("torch.")
     if name in _CARRIERS:
-        return np.asarray(tensor.view(getattr(torch, _CARRIERS[name])).numpy().view(name))
-    return np.asarray(tensor.numpy())
+        # The view comes first, as a device may have no kernel that copies a strided float8 tensor.
+        return np.asarray(tensor.view(getattr(torch, _CARRIERS[name])).cpu().numpy().view(name))
+    return np.asarray(tensor.cpu().numpy())
 
 
 class TorchBackend:
@@ -44,6 +46,7 @@ class TorchBackend:
         self._versions = {"torch": str(self._torch.__version__)}
         self._module = None if self._kind == "cpu" else self._open_accelerator(target)
         self._device = self._torch.device(self._kind, target.index)
+        self._side_stream: Any = None
 
     def _open_accelerator(self, target: Target) -> Any:
         # Importing a vendor's package, such as torch_npu, registers its device type. torch may have done so itself.
@@ -83,6 +86,9 @@ class TorchBackend:
         if strides and min(strides) < 0:
             raise Unavailable("torch has no negative strides")
         view = buffer.as_strided(shape, strides, offset) if strides else buffer[offset : offset + count].view(shape)
+        if self._kind == "npu" and count == buffer.numel() and not strides:
+            # torch_npu keeps a shape with each storage, and copies any tensor that has another.
+            view = buffer.detach().resize_(shape)
         if count and view.data_ptr() != buffer.data_ptr() + offset * buffer.element_size():
             raise Unavailable(f"{self._device} copies a view of a tensor")
         return view.detach()
@@ -112,6 +118,23 @@ class TorchBackend:
     def synchronize(self) -> None:
         if self._module is not None:
             self._module.synchronize()
+
+    @property
+    def has_streams(self) -> bool:
+        return hasattr(self._module, "Stream") and hasattr(self._module, "stream")
+
+    @contextmanager
+    def on_a_side_stream(self, copies: Sequence[tuple[Any, Any]]) -> Iterator[None]:
+        module: Any = self._module
+        self._side_stream = self._side_stream or module.Stream()
+        with module.stream(self._side_stream):
+            ballast = self._torch.zeros(DELAY_ELEMENTS, device=self._device)
+            for _ in range(DELAY_PASSES):
+                ballast.add_(1)
+            for buffer, contents in copies:
+                buffer.copy_(contents, non_blocking=True)
+            yield
+        self.synchronize()
 
     def mutated_arguments(self, kernel: Callable[..., Any]) -> list[int]:
         overload = getattr(kernel, "_opoverload", None) or getattr(kernel, "default", kernel)

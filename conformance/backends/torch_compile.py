@@ -13,7 +13,11 @@ from conformance.spec.text import first_line, quoted
 
 # One call warms up, and the next records a graph and replays it. The third is for a call that compiles again.
 _MOST_ATTEMPTS = 3
-_SKIP_LOGGER = "torch._inductor.cudagraph_utils"
+_SKIP_LOGGERS = ("torch._inductor.cudagraph_utils", "torch_npu.npugraph")
+_PARTITIONED = (
+    "the compile options ask for graphs, and torch ran a part of the kernel outside them. "
+    "TORCH_LOGS=cudagraphs shows which op it could not capture"
+)
 _GRAPH_BREAK = (
     "the kernel has a graph break, so a part of it would run eagerly. "
     "If that is intended, set fullgraph to false in its compile_options. torch says:"
@@ -65,6 +69,11 @@ def asks_for_graphs(options: Mapping[str, Any], device_type: str) -> bool:
     return mode == "max-autotune" or bool(import_module("torch._inductor.config").triton.cudagraphs)
 
 
+def graphs_copy_inputs(options: Mapping[str, Any]) -> bool:
+    """Only inductor reads the mark on a static address."""
+    return options.get("backend") in ("cudagraphs", "npugraphs")
+
+
 def _compilations() -> int:
     return int(import_module("torch._dynamo").utils.counters["stats"]["unique_graphs"])
 
@@ -74,7 +83,7 @@ def _replaying(compiled: Callable[..., Any], device_type: str, graph_class: Any)
     torch, dynamo = import_module("torch"), import_module("torch._dynamo")
     tree_leaves = import_module("torch.utils._pytree").tree_leaves
     # The first use imports much of inductor, which must not count against the kernel's time.
-    torch.compiler.cudagraph_mark_step_begin()
+    _begin_step(torch)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
@@ -86,10 +95,12 @@ def _replaying(compiled: Callable[..., Any], device_type: str, graph_class: Any)
         saved = [(memory, memory.clone()) for memory in map(_memory_of, tensors)]
         for _ in range(_MOST_ATTEMPTS):
             compilations = _compilations()
-            torch.compiler.cudagraph_mark_step_begin()  # the last call's results may now be overwritten
+            _begin_step(torch)  # the last call's results may now be overwritten
             with _watching(graph_class) as seen:
                 returned = compiled(*args, **kwargs)
-            if dynamo.utils.counters["inductor"]["cudagraph_skips"]:
+            if dynamo.utils.counters["inductor"]["cudagraph_partitions"]:
+                raise DidNotCompile(_PARTITIONED)
+            if dynamo.utils.counters["inductor"]["cudagraph_skips"] or _is_skipped(seen):
                 break
             if seen.replays and _compilations() == compilations:
                 return returned
@@ -100,6 +111,17 @@ def _replaying(compiled: Callable[..., Any], device_type: str, graph_class: Any)
         raise DidNotCompile(f"the compile options ask for graphs, and the kernel ran without one: {reason}")
 
     return call
+
+
+def _begin_step(torch: Any) -> None:
+    torch.compiler.cudagraph_mark_step_begin()
+    if hasattr(torch.compiler, "npugraph_mark_step_begin"):
+        torch.compiler.npugraph_mark_step_begin()
+
+
+def _is_skipped(seen: "_Seen") -> bool:
+    """torch_npu counts no skip, and only logs it."""
+    return any("skipping" in each for each in seen.skip_reasons)
 
 
 def _memory_of(tensor: Any) -> Any:
@@ -127,11 +149,13 @@ def _watching(graph_class: Any) -> Iterator[_Seen]:
         def emit(self, record: logging.LogRecord) -> None:
             seen.skip_reasons.append(record.getMessage().strip())
 
-    logger, listener = logging.getLogger(_SKIP_LOGGER), Listener(logging.WARNING)
-    logger.addHandler(listener)
+    loggers, listener = list(map(logging.getLogger, _SKIP_LOGGERS)), Listener(logging.WARNING)
+    for logger in loggers:
+        logger.addHandler(listener)
     graph_class.replay = counted_replay
     try:
         yield seen
     finally:
         graph_class.replay = replay
-        logger.removeHandler(listener)
+        for logger in loggers:
+            logger.removeHandler(listener)

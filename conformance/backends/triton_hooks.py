@@ -1,5 +1,6 @@
 """Triton kernels, which torch's targets run: through the interpreter on the CPU, and compiled on a device."""
 
+import re
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -11,7 +12,7 @@ import wrapt
 from conformance.backends import clock
 from conformance.spec.errors import Unsupported
 
-_NO_BFLOAT16 = "Triton's interpreter silently gives wrong bfloat16 values, so that dtype needs a device"
+_WRONG_DTYPES = {"bfloat16": re.compile(r"(bfloat16|bf16)$"), "float8": re.compile(r"(^|\.)(float8_|fp8)")}
 
 
 _interpreted = threading.Event()
@@ -27,14 +28,15 @@ def was_interpreted() -> bool:
 @cache
 def watch_triton() -> None:
     """This imports nothing. It acts if a kernel imports Triton."""
-    wrapt.register_post_import_hook(_refuse_bfloat16, "triton.runtime.interpreter")
+    wrapt.register_post_import_hook(_refuse_wrong_dtypes, "triton.runtime.interpreter")
     wrapt.register_post_import_hook(_stop_clock_while_compiling, "triton.runtime.jit")
 
 
-def _refuse_bfloat16(interpreter: ModuleType) -> None:
+def _refuse_wrong_dtypes(interpreter: ModuleType) -> None:
     def run(launch: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-        if any(str(getattr(each, "dtype", each)).endswith(("bfloat16", "bf16")) for each in (*args, *kwargs.values())):
-            raise Unsupported(_NO_BFLOAT16)
+        dtypes = [str(getattr(each, "dtype", each)) for each in (*args, *kwargs.values())]
+        for name in (name for name, pattern in _WRONG_DTYPES.items() if any(map(pattern.search, dtypes))):
+            raise Unsupported(f"Triton's interpreter silently gives wrong {name} values, so that dtype needs a device")
         _interpreted.set()
         return launch(*args, **kwargs)
 

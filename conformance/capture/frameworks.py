@@ -137,7 +137,12 @@ class _Paddle:
         core = self._paddle.base.core
         kind, _, index = place.partition(":")
         generators = {"gpu": "default_cuda_generator", "xpu": "default_xpu_generator"}
-        generator = getattr(core, generators[kind])(int(index)) if kind in generators else core.default_cpu_generator()
+        if kind in generators:
+            generator = getattr(core, generators[kind])(int(index))
+        elif index:
+            generator = core.default_custom_device_generator(self._paddle.CustomPlace(kind, int(index)))
+        else:
+            generator = core.default_cpu_generator()
         # The state's text holds the address of a copy.
         return [word for word in str(generator.get_state()).split() if not word.startswith("0x")]
 

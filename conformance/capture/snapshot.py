@@ -14,6 +14,7 @@ import numpy as np
 from conformance.backends.host_arrays import (
     TEXT,
     as_pairs,
+    has_a_private_format,
     is_complex,
     memory_of,
     packages_of,
@@ -31,6 +32,7 @@ from conformance.files.capture import (
     NO_TENSOR,
     RANDOM,
     TRACED,
+    VIEW,
     CapturedCall,
     StoredTensor,
 )
@@ -96,6 +98,8 @@ class Snapshot:
             if self._tensors:
                 raise CannotCapture("it takes NumPy arrays and gives a framework's tensors")
             self._framework = framework_named(name)
+        if self._watched.may_give_a_view and all(map(self._is_a_view, results_in(result).values())):
+            raise CannotCapture(VIEW)
         result = self._with_changed_containers(result)
         mutated, returned = self._mutated, self._returned(result)
         if not self._tensors and not any(framework_of(each) for each in results_in(result).values()):
@@ -127,6 +131,10 @@ class Snapshot:
             is_of_a_layer=self._watched.is_layer,
         )
         return call, arrays
+
+    def _is_a_view(self, result: Any) -> bool:
+        memory = memory_of(result)
+        return 0 in memory.shape or any(memory.overlaps(each.memory) for each in self._tensors.values())
 
     def _tracked(self, mutated: Collection[str], placements: Mapping[str, Placement]) -> list[str]:
         """A framework's own backward pass is captured as ops of its own."""
@@ -163,6 +171,8 @@ class Snapshot:
     def _leaf(self, path: str, tensor: Any) -> Leaf:
         if (seen := self._read(tensor)) is None:
             raise CannotCapture(HOLDS_NOTHING)
+        if has_a_private_format(tensor):
+            raise CannotCapture("a tensor has one of Ascend's private formats, which a copy does not keep")
         twin = self._names.setdefault(seen.identity, path)
         self._tensors.setdefault(twin, seen)
         return Leaf(twin)

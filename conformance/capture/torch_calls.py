@@ -61,7 +61,14 @@ def watch_torch(torch: ModuleType, recorder: Recorder) -> None:
         return start(*args, **kwargs)
 
     wrapt.wrap_function_wrapper(threading, "Thread.start", start_watched)
+    if not hasattr(base, "ignore_compile_internals"):
+        wrapt.wrap_function_wrapper(torch, "compile", partial(_note_eager_run, recorder))
     Mode().__enter__()
+
+
+def _note_eager_run(recorder: Recorder, compile_: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    recorder.journal.leave_out("torch.compile", "before torch 2.9, --watch torch makes compiled code run eagerly")
+    return compile_(*args, **kwargs)
 
 
 def _places_that_take_no_number(torch: ModuleType, op: Any) -> tuple[int, ...]:
@@ -88,7 +95,9 @@ def _watched(torch: ModuleType, registrations: Registrations, op: Any) -> Watche
         return Watched(str(op), "", why_left_out="it takes a function")
     schema = op._schema
     reason = reason_to_leave_out(schema.name, _LEFT_OUT)
-    if op.is_view or torch.Tag.inplace_view in op.tags:
+    # Under `inference_mode`, `to`, `contiguous` and `reshape` come here whole. Only the call shows whether they copy.
+    may_copy = op.is_view and op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    if (op.is_view and not may_copy) or torch.Tag.inplace_view in op.tags:
         reason = reason or VIEW
     return Watched(
         name=str(op).removesuffix(".default"),
@@ -96,6 +105,7 @@ def _watched(torch: ModuleType, registrations: Registrations, op: Any) -> Watche
         framework="torch",
         signature=Signature([_parameter(each) for each in schema.arguments], __validate_parameters__=False),
         why_left_out=reason,
+        may_give_a_view=may_copy,
         left_open=[f"return[{place}]" for place, each in enumerate(schema.returns) if _SCRATCH.fullmatch(each.name)],
         find_homes=cache(partial(registrations.homes_of, schema.name)),
     )

@@ -25,6 +25,7 @@ class Watched:
     framework: str | None = None  # None is whichever its tensors belong to
     signature: Signature | None = None
     why_left_out: str | None = None  # for all of its calls
+    may_give_a_view: bool = False  # and such a call computes nothing
     left_open: Sequence[str] = ()  # outputs that it does not define
     find_homes: Callable[[], Sequence[Home]] = tuple
     is_layer: bool = False  # then it is a `forward` method, and its first argument is the layer

@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from conformance.backends.host_arrays import as_pairs, is_complex, memory_of, package_of, requires_gradient, to_numpy
+from conformance.backends.host_arrays import (
+    as_pairs,
+    has_a_private_format,
+    is_complex,
+    memory_of,
+    package_of,
+    requires_gradient,
+    to_numpy,
+)
 from conformance.cases.generate import digest
 from conformance.files.files import in_mebibytes
 from conformance.spec.dtypes import Array, is_supported
@@ -129,6 +137,10 @@ class _Reader:
         return value
 
     def _leaf(self, path: str, tensor: Any) -> Leaf:
+        if has_a_private_format(tensor):
+            raise UsageError(
+                f"the input {path} has a private format of Ascend; give a plain one, and cast it in the kernel"
+            )
         memory = memory_of(tensor)
         self._bytes += int(np.prod(memory.shape)) * memory.itemsize
         if self._bytes > self._reading.most_bytes:

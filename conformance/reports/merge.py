@@ -18,10 +18,16 @@ def merge_files(paths: Sequence[Path]) -> Results:
     merged: dict[tuple[object, ...], Result] = {}
     digests: dict[tuple[str | None, str | None], tuple[str, Path, Sequence[Run]]] = {}
     ran_in: dict[SubjectKey, set[Path]] = {}
+    names: dict[str, tuple[object, Path]] = {}  # by target, its device
     for path in paths:
         part = read_results(path)
         for run in part.runs:
             runs.setdefault(repr(run), (run, path))
+        for target, device in part.environment["devices"].items():
+            name, origin = names.setdefault(target, (device.get("name"), path))
+            if name != device.get("name") and not (target == "numpy" or target.endswith(":cpu")):
+                problem = f"{target} is {name} in {origin}, and {device.get('name')} in {path}"
+                raise UsageError(f"{problem}. One column cannot stand for both, so report each device by itself")
         for result in part.results:
             if result.digest is not None:
                 digest, origin, its_runs = digests.setdefault(

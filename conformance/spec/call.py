@@ -118,7 +118,7 @@ class Fault:
     kind: Kind
     name: str | None  # of the argument or the variable
     message: str
-    guess: str = ""  # the meaning that it rests on
+    option: str = ""  # the name under which `--skip-check` leaves out this kind alone
 
     @property
     def check(self) -> str:
@@ -147,6 +147,8 @@ class Observation:
     texts: frozenset[str] = frozenset()  # results that were strings, and are here as their bytes
     inner: dict[str, Array] = field(default_factory=dict)  # by label, values between the stages of a graph
     skips: dict[str, str] = field(default_factory=dict)  # by output, why this target cannot give it
+    blind: dict[str, str] = field(default_factory=dict)  # by check, why it could see nothing of this call
+    guarded: frozenset[str] = frozenset()  # returned tensors that had guard zones
     notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
     reduced_precision: tuple[str, ...] = ()  # the switches that were on, such as TF32
     was_interpreted: bool = False  # by Triton's interpreter

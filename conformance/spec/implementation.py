@@ -56,6 +56,7 @@ class Implementation:
     - `allowance` maps the name of an output to an `Allowance`, which adds to the calibrated limit.
     - `launcher` lists the words to put before the command that starts its worker, such as a sanitizer's.
     - `environment` holds environment variables for that worker.
+    - `exact_allocations` gives each tensor an allocation of its own size, with no guard zones.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Implementation:
     allowance: Mapping[str, Allowance] = field(default_factory=dict)
     launcher: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
+    exact_allocations: bool = False
 
     @property
     def device_prefixes(self) -> tuple[str, ...]:

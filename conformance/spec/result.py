@@ -21,10 +21,11 @@ GUESS = "guess:"
 _GUESSES = tuple(GUESS + name for name in ("fences", "barriers", "alignment", "partition"))
 #: These look at how a kernel uses memory, and not at its results.
 MEMORY_CHECKS = (READONLY, GUARDS, BOUNDS, RACES)
-# These two shape the calls, and what they find is reported under `values`.
+# These shape the calls, and what they find is reported under `values`.
 POISON = "poison"
 REUSE = "reuse"
-SKIPPABLE_CHECKS = (VALUES, REPEAT, READONLY, GUARDS, AGREEMENT, POISON, REUSE, BOUNDS, RACES, *_GUESSES)
+STREAM = "stream"
+SKIPPABLE_CHECKS = (VALUES, REPEAT, READONLY, GUARDS, AGREEMENT, POISON, REUSE, STREAM, BOUNDS, RACES, *_GUESSES)
 
 EXCEPTION = "exception"
 CRASH = "crash"

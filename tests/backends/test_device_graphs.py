@@ -107,11 +107,40 @@ def test_one_rank_has_collectives(cli):
 
 
 @on_both
-def test_a_graph_is_captured_and_replayed_for_an_op_that_writes_to_an_argument(cli):
-    assert run(cli, "correct").expect(0).having("pass")
-    first_call, same_buffers, new_buffers = ["eager", "capture", "replay"], ["replay"], ["capture", "replay"]
+def test_a_graph_is_captured_and_replayed_for_an_op_that_writes_to_an_argument(cli, device):
+    passed = {each["check"] for each in run(cli, "correct").expect(0).having("pass")}
+    # Inductor records a graph on our own buffers. `npugraphs` works on copies, where no guard zone sees anything.
+    assert passed >= {"values"} and ({"guards", "readonly"} <= passed) == (device == "cuda")
+    first_call, same_buffers = ["eager", "capture", "replay"], ["replay"]
+    new_buffers = ["capture" if device == "cuda" else "replay", "replay"]
     assert events(cli)[:6] == first_call + same_buffers + new_buffers
     assert set(events(cli)[6:]) == {"replay"}
+
+
+@pytest.mark.parametrize("device", ["npu"])
+def test_a_graph_that_torch_npu_skips_is_an_error_with_its_reason(cli, monkeypatch):
+    monkeypatch.setenv("STAND_IN_SKIPS_GRAPHS", "1")
+    run(cli, "correct").expect(2, "skipping npugraphs due to")
+
+
+@pytest.mark.parametrize("device", ["npu"])
+def test_a_kernel_that_torch_splits_around_an_op_is_an_error(cli):
+    with (cli.folder / "accumulate/kernels.py").open("a") as kernels:
+        count = "torch._dynamo.utils.counters['inductor']['cudagraph_partitions'] += 2"
+        print(f"def note(event):\n    {count}", file=kernels)
+    run(cli, "correct").expect(2, "ran a part of the kernel outside")
+
+
+@on_cuda
+def test_a_launch_on_the_default_stream_fails(cli):
+    body = "def on(stream, x, total):\n    with torch.cuda.stream(stream):\n        total.add_(x)\n"
+    kernels = "".join(
+        f"def {each}(x, total): on(torch.cuda.{each}_stream(), x, total)\n" for each in ("default", "current")
+    )
+    cli.write("streams.py", f"import torch\n{body}{kernels}")
+    words = ("run", "--ops", "accumulate", "--target", "torch:cuda", "--level", "quick", "--impl")
+    cli(*words, "streams.py:current").expect(0)
+    cli(*words, "streams.py:default").expect(1, "on a side stream")
 
 
 @on_cuda

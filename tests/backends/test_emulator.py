@@ -208,3 +208,9 @@ def test_pypto_must_be_the_version_whose_private_functions_we_know(cli):
     words = ("run", "update_inputs", "--impl", "k.py:kernel", "--target", "torch:cpu", "--level", "quick")
     cli.write("pypto-0.3.1.dist-info/METADATA", "Metadata-Version: 2.1\nName: pypto\nVersion: 0.3.1\n")
     cli(*words).expect(2, "pypto 0.3.1 is installed, and only 0.2.0")
+
+
+def test_a_launch_on_another_stream_fails_unless_the_op_has_waited(cli):
+    done = command(cli, "cuda", ["waits_for_the_device", "forgets_its_stream"]).expect(1, "not on the caller's stream")
+    assert all("forgets_its_stream" in each["case"] for each in done.having("fail"))
+    command(cli, "cuda", ["forgets_its_stream"], "--skip-check", "stream").expect(0)

@@ -82,3 +82,31 @@ def test_tf32_is_not_blamed_on_a_cpu_whose_switches_are_off():
 
     results = run(tanh, coarse)
     assert messages(results) and "TF32" not in messages(results) and "tf32" not in {each.kind for each in results}
+
+
+def test_cudnn_is_named_where_its_older_switch_cannot_be_read_and_under_paddle(monkeypatch):
+    parts = {name: SimpleNamespace(fp32_precision=each) for name, each in (("conv", "tf32"), ("rnn", "ieee"))}
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(backends=SimpleNamespace(cudnn=SimpleNamespace(**parts))))
+    assert "TF32 in cuDNN" in switches_on(Target("torch", "cuda", 0))
+    parts["conv"].fp32_precision = "ieee"
+    assert "TF32 in cuDNN" not in switches_on(Target("torch", "cuda", 0))
+    core = SimpleNamespace(get_cublas_switch=lambda: False, get_cudnn_switch=lambda: True)
+    monkeypatch.setitem(sys.modules, "paddle", SimpleNamespace(base=SimpleNamespace(core=core)))
+    assert switches_on(Target("paddle", "gpu", 0)) == ("TF32 in Paddle's cuDNN",)
+
+
+def test_our_paddle_matmul_sets_the_xpus_variable_only_for_float32(cli):
+    kernel = """
+        import os
+        from conformance import find_op
+        from conformance.workers.loading.sources import import_source
+
+        ours = import_source(next(x.source for x in find_op("batch_matmul").implementations if x.name == "paddle"))
+
+        def matmul(x1, x2):
+            result = ours(x1, x2)
+            assert ("XPU_PADDLE_FC_FLOAT" in os.environ) == str(x1.dtype).endswith("float32")
+            return result
+    """
+    cli.write("noting.py", kernel)
+    cli("run", "batch_matmul", "--impl", "noting.py:matmul", "--target", "paddle:cpu", "--level", "quick").expect(0)

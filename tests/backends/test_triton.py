@@ -30,3 +30,19 @@ def test_compiling_does_not_count_against_the_timeout(cli):
     """
     cli.write("k.py", EXAMPLE + "\n".join(line[8:] for line in compiling.splitlines()))
     assert cli(*RUN, "--case", "float16,B=1,S=1,E=1", "--timeout", "2").expect(0).having("pass")
+
+
+def test_a_launch_with_float8_is_not_trusted_to_the_interpreter(cli):
+    casting = """
+        import torch, triton
+        import triton.language as tl
+
+        @triton.jit
+        def copy(x, out):
+            tl.store(out, tl.load(x))
+
+        def add_rms_norm(x1, x2, gamma, epsilon):
+            copy[(1,)](torch.ones(1), torch.empty(1, dtype=torch.float8_e5m2))
+    """
+    cli.write("k.py", casting)
+    cli(*RUN).expect(2, "wrong float8 values")

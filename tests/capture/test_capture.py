@@ -176,3 +176,53 @@ def test_a_captured_pytest_gets_no_warning(cli):
     cli.write("test_it.py", "import numpy\ndef test_it(): numpy.cumsum(numpy.ones(3))")
     pytest_run = (sys.executable, "-m", "pytest", "-W", "error", "test_it.py")
     cli("capture", "--watch", "numpy:cumsum", "--out", "calls", "--", *pytest_run).expect(0, "1 passed in")
+
+
+def test_under_inference_mode_a_cast_is_kept_and_a_view_is_not(cli):
+    program = """
+        import torch
+        with torch.inference_mode():
+            x = torch.ones(3, 4)
+            x.to(torch.bfloat16), x.T.contiguous(), x.reshape(-1), x.to(torch.float32)
+    """
+    _, folder = captured(cli, program, watch=("torch",))
+    assert sorted(call.op for call in folder.calls) == ["aten.contiguous", "aten.ones", "aten.to.dtype"]
+    cli("run", "--ops", "calls", "--target", "torch:cpu").expect(0)
+
+
+def test_a_draw_on_a_plug_in_device_is_seen(cli):
+    draw = "paddle.base.core.default_custom_device_generator(PLACE).random()"
+    cli.write("draws.py", f"import paddle\ndef noisy(x):\n    {draw}\n    return x")
+    program = """
+        from conformance.backends.paddle_build import enable_sim
+        enable_sim()
+        import paddle, draws
+        draws.PLACE = paddle.CustomPlace("sim", 0)
+        draws.noisy(paddle.to_tensor([1.0], place=draws.PLACE))
+    """
+    assert captured(cli, program, watch=("draws",))[1].left_out == {("noisy", "it draws random numbers"): 1}
+
+
+def test_a_private_format_of_ascend_is_a_loss(cli):
+    cli.write("same.py", "def double(x): return x * 2")
+    program = """
+        import pytest, torch, torch_npu, conformance, same
+        x = torch.ones(4).to("npu")
+        same.double(x), same.double(nz := torch_npu.npu_format_cast(x, 29))
+        with pytest.raises(conformance.UsageError, match="private format"):
+            conformance.check(same.double, (nz,), targets=["torch:npu"], reference=same.double)
+    """
+    run, folder = captured(
+        cli, program, watch=("same",), env={**os.environ, "PYTHONPATH": str(ROOT / "tests/data/stand_in")}
+    )
+    assert len(folder.calls) == 1 and "private formats" in run.stderr and folder.losses()
+
+
+def test_a_torch_that_runs_compiled_code_eagerly_under_a_capture_is_named(cli):
+    older = "import torch.utils._python_dispatch as modes\ndel modes.TorchDispatchMode.ignore_compile_internals"
+    cli.write("site/sitecustomize.py", older)
+    env = {**os.environ, "PYTHONPATH": "site"}
+    assert (
+        "compiled code run eagerly"
+        in captured(cli, "import torch; torch.compile(abs, disable=True)", watch=("torch",), env=env)[0].stderr
+    )

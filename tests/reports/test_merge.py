@@ -144,3 +144,14 @@ def test_a_result_with_no_check_renders(cli):
     file = cli.write("r.json", '{"format": 1, "results": [{"op": "a", "case": "c", "status": "fail"}]}')
     cli("report", file, "--junit", "j.xml").expect(1)
     assert "<failure" in (cli.folder / "j.xml").read_text()
+
+
+def test_two_models_of_device_never_share_a_name(cli):
+    env, kernel = cli.with_emulated_device(), cli.kernel("open(f'ran-on-{os.environ[\"ACME_DEVICE\"]}', 'w')")
+    words = ("run", CLEAR, "--impl", kernel, "--target", "acme:0", "--level", "quick")
+    cli.write("newer-1", "")
+    cli(*words, "-j", 2, "--shard", "1/2", "--json", "1.json", env=env).expect(0)
+    assert [path.name for path in cli.folder.glob("ran-on-*")] == ["ran-on-0"]
+    cli.write("newer-0", "")
+    cli(*words, "--shard", "2/2", "--json", "2.json", env=env).expect(0)
+    cli("report", "1.json", "2.json").expect(2, "acme:0 is Acme in 1.json, and Acme 2 in 2.json")

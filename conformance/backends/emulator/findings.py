@@ -11,7 +11,7 @@ from pathlib import Path
 from conformance.backends.cxx import NOT_THE_USERS
 from conformance.spec.call import Extent, Fault
 from conformance.spec.kind import Kind
-from conformance.spec.result import GUESS
+from conformance.spec.result import GUESS, STREAM
 from conformance.spec.text import counted
 
 _KINDS = {
@@ -24,6 +24,7 @@ _KINDS = {
     "misaligned": Kind.MISALIGNED,
     "unwritten": Kind.UNWRITTEN,
     "race": Kind.RACE,
+    "other-stream": Kind.RACE,
     "unfenced": Kind.UNFENCED,
 }
 _VERBS = ("reads", "writes", "writes", "atomically changes", "atomically uses")
@@ -87,12 +88,13 @@ class Wording:
     def fault(self) -> Fault:
         finding = self._finding
         lines = [f"In emulation, {self.sentences}"]
+        option = STREAM if finding.kind == "other-stream" else finding.guess and GUESS + finding.guess
         if finding.stops:
             lines.append("The kernel was stopped there.")
-        elif finding.guess:
-            option = f"--skip-check {GUESS}{finding.guess}"
-            lines.append(f"This rests on our guess at {_GUESSES[finding.guess]}. To leave it out, pass {option}.")
-        return Fault(_KINDS.get(finding.kind, Kind.BARRIER), self._name, "\n".join(lines), finding.guess)
+        elif option:
+            guess = f"This rests on our guess at {_GUESSES[finding.guess]}. " if finding.guess else ""
+            lines.append(f"{guess}To leave it out, pass --skip-check {option}.")
+        return Fault(_KINDS.get(finding.kind, Kind.BARRIER), self._name, "\n".join(lines), option)
 
     @property
     def line(self) -> str:
@@ -109,6 +111,11 @@ class Wording:
                 return f"{who} {verb} {self._outside}, at {line}."
             case "runtime-call":
                 return f"the runtime call at {line} {verb} {self._outside}."
+            case "other-stream":
+                return (
+                    f"the work at {line} is not on the caller's stream, so it may run before its inputs are written.\n"
+                    "Give it the stream of a Paddle tensor, or torch's getCurrentCUDAStream()."
+                )
             case "division":
                 return f"{who} divides an integer by zero, at {line}.\nA card goes on with an undefined result."
             case "host":

@@ -1,6 +1,5 @@
 """Paddle's custom ops, from device sources."""
 
-import ctypes
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -9,6 +8,7 @@ from conformance.backends import paddle_build
 from conformance.backends.emulator.build import Builder, Framework
 from conformance.backends.emulator.kernel import EmulatedKernel, runtime
 from conformance.backends.emulator.project import Project
+from conformance.backends.sim.controls import plug_in
 from conformance.spec.errors import Unavailable
 from conformance.spec.target import Target
 from conformance.spec.text import short_hash
@@ -52,4 +52,4 @@ def builder_for(project: Project, flags: Sequence[str]) -> Builder:
 
 @cache
 def _hear_of_allocations() -> None:
-    ctypes.CDLL(str(paddle_build.sim_library())).conformance_sim_tell(runtime().emu_note_allocation)
+    plug_in().conformance_sim_tell(runtime().emu_note_allocation)

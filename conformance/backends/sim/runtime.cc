@@ -1,15 +1,19 @@
 // `paddle:sim`: a Paddle CustomDevice plug-in that emulates two accelerators.
 //
-// Each allocation is a mapping of its own that ends against an inaccessible page, and each stream is a thread.
+// Each allocation is a mapping of its own that ends against an inaccessible page. A thread does each device's work.
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "conformance_sim.h"
 #include "paddle/phi/backends/device_ext.h"
@@ -24,13 +28,16 @@ constexpr bool kOnHeap = true;
 constexpr bool kOnHeap = false;
 #endif
 constexpr size_t kAlignment = 16;
+// Device memory does not start out as zeros. The bytes around an allocation must keep this value.
+constexpr char kFresh = '\xCD';
+constexpr size_t kGuardBytes = 256;
 constexpr size_t kMemory = size_t{16} << 30;
 
-class Stream : public conformance::SimStream {
+class Stream {
  public:
   Stream() { std::thread([this] { Serve(); }).detach(); }
 
-  void Enqueue(std::function<void()> work) override {
+  void Enqueue(std::function<void()> work) {
     std::lock_guard<std::mutex> lock(mutex_);
     queue_.push_back(std::move(work));
     changed_.notify_all();
@@ -71,11 +78,43 @@ class Stream : public conformance::SimStream {
   std::thread::id thread_;
 };
 
-// One stream per device, behind every handle. It is never destroyed, because its thread runs until the process ends.
+// One queue per device, behind every handle. It is never destroyed, because its thread runs until the process ends.
 Stream& StreamOf(const C_Device device) {
   static Stream* streams = new Stream[kDevices];
   return streams[device->id];
 }
+
+// Copies that count as still on their way, until the op waits for something. Only the calling thread uses these.
+std::vector<std::pair<char*, size_t>> late_copies;
+C_Stream stream_of_the_latest_copy;
+
+class Handle : public conformance::SimStream {
+ public:
+  explicit Handle(Stream& queue) : queue_(queue) {}
+
+  void Enqueue(std::function<void()> work) override {
+    if (late_copies.empty() || reinterpret_cast<C_Stream>(this) == stream_of_the_latest_copy) {
+      return queue_.Enqueue(std::move(work));
+    }
+    // Nothing orders this stream after the copies, so its work comes first.
+    queue_.Enqueue([copies = late_copies, work = std::move(work)] {
+      std::vector<std::vector<char>> contents;
+      for (auto [start, size] : copies) contents.emplace_back(start, start + size), std::memset(start, 0, size);
+      work();
+      for (size_t at = 0; at < copies.size(); ++at) std::memcpy(copies[at].first, contents[at].data(), copies[at].second);
+    });
+  }
+
+ private:
+  Stream& queue_;
+};
+
+// A stream's thread may free a tensor, also while the process ends.
+struct Allocations {
+  std::mutex mutex;
+  std::map<char*, size_t> sizes;
+  std::vector<std::array<size_t, 3>> overruns;  // the address, the size, and whether it is past the end
+}& allocations = *new Allocations;
 
 thread_local int current_device = 0;
 // The emulator of device sources hears of each allocation. A size of zero frees it.
@@ -85,17 +124,31 @@ size_t RoundUp(size_t size, size_t multiple) { return (size + multiple - 1) / mu
 
 size_t Page() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
+size_t UsableFor(size_t size) { return RoundUp(kGuardBytes + RoundUp(size, kAlignment), Page()); }
+
+void NoteOverruns(char* start, size_t size) {
+  const auto has_changed = [](char* from, char* to) {
+    const bool is_whole = std::all_of(from, to, [](char each) { return each == kFresh; });
+    return std::fill(from, to, kFresh), !is_whole;
+  };
+  const bool is_past = has_changed(start + size, start + RoundUp(size, kAlignment));
+  if (has_changed(start - kGuardBytes, start) || is_past) {
+    allocations.overruns.push_back({reinterpret_cast<size_t>(start), size, is_past});
+  }
+}
+
 C_Status Allocate(const C_Device, void** pointer, size_t size) {
   if (kOnHeap) return (*pointer = std::malloc(size)) ? C_SUCCESS : C_FAILED;
-  const size_t usable = RoundUp(size, Page());
+  const size_t usable = UsableFor(size);
   void* mapping = mmap(nullptr, usable + 2 * Page(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return C_FAILED;
   char* start = static_cast<char*>(mapping) + Page();
   if (mprotect(start, usable, PROT_READ | PROT_WRITE) != 0) return C_FAILED;
-  // Device memory does not start out as zeros.
-  std::memset(start, 0xCD, usable);
+  std::memset(start, kFresh, usable);
   *pointer = start + usable - RoundUp(size, kAlignment);
   tell(*pointer, size);
+  std::lock_guard<std::mutex> lock(allocations.mutex);
+  allocations.sizes[static_cast<char*>(*pointer)] = size;
   return C_SUCCESS;
 }
 
@@ -103,12 +156,16 @@ C_Status Free(const C_Device device, void* pointer, size_t size) {
   StreamOf(device).Wait();
   if (kOnHeap) return std::free(pointer), C_SUCCESS;
   tell(pointer, 0);
-  const size_t usable = RoundUp(size, Page());
+  std::lock_guard<std::mutex> lock(allocations.mutex);
+  NoteOverruns(static_cast<char*>(pointer), size);
+  allocations.sizes.erase(static_cast<char*>(pointer));
+  const size_t usable = UsableFor(size);
   char* start = static_cast<char*>(pointer) + RoundUp(size, kAlignment) - usable;
   return munmap(start - Page(), usable + 2 * Page()) == 0 ? C_SUCCESS : C_FAILED;
 }
 
 C_Status Wait(const C_Device device) {
+  late_copies.clear();
   StreamOf(device).Wait();
   return C_SUCCESS;
 }
@@ -120,7 +177,8 @@ C_Status Copy(const C_Device device, void* to, const void* from, size_t size) {
   return C_SUCCESS;
 }
 
-C_Status CopyOnStream(const C_Device device, C_Stream, void* to, const void* from, size_t size) {
+C_Status CopyOnStream(const C_Device device, C_Stream stream, void* to, const void* from, size_t size) {
+  stream_of_the_latest_copy = stream;
   return Copy(device, to, from, size);
 }
 
@@ -154,7 +212,7 @@ void DescribeDevices(C_DeviceInterface* api) {
 
 void DescribeStreams(C_DeviceInterface* api) {
   api->create_stream = [](const C_Device device, C_Stream* stream) {
-    *stream = reinterpret_cast<C_Stream>(static_cast<conformance::SimStream*>(&StreamOf(device)));
+    *stream = reinterpret_cast<C_Stream>(static_cast<conformance::SimStream*>(new Handle(StreamOf(device))));
     return C_SUCCESS;
   };
   api->destroy_stream = Succeed;
@@ -170,10 +228,10 @@ void DescribeStreams(C_DeviceInterface* api) {
   api->destroy_event = Succeed;
   api->query_event = [](const C_Device device, C_Event) { return StreamOf(device).Idle() ? C_SUCCESS : C_FAILED; };
   api->synchronize_event = [](const C_Device, C_Event event) {
-    return reinterpret_cast<Stream*>(event)->Wait(), C_SUCCESS;
+    return late_copies.clear(), reinterpret_cast<Stream*>(event)->Wait(), C_SUCCESS;
   };
   api->stream_wait_event = [](const C_Device, C_Stream, C_Event event) {
-    return reinterpret_cast<Stream*>(event)->Wait(), C_SUCCESS;
+    return late_copies.clear(), reinterpret_cast<Stream*>(event)->Wait(), C_SUCCESS;
   };
 }
 
@@ -203,6 +261,18 @@ void DescribeMemory(C_DeviceInterface* api) {
 }  // namespace
 
 extern "C" void conformance_sim_tell(decltype(tell) listener) { tell = listener; }
+
+extern "C" void conformance_sim_hold_back(char* start, size_t size) { late_copies.emplace_back(start, size); }
+
+extern "C" void conformance_sim_let_arrive() { late_copies.clear(); }
+
+extern "C" int conformance_sim_next_overrun(size_t* fields) {
+  std::lock_guard<std::mutex> lock(allocations.mutex);
+  for (auto [start, size] : allocations.sizes) NoteOverruns(start, size);
+  if (allocations.overruns.empty()) return 0;
+  std::copy_n(allocations.overruns.back().begin(), 3, fields);
+  return allocations.overruns.pop_back(), 1;
+}
 
 void InitPlugin(CustomRuntimeParams* params) {
   PADDLE_CUSTOM_RUNTIME_CHECK_VERSION(params);

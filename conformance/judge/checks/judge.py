@@ -51,6 +51,13 @@ def _run_checks(evidence: Evidence, skipped: Collection[str]) -> list[Finding]:
     checks = _CHECKS | {name: partial(check_emulated, name, skipped) for name in (BOUNDS, RACES)}
     findings = [finding for name, check in checks.items() if name not in skipped for finding in check(evidence)]
     findings = [_with_note(evidence, finding) if finding.status == "fail" else finding for finding in findings]
+    blind = {
+        check: why for seen in evidence.outcome.observations.values() for x in seen for check, why in x.blind.items()
+    }
+    findings = [
+        x._replace(status="skip", message=blind[x.check]) if x.status == "pass" and x.check in blind else x
+        for x in findings
+    ]
     if (breakdown := evidence.outcome.breakdown) is None:
         return findings
     call = evidence.outcome.finished_calls

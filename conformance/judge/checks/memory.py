@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from conformance.judge.checks.finding import Evidence, Finding, bit_for_bit, difference
 from conformance.spec.argument import Role
 from conformance.spec.kind import Kind
-from conformance.spec.result import GUARDS, GUESS, READONLY
+from conformance.spec.result import GUARDS, READONLY
 
 
 def check_read_only(evidence: Evidence) -> Iterator[Finding]:
@@ -27,8 +27,9 @@ def check_read_only(evidence: Evidence) -> Iterator[Finding]:
 
 
 def check_guards(evidence: Evidence) -> Iterator[Finding]:
-    for tensor in evidence.trial.present(evidence.trial.op.tensors):
-        name = tensor.name
+    calls = [each for seen in evidence.outcome.observations.values() for each in seen]
+    others = sorted({name for each in calls for name in (*each.guarded, *each.overruns)})
+    for name in dict.fromkeys([*(each.name for each in evidence.trial.present(evidence.trial.op.tensors)), *others]):
         for rank, seen in evidence.outcome.observations.items():
             call = next((call for call, observation in enumerate(seen) if name in observation.overruns), None)
             if call is None:
@@ -43,7 +44,7 @@ def check_emulated(check: str, skipped: Collection[str], evidence: Evidence) -> 
         found: dict[str | None, Finding] = {}
         for call, observation in enumerate(seen):
             for fault in observation.faults or ():
-                if fault.check == check and GUESS + fault.guess not in skipped:
+                if fault.check == check and fault.option not in skipped:
                     failure = Finding(check, "fail", fault.name, rank, fault.message, call=call, kind=fault.kind)
                     found.setdefault(fault.name, failure)
         if any(observation.faults is not None for observation in seen):

@@ -1,9 +1,9 @@
 """From a request to everything that must get a verdict."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from conformance.backends.sanitizers import is_a_sanitizer
 from conformance.declaration.discovery import files_passed_over
 from conformance.files.bundle import is_bundle, read_origin
 from conformance.session.planning.demands import Demand, demands_of, shortfalls_of
@@ -20,7 +20,6 @@ from conformance.spec.result import Result, SubjectKey
 from conformance.spec.text import counted, listed
 
 # Other launchers, such as `numactl`, watch no memory.
-_SANITIZER = re.compile(r"sanitizer|valgrind|memcheck|oclgrind|lib(a|hwa)san|clang_rt", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +89,7 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
 def _can_be_sanitized(subject: Subject) -> bool:
     """We build a C++ source ourselves. Any other kernel needs a sanitizer of the user's."""
     implementation = subject.implementation
-    words = [*implementation.launcher, implementation.environment.get("LD_PRELOAD", "")]
-    return subject.is_cpp or any(map(_SANITIZER.search, words))
+    return subject.is_cpp or is_a_sanitizer(implementation.launcher, implementation.environment)
 
 
 def _require_fitting_recording(request: Request) -> None:
@@ -173,9 +171,7 @@ def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
         notices.append(f"Not searched for ops, unless --ops names them: {listed([*map(request.shown, others)])}.")
     if request.settings.sanitize and (plain := [each.key.impl for each in subjects if not each.is_sanitized]):
         names = listed(list(dict.fromkeys(plain)))
-        notices.append(
-            f"Run with no sanitizer, as --sanitize needs a C++ source, or a sanitizer as the launcher: {names}."
-        )
+        notices.append(f"Run with no sanitizer, as --sanitize needs a C++ source, or a launcher that we know: {names}.")
     captures = [op.capture for op in selection.chosen_ops if op.capture]
     if request.settings.vary and not (captures or request.config.vary):
         notices.append("--vary changed nothing: it varies captured calls, and a declared op's cases vary already.")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from conformance.backends.sanitizers import tool_in
 from conformance.cases.giant import giant_cases
 from conformance.cases.plan import fuzz_cases, plan_cases
 from conformance.cases.space import Space
@@ -141,6 +142,8 @@ def _can_be_searched(subject: Subject, settings: Settings) -> bool:
     has_a_live_reference = isinstance(subject.expected_from, OwnReference | OtherSubject | Widened)
     is_known_to_fail = any(each.is_about(subject.key) for each in settings.known_failures)
     is_open = subject.is_traceable and subject.op.makes_cases and not subject.op.has_ranks
+    # Each try would need a new worker.
+    is_open &= not ((tool := tool_in(subject.implementation.launcher)) and tool.may_report_late)
     return settings.coverage and is_open and has_a_live_reference and not is_known_to_fail
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from conformance.backends.sanitizers import sees_bounds
 from conformance.cases.constants import Constants
 from conformance.files.recording import Recording
 from conformance.session.planning.constants.sources import constants_of, constants_of_reference
@@ -93,13 +94,19 @@ class Subject:
     mode: str = "eager"
     expected_from: ExpectedFrom = OWN_REFERENCE
     stages: StageChoices = field(default_factory=StageChoices)
-    is_sanitized: bool = False  # a sanitizer watches its memory, in place of guard zones
+    is_sanitized: bool = False
     compiler_flags: tuple[str, ...] = ()  # for a device's sources
 
     @property
     def is_cpp(self) -> bool:
         source = self.implementation.source
         return isinstance(source, str) and source.rpartition(":")[0].endswith((".cc", ".cpp"))
+
+    @property
+    def has_guards(self) -> bool:
+        """They go only where something sees more without them, or where the implementation asks for that."""
+        is_watched = self.is_sanitized and sees_bounds(self.implementation.launcher, self.target)
+        return not (is_watched or self.implementation.exact_allocations)
 
     @cached_property
     def is_emulated(self) -> bool:

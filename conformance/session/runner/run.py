@@ -81,8 +81,13 @@ class _Run:
         if request.settings.jobs > 1:
             run_in_parallel(self._plan, tasks, self._record)
         else:
+            last_cases = {subject: task.case for task in self._plan.tasks for subject in task.subjects}
+            unfinished = self._session.executors.pool.with_more_cases
+            unfinished.update(last_cases)
             for task in tasks:
                 for subject in task.subjects:
+                    if last_cases.get(subject) is task.case:
+                        unfinished.discard(subject)
                     self._record(subject, task.case, self._session.run(subject, task.case))
         if request.settings.explain:
             for entry in self._explainer.explain(all_cases_ran=True, progress=self._progress):

@@ -13,15 +13,19 @@ from conformance.workers.execution.supervision import Conversation
 from conformance.workers.serving.messages import Died, Halted, Raised, Silent
 
 
+def sanitizers_finding(reports: Mapping[int, str], is_late: bool = False) -> Breakdown | None:
+    """`reports` are by rank. A launcher may report a finding and let the kernel go on."""
+    for rank, report in ((rank, report) for rank, report in reports.items() if report):
+        headline, start = finding_in(report)
+        who = "A sanitizer found a fault" + f" on rank {rank}" * (len(reports) > 1)
+        late = "\nThis tool may report late, so the fault may be in an earlier case." * is_late
+        return Breakdown(Kind.SANITIZER, f"{who}: {headline}{late}\nThe start of its report:\n{quoted(start)}", rank)
+    return None
+
+
 def breakdown_of(workers: Mapping[int, Worker], conversations: Mapping[int, Conversation]) -> Breakdown | None:
     """Of the ranks that broke down, blame the one that most likely brought the others down."""
     is_alone = len(workers) == 1
-    # A launcher may report a finding and let the kernel go on.
-    for rank, worker in workers.items():
-        if report := worker.sanitizer_report():
-            headline, start = finding_in(report)
-            who = "A sanitizer found a fault" if is_alone else f"A sanitizer found a fault on rank {rank}"
-            return Breakdown(Kind.SANITIZER, f"{who}: {headline}\nThe start of its report:\n{quoted(start)}", rank)
     for rank, conversation in conversations.items():
         if isinstance(conversation.end, Died):
             who = "The worker" if is_alone else f"Rank {rank}"

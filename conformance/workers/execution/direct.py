@@ -7,16 +7,20 @@ from typing import Protocol
 
 import numpy as np
 
+from conformance.session.planning.settings import Settings
 from conformance.session.planning.subject import Subject
 from conformance.session.planning.trial import Trial
 from conformance.spec.call import Call, Observation, Outcome, Outputs, Purpose, Reach
 from conformance.spec.dtypes import Array, DType, convert, is_float
 from conformance.spec.errors import Unavailable, Withdrawn
 from conformance.spec.op import Op
+from conformance.spec.result import STREAM
 from conformance.workers.execution.pool import Pool, WorkerKey
 from conformance.workers.serving.messages import CallKernel, PlannedCall
 
 _GIANT_PATIENCE = 10
+# A kernel that serves as a reference gets none of these calls.
+_MAY_BE_ON_A_SIDE_STREAM = (Purpose.SAME_BUFFERS, Purpose.OTHER_POISON, Purpose.REPEAT)
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,11 @@ class Tracker(Protocol):
 
 class DirectExecutor:
     def __init__(
-        self, subject: Subject, pool: Pool, worker_key: WorkerKey, timeout: float, tracker: Tracker | None = None
+        self, subject: Subject, pool: Pool, worker_key: WorkerKey, settings: Settings, tracker: Tracker | None = None
     ) -> None:
-        self._subject, self._pool, self._worker_key, self._timeout = subject, pool, worker_key, timeout
+        self._subject, self._pool, self._worker_key, self._timeout = subject, pool, worker_key, settings.timeout
+        # A device graph belongs to the stream that it was recorded on.
+        self._tries_a_side_stream = STREAM not in settings.skipped_checks and subject.mode == "eager"
         self._tracker = tracker
 
     def load(self) -> str | None:
@@ -76,11 +82,12 @@ class DirectExecutor:
             raise Withdrawn(str(error)) from None
         is_traced = self._tracker is not None and self._tracker.wants(self._subject)
         requests = {
-            first_rank + rank: CallKernel(key, _planned(trial, rank, is_traced), trial.setup)
+            first_rank + rank: CallKernel(key, _planned(trial, rank, is_traced, self._tries_a_side_stream), trial.setup)
             for rank in range(trial.ranks)
         }
         is_giant = trial.setup.tiling is not None
-        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout)
+        is_last = is_giant or self._subject not in self._pool.with_more_cases
+        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout, is_last)
         if self._tracker and outcome.reach is not None:
             self._tracker.add(self._subject, outcome.reach)
         if is_giant:
@@ -110,18 +117,20 @@ def _in_dtype_if_it_fits(number: Array, dtype: DType) -> Array:
     return converted if is_float(dtype) or converted == number else number
 
 
-def _planned(trial: Trial, rank: int, is_traced: bool) -> list[PlannedCall]:
+def _planned(trial: Trial, rank: int, is_traced: bool, tries_a_side_stream: bool) -> list[PlannedCall]:
     """Calls with equal inputs share their arrays, which then cross to the worker once."""
     distinct = {(call.input_set, call.fill): call for call in trial.calls}
     arguments = {kind: trial.arguments_for(call, rank) for kind, call in distinct.items()}
+    later = [number for number, call in enumerate(trial.calls) if call.purpose in _MAY_BE_ON_A_SIDE_STREAM]
     return [
         PlannedCall(
             arguments[call.input_set, call.fill],
             call.new_buffers,
             is_giant=call.purpose is Purpose.GIANT,
             is_traced=is_traced and call.purpose not in (Purpose.REPEAT, Purpose.OTHER_POISON),
+            is_on_a_side_stream=tries_a_side_stream and [number] == later[-1:],
         )
-        for call in trial.calls
+        for number, call in enumerate(trial.calls)
     ]
 
 

@@ -43,9 +43,7 @@ class Executors:
             if subject.is_staged:
                 self._executors[subject] = StagedExecutor(subject, self.pool, worker_key, self._settings)
             else:
-                self._executors[subject] = DirectExecutor(
-                    subject, self.pool, worker_key, self._settings.timeout, self.tracker
-                )
+                self._executors[subject] = DirectExecutor(subject, self.pool, worker_key, self._settings, self.tracker)
         return self._executors[subject]
 
     def outputs(self, subject: Subject, trial: Trial) -> list[Outputs]:

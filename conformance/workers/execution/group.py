@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from conformance.backends.lookup import backend_class
-from conformance.backends.sanitizers import sanitizing_environment
-from conformance.spec.call import Outcome, joined
+from conformance.backends.sanitizers import sanitizing_environment, tool_in, why_not_checking
+from conformance.spec.call import Breakdown, Outcome, joined
 from conformance.spec.errors import (
     BrokenReference,
     CannotBeSent,
@@ -24,7 +24,7 @@ from conformance.spec.kind import Kind
 from conformance.spec.result import CRASH
 from conformance.spec.target import Device, Target
 from conformance.spec.text import quoted_after_first_line
-from conformance.workers.execution.breakdowns import breakdown_of
+from conformance.workers.execution.breakdowns import breakdown_of, sanitizers_finding
 from conformance.workers.execution.network import PrivateNetwork, has_only_loopback
 from conformance.workers.execution.process import LocalWorker, ProcessWorker, Worker, WorkerSpec
 from conformance.workers.execution.supervision import PREPARATION_SECONDS, Conversation, listen
@@ -61,6 +61,8 @@ class WorkerGroup:
         self._network: PrivateNetwork | None = None
         self._meeting_place: Path | None = None
         self._unanswered: _Answer | None = None
+        self._reports_late = (tool := tool_in(self._wanted.launcher)) is not None and tool.may_report_late
+        self._has_called = False
 
     def open(self) -> Device:
         """Raises `Unavailable` where the target cannot run."""
@@ -95,15 +97,22 @@ class WorkerGroup:
         self.open()
         return self._prepare(dict.fromkeys(self._workers, request))
 
-    def call(self, requests: Mapping[int, CallKernel], timeout: float) -> Outcome:
-        """Make a sequence of calls on each of some ranks. Raises `Unavailable` where a layout cannot be made."""
-        workers = self._send(requests)
+    def call(self, requests: Mapping[int, CallKernel], timeout: float, is_last: bool = True) -> Outcome:
+        """Make a sequence of calls on each of some ranks. Raises `Unavailable` where a layout cannot be made.
+
+        After the last sequence, a sanitizer that may report late is heard to its end.
+        """
+        workers, self._has_called = self._send(requests), True
         conversations = listen(workers, timeout)
         ends = [conversation.end for conversation in conversations.values()]
-        breakdown = breakdown_of({rank: self._workers[rank] for rank in requests}, conversations)
-        if not self._can_be_trusted(conversations) or (breakdown and breakdown.check == CRASH):
+        is_trusted = self._can_be_trusted(conversations)
+        is_idle = all(isinstance(end, Done | Raised | Skipped) for end in ends)
+        must_finish = self._reports_late and is_idle and (is_last or not is_trusted)
+        finding = self._sanitizers_finding(workers, must_finish)
+        breakdown = finding or breakdown_of(workers, conversations)
+        if must_finish or not is_trusted or (breakdown and breakdown.check == CRASH):
             self.stop()
-        _raise_refusal(ends)
+        _raise_refusal([] if finding else ends)
         if breakdown and all(isinstance(end, Done) for end in ends):
             # A sanitizer let the calls go on, and its report does not say which of them it is about.
             return Outcome({rank: [] for rank in conversations}, breakdown)
@@ -118,7 +127,7 @@ class WorkerGroup:
         def wait() -> Any:
             conversations = listen(workers, timeout)
             self._unanswered = None
-            if breakdown := breakdown_of(workers, conversations):
+            if breakdown := self._sanitizers_finding(workers) or breakdown_of(workers, conversations):
                 self.stop()
                 raise (HungReference if breakdown.kind is Kind.HUNG else BrokenReference)(breakdown.message)
             return _answer(conversations)
@@ -135,7 +144,7 @@ class WorkerGroup:
             self._network.close()
         if self._meeting_place:
             shutil.rmtree(self._meeting_place, ignore_errors=True)
-        self.loaded, self.mirrored = {}, {}
+        self.loaded, self.mirrored, self._has_called = {}, {}, False
         self._device = self._network = self._meeting_place = self._unanswered = None
 
     def start(self) -> None:
@@ -191,11 +200,24 @@ class WorkerGroup:
         workers = self._send(requests)
         conversations = listen(workers, PREPARATION_SECONDS)
         breakdown = breakdown_of(workers, conversations)
+        # Until a kernel has run, a finding is about a library's start. It matters only if it has ended the worker.
+        if breakdown or not self._has_called:
+            finding = self._sanitizers_finding(workers)
+            breakdown = breakdown and (finding or breakdown)
         if breakdown or any(conversation.end is None for conversation in conversations.values()):
             self.stop()
         if breakdown:
             raise UsageError(breakdown.message)
         return _answer(conversations)
+
+    def _sanitizers_finding(self, workers: Mapping[int, Worker], must_finish: bool = False) -> Breakdown | None:
+        reports = {rank: worker.sanitizer_report() for rank, worker in workers.items()}
+        if must_finish and not any(reports.values()):
+            reports = {rank: each.finish() for rank, each in self._workers.items() if isinstance(each, ProcessWorker)}
+        if reason := why_not_checking(self._wanted.launcher, "\n".join(reports.values())):
+            self.stop()
+            raise UsageError(reason)
+        return sanitizers_finding(reports, self._reports_late)
 
     def _can_be_trusted(self, conversations: Mapping[int, Conversation]) -> bool:
         if any(seen.escaped for conversation in conversations.values() for seen in conversation.observations):

@@ -1,10 +1,9 @@
 """The end of what a worker prints. Only that much is kept, so a flood of output fills neither memory nor the disk."""
 
 import os
+import re
 import select
 import threading
-
-from conformance.backends.sanitizers import HEADLINE
 
 _KEPT_BYTES = 1 << 14
 _READ_BYTES, _LONGEST_LINE = 1 << 20, 1 << 10
@@ -13,22 +12,26 @@ _READ_BYTES, _LONGEST_LINE = 1 << 20, 1 << 10
 class OutputTail:
     """A thread keeps the pipe empty, so that printing never holds the worker up."""
 
-    def __init__(self) -> None:
+    def __init__(self, headline: re.Pattern[bytes]) -> None:
+        self._headline = headline
         self._reader, self.writer = os.pipe()
         os.set_blocking(self._reader, False)
-        self._kept = self._report = b""
+        self._kept = self._report = self._line = b""
         self._is_open = True
         self._lock = threading.Lock()
         threading.Thread(target=self._keep_reading, daemon=True).start()
 
     def clear(self) -> None:
+        """A report stays until it is taken."""
         self._read()
-        self._kept = self._report = b""
+        self._kept = b""
 
-    def report(self) -> str:
-        """What follows a sanitizer's first headline. The end of a long log would not hold that."""
+    def take_report(self) -> str:
+        """Return what follows a sanitizer's first headline. The end of a long log would not hold that."""
         self._read()
-        return self._report.decode(errors="replace")
+        with self._lock:
+            report, self._report = self._report, b""
+        return report.decode(errors="replace")
 
     def text(self) -> str:
         self._read()
@@ -51,7 +54,9 @@ class OutputTail:
             self._is_open = bool(new)
             if self._report:
                 self._report = (self._report + new)[:_KEPT_BYTES]
-            elif b"==" in new or b"runtime error" in new or b"Sanitizer" in new:
-                recent = self._kept[-_LONGEST_LINE:] + new
-                self._report = recent[found.start() :][:_KEPT_BYTES] if (found := HEADLINE.search(recent)) else b""
+            else:
+                recent = self._line + new
+                found = self._headline.search(recent)
+                self._report = recent[found.start() :][:_KEPT_BYTES] if found else b""
+                self._line = b"" if found else recent[recent.rfind(b"\n") + 1 :][-_LONGEST_LINE:]
             self._kept = (self._kept + new)[-_KEPT_BYTES:]

@@ -56,6 +56,8 @@ class Pool:
         self._unsendable: set[Op] = set()
         self._emulating: set[Target] = set()  # a kernel for a card runs on these, so reports must say so
         self.devices: dict[str, Device] = {}
+        #: Those that are known to get another case in this pool, so that their workers need not end yet.
+        self.with_more_cases: set[Subject] = set()
 
     def __enter__(self) -> "Pool":
         return self
@@ -196,9 +198,19 @@ class Pool:
         target = worker_key.target
         if not self._job or target.index is None or worker_key.ranks:
             return target
+        named = self._probed(target)
+        # A machine may have two models of card, and OpenCL counts the devices of all its drivers.
+        for step in range(self._job % named.count, named.count):
+            other = replace(target, index=(target.index + step) % named.count)
+            with suppress(Unavailable):
+                if other == target or self._probed(other) == named:
+                    return other
+        return target
+
+    def _probed(self, target: Target) -> Device:
         probe = WorkerGroup(target, in_process=self._in_process)
         try:
-            return replace(target, index=(target.index + self._job) % probe.open().count)
+            return probe.open()
         finally:
             probe.stop()
 
@@ -257,7 +269,7 @@ class Pool:
             mode=subject.mode,
             compile_options=self._pickled(options, op) if options else Pickled({}),
             uses_collectives=op.has_ranks,
-            has_guards=not subject.is_sanitized,
+            has_guards=subject.has_guards,
             compiler_flags=subject.compiler_flags,
         )
 

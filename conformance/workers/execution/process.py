@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 import conformance.workers.serving
+from conformance.backends.sanitizers import headline_for, tool_in, with_its_options
 from conformance.spec.errors import UsageError, describe_exception
 from conformance.spec.target import Target
 from conformance.workers.execution.output import OutputTail
@@ -57,16 +58,17 @@ class ProcessWorker:
     def __init__(self, spec: WorkerSpec, target: Target, fresh: bool) -> None:
         self._lifeline, their_lifeline = Channel.open()
         self.channel, their_channel = Channel.open(for_tensors=True)
-        self._output, self._variables_at_start = OutputTail(), dict(os.environ)
+        self._output, self._variables_at_start = OutputTail(headline_for(spec.launcher)), dict(os.environ)
         self._launched: subprocess.Popen[bytes] | None = None
         self._keeper_said: list[int] = []  # its process id, and then the worker's exit status
         self._keeper_has_ended = False
         descriptors, output = (*their_lifeline, *their_channel), self._output.writer
-        environment = {**usual_environment(), **spec.environment}
+        tool = tool_in(spec.launcher)
+        environment = {**usual_environment(), **(tool.environment if tool else {}), **spec.environment}
         try:
             if fresh:
                 self._launched = subprocess.Popen(
-                    [*spec.launcher, *python_command(start_worker, descriptors)],
+                    [*with_its_options(spec.launcher), *python_command(start_worker, descriptors)],
                     env=environment,
                     pass_fds=descriptors,
                     stdin=subprocess.DEVNULL,
@@ -130,7 +132,14 @@ class ProcessWorker:
         return "\n".join(line[:_LINE_CHARACTERS] for line in lines[-_TAIL_LINES:])
 
     def sanitizer_report(self) -> str:
-        return self._output.report()
+        return self._output.take_report()
+
+    def finish(self) -> str:
+        """Let an idle worker and its launcher end by themselves. Return what a sanitizer has still to say."""
+        self.channel.close()
+        self._wait_for_keeper(_STOP_SECONDS)
+        status = self._launched and self._launched.returncode
+        return self.sanitizer_report() or (f"its launcher ended with status {status}" if status else "")
 
     def stop(self) -> None:
         """The keeper kills the worker and all that it started."""

@@ -74,7 +74,7 @@ class StagedExecutor:
         outputs: list[list[Outputs]] = []
         for rank, inputs in enumerate(zip(*(stage_calls(stage, known) for known in values), strict=True)):
             subject, trial = self._subject_for(op, inputs[0]), self._trial_for(op, inputs, graph_trial)
-            executor = DirectExecutor(subject, self._pool, self._worker_key, self._settings.timeout)
+            executor = DirectExecutor(subject, self._pool, self._worker_key, self._settings)
             run = cache(partial(executor.call, trial, rank))
             if_failed = partial(_not_reached, traced, stage, rank + trial.ranks, graph_trial.ranks)
             yield Step(subject, trial, run, stage=traced.stages[stage], rank=rank, if_failed=if_failed)

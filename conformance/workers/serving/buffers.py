@@ -2,22 +2,30 @@
 
 import itertools
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from conformance.backends.host_arrays import memory_of, package_of
-from conformance.backends.protocol import Backend
+from conformance.backends.protocol import Allocator, Backend, Streamer
 from conformance.spec.argument import Argument, Trait, packed
 from conformance.spec.call import Arguments, Extent, Observation, Setup
 from conformance.spec.dtypes import Array, same_bits
 from conformance.spec.errors import Unavailable
+from conformance.spec.result import GUARDS, STREAM
 from conformance.workers.serving.held_results import share_memory
 from conformance.workers.serving.layout import Layout, layout_for
 from conformance.workers.serving.messages import Signature
 from conformance.workers.serving.placeholders import resolved
 from conformance.workers.serving.returned import ReturnReader
+
+_ALLOCATED = "allocated memory"
+_SIDE_STREAM = (
+    "This call was made on a side stream, where its inputs came late. A launch on any other stream fails here. "
+    f"If the op is only ever called on the default stream, pass --skip-check {STREAM}."
+)
 
 
 @dataclass
@@ -54,6 +62,7 @@ class Buffers:
         # Replaced buffers stay alive, so that new ones cannot land on the addresses that a kernel remembers.
         self._retired: list[tuple[Any, Any]] = []
         self._calls = guard_variant
+        self._was_on_a_side_stream = False
 
     def place(self, arguments: Arguments, new_buffers: bool) -> dict[str, Any]:
         """The values to call the kernel with."""
@@ -66,9 +75,37 @@ class Buffers:
                 values[argument.name] = self._place_as_given(argument, array, new_buffers)
         if self._has_open_signature:
             values = resolved(values, self._backend, self._buffer_of)
-        self._calls += 1
+        self._calls, self._was_on_a_side_stream = self._calls + 1, False
         self._backend.synchronize()
         return values
+
+    def arriving_late(self) -> AbstractContextManager[None]:
+        """In this context, the placed values come on a side stream, behind a delay. Any other stream finds zeros."""
+        backend = self._backend
+        if not (isinstance(backend, Streamer) and backend.has_streams):
+            return nullcontext()
+        late = [each for name, each in self._placed.items() if name not in self._on_host]
+        copies = [(each.buffer, self._backend.allocate(each.contents, False)) for each in late]
+        for each in late:
+            self._backend.write(each.buffer, np.zeros_like(each.contents))
+        self._backend.synchronize()
+        self._was_on_a_side_stream = True
+        return backend.on_a_side_stream(copies)
+
+    def _overruns_of_the_kernels_own(self) -> tuple[frozenset[str], dict[str, str]]:
+        """Return the results that have guard zones, and what has changed around them and around any other memory."""
+        damaged = self._backend.overruns() if isinstance(self._backend, Allocator) and self._has_guards else None
+        if damaged is None:
+            return frozenset(), {}
+        addresses = {
+            name: self._backend.address(x) for name, x in self.own_results.items() if name not in self._on_host
+        }
+        buffers, overruns = {self._backend.address(each.buffer) for each in self._placed.values()}, {}
+        for start, size, is_past in (each for each in damaged if each[0] not in buffers):
+            name = next((name for name, address in addresses.items() if start <= address < start + size), _ALLOCATED)
+            side = "past the end" if is_past else "before the start"
+            overruns[name] = f"The kernel wrote {side} of {'memory that it allocated' if name == _ALLOCATED else name}."
+        return frozenset(addresses), overruns
 
     def extents(self) -> list[Extent]:
         extents = []
@@ -151,7 +188,7 @@ class Buffers:
         returned = self._reader.read(value, tensors, self._read_returned)
         outputs, problems, shares = returned.outputs, returned.problems, self._shares(returned.tensors)
         overwritten: dict[str, Array] = {}
-        overruns, escaped = {}, False
+        (guarded, overruns), escaped = self._overruns_of_the_kernels_own(), False
         for argument in self._tensors:
             name = argument.name
             if (placed := self._placed.get(name)) is None:
@@ -180,6 +217,7 @@ class Buffers:
                 placed.address = 0
                 if problem := self._reader.misplacement(name, placed.tensor, name in self._on_host):
                     problems[name] = problem
+        notes = "\n".join([*self._changes.values(), *[_SIDE_STREAM] * self._was_on_a_side_stream])
         return Observation(
             outputs=outputs,
             overwritten=overwritten,
@@ -190,7 +228,9 @@ class Buffers:
             shares=shares,
             numbers=frozenset(returned.numbers),
             texts=frozenset(returned.texts),
-            notes=dict.fromkeys(outputs, "\n".join(self._changes.values())) if self._changes else {},
+            blind={} if self._has_guards else {GUARDS: "its tensors have no guard zones, so `guards` did not run"},
+            guarded=guarded,
+            notes=dict.fromkeys(outputs, notes) if notes else {},
             escaped=escaped,
         )
 

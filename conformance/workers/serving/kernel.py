@@ -8,6 +8,7 @@ from typing import Any
 
 from conformance.backends.emulator.project import is_device_source
 from conformance.backends.protocol import Backend, Compiler, Emulated, Emulator, SignatureReader, SourceBuilder
+from conformance.backends.torch_compile import graphs_copy_inputs
 from conformance.spec.argument import Trait, without_gradients
 from conformance.spec.call import Extent
 from conformance.spec.errors import Unavailable, UsageError
@@ -34,6 +35,7 @@ class Kernel:
         if request.mode == "compiled" and not isinstance(backend, Compiler):
             raise Unavailable(f"the {target.backend} backend has no compiled mode")
         self._compile_options = request.compile_options.unwrap()
+        self.gets_copies = request.mode == "compiled" and graphs_copy_inputs(self._compile_options)
         self.emulated = found if isinstance(found, Emulated) else None
         is_emulated = isinstance(found, Loader) and found.emulates_on == target
         is_emulated |= self.emulated is not None and self.emulated.may_launch

@@ -78,6 +78,7 @@ class PlannedCall:
     new_buffers: bool
     is_giant: bool = False  # it repeats the rows of the call before it
     is_traced: bool = False
+    is_on_a_side_stream: bool = False
 
 
 @dataclass(frozen=True)

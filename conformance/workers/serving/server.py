@@ -37,6 +37,7 @@ from conformance.spec.errors import (
     is_on_purpose,
 )
 from conformance.spec.op import Op
+from conformance.spec.result import GUARDS, READONLY
 from conformance.spec.target import Device
 from conformance.spec.text import first_line
 from conformance.workers.loading.state import assign, marks_behind
@@ -69,6 +70,7 @@ from conformance.workers.serving.messages import (
     TryContract,
 )
 
+_ON_COPIES = "its graph works on copies of its tensors, so `guards` and `readonly` did not run"
 _MOST_FRAMES = 8
 _CLOCK_RESOLUTION = 0.02
 
@@ -184,9 +186,10 @@ class Server:
                     values = buffers.place(call.arguments, call.new_buffers)
                 except Unavailable as error:
                     return Skipped(str(error), is_withdrawn=isinstance(error, Withdrawn) or not self._device_works())
+                stream = buffers.arriving_late() if call.is_on_a_side_stream and not kernel.emulated else nullcontext()
                 clock.start()
                 try:
-                    with trace.following() if trace and call.is_traced else nullcontext():
+                    with stream, trace.following() if trace and call.is_traced else nullcontext():
                         returned = function(values)
                     if os.getpid() != worker:  # the kernel forked, and this is its child
                         os._exit(0)
@@ -202,6 +205,8 @@ class Server:
                         observation = replace(observation, faults=kernel.emulated.faults(number, is_steady))
                 except Unavailable as error:
                     return Skipped(str(error), is_withdrawn=not isinstance(error, Unsupported))
+                if kernel.gets_copies:
+                    observation = replace(observation, blind=dict.fromkeys((READONLY, GUARDS), _ON_COPIES))
                 if switches := switches_on(self._opened.target):
                     observation = replace(observation, reduced_precision=switches)
                 if self._opened.target.backend == "torch":

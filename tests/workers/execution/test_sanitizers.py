@@ -1,9 +1,12 @@
 """`--sanitize`, and an implementation's own launcher and environment."""
 
+import shutil
+import subprocess
 import sys
 
 import pytest
 
+from conformance.backends.sanitizers import sanitizing_environment
 from conformance.session.planning.plan import make_plan
 from conformance.session.planning.request import Request
 from conformance.session.planning.selection import Selection
@@ -75,3 +78,82 @@ def test_a_finding_fails_although_the_launcher_lets_the_kernel_go_on(cli):
 @pytest.mark.parametrize("launcher", [["no-such-launcher"], [sys.executable, "-c", "raise SystemExit(3)"]])
 def test_a_launcher_that_does_not_work_is_an_error_and_no_skip(cli, launcher):
     configured(cli, "", launcher).expect(2, "its worker cannot be started")
+
+
+def under(cli, launcher, source, target="numpy", more=""):
+    entry = f'op = "{CLEAR}"\nname = "watched"\nsource = "{source}"\ntargets = ["{target}"]'
+    cli.write("conformance.toml", f"[[implementations]]\n{entry}\nlauncher = {launcher!r}\n{more}")
+    return cli("run", CLEAR, "--impl", "watched", "--sanitize", *ONE_CASE)
+
+
+def stand_in_for(cli, tool, after=""):
+    """A STAND-IN that checks nothing. It notes its options, runs the worker, and then runs `after`."""
+    script = f'#!/bin/sh\necho "$@" > options\nwhile [ "${{1#-}}" != "$1" ]; do shift; done\n"$@"\n{after}\n'
+    cli.write(tool, script).chmod(0o700)
+    return f"./{tool}"
+
+
+@pytest.mark.parametrize(
+    ("tool", "line"),
+    [
+        ("compute-sanitizer", "========= ERROR: Potential WAR hazard detected at __shared__ 0x0 in block (0,0,0) :"),
+        ("compute-sanitizer", "========= Warning: (Warp Level Programming) Potential RAW hazard detected"),
+        ("compute-sanitizer", "========= Malloc/Free error encountered : Double free"),
+        ("compute-sanitizer", "========= Program hit cudaErrorInvalidValue (error 1)"),
+        ("mssanitizer", "====== ERROR: illegal read of size 224"),
+        ("mssanitizer", "====== WARNING: out of bounds of size 256"),
+    ],
+)
+def test_a_report_in_the_format_of_a_manual_fails_even_if_it_comes_as_the_tool_ends(cli, tool, line):
+    under(cli, stand_in_for(cli, tool), cli.kernel(f"print({line!r})")).expect(1, line.strip("= ")[-20:])
+    under(cli, stand_in_for(cli, tool, f"echo '{line}'"), cli.kernel("")).expect(1, "may report late")
+
+
+def test_compute_sanitizer_follows_the_worker_and_must_really_check(cli):
+    clean = "echo '========= COMPUTE-SANITIZER'; echo '========= ERROR SUMMARY: 0 errors'"
+    done = under(cli, stand_in_for(cli, "compute-sanitizer", clean), cli.kernel("")).expect(0)
+    assert (cli.folder / "options").read_text().startswith("--target-processes=all --launch-timeout=0 ")
+    assert "guards" in {each["check"] for each in done.having("pass")}  # it sees no NumPy array
+    idle = stand_in_for(cli, "compute-sanitizer", "echo '========= Error: Device not supported.'")
+    under(cli, idle, cli.kernel("")).expect(2, "the sanitizer is not checking")
+    under(cli, stand_in_for(cli, "compute-sanitizer", "exit 9"), cli.kernel("")).expect(1, "ended with status 9")
+
+
+def test_an_implementation_may_ask_for_exact_allocations(cli):
+    kernel = cli.kernel("assert accept_num.base.size == accept_num.size")
+    done = under(cli, stand_in_for(cli, "compute-sanitizer"), kernel, more="exact_allocations = true")
+    assert {x["status"] for x in done.expect(0, "`guards` did not run").results if x["check"] == "guards"} == {"skip"}
+
+
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="Valgrind is not installed")
+@pytest.mark.parametrize(("extra", "status"), [(0, 0), (4, 1)])
+def test_valgrind_finds_a_read_past_the_end_and_nothing_else(cli, extra, status):
+    kernel = cli.kernel(f"import ctypes\nctypes.string_at(accept_num.ctypes.data, accept_num.nbytes + {extra})")
+    under(cli, "valgrind --partial-loads-ok=no", kernel).expect(status, *["Invalid read"] * status)
+
+
+OPENCL = """
+    import pyopencl as cl
+
+    def clear(accept_num, seq_lens_decoder):
+        source = "kernel void k(global int* a, global int* b) { int i = get_global_id(0); if (!b[i]) a[i] = 0; MORE }"
+        kernel = cl.Program(accept_num.context, source).build().k
+        kernel(accept_num.queue, accept_num.shape, None, accept_num.data, seq_lens_decoder.data)
+"""
+needs_oclgrind = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+
+
+@needs_oclgrind
+@pytest.mark.parametrize(("more", "status"), [("", 0), ("if (i == 16) a[17] = 0;", 1)])
+def test_oclgrind_finds_a_write_past_the_end_and_nothing_else(cli, more, status):
+    cli.write("port.py", OPENCL.replace("MORE", more))
+    under(cli, "oclgrind", "port.py:clear", "opencl:0").expect(status, *["Invalid write"] * status)
+
+
+def test_a_linker_script_in_place_of_the_runtime_is_followed(tmp_path, monkeypatch):
+    real = subprocess.run(["g++", "-print-file-name=libasan.so.8"], capture_output=True, text=True).stdout.strip()
+    (script := tmp_path / "libasan.so").write_text(f"/* GNU ld script */\nINPUT ( {real} )\n")
+    (compiler := tmp_path / "cxx").write_text(f"#!/bin/sh\necho {script}\n")
+    compiler.chmod(0o700)
+    monkeypatch.setenv("CXX", str(compiler))
+    assert sanitizing_environment()["LD_PRELOAD"].split()[0] == real

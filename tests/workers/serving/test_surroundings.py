@@ -5,7 +5,7 @@ import py_compile
 
 import pytest
 
-from tests.support import CLEAR
+from tests.support import CLEAR, DATA
 
 OP = """
     from conformance import Implementation, InOut, int32, op
@@ -102,3 +102,26 @@ def test_packages_with_no_init_file_can_be_imported_by_each_op(cli):
     uses_it = "import vendor.ops.xpu; assert vendor.ops.xpu.READY"
     write_ops(cli, "numpy", {"first": uses_it, "second": uses_it})
     cli("run", "--ops", "ops", "--level", "quick").expect(0)
+
+
+def test_torchs_precision_switches_stay_with_the_op_that_set_them(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(DATA / "stand_in"), prepend=os.pathsep)
+    program = """
+from conformance.workers.loading.surroundings import Surroundings
+import torch, torch_npu
+cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+def switches():
+    of_cuda = cuda.matmul.allow_fp16_accumulation, cuda.flash_sdp_enabled()
+    return cudnn.conv.fp32_precision, *of_cuda, torch.npu.conv.allow_hf32
+usual, around = switches(), Surroundings()
+around.enter("first")
+cudnn.conv.fp32_precision, torch.npu.conv.allow_hf32 = "ieee", False
+around.enter("second")
+assert switches() == usual and cudnn.allow_tf32
+cuda.matmul.allow_fp16_accumulation = True
+cuda.enable_flash_sdp(False)
+around.enter("first")
+assert switches() == ("ieee", *usual[1:3], False), switches()
+"""
+    done = cli.python("-c", program)
+    assert done.returncode == 0, done.stderr

@@ -102,6 +102,12 @@ void Report(const Fault& fault) {
   if (fault.stops) Stop(std::string("the emulator stopped the kernel: ") + fault.kind);
 }
 
+void UseStream(void* stream) {
+  if (!stream && !launch.has_waited) Report({"other-stream", StampNow(kRead, EMU_SITE())});
+}
+
+void WaitForCallersStream() { launch.has_waited = true; }
+
 int DeviceNumber() { return device_number; }
 
 const char* UniqueName(const char* name) { return strdup((name + name_suffix).c_str()); }

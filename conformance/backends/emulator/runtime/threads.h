@@ -53,6 +53,7 @@ struct LaunchState {
   const Body* body;
   const char* library;  // where the kernel's code is loaded
   bool has_launched;    // in this call
+  bool has_waited;      // for the caller's stream
   uint32_t block;       // counted through the whole grid
   // Time passes only at synchronisation. Blocks run one after another, so a time also tells the block.
   uint32_t now = 1, launched_at, block_started_at, barrier_at;

@@ -283,7 +283,7 @@ KERNEL(uses_assembly) {
   if (threadIdx.x == 0) out[blockIdx.x] = WholeSum(x, width);
 }
 
-#define LAUNCH(kernel, ...) kernel<<<rows, way == "has_too_many_threads" ? 2048 : kThreads, 8, x.stream()>>>(__VA_ARGS__)
+#define LAUNCH(kernel, ...) kernel<<<rows, way == "has_too_many_threads" ? 2048 : kThreads, 8, stream>>>(__VA_ARGS__)
 
 void RowSums(const paddle::Tensor& x, paddle::Tensor& out, const std::string& way) {
   const int rows = x.shape()[0], width = x.shape()[1];
@@ -291,7 +291,9 @@ void RowSums(const paddle::Tensor& x, paddle::Tensor& out, const std::string& wa
   if ((x.is_gpu() && way != "never_launches") || way == "has_no_code_for_the_cpu") {
     paddle::Tensor scratch = paddle::empty({rows}, x.dtype(), x.place());
     const Kernel kernel = kernels.count(way) ? kernels[way] : shared_tree;
-    if (way == "clears_too_much") cudaMemsetAsync(scratch.data<float>(), 0, (rows + 1) * sizeof(float));
+    cudaStream_t stream = way == "forgets_its_stream" || way == "waits_for_the_device" ? nullptr : x.stream();
+    if (way == "waits_for_the_device") cudaDeviceSynchronize();
+    if (way == "clears_too_much") cudaMemsetAsync(scratch.data<float>(), 0, (rows + 1) * sizeof(float), stream);
     LAUNCH(kernel, x.data<float>(), out.data<float>(), scratch.data<float>(), width);
     return;
   }

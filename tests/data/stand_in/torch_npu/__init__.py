@@ -4,7 +4,7 @@ With the folder above on `PYTHONPATH`, torch has one device named `npu`. `STAND_
 """
 
 import os
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
@@ -25,10 +25,22 @@ npu.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
 npu.get_device_name = lambda index=None: f"{os.environ.get('STAND_IN_CHIP', 'Ascend910B4')} (a stand-in on the CPU)"
 npu.synchronize = stream.synchronize
 npu.is_current_stream_capturing = stream.is_capturing
+npu.matmul, npu.conv = SimpleNamespace(allow_hf32=False), SimpleNamespace(allow_hf32=True)
 npu.NPUGraph = graphs.NPUGraph
 _setup_privateuseone_for_python_backend("npu", npu)
 
 from . import aten, ops  # noqa: E402, F401
+
+
+def npu_format_cast(tensor, number):
+    tensor = tensor.clone()
+    tensor.stand_in_format = number
+    return tensor
+
+
+def get_npu_format(tensor):
+    return getattr(tensor, "stand_in_format", 2)
+
 
 npu_add_rms_norm = torch.ops.npu.npu_add_rms_norm
 npu_prompt_flash_attention = torch.ops.npu.npu_prompt_flash_attention

@@ -65,6 +65,8 @@ def _copy(source, destination, non_blocking=False):
         return launch(torch.Tensor.copy_, destination, source)
     # A copy to or from the host waits for the queue, and does not go through it.
     stream.synchronize()
+    if is_on_device(source) and "float8" in str(source.dtype) and not source.is_contiguous():
+        raise RuntimeError("the stand-in has no kernel that makes a float8 tensor dense")
     _for_cpu(destination).copy_(_for_cpu(source))
     return destination
 

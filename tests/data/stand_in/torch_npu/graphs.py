@@ -1,4 +1,7 @@
-"""Graph capture, and the compile backend `npugraphs`, which steps through it as inductor does on CUDA."""
+"""Graph capture, and the compile backend `npugraphs`, which is like torch's `cudagraphs`."""
+
+import logging
+import os
 
 from . import stream
 from .memory import is_on_device
@@ -14,22 +17,28 @@ class NPUGraph:
 
 
 def npugraphs(module, example_inputs):
-    """The first call warms up. A later one replays a graph, which it first records for new addresses or scalars."""
+    """The first call warms up. A later one replays a graph on copies of its inputs. New scalars need a new graph."""
     is_warm, recorded = False, {}
-    is_static = all(hasattr(each, "_dynamo_static_input_type") for each in example_inputs if is_on_device(each))
 
     def call(*inputs):
         nonlocal is_warm
-        if not (is_warm and is_static):
+        if os.environ.get("STAND_IN_SKIPS_GRAPHS"):
+            logging.getLogger("torch_npu.npugraph").warning("skipping npugraphs due to the stand-in's variable")
+        if not is_warm or os.environ.get("STAND_IN_SKIPS_GRAPHS"):
             is_warm = True
             return module(*inputs)
-        addresses = tuple(each.data_ptr() if is_on_device(each) else float(each) for each in inputs)
-        if addresses not in recorded:
-            graph = NPUGraph()
+        scalars = tuple(float(each) for each in inputs if not is_on_device(each))
+        if scalars not in recorded:
+            graph, copies = NPUGraph(), [each.clone() if is_on_device(each) else each for each in inputs]
             with stream.capture_into(graph.launches):
-                recorded[addresses] = graph, module(*inputs)
-        graph, outputs = recorded[addresses]
+                recorded[scalars] = graph, copies, module(*copies)
+        graph, copies, outputs = recorded[scalars]
+        pairs = [pair for pair in zip(copies, inputs, strict=True) if is_on_device(pair[1])]
+        for copy, given in pairs:
+            copy.copy_(given)
         graph.replay()
+        for copy, given in pairs:
+            given.copy_(copy)
         return outputs
 
     return call

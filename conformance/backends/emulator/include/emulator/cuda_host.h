@@ -13,7 +13,7 @@ struct dim3 {
   unsigned x, y, z;
 };
 
-// This is what Paddle's `Tensor::stream` gives on a plug-in device.
+// This is what Paddle's `Tensor::stream` gives on a plug-in device. Any stream but the caller's is null here.
 using cudaStream_t = void*;
 using cudaEvent_t = struct CUevent_st*;
 enum cudaError { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInvalidConfiguration = 9 };
@@ -57,7 +57,8 @@ namespace emu::cuda {
 
 inline cudaError_t last_error = cudaSuccess;
 
-inline cudaError_t Launch(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t = nullptr) {
+inline cudaError_t Launch(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = nullptr) {
+  emu::UseStream(stream);
   const bool has_run = emu::Launch(Dialect::kCuda, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes);
   return has_run ? cudaSuccess : last_error = cudaErrorInvalidConfiguration;
 }
@@ -82,7 +83,8 @@ struct cudaLaunchConfig_t {
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                Arguments&&... arguments) {
-  return kernel(arguments...), emu::cuda::Launch(config->gridDim, config->blockDim, config->dynamicSmemBytes);
+  return kernel(arguments...), emu::cuda::Launch(config->gridDim, config->blockDim, config->dynamicSmemBytes,
+                                                 config->stream);
 }
 
 inline cudaError_t cudaPeekAtLastError() { return emu::cuda::last_error; }
@@ -127,16 +129,16 @@ cudaError_t cudaFuncSetCacheConfig(Kernel, cudaFuncCache) {
 inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
   return *status = {}, cudaSuccess;
 }
-inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaDeviceSynchronize() { return emu::WaitForCallersStream(), cudaSuccess; }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return stream ? cudaDeviceSynchronize() : cudaSuccess; }
 inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = nullptr, cudaSuccess; }
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
-inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned = 0) { return cudaSuccess; }
+inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned = 0) { return cudaDeviceSynchronize(); }
 inline cudaError_t cudaEventCreate(cudaEvent_t* event) { return *event = nullptr, cudaSuccess; }
 inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
 inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t = nullptr) { return cudaSuccess; }
-inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaDeviceSynchronize(); }
 inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 
 template <typename T>
@@ -163,8 +165,8 @@ inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemc
   return std::memmove(to, from, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
-                                   cudaStream_t = nullptr) {
-  return cudaMemcpy(to, from, bytes, kind);
+                                   cudaStream_t stream = nullptr) {
+  return emu::UseStream(stream), cudaMemcpy(to, from, bytes, kind);
 }
 inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t bytes,
                                      size_t rows, cudaMemcpyKind kind, cudaStream_t = nullptr) {
@@ -193,8 +195,8 @@ cudaError_t cudaMemcpyFromSymbol(void* to, Symbol& symbol, size_t bytes, size_t 
 inline cudaError_t cudaMemset(void* to, int value, size_t bytes) {
   return emu::RequireInside(to, bytes, true), std::memset(to, value, bytes), cudaSuccess;
 }
-inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t = nullptr) {
-  return cudaMemset(to, value, bytes);
+inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream = nullptr) {
+  return emu::UseStream(stream), cudaMemset(to, value, bytes);
 }
 
 // Headers often name these in functions that an op never calls. So they compile, and are an error where they run.

@@ -50,6 +50,10 @@ void Bind(const Closure& closure) {
 // Returns false if a card would refuse the launch.
 bool Launch(Dialect dialect, Index grid, Index block, size_t dynamic_shared_bytes);
 void AllowMoreSharedMemory();
+// Work on any stream but the caller's races with the caller's own, unless the op has waited for that.
+void UseStream(void* stream);
+void WaitForCallersStream();
+inline void* CallersStream() { return reinterpret_cast<void*>(uintptr_t{1} << 12); }
 // A thread has come to the kernel's closing brace, and not to a `return`.
 void ReachEnd();
 [[noreturn]] void NotModelled(const char* what);

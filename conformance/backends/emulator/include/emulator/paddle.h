@@ -21,9 +21,9 @@ struct EmulatedPlace : CustomPlace {
 };
 
 struct EmulatedContext {
-  void* stream() const { return nullptr; }
-  void* raw_stream() const { return nullptr; }
-  void Wait() const {}
+  void* stream() const { return emu::CallersStream(); }
+  void* raw_stream() const { return emu::CallersStream(); }
+  void Wait() const { emu::WaitForCallersStream(); }
   // It is a template so that only a file for the XPU needs that vendor's types.
   template <typename Xpu = struct XpuTypes>
   auto* x_context() const {
@@ -41,7 +41,7 @@ static const bool emulator_throws_our_errors = (emu::throw_error = [](const char
 
 #ifdef EMU_CUDA_FILE
 // Paddle's own raises for a tensor on the CPU. The launch that follows says more clearly what is wrong.
-inline phi::stream::stream_t Tensor::stream() const { return nullptr; }
+inline phi::stream::stream_t Tensor::stream() const { return emu::CallersStream(); }
 #endif
 
 namespace experimental {

@@ -8,12 +8,13 @@
 namespace c10::cuda {
 
 struct CUDAStream {
-  operator cudaStream_t() const { return nullptr; }
-  cudaStream_t stream() const { return nullptr; }
-  void synchronize() const {}
+  operator cudaStream_t() const { return handle; }
+  cudaStream_t stream() const { return handle; }
+  void synchronize() const { cudaStreamSynchronize(handle); }
+  cudaStream_t handle;
 };
 
-inline CUDAStream getCurrentCUDAStream(int = -1) { return {}; }
+inline CUDAStream getCurrentCUDAStream(int = -1) { return {emu::CallersStream()}; }
 inline CUDAStream getDefaultCUDAStream(int = -1) { return {}; }
 inline DeviceIndex current_device() { return 0; }
 

@@ -1,0 +1,1 @@
+"""`paddle:sim`, a plug-in that emulates two accelerators."""
