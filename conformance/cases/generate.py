@@ -281,7 +281,7 @@ def setup_for(op: Op, case: Case) -> Setup:
     word, named = parts_of(case.params)
     for tensor in (each for each in op.tensors if Trait.DENSE not in each.traits):
         if word in (*LONE_LAYOUTS, BROADCAST):
-            if tensor.name == named:
+            if named in (tensor.name, ""):
                 layouts[tensor.name] = word
         elif "transposed" in case.params:
             if tensor.name == case.params["transposed"]:

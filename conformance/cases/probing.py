@@ -37,6 +37,8 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
         yield from (f"transposed={tensor.name}" for tensor in tensors if kind not in op.tags)
         yield from (f"sliced={tensor.name}" for tensor in tensors)
         yield from (f"padded={tensor.name}" for tensor in tensors)
+        # A kernel's path for strided tensors may forget the stride of another one.
+        yield from ["padded"] * (len(tensors) > 1)
     elif kind == BROADCAST:
         yield from (f"{kind}={tensor.name}" for tensor in _with_rows(op.tensors) if tensor.role is Role.IN)
     elif kind == EMPTY:

@@ -201,7 +201,7 @@ class Wording:
 
 def _index(sizes: tuple[int, int, int], number: int | None = None) -> str:
     """Return the index that has this number, or with no number the sizes themselves."""
-    x, y, _ = sizes
+    x, y, _ = (max(each, 1) for each in sizes)  # host code may come before any launch
     parts = sizes if number is None else (number % x, number // x % y, number // x // y)
     return str(parts[0]) if sizes[1:] == (1, 1) else str(parts)
 
