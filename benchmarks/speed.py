@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,16 @@ CASES = [{{"N": 100, "values": "ordinary", "draw": 1000 + number}} for number in
 @op(cases=CASES, implementations=[Implementation("reference")])
 def double(x: In[float32, "N"], y: Out[float32, "N"]) -> None:
     y[...] = 2 * x
+"""
+
+KNOWN_DURATION = """
+import time
+
+def kernel(x, y):
+    end = time.perf_counter() + {seconds}
+    y[...] = 2 * x
+    while time.perf_counter() < end:
+        pass
 """
 
 
@@ -74,6 +85,17 @@ def small_case(folder, count):
     row("One small case with every check, in warm workers", *times, "One call and `assert_allclose`")
 
 
+def known_duration(folder, duration):
+    (folder / "op.py").write_text(SMALL_OP.format(cases=1))
+    (file := folder / "known.py").write_text(KNOWN_DURATION.format(seconds=duration))
+    conformance(folder, "run", "--ops", "op.py", "--impl", "known.py:kernel", "--case", "N=100,draw=*", "--bench")
+    (timing,) = json.loads((folder / ".conformance/results.json").read_text())["timings"]
+    kernel, x = runpy.run_path(str(file))["kernel"], np.ones(100, np.float32)
+    plain = seconds(lambda: [kernel(x, x.copy()) for _ in range(100)]) / 100
+    times = (f"{1000 * each:.3f} ms" for each in (timing["median_s"], plain))
+    row(f"What `--bench` gives for a kernel that takes {1000 * duration:g} ms", *times, "A plain loop")
+
+
 def whole_command(folder, op, level):
     words = ("run", op, "--impl", "reference", "--target", "numpy", "--level", level)
     row(f"The {level} level of `{op}`, as a whole command", f"{seconds(lambda: conformance(folder, *words)):.1f} s")
@@ -104,6 +126,8 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         small_case(folder, 20 if tiny else 1000)
+        for duration in (2e-4, 5e-3):
+            known_duration(folder, duration)
         for op in ("speculate_update_v3", "paged_attention"):
             whole_command(folder, op, "quick" if tiny else "standard")
         reporting(folder, 100 if tiny else 100_000)

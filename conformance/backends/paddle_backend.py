@@ -197,6 +197,19 @@ class PaddleBackend:
                 yield
         self.synchronize()
 
+    @property
+    def has_events(self) -> bool:
+        return self._kind == "gpu"
+
+    @contextmanager
+    def stopwatch(self, note: Callable[[float], None]) -> Iterator[None]:
+        start, end = (self._paddle.device.Event(self._place, enable_timing=True) for _ in range(2))
+        start.record()
+        yield
+        end.record()
+        self.synchronize()
+        note(start.elapsed_time(end) / 1000)
+
     def overruns(self) -> Sequence[tuple[int, int, bool]] | None:
         return sim.overruns() if self._kind == SIM else None
 

@@ -16,6 +16,8 @@ from conformance.backends import blocks
 from conformance.backends.cxx import build_library
 from conformance.spec.errors import Unavailable, UsageError, unknown_name
 
+#: In a worker with this variable, a source is built for speed, and not for coverage.
+FOR_TIMING = "CONFORMANCE_FOR_TIMING"
 _SIM = Path(__file__).parent / "sim"
 _ops_by_library: dict[Path, list[str]] = {}
 
@@ -61,7 +63,8 @@ def custom_op(source: Path, name: str) -> Callable[..., Any]:
     if not _can_load_libraries():
         return _by_paddles_own_build(source, name)
     # Unlike -O1, this keeps each branch on its own lines.
-    flags = ["-Og", *blocks.COMPILE_FLAGS, str(blocks.hook_object()), *compile_flags(), "-DPADDLE_WITH_CUSTOM_DEVICE"]
+    tuning = ["-O2"] if FOR_TIMING in os.environ else ["-Og", *blocks.COMPILE_FLAGS]
+    flags = [*tuning, str(blocks.hook_object()), *compile_flags(), "-DPADDLE_WITH_CUSTOM_DEVICE"]
     library = build_library(source, [*flags, *link_flags()])
     try:
         return op_in(library, name)

@@ -133,6 +133,18 @@ class Streamer(Protocol):
 
 
 @runtime_checkable
+class Stopwatch(Protocol):
+    """A backend that can time a kernel on the device itself."""
+
+    @property
+    def has_events(self) -> bool:
+        """False where only the host's clock can be used."""
+
+    def stopwatch(self, note: Callable[[float], None]) -> AbstractContextManager[None]:
+        """When this context ends, wait for the device, and give `note` the seconds that its work took."""
+
+
+@runtime_checkable
 class Allocator(Protocol):
     """A backend that puts guard zones around the memory that a kernel allocates itself."""
 

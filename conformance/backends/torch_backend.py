@@ -136,6 +136,20 @@ class TorchBackend:
             yield
         self.synchronize()
 
+    @property
+    def has_events(self) -> bool:
+        return hasattr(self._module, "Event")
+
+    @contextmanager
+    def stopwatch(self, note: Callable[[float], None]) -> Iterator[None]:
+        module: Any = self._module
+        start, end = (module.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        yield
+        end.record()
+        self.synchronize()
+        note(start.elapsed_time(end) / 1000)
+
     def mutated_arguments(self, kernel: Callable[..., Any]) -> list[int]:
         overload = getattr(kernel, "_opoverload", None) or getattr(kernel, "default", kernel)
         arguments = getattr(getattr(overload, "_schema", None), "arguments", ())

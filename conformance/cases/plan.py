@@ -56,10 +56,7 @@ def plan_cases(space: Space, level: str, probe: bool = False, sources: Iterable[
     if level == "full":
         dense = [case for case in cases.values() if COLUMNS in space.tags and case.tags.isdisjoint({STRIDED, OFFSET})]
         columns = (space.case(case.params, {*case.tags, COLUMNS}) for case in dense[::8])
-        production = space.op.production
-        names = [PRODUCTION + (f"-{number + 1}" if len(production) > 1 else "") for number in range(len(production))]
-        stated = map(space.stated_case, production, names)
-        cases |= {case.id: case for case in (*columns, *stated) if case is not None}
+        cases |= {case.id: case for case in (*columns, *production_cases(space)) if case is not None}
     # These come last, because the choice of the mixed cases depends on how many others there are.
     if level != "quick":
         for case in model_cases(space):
@@ -176,3 +173,9 @@ def _mixed(space: Space, number: int, taken: Mapping[str, Case]) -> Case | None:
     if case is not None and case.id in taken:
         return space.case({**case.params, "draw": number + 1}, case.tags)
     return case
+
+
+def production_cases(space: Space) -> list[Case]:
+    production = space.op.production
+    names = [PRODUCTION + (f"-{number + 1}" if len(production) > 1 else "") for number in range(len(production))]
+    return list(filter(None, map(space.stated_case, production, names)))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
@@ -18,7 +18,7 @@ from conformance.spec.result import STATUSES, KnownFailure, Result, SubjectKey
 
 FORMAT = 1
 MOST_BYTES = 1 << 30
-_MOST_SOURCE_BYTES = 1 << 24
+_MOST_SOURCE_BYTES, _LONGEST_CALL = 1 << 24, 1e9
 _StoredResult = msgspec.defstruct("Result", [(name, kind, None) for name, kind in get_type_hints(Result).items()])
 
 
@@ -64,6 +64,17 @@ def merged_lines(parts: Iterable[SourceLines]) -> list[SourceLines]:
 
 
 @dataclass(frozen=True)
+class Timing:
+    op: str
+    impl: str
+    target: str
+    case: str
+    median_s: Annotated[float, msgspec.Meta(ge=0, le=_LONGEST_CALL)]
+    iqr_s: Annotated[float, msgspec.Meta(ge=0, le=_LONGEST_CALL)]
+    runs: int
+
+
+@dataclass(frozen=True)
 class Run:
     """What one job was asked to do, and what it left undone. A merged file lists several."""
 
@@ -90,6 +101,7 @@ class Run:
     call_order: Sequence[str] = ()  # the captured ops, in the order of their first call
     coverage: Sequence[SourceLines] = ()
     min_coverage: float | None = None  # a percentage
+    timings: Sequence[Timing] = ()  # a file has those of all its runs in one list
     environment: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -97,6 +109,10 @@ class Run:
 class Results:
     runs: Sequence[Run]
     results: Iterable[Result]  # can be iterated more than once
+
+    @property
+    def timings(self) -> list[Timing]:
+        return [each for run in self.runs for each in run.timings]
 
     @property
     def environment(self) -> dict[str, Any]:
@@ -109,11 +125,14 @@ class Results:
 class _Document:
     results: list[Any]
     runs: Sequence[dict[str, Any]] = ()
+    timings: Sequence[Timing] = ()
     environment: dict[str, Any] = field(default_factory=dict)
 
 
 def write_results(path: Path, results: Results) -> None:
-    head = {"format": FORMAT, "environment": results.environment, "runs": [asdict(run) for run in results.runs]}
+    runs = [{name: value for name, value in asdict(run).items() if name != "timings"} for run in results.runs]
+    head = {"format": FORMAT, "environment": results.environment, "runs": runs}
+    head |= {"timings": list(map(asdict, results.timings))} if results.timings else {}
     lines = results.results.lines() if isinstance(results.results, Spool) else map(encode_result, results.results)
     with replacing(path) as file:
         file.write(json.dumps(head).removesuffix("}").encode() + b', "results": [\n')
@@ -132,7 +151,8 @@ def read_results(path: Path) -> Results:
         for number, entry in enumerate(results):
             results[number] = _result(entry, f"results[{number}]", shared)
         entries = document.runs or [{"environment": document.environment}]
-        return Results([_run(entry, f"runs[{number}]", results) for number, entry in enumerate(entries)], results)
+        first, *others = (_run(entry, f"runs[{number}]", results) for number, entry in enumerate(entries))
+        return Results([replace(first, timings=document.timings), *others], results)
 
 
 def _result(entry: Any, where: str, shared: dict[str, str]) -> Result:

@@ -1,8 +1,9 @@
 """What changed since an earlier run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from conformance.files.results import Timing
 from conformance.spec.result import REPEAT, VALUES, Result
 from conformance.spec.text import counted
 
@@ -12,6 +13,7 @@ class Changes:
     newly_failing: list[str]  # also those that a known failure newly excuses
     fixed: list[str]
     stopped_running: list[str]
+    earlier_timings: Sequence[Timing] = ()
 
     @property
     def sections(self) -> list[tuple[str, list[str]]]:

@@ -31,6 +31,9 @@ def markdown(overview: Overview) -> str:
         lines += [f"... and {counted(len(causes) - _MOST_CAUSES, 'more failure')}.", ""]
     notes = [f"{key.title}: {note}" for key, cell in overview.cells.items() for note in cell.notes]
     coverage = sorted(overview.coverage, key=lambda each: each.percent)
+    if overview.timings:
+        headings, *rows = ([_plain(cell) for cell in row] for row in overview.timings[: 1 + _MOST_LINES])
+        lines += ["### Timings", "", *_table(headings, rows), ""]
     lines += _section("Lines", [f"{each.title}: {each.words}" for each in coverage])
     return "\n".join(lines + _section("Skips and limits", overview.notices + notes))
 
@@ -41,10 +44,14 @@ def _matrix(overview: Overview) -> list[str]:
     for key, cell in overview.cells.items():
         entry = f"{_MARKS.get(cell.tally.status or '', '')} {_plain(key.implementation)}: {cell.tally}"
         rows.setdefault(key.op, {}).setdefault(key.target, []).append(entry)
-    table = [["op", *(_plain(overview.target_label(target)) for target in targets)], ["---"] * (len(targets) + 1)]
-    for op, cells in rows.items():
-        table.append([_plain(op), *("<br>".join(cells.get(target, [STATUS_WORDS[None]])) for target in targets)])
-    return [f"| {' | '.join(row)} |" for row in table]
+    body = [
+        [_plain(op), *("<br>".join(cells.get(x, [STATUS_WORDS[None]])) for x in targets)] for op, cells in rows.items()
+    ]
+    return _table(["op", *(_plain(overview.target_label(target)) for target in targets)], body)
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    return [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
 
 
 def _section(heading: str, entries: Sequence[str]) -> list[str]:

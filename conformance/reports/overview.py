@@ -10,6 +10,7 @@ from conformance.reports.baseline import Changes
 from conformance.reports.completeness import doubts_of_every_shard, missing_shards, unmet_requirements
 from conformance.reports.coverage import Covered, coverage_of, too_little
 from conformance.reports.tallies import URGENCY, Cell, Tally, counts_in_words
+from conformance.reports.timings import timing_table
 from conformance.spec.implementation import REFERENCE
 from conformance.spec.result import KNOWN, LIMITS, MEMORY_CHECKS, Result, SubjectKey
 from conformance.spec.text import counted, listed
@@ -35,6 +36,7 @@ class Overview:
         self, results: Results, is_whole: bool = False, changes: Changes | None = None, only_regressions: bool = False
     ) -> None:
         self.runs, self.environment, self.changes = results.runs, results.environment, changes
+        self.timings = timing_table(results.timings, changes.earlier_timings if changes else ())
         self._is_whole, self._only_regressions = is_whole, only_regressions
         self.cells: dict[SubjectKey, Cell] = {}
         self.counts: Counter[str] = Counter()

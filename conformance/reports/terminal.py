@@ -48,6 +48,8 @@ def print_overview(console: Console, overview: Overview) -> None:
     ran = [key for key, cell in overview.cells.items() if cell.rows]
     if ran:
         console.print(_matrix(overview, ran), "", sep="\n")
+    if overview.timings:
+        console.print(table(overview.timings[0], overview.timings[1:]), "", sep="\n")
     for line in (*coverage_lines(overview), *_notes(overview)):
         console.print(text(line, "dim"), soft_wrap=True)
     console.print(text(overview.totals), soft_wrap=True)

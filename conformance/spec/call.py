@@ -151,6 +151,7 @@ class Observation:
     guarded: frozenset[str] = frozenset()  # returned tensors that had guard zones
     notes: dict[str, str] = field(default_factory=dict)  # by tensor, what to add to the message if it fails
     reduced_precision: tuple[str, ...] = ()  # the switches that were on, such as TF32
+    seconds: tuple[float, ...] = ()  # on the first of a timed round: what each of its calls took
     was_interpreted: bool = False  # by Triton's interpreter
     faults: Sequence[Fault] | None = None  # None unless the call launched a kernel in the emulator
     escaped: bool = False  # a write reached the far end of a guard zone, so other memory may be damaged

@@ -42,7 +42,8 @@ def report(
         if min_coverage is not None:
             results = replace(results, runs=[replace(run, min_coverage=min_coverage) for run in results.runs])
         if baseline is not None:
-            changes = changes_since(read_results(baseline).results, results.results)
+            earlier = read_results(baseline)
+            changes = replace(changes_since(earlier.results, results.results), earlier_timings=earlier.timings)
     except UsageError as error:
         results = Results([Run(complete=False, gaps=[Gap(str(error))])], [])
         # The results file to write may be one of those that were to be read.

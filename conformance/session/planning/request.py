@@ -54,6 +54,8 @@ class Request:
             words.append("--sanitize")
         if self.settings.vary and subject.op.capture and GIVEN not in case.tags:
             words.append("--vary")
+        if self.settings.bench:
+            words.append("--bench")
         if GIANT in case.tags:
             words.append("--giant")
         return shlex.join(words)

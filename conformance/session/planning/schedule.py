@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from conformance.backends.sanitizers import tool_in
 from conformance.cases.giant import giant_cases
-from conformance.cases.plan import fuzz_cases, plan_cases
+from conformance.cases.plan import fuzz_cases, plan_cases, production_cases
 from conformance.cases.space import Space
 from conformance.session.planning.settings import Scope, Settings
 from conformance.session.planning.subject import NotCompared, OtherSubject, OwnReference, Subject, Widened
@@ -128,6 +128,8 @@ class Schedule:
                 *plan_cases(_without_extremes(subject, settings), settings.level, settings.probe, subject.constants),
                 *extreme,
             ]
+        if settings.bench and settings.level != "full":
+            cases = [*cases, *production_cases(space_of(subject, settings))]
         takes_giant = settings.giant and GIANT not in space_of(subject, settings).without
         return [*given, *cases, *(giant_cases(op) if takes_giant else [])]
 

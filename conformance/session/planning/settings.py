@@ -36,6 +36,7 @@ class Settings:
     giant: bool = False
     vary: bool = False
     sanitize: bool = False
+    bench: bool = False
     coverage: bool = True  # and the search that it guides
     min_coverage: float | None = None  # a percentage
     save_cases: Path | None = None  # a folder for the inputs with which the search reached new lines

@@ -57,6 +57,7 @@ class Trial:
     setup: Setup
     sum_length: int  # the most terms that a sum can have
     ranks: int = 1
+    is_timed: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -147,6 +148,12 @@ def with_first_inputs_only(trial: Trial, settings: Settings) -> Trial:
 
 def one_call_each(trial: Trial) -> list[Call]:
     return [Call(number, Purpose.NEW_BUFFERS if number else Purpose.FIRST) for number in range(len(trial.inputs))]
+
+
+def for_timing(trial: Trial) -> Trial:
+    sets = dict.fromkeys(call.input_set for call in trial.calls if call.purpose is not Purpose.OTHER_SEED)
+    calls = [Call(number, purpose) for number in sets for purpose in (Purpose.FIRST, Purpose.REPEAT)]
+    return replace(trial, calls=calls, is_timed=True)
 
 
 def with_repeats(calls: Sequence[Call], inputs: Sequence[InputSet]) -> list[Call]:

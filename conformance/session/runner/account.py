@@ -5,10 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from conformance.files.results import Gap, Run, SourceLines, merged_lines
+from conformance.files.results import Gap, Run, SourceLines, Timing, merged_lines
 from conformance.judge.checks.finding import NotCompared
 from conformance.session.planning.demands import Demand
-from conformance.session.runner.entry import GIANT_OPTION, SANITIZE_OPTION, Entry, Outline, Slot, SubjectOutline
+from conformance.session.runner.entry import (
+    BENCH_OPTION,
+    GIANT_OPTION,
+    SANITIZE_OPTION,
+    Entry,
+    Outline,
+    Slot,
+    SubjectOutline,
+)
 from conformance.session.runner.starvation import starvation
 from conformance.spec.case import GIANT, GIANT_POOL
 from conformance.spec.result import BOUNDS, RACES, VALUES, Result, SubjectKey
@@ -86,6 +94,8 @@ class Account:
         self._is_narrowed = outline.header.narrowed
         self._devices: dict[str, Device] = {}
         self._coverage: dict[str, list[SourceLines]] = {}  # by op
+        self._timings: list[Timing] = []
+        self._not_timed: list[str] = []
 
     @property
     def has_work(self) -> bool:
@@ -102,6 +112,10 @@ class Account:
         for op in {each.op for each in entry.coverage}:
             news = (each for each in entry.coverage if each.op == op)
             self._coverage[op] = merged_lines([*self._coverage.get(op, ()), *news])
+        self._timings += entry.timings
+        self._not_timed += [f"{entry.slot.subject.title} is not timed, as {entry.why_not_timed}"] * bool(
+            entry.why_not_timed
+        )
         self._waiting.pop(entry.slot, None)
 
     def strike(self, slot: Slot, unplanned_reason: str | None) -> None:
@@ -127,6 +141,7 @@ class Account:
         for key, messages in self._empty_comparisons().items():
             if messages and self._is_excused(key):
                 yield from messages
+        yield from (f"{each}." for each in self._not_timed)
 
     def run_so_far(self) -> Run:
         return replace(self.outline.header, complete=False, environment=describe_environment(self._devices))
@@ -140,8 +155,11 @@ class Account:
         used, idle = self._used_options(), dict(self.outline.header.idle_options)
         if reason := next((each.skips[GIANT] for each in self._records.values() if GIANT in each.skips), None):
             idle[GIANT_OPTION] = reason
+        if self._not_timed:
+            idle[BENCH_OPTION] = self._not_timed[0]
         return replace(
             self.run_so_far(),
+            timings=self._timings,
             complete=complete,
             narrowed=self._is_narrowed or ending is Ending.AFTER_FAILURE or any(gap.after_failure for gap in gaps),
             unavailable=[
@@ -190,6 +208,7 @@ class Account:
 
     def _used_options(self) -> set[str]:
         used = {GIANT_OPTION for record in self._records.values() if record.compared & {GIANT, GIANT_POOL}}
+        used |= {BENCH_OPTION} if self._timings else set()
         sanitized = (record for key, record in self._records.items() if self.outline.subjects[key].is_sanitized)
         return used | {SANITIZE_OPTION for record in sanitized if record.executed_cases}
 

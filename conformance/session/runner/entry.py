@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from conformance.backends.lookup import resolve_target
 from conformance.cases.probing import kinds_left_to_probe
-from conformance.files.results import Run, SourceLines
+from conformance.files.results import Run, SourceLines, Timing
 from conformance.judge.checks.finding import NotCompared
 from conformance.session.planning.demands import Demand
 from conformance.session.planning.plan import Plan
@@ -19,10 +19,11 @@ from conformance.spec.result import Result, SubjectKey
 from conformance.spec.target import Device
 from conformance.spec.text import short_hash
 
-GIANT_OPTION, SANITIZE_OPTION = "--giant", "--sanitize"
+GIANT_OPTION, SANITIZE_OPTION, BENCH_OPTION = "--giant", "--sanitize", "--bench"
 _WHY_IDLE = {
     GIANT_OPTION: "only a declared or a varied op has a giant case, unless its limits or the chosen cases leave it out",
     SANITIZE_OPTION: "it needs a C++ source, or an implementation with a sanitizer as its launcher",
+    BENCH_OPTION: "it times only kernels that passed",
 }
 
 
@@ -47,6 +48,9 @@ class Entry:
     # Of the search.
     case: Case | None = None  # the try that the results are about
     new_cases: Sequence[Case] = ()  # the tries that passed, and reached something new
+    # Of `--bench`.
+    timings: Sequence[Timing] = ()
+    why_not_timed: str | None = None
 
 
 @dataclass(frozen=True)

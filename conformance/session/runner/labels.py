@@ -30,6 +30,8 @@ _CONTRADICTS_CAPTURE = (
 class Judgement:
     findings: list[Finding]
     expected_from: str
+    seconds: Sequence[float] = ()  # of each timed call
+    was_interpreted: bool = False
 
 
 def labelled(request: Request, subject: Subject, trial: Trial, judgement: Judgement, seconds: float) -> list[Result]:

@@ -10,6 +10,7 @@ from conformance.session.planning.plan import Plan
 from conformance.session.planning.schedule import Task, fuzz_tasks
 from conformance.session.planning.subject import Subject
 from conformance.session.runner.account import Ending
+from conformance.session.runner.bench import Bench
 from conformance.session.runner.entry import Entry, Slot, outline_of
 from conformance.session.runner.failures.bundling import save_case
 from conformance.session.runner.failures.explainer import Explainer
@@ -68,6 +69,8 @@ class _Run:
         self._total = sum(len(task.subjects) for task in plan.tasks_with_searches)
         self._done = 0
         self._saved: list[Path] = []
+        self._passed: defaultdict[Subject, list[Case]] = defaultdict(list)
+        self._not_clean: set[Subject] = set()
         self._must_stop = False
         self._seconds: defaultdict[Subject, float] = defaultdict(float)
         self._latest = time.monotonic()
@@ -92,6 +95,10 @@ class _Run:
         if request.settings.explain:
             for entry in self._explainer.explain(all_cases_ran=True, progress=self._progress):
                 self._ledger.amend(entry)
+        if request.settings.bench and not self._must_stop:
+            passed = {subject: cases for subject, cases in self._passed.items() if subject not in self._not_clean}
+            for entry in Bench(self._session, passed).run(self._progress):
+                self._ledger.record(entry)
         for words in summaries(self._plan, self._ledger.results):
             self._ledger.add_notice(words)
         if folder := request.settings.save_cases:
@@ -104,6 +111,10 @@ class _Run:
         if folder := self._plan.request.settings.save_cases:
             message = "The search reached new lines with these inputs."
             self._saved += [save_case(self._session, subject, found, folder, message) for found in entry.new_cases]
+        if any(result.status not in ("pass", "skip") for result in entry.results):
+            self._not_clean.add(subject)
+        elif any(result.executed for result in entry.results):
+            self._passed[subject].append(case)
         self._done += 1
         self._seconds[subject] += (now := time.monotonic()) - self._latest
         self._latest = now

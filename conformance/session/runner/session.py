@@ -237,7 +237,9 @@ class Session:
                 break
         if not trial.case.promised:
             findings = [_as_refusal(finding) if finding.is_on_purpose else finding for finding in findings]
-        return Judgement(findings, oracle.provenance.name)
+        seen = [each for of_rank in outcome.observations.values() for each in of_rank]
+        seconds = [each for observation in seen for each in observation.seconds]
+        return Judgement(findings, oracle.provenance.name, seconds, any(each.was_interpreted for each in seen))
 
     def _against_the_capture(self, subject: Subject, trial: Trial, outcome: Outcome) -> list[Finding]:
         first = outcome.observations[0][:1]

@@ -82,7 +82,9 @@ class DirectExecutor:
             raise Withdrawn(str(error)) from None
         is_traced = self._tracker is not None and self._tracker.wants(self._subject)
         requests = {
-            first_rank + rank: CallKernel(key, _planned(trial, rank, is_traced, self._tries_a_side_stream), trial.setup)
+            first_rank + rank: CallKernel(
+                key, _planned(trial, rank, is_traced, self._tries_a_side_stream), trial.setup, is_timed=trial.is_timed
+            )
             for rank in range(trial.ranks)
         }
         is_giant = trial.setup.tiling is not None

@@ -24,6 +24,7 @@ from conformance.workers.serving.binding import Binding
 from conformance.workers.serving.layers import taking_a_state
 from conformance.workers.serving.messages import Loaded, LoadKernel
 from conformance.workers.serving.reference import ReferenceKernel
+from conformance.workers.serving.timing import Timer
 from conformance.workers.serving.tracing import Trace, package_of
 
 
@@ -58,9 +59,9 @@ class Kernel:
         names = self._binding.names
         self.loaded = Loaded(identity, [names[place] for place in places if place < len(names)], is_emulated)
 
-    def start_sequence(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
+    def start_sequence(self, omit_defaults: bool, timer: Timer | None = None) -> Callable[[Mapping[str, Any]], Any]:
         """A class is instantiated here, so an instance can keep state for one sequence of calls."""
-        return with_gradients(self.start_forward_calls(omit_defaults), self._backend, self.request)
+        return with_gradients(self.start_forward_calls(omit_defaults, timer), self._backend, self.request)
 
     def new_trace(self) -> Trace:
         source = self.request.source
@@ -71,11 +72,14 @@ class Kernel:
     def watching(self, extents: Callable[[], Sequence[Extent] | None]) -> AbstractContextManager[None]:
         return self.emulated.watching(extents()) if self.emulated else nullcontext()
 
-    def start_forward_calls(self, omit_defaults: bool) -> Callable[[Mapping[str, Any]], Any]:
+    def start_forward_calls(
+        self, omit_defaults: bool, timer: Timer | None = None
+    ) -> Callable[[Mapping[str, Any]], Any]:
         function: Any = self._callable() if inspect.isclass(self._callable) else self._callable
         if self.request.mode == "compiled":
             assert isinstance(self._backend, Compiler)
             function = self._backend.compile(function, self._compile_options)
+        function = timer.around(function) if timer else function
         omitted = set()
         if omit_defaults:
             defaulted = (each for each in self.request.arguments if each.default is not None and not each.choices)

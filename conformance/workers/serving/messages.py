@@ -89,6 +89,7 @@ class CallKernel:
     calls: Sequence[PlannedCall]
     setup: Setup
     variables: Mapping[str, str | None] = field(default_factory=dict)  # set in the runner since the worker started
+    is_timed: bool = False  # then there are two calls for each set of inputs, and they stand for many
 
 
 @dataclass(frozen=True)

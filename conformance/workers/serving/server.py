@@ -69,6 +69,7 @@ from conformance.workers.serving.messages import (
     Skipped,
     TryContract,
 )
+from conformance.workers.serving.timing import Timer, timed_round
 
 _ON_COPIES = "its graph works on copies of its tensors, so `guards` and `readonly` did not run"
 _MOST_FRAMES = 8
@@ -133,7 +134,7 @@ class Server:
                 with variables(request.variables):
                     return Done(request.function(self._op_for(request), request.argument))
             case CallKernel():
-                return self._call(request)
+                return self._time(request) if request.is_timed else self._call(request)
         return Done()
 
     def _find(self, request: Mirror | Load) -> Any:
@@ -215,6 +216,15 @@ class Server:
                     observation = replace(observation, was_interpreted=was_interpreted())
                 self._send(Observed(observation))
         return Done(trace and trace.reach())
+
+    def _time(self, request: CallKernel) -> End:
+        kernel, timer = self._kernels[request.key], Timer(self._backend)
+        new_buffers = partial(Buffers, self._backend, kernel.request, request.setup, 0, kernel.request.has_guards)
+        with variables({**request.variables, **request.setup.environment}):
+            function = kernel.start_sequence(request.setup.omit_defaults, timer)
+            for each in timed_round(function, timer, [call.arguments for call in request.calls[::2]], new_buffers):
+                self._send(Observed(replace(each, reduced_precision=switches_on(self._opened.target))))
+        return Done()
 
     def _device_works(self) -> bool:
         """A backend may refuse a layout or a dtype. One that refuses a plain float32 tensor has lost its device."""
