@@ -142,7 +142,7 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
                 yield {VARIANT: variant}
                 if level != "quick" and variant in (STRIDED, OFFSET):
                     yield {VARIANT: variant, **_scaled(space, 3, 0)}
-                elif level != "quick" and kind == STRIDED and variant.startswith(("sliced", "padded")):
+                elif level != "quick" and kind == STRIDED and variant.startswith(("sliced=", "padded=")):
                     # An axis of one element may have any stride, and its tensor still counts as contiguous.
                     rows = space.op.named[variant.partition("=")[2]].size_names[:1]
                     yield from ({VARIANT: variant, name: 1} for name in rows if name in _open_sizes(space))

@@ -268,3 +268,12 @@ def test_with_no_worker_a_failure_on_moved_data_alone_is_inconclusive():
     check = Check(lambda x: np.sort(x), (np.sort(X),), ["numpy"], reference=np.copy)
     results = check_examples(check, Settings(in_process=True)).results
     assert Overview(results).verdict == "inconclusive"
+
+
+def test_a_kernel_for_strided_tensors_that_forgets_one_of_them_fails():
+    def kernel(x, y):
+        both_have_gaps = not (x.flags.c_contiguous or y.flags.c_contiguous) and x.strides[1] == y.strides[1] == 4
+        return x + (as_strided(y, strides=np.empty_like(y).strides) if both_have_gaps and y.strides[0] > 0 else y)
+
+    fails("padd", kernel, {"x": X, "y": Y}, lambda x, y: x + y, vary=True)
+    check(lambda x, y: y + x, {"x": X, "y": Y}, lambda x, y: x + y, vary=True)
