@@ -24,7 +24,7 @@ from conformance.spec.sizes import Size
 
 STORED_FILE = "example.safetensors"
 _ROLES = {Role.IN: "In", Role.IN_OUT: "InOut", Role.OUT: "Out", Role.RETURNED: "Returned"}
-_API_NAMES = re.compile(r"\b([A-Z][A-Za-z]+(?=[\[(])|Host|Dense|op(?=\()|bool_|u?int\d+|b?float\d\w*)")
+_API_NAMES = re.compile(r"\b([A-Z][a-z][A-Za-z]*(?=[\[(])|Host|Dense|op(?=\()|bool_|u?int\d+|b?float\d\w*)")
 _TAKEN = ("kernel", "result", "self", "op")
 _MOST_LISTED = 24
 

@@ -85,6 +85,13 @@ def test_where_other_integers_do_not_run_the_draft_keeps_the_captured_ones(cli):
     assert "RowsOf([1, 2, 3, 4, 5, 6, 0, 0])" in drafted(cli, "checksum")
 
 
+def test_a_long_example_is_stored_beside_its_draft(cli):
+    call = "checksum(np.tile(x[0], 4), np.resize([1, 2, 3, 4, 5, 6] + [0] * 26, 32))"
+    assert 'RowsOf(EXAMPLE["codes"])' in drafted(
+        cli, "checksum", textwrap.dedent(PROGRAM).rpartition("checksum")[0] + call
+    )
+
+
 def test_a_draft_is_an_ordinary_op(cli):
     drafted(cli, "segment_sums")
     ours = ("--ops", "segment_sums", "--level", "quick")

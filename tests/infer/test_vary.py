@@ -104,7 +104,7 @@ def test_a_refusal_is_warned_of_with_its_condition():
             raise ValueError(f"{x.shape[1]} float16 values do not fit")
         return x * 2
 
-    with pytest.warns(UserWarning, match="The kernel raises when x_1 > 256"):
+    with pytest.warns(UserWarning, match="The kernel refuses inputs when x_1 > 256"):
         conformance.check(kernel, {"x": X}, targets=["numpy"], reference=lambda x: x * 2, vary=True)
 
 
@@ -411,3 +411,26 @@ def test_the_middle_one_of_three_tied_positions_is_free_too():
 
     options = {"targets": ["numpy"], "vary": True, "level": "quick", "keep": ["x.shape[1]"]}
     conformance.check(lambda x: best(x, -1), {"x": X}, reference=lambda x: best(x, 0), **options)
+
+
+def test_a_kernel_for_one_dtype_refuses_the_others_unless_the_reference_casts_to_them():
+    def single(x):
+        return x.astype(np.float32) * 2
+
+    example = {"x": X.astype(np.float32)}
+    failures, summary = checked(single, example, lambda x: x * 2)
+    assert not failures
+    assert "with a result that stays float32" in summary
+    assert checked(single, example, lambda x: (x * 2).astype(x.dtype))[0]
+    assert checked(lambda x: x.astype(np.float64 if x.itemsize == 2 else x.dtype) * 2, example, lambda x: x * 2)[0]
+    assert checked(lambda x: single(x) + (len(x) == 17), example, lambda x: x * 2)[0]
+
+
+def test_a_kernel_may_return_what_it_changed_though_its_reference_returns_nothing():
+    def reference(x, y):
+        x += y
+
+    example = {"x": X, "y": X[::-1].copy()}
+    assert not checked(lambda x, y: [np.add(x, y, out=x)], example, reference)[0]
+    assert checked(lambda x, y: [np.add(x, y, out=x).copy()], example, reference)[0]
+    assert checked(lambda x, y: [np.subtract(x, y, out=x)], example, reference)[0]

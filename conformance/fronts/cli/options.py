@@ -17,12 +17,12 @@ DEFAULT_OUT = Path(".conformance")
 RESULTS_FILE = "results.json"
 _OUTPUT_FLAGS = ("--json", "--junit", "--html", "--markdown", "--lcov", "--out")
 
-Ops = Annotated[list[str] | None, Argument(metavar="[OP]...", help="Ops by name. Default: yours, or the catalogue.")]
+Ops = Annotated[list[str] | None, Argument(metavar="OP", help="Ops by name. Default: yours, or the catalogue.")]
 OpPaths = Annotated[list[Path] | None, Option("--ops", metavar="PATH", help="A file or folder of your own ops.")]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="Default: the nearest conformance.toml.")]
 Impls = Annotated[
     list[str] | None,
-    Option("--impl", metavar="REF", help="file.py:name, package.module:name, file.cc:name or a declared name."),
+    Option("--impl", metavar="REF", help="FILE:name (.py, .cc, .cu, .xpu), FOLDER/, module:name or a declared name."),
 ]
 Level = Annotated[str | None, Option(metavar="quick|standard|full", help="How many cases. Default: standard.")]
 CaseGlob = Annotated[str | None, Option("--case", metavar="GLOB", help="Only the cases whose id matches.")]

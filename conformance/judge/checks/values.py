@@ -77,7 +77,11 @@ class _ValueCheck:
         name, observation = output.name, self._outcome.observations[rank][call]
         expectation, actual = self._expectations[call][rank].get(name), observation.outputs.get(name)
         # A returned argument is compared once, as the argument.
-        if output.alias_of is not None and observation.aliases.get(name) == output.alias_of:
+        alias = observation.aliases.get(name)
+        if alias is not None and alias == output.alias_of:
+            return None
+        # An in-place op of Paddle always returns what it changed, and its reference need not.
+        if alias is not None and expectation is None and self._trial.op.named[alias].is_output:
             return None
         is_absent = output.gradient_of and self._trial.inputs[0].arguments.get(output.gradient_of) is None
         if is_absent or (expectation is None and actual is None):

@@ -205,11 +205,11 @@ def _fixed(op: Op) -> Iterator[str]:
 
 
 def refusals(op: Op, cases: Sequence[Case], results: Sequence[Result]) -> str | None:
-    """Say which inputs a kernel raised on. They are untested, and the user may not expect that."""
+    """Say which inputs a kernel refused. They are untested, and the user may not expect that."""
     refused = {each.case for each in results if each.kind == Kind.REFUSED}
     if not refused:
         return None
     taken = {each.case for each in results if each.executed} - refused
     condition = what_tells_apart(op, *([case for case in cases if case.id in ids] for ids in (refused, taken)))
-    which = f"when {condition}" if condition else f"on some inputs, such as {min(map(str, refused))}"
-    return f"The kernel raises {which}. That is no failure, but those inputs are not tested."
+    which = f"inputs when {condition}" if condition else f"some inputs, such as {min(map(str, refused))}"
+    return f"The kernel refuses {which}. That is no failure, but those inputs are not tested."

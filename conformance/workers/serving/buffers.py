@@ -49,7 +49,7 @@ class Buffers:
         # A declared op's case asks for its layouts. Those of an inferred op come from a call that was given.
         self._layouts = {} if signature.has_open_signature else setup.layouts
         self._given_layouts = {**setup.strides, **(setup.layouts if signature.has_open_signature else {})}
-        self._starts = dict(setup.starts)
+        self._chosen_by_us, self._starts = setup.layouts.keys(), dict(setup.starts)
         self._changes: dict[str, str] = {}
         every = (*signature.arguments, *signature.returns)
         self._on_host = {*setup.on_host, *(each.name for each in every if Trait.HOST in each.traits)}
@@ -142,7 +142,7 @@ class Buffers:
             return old.tensor
         self._retire(name)
         is_lost = layout.strides and argument.is_output and not getattr(self._backend, "writes_strided", True)
-        if is_lost and name in self._layouts:
+        if is_lost and name in self._chosen_by_us:
             raise Unavailable("this backend gives kernels a copy of a strided tensor, so writes to one are lost")
         buffer = self._backend.allocate(contents, name in self._on_host)
         tensor = self._backend.view(buffer, layout.first, layout.shape, layout.strides)
