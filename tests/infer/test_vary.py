@@ -434,3 +434,16 @@ def test_a_kernel_may_return_what_it_changed_though_its_reference_returns_nothin
     assert not checked(lambda x, y: [np.add(x, y, out=x)], example, reference)[0]
     assert checked(lambda x, y: [np.add(x, y, out=x).copy()], example, reference)[0]
     assert checked(lambda x, y: [np.subtract(x, y, out=x)], example, reference)[0]
+
+
+def test_integers_that_any_example_reads_are_never_poisoned():
+    def reference(count, reset):
+        count[:] = np.where(reset, 0, count + 1)
+
+    def kernel(count, reset):
+        count[:] = np.where(reset, 0, count + 1) + (count < -1000)
+
+    count = np.array([3, 1, 4, 2], np.int32)
+    examples = [{"count": count, "reset": count > least} for least in (0, 2)]
+    assert not checked(kernel, examples, reference, domains={"count": Ints(0, 9)})[0]
+    assert checked(lambda count, reset: count.fill(0), examples, reference, domains={"count": Ints(0, 9)})[0]

@@ -51,7 +51,7 @@ class Trials:
         return with_first_inputs_only(trial, self._settings) if (subject, case.id) in self._as_given_only else trial
 
     def with_inputs(self, subject: Subject, case: Case, sets: Sequence[Arguments]) -> Trial:
-        return vetted_trial(self._vetter_of(subject), case, sets, self._settings, is_thorough=True)
+        return vetted_trial(self._vetter_of(subject), case, sets, self._settings, self._read(subject), is_thorough=True)
 
     def leave_out_new_data(self, subject: Subject, case: Case) -> None:
         self._as_given_only.add((subject, case.id))
@@ -77,15 +77,18 @@ class Trials:
         op, settings = subject.op, self._settings
         if op.is_a_step(case):
             sets, is_thorough = drawn_sets(op, case, settings), (subject, case.id) in self._thorough
-            return vetted_trial(self._vetter_of(subject), case, sets, settings, is_thorough)
+            return vetted_trial(self._vetter_of(subject), case, sets, settings, self._read(subject), is_thorough)
         if GIVEN not in case.tags:
             return make_trial(op, case, settings)
         if self.is_routine(subject, case) and (subject, case.id) not in self._thorough:
             return routine_trial(op, case, settings)
-        vetter = Vetter(subject, self._pool, settings.timeout)
-        if op not in self._integers_read:
-            self._integers_read[op] = integers_that_are_read(vetter)
-        return given_trial(vetter, case, settings, self._integers_read[op])
+        return given_trial(Vetter(subject, self._pool, settings.timeout), case, settings, self._read(subject))
+
+    def _read(self, subject: Subject) -> set[str]:
+        if subject.op not in self._integers_read:
+            vetter = Vetter(subject, self._pool, self._settings.timeout)
+            self._integers_read[subject.op] = integers_that_are_read(vetter)
+        return self._integers_read[subject.op]
 
     def _new_vetter(self, subject: Subject) -> Vetter:
         op, vetter = subject.op, Vetter(subject, self._pool, self._settings.timeout)

@@ -66,13 +66,11 @@ def given_trial(vetter: Vetter, case: Case, settings: Settings, read: Collection
     sets = _given_sets(op, case)[: 1 if REUSE in settings.skipped_checks else None]
     queries = []
     for arguments in sets:
-        query = _with_outs(
-            Query(arguments, op.shown.returned_dtypes.get(case.id, {}), tries_other_guards=True), vetter, settings
-        )
-        unread = [name for name in query.may_be_overwritten if name not in read]
+        query = Query(arguments, op.shown.returned_dtypes.get(case.id, {}), tries_other_guards=True)
+        query = _with_outs(query, vetter, settings, read)
         # Zeros that stay zeros may be a part of a state, which obeys rules that we do not know.
-        constant = [name for name in _not_floats(unread, query.arguments) if len(np.unique(query.arguments[name])) < 2]
-        queries.append(replace(query, may_be_overwritten=unread, if_changed=constant))
+        constant = [x for x in _not_floats(query.may_be_overwritten, arguments) if len(np.unique(arguments[x])) < 2]
+        queries.append(replace(query, if_changed=constant))
     answers = vetter.ask(queries)
     if len(queries) > 1 and answers[0].rejection in (
         Rejection.BREAKS_DOWN,
@@ -122,7 +120,9 @@ def drawn_sets(op: Op, case: Case, settings: Settings) -> list[Arguments]:
     return sets
 
 
-def vetted_trial(vetter: Vetter, case: Case, sets: Sequence[Arguments], settings: Settings, is_thorough: bool) -> Trial:
+def vetted_trial(
+    vetter: Vetter, case: Case, sets: Sequence[Arguments], settings: Settings, read: Collection[str], is_thorough: bool
+) -> Trial:
     """Return the trial of those inputs that the reference takes. Raises `Rejected` if it takes none.
 
     `is_thorough` adds the costly questions. They can only excuse a failure, so they wait for one.
@@ -132,7 +132,7 @@ def vetted_trial(vetter: Vetter, case: Case, sets: Sequence[Arguments], settings
     # In some calls the reference may leave part of an output alone.
     shown = [refilled(op, each, Fill.ZEROS) if example else each for each in sets]
     queries = [replace(vetter.query(each), tries_other_guards=is_thorough or vetter.is_kernel) for each in shown]
-    answers = vetter.ask([_with_outs(each, vetter, settings) for each in queries])
+    answers = vetter.ask([_with_outs(each, vetter, settings, read) for each in queries])
     rejections = [_rejection(vetter, case, answer) for answer in answers]
     if is_thorough and not vetter.is_tested:
         rejections = [
@@ -184,9 +184,11 @@ def _as_rejected(vetter: Vetter, answer: Answer, rejection: Rejection | None) ->
     return Rejected(f"the reference rejects it, as it {details.get(rejection, rejection.value)}")
 
 
-def _with_outs(query: Query, vetter: Vetter, settings: Settings) -> Query:
+def _with_outs(query: Query, vetter: Vetter, settings: Settings, read: Collection[str]) -> Query:
     outs = () if POISON in settings.skipped_checks else _present(vetter.op.shown.overwritten, query.arguments)
-    return replace(query, may_be_overwritten=outs, may_be_unsteady=vetter.is_kernel)
+    return replace(
+        query, may_be_overwritten=[each for each in outs if each not in read], may_be_unsteady=vetter.is_kernel
+    )
 
 
 def example_behind(op: Op) -> Example:
