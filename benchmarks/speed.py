@@ -1,4 +1,4 @@
-"""Time the work that users wait for, and print the table in docs/benchmarks.md."""
+"""Time the work that users wait for, and print the table in its README."""
 
 import argparse
 import json

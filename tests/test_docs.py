@@ -15,7 +15,7 @@ import pytest
 
 from tests.support import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "benchmarks/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("[a-z]*/README.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These differ from machine to machine.
 UNSTABLE = re.compile(r"conformance replay|^\s*$")
@@ -48,7 +48,7 @@ def test_examples_run(cli, page):
 
 
 def test_the_example_backend_keeps_the_contract(cli):
-    save_files(cli, BLOCK.findall((ROOT / "docs/backends.md").read_text()))
+    shutil.copy(ROOT / "examples/acme_backend.py", cli.folder)
     cli.write("acme-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: acme\nVersion: 1\n")
     cli.write("acme-1.dist-info/entry_points.txt", "[conformance.backends]\nacme = acme_backend:Acme\n")
     assert shell(cli, "python -c \"import conformance; conformance.check_backend('acme:0')\"").stderr == ""

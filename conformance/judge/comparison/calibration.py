@@ -1,4 +1,4 @@
-"""Working a tolerance out from the reference alone. `docs/tolerance.md` gives the rule and its margins."""
+"""Working a tolerance out from the reference alone. The appendix of `docs/architecture.md` gives the rule."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
