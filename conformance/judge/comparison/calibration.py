@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
+from conformance.judge.comparison.pieces import PIECE, in_pieces
 from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format
 
 #: Gives that many random bytes.
@@ -27,7 +28,6 @@ _STEP_HALF_ULPS, _STEEPER = 64, 16
 _FAINT_BITS, _BITS_THAT_FLOAT32_RESOLVES = 43, 17
 # By a random byte, a nudge in 256ths of an ulp. Sizes vary a little, or two equal inputs would often move as one.
 _MOVES = np.array([sign * (96 + step // 2) for sign in (1, -1) for step in range(128)], np.int16)
-_CHUNK = 1 << 16
 # A mask is at least this large, and this many times the largest other value.
 _LEAST_MASK, _MASK_GAP = 1e3, 128
 
@@ -87,7 +87,7 @@ class Noise:
 
     def drop_possible_steps(self) -> None:
         """What is left is no more than `add_apart` would keep of the same runs."""
-        self._smooth = np.where(self._smooth > self._step_size, 0.0, self._smooth)
+        self._smooth[self._smooth > self._step_size] = 0.0
 
     def add_apart(self, run: Array, slope_at: Callable[[float], Array], nudged_in: DType) -> None:
         """Like `add`, but keeping steps out of the noise.
@@ -117,8 +117,11 @@ class Noise:
 
     def _limit(self, noise: Array, dtype: DType, widening: Array | float) -> Array:
         with np.errstate(all="ignore"):
-            unit = noise + self._half_ulps + float_format(dtype).smallest_subnormal
-            return np.asarray(unit * (_UNITS[self._precision.itemsize] * widening) + self._steps)
+            limit = np.asarray(noise + self._half_ulps)
+            limit += float_format(dtype).smallest_subnormal
+            limit *= _UNITS[self._precision.itemsize] * widening
+            limit += self._steps
+        return limit
 
     @cached_property
     def _masked(self) -> Array | None:
@@ -128,7 +131,7 @@ class Noise:
     def _half_ulps(self) -> Array:
         return half_ulp(self._truth, self._precision)
 
-    @cached_property
+    @property
     def _step_size(self) -> Array:
         with np.errstate(all="ignore"):
             return _STEP_HALF_ULPS * _with_row_floor(self._half_ulps, self._masked)
@@ -138,8 +141,12 @@ def deviation(run: Array, truth: Array) -> Array:
     """Zero where either is not finite, and for a run of another shape."""
     if run.shape != truth.shape:
         return np.zeros(truth.shape)
+    return in_pieces(_distance, run, truth)
+
+
+def _distance(one: Array, other: Array) -> Array:
     with np.errstate(all="ignore"):
-        distance = np.abs(run - truth)
+        distance = np.abs(one - other)
     return np.where(np.isfinite(distance), distance, 0.0)
 
 
@@ -192,6 +199,10 @@ def faintness_for(precision: DType, bits: int = _FAINT_BITS) -> float:
 
 def half_ulp(values: Array, dtype: DType) -> Array:
     """Half the spacing of `dtype` at each value, as if it had no subnormals."""
+    return in_pieces(partial(_half_ulp, dtype), values)
+
+
+def _half_ulp(dtype: DType, values: Array) -> Array:
     ordinary = np.isfinite(values) & (values != 0)
     # frexp gives the power of two just above a value. The ulp is one place, plus the mantissa's bits, below that.
     exponents = np.frexp(np.where(ordinary, values, 1.0))[1]
@@ -200,7 +211,7 @@ def half_ulp(values: Array, dtype: DType) -> Array:
 
 def widen(array: Array, dtype: DType) -> Array:
     """An exact copy in a wider float."""
-    if array.itemsize == 2 and array.size > _CHUNK:
+    if array.itemsize == 2 and array.size > PIECE:
         return _lookup(_widened_table(array.dtype, dtype), array, np.empty(array.shape, dtype))
     with np.errstate(all="ignore"):
         return array.astype(dtype)
@@ -211,16 +222,22 @@ def nudges(array: Array, dtype: DType, precision: DType, runs: int, random_bytes
 
     Each may be overwritten by the next.
     """
-    if array.itemsize == 2 and array.size > _CHUNK and precision == array.dtype:
+    if array.itemsize == 2 and array.size > PIECE and precision == array.dtype:
         copy = np.empty(array.shape, dtype)
         yield from (_lookup(_nudged_table(array.dtype, dtype), array, copy, random_bytes) for _ in range(runs))
         return
-    wide = widen(array, dtype)
+
+    def moved(values: Array, random: Array) -> Array:
+        return _moved(widen(values, dtype), _MOVES[random], precision)
+
     # NumPy's cost for a small array is all overhead, so its runs are made together.
-    batch = runs if array.size * runs <= _CHUNK else 1
-    for _ in range(runs // batch):
-        moved = _moved(wide, _MOVES[random_bytes(array.size * batch)].reshape(batch, *array.shape), precision)
-        yield from (moved[run, ...] for run in range(batch))
+    if array.size * runs <= PIECE:
+        together = moved(array, random_bytes(array.size * runs).reshape(runs, *array.shape))
+        yield from (together[run, ...] for run in range(runs))
+    else:
+        yield from (
+            in_pieces(moved, array, random_bytes(array.size).reshape(array.shape), dtype=dtype) for _ in range(runs)
+        )
 
 
 def _moved(wide: Array, moves: Array, precision: DType) -> Array:
@@ -254,11 +271,11 @@ def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes
     codes, flat = bits(array).reshape(-1), result.reshape(-1)
     random_bits = None if random_bytes is None else random_bytes(math.ceil(codes.size / 8))
 
-    for start in range(0, codes.size, _CHUNK):
-        index = codes[start : start + _CHUNK].astype(np.intp)
+    for start in range(0, codes.size, PIECE):
+        index = codes[start : start + PIECE].astype(np.intp)
         if random_bits is not None:
             # The table of nudges has two entries for each value, and a random bit picks one.
             index *= 2
-            index += np.unpackbits(random_bits[start // 8 :][: _CHUNK // 8], count=index.size)
-        table.take(index, out=flat[start : start + _CHUNK], mode="wrap")
+            index += np.unpackbits(random_bits[start // 8 :][: PIECE // 8], count=index.size)
+        table.take(index, out=flat[start : start + PIECE], mode="wrap")
     return result

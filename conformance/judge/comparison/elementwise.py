@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from conformance.judge.comparison.pieces import PIECE, pieces_of
 from conformance.judge.comparison.verdict import PASSED, Verdict
 from conformance.spec.dtypes import FLOAT64, Array, DType, bits, convert, float_format, is_float, same_bits
 from conformance.spec.kind import Kind
@@ -34,6 +35,10 @@ def compare_within(
 
     `narrowest` is a float that the values may have passed through on their way to `actual`.
     """
+    if actual.size > PIECE and unspecified is None and actual.shape == expected.shape == limit.shape:
+        worst = max(float(error_shares(x, y, z, narrowest).max()) for x, y, z in pieces_of(actual, expected, limit))
+        if worst <= 1:
+            return Verdict(worst)
     shares = error_shares(actual, expected, limit, narrowest)
     if unspecified is not None:
         shares = np.where(unspecified, 0.0, shares)

@@ -195,7 +195,7 @@ def _rule(estimate: Estimate, look: Look) -> Rule:
 def _zeros_would_pass(rule: Within, dtype: DType) -> bool:
     """Where zero is the right answer, that is no weakness."""
     with np.errstate(all="ignore"):
-        magnitudes = np.abs(rule.value.astype(FLOAT64))
+        magnitudes = np.abs(rule.value.astype(FLOAT64, copy=False))
         return bool((magnitudes <= rule.limit).all() and convert(magnitudes, dtype).any())
 
 

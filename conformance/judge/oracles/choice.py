@@ -208,7 +208,7 @@ def _with_followers(oracle: Oracle, trial: Trial, subject: Subject | None, ask: 
 
 def first_look(op: Op) -> Look:
     """Most kernels are well within their limits, and a glance shows that. With no floats, nothing is calibrated."""
-    return Look.GLANCE if op.takes_floats else Look.USUAL
+    return Look.GLANCE if op.takes_floats or op.has_open_signature else Look.USUAL
 
 
 def questions_about(trial: Trial, subject: Subject | None = None, look: Look = Look.USUAL) -> list[Question]:

@@ -137,8 +137,10 @@ class ReferenceRuns:
     def _coarsest(self) -> DType | None:
         return calibration.coarsest(each.dtype for each in self._float_inputs.values()) if self._float_inputs else None
 
-    @cached_property
+    @property
     def _probed(self) -> Probed:
+        """It refers back to us, so keeping it would keep every array until the next collection."""
+
         def run(perturb: Perturb) -> Outputs:
             return self._run(lambda name, array: perturb(name, array, precision_of(array)))
 

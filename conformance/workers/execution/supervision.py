@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from conformance.spec.call import Observation
+from conformance.spec.dtypes import Array, same_bits
 from conformance.workers.execution.process import LocalWorker, ProcessWorker, Worker
 from conformance.workers.serving.channel import ready
-from conformance.workers.serving.messages import Clock, Died, Done, End, Observed, Reply, Silent
+from conformance.workers.serving.messages import Clock, Died, Done, End, Observed, Reply, Silent, starts_the_clock
 
 #: For start-up, loading, compiling and copying, none of which `--timeout` covers.
 PREPARATION_SECONDS = 900.0
 _POLL_SECONDS = 0.2
+_LARGE_BYTES = 1 << 20
 # When one rank dies, the others raise. The death is the cause, so it gets this long to show.
 _GRACE_SECONDS = 1.0
 
@@ -29,12 +31,19 @@ class Conversation:
 
     def hear(self, reply: Reply, timeout: float) -> None:
         if isinstance(reply, Observed):
+            self._share_repeats(reply.observation.outputs)
             self.observations.append(reply.observation)
         elif not isinstance(reply, Clock):
             self.end = reply
         self.last_heard = time.monotonic()
-        self.allowed = timeout if reply == Clock(is_running=True) else PREPARATION_SECONDS
+        self.allowed = timeout if starts_the_clock(reply) else PREPARATION_SECONDS
         self.deadline = self.last_heard + self.allowed
+
+    def _share_repeats(self, outputs: dict[str, Array]) -> None:
+        """Most calls of a sequence repeat the first, and one copy of a large output will do."""
+        for name, first in self.observations[0].outputs.items() if self.observations else ():
+            if first.nbytes >= _LARGE_BYTES and name in outputs and same_bits(first, outputs[name]):
+                outputs[name] = first
 
     def wait_for_compiler(self) -> None:
         """A kernel that builds itself on its first call is not hanging. One that builds for ever is."""

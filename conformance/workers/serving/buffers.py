@@ -46,6 +46,7 @@ class Buffers:
         self, backend: Backend, signature: Signature, setup: Setup, guard_variant: int = 0, has_guards: bool = True
     ) -> None:
         self._backend, self._has_guards = backend, has_guards
+        self._allocator = backend if has_guards and isinstance(backend, Allocator) else None
         # A declared op's case asks for its layouts. Those of an inferred op come from a call that was given.
         self._layouts = {} if signature.has_open_signature else setup.layouts
         self._given_layouts = {**setup.strides, **(setup.layouts if signature.has_open_signature else {})}
@@ -94,7 +95,7 @@ class Buffers:
 
     def _overruns_of_the_kernels_own(self) -> tuple[frozenset[str], dict[str, str]]:
         """Return the results that have guard zones, and what has changed around them and around any other memory."""
-        damaged = self._backend.overruns() if isinstance(self._backend, Allocator) and self._has_guards else None
+        damaged = self._allocator.overruns() if self._allocator else None
         if damaged is None:
             return frozenset(), {}
         addresses = {

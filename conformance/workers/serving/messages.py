@@ -115,6 +115,7 @@ class Clock:
 @dataclass(frozen=True)
 class Observed:
     observation: Observation
+    keeps_clock: bool = False  # the next call starts at once, and this saves a `Clock` for it
 
 
 @dataclass(frozen=True)
@@ -177,3 +178,7 @@ class Silent:
 #: The last reply to a request.
 End = Done | Skipped | Refused | Raised | Halted | Died | Silent
 Reply = Clock | Observed | End
+
+
+def starts_the_clock(reply: Reply) -> bool:
+    return reply.is_running if isinstance(reply, Clock) else isinstance(reply, Observed) and reply.keeps_clock

@@ -21,14 +21,18 @@ _NUMPY = NumpyBackend(Target("numpy"))
 def resolved(values: Arguments, backend: Backend, buffer_of: Callable[[str], tuple[Any, int]]) -> dict[str, Any]:
     """`buffer_of` gives the buffer that holds a tensor, and the tensor's offset there."""
 
-    def made(part: Any) -> Any:
+    def tensor(part: Leaf | Window) -> Any:
         if isinstance(part, Leaf):
             return values[part.name]
-        if isinstance(part, Window):
-            buffer, offset = buffer_of(part.base)
-            strides = None if part.strides == dense_strides(part.shape) else part.strides
-            return backend.view(buffer, offset + part.offset, part.shape, strides)
-        return as_complex(made(part.value)) if part.kind == COMPLEX else _value_of(part, backend)
+        buffer, offset = buffer_of(part.base)
+        strides = None if part.strides == dense_strides(part.shape) else part.strides
+        return backend.view(buffer, offset + part.offset, part.shape, strides)
+
+    # A closure that calls itself is a cycle, and would keep these buffers until the next collection.
+    def made(part: Any) -> Any:
+        if not isinstance(part, Constant):
+            return tensor(part)
+        return as_complex(tensor(part.value)) if part.kind == COMPLEX else _value_of(part, backend)
 
     result = dict(values)
     for name, value in values.items():

@@ -68,6 +68,7 @@ from conformance.workers.serving.messages import (
     Request,
     Skipped,
     TryContract,
+    starts_the_clock,
 )
 from conformance.workers.serving.timing import Timer, timed_round
 
@@ -189,6 +190,7 @@ class Server:
                     return Skipped(str(error), is_withdrawn=isinstance(error, Withdrawn) or not self._device_works())
                 stream = buffers.arriving_late() if call.is_on_a_side_stream and not kernel.emulated else nullcontext()
                 clock.start()
+                started = time.monotonic()
                 try:
                     with stream, trace.following() if trace and call.is_traced else nullcontext():
                         returned = function(values)
@@ -199,8 +201,8 @@ class Server:
                         again = partial(_call_again, function, buffers, call)
                         returns = [each for each in kernel.request.returns if each.name in buffers.own_results]
                         changed = held.changed_by(buffers.own_results, packed(returns, observation.outputs), again)
-                        shares = observation.shares | {(name, EARLIER_RESULT) for name in changed}
-                        observation = replace(observation, shares=shares)
+                        if earlier := {(name, EARLIER_RESULT) for name in changed}:
+                            observation = replace(observation, shares=observation.shares | earlier)
                     if kernel.emulated:
                         is_steady = partial(_gives_the_same, observation, function, buffers, call)
                         observation = replace(observation, faults=kernel.emulated.faults(number, is_steady))
@@ -214,7 +216,8 @@ class Server:
                     from conformance.backends.triton_hooks import was_interpreted
 
                     observation = replace(observation, was_interpreted=was_interpreted())
-                self._send(Observed(observation))
+                is_followed = any(not each.is_giant for each in request.calls[number + 1 : number + 2])
+                self._send(Observed(observation, is_followed and time.monotonic() < started + _CLOCK_RESOLUTION))
         return Done(trace and trace.reach())
 
     def _time(self, request: CallKernel) -> End:
@@ -272,16 +275,13 @@ class _Replies:
         self._clock_started = -math.inf
 
     def send(self, reply: Reply) -> None:
-        self._clock_started = -math.inf
         self._channel.send(reply)
+        self._clock_started = time.monotonic() if starts_the_clock(reply) else -math.inf
 
     def tell_clock(self, is_running: bool) -> None:
         """Calibration runs a small reference dozens of times in a row, and one message serves for all of them."""
-        if is_running and time.monotonic() < self._clock_started + _CLOCK_RESOLUTION:
-            return
-        self.send(Clock(is_running))
-        if is_running:
-            self._clock_started = time.monotonic()
+        if not is_running or time.monotonic() >= self._clock_started + _CLOCK_RESOLUTION:
+            self.send(Clock(is_running))
 
 
 def serve(channel: Channel) -> None:
