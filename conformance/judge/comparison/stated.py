@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from conformance.judge.comparison.calibration import widen
 from conformance.judge.comparison.elementwise import compare_exactly, compare_form, compare_within, error_shares
+from conformance.judge.comparison.pieces import PIECE
 from conformance.judge.comparison.verdict import PASSED, Verdict
 from conformance.spec.comparisons import Tolerance
-from conformance.spec.dtypes import FLOAT64, Array, DType, float_format, is_float
+from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format, is_float
 from conformance.spec.kind import Kind
 
 DEFAULT_RTOL = {
@@ -18,11 +20,12 @@ DEFAULT_RTOL = {
     "float8_e4m3fn": 2.0**-3,
     "float8_e5m2": 2.0**-2,
 }
-_CHUNK = 1 << 16
 _SAMPLE = 1 << 14
 _SHORTEST_ROW = 16
 # A few huge elements, such as masked logits, must not loosen the limit for the rest of their row.
 _ROW_SCALE_CAP = 16
+# Below this, a row whose float32 sum overflows has the cap as its scale anyway.
+_LARGEST_SUMMABLE = 1e30
 
 
 def stated_limit(expected: Array, dtype: DType, tolerance: Tolerance | None, typical: float | None = None) -> Array:
@@ -82,7 +85,7 @@ def _typical_magnitude(expected: Array) -> float:
 
 
 def _has_rows(shape: tuple[int, ...]) -> bool:
-    return len(shape) > 1 and _SHORTEST_ROW <= shape[-1] <= _CHUNK
+    return len(shape) > 1 and _SHORTEST_ROW <= shape[-1] <= PIECE
 
 
 def _scale(magnitude: Array, typical: float) -> Array | float:
@@ -93,18 +96,67 @@ def _scale(magnitude: Array, typical: float) -> Array | float:
 
 
 def _all_close(actual: Array, expected: Array, tolerance: Tolerance | None) -> bool:
+    """The two quick tests settle nearly every piece that passes, about 25 times as fast as the exact one."""
+    dtype = expected.dtype
     typical = _typical_magnitude(expected) if tolerance is None else 0.0
-    return all(
-        error_shares(part, wanted, stated_limit(wanted, expected.dtype, tolerance, typical)).max(initial=0.0) <= 1
-        for part, wanted in zip(_chunks(actual), _chunks(expected), strict=True)
-    )
+    rtol = DEFAULT_RTOL[dtype.name] if tolerance is None else tolerance.rtol
+    # In a new process, each temporary array of this size would be given new pages, which costs more than the work.
+    scratch = np.empty((2, min(expected.size, PIECE)), FLOAT64 if dtype == FLOAT64 else FLOAT32)
+    with np.errstate(all="ignore"):
+        for actual_part, expected_part in zip(_chunks(actual), _chunks(expected), strict=True):
+            if dtype.itemsize == 2 and _within_ulps(actual_part, expected_part, rtol, tolerance):
+                continue
+            if typical < _LARGEST_SUMMABLE and _within_limit(
+                actual_part, expected_part, rtol, typical, tolerance, scratch
+            ):
+                continue
+            limit = stated_limit(expected_part, dtype, tolerance, typical)
+            if error_shares(actual_part, expected_part, limit).max(initial=0.0) > 1:
+                return False
+    return True
 
 
 def _chunks(array: Array) -> Iterator[Array]:
     """Pieces that fit the processor's cache, and that keep rows whole."""
     row = array.shape[-1] if _has_rows(array.shape) else 1
-    step = _CHUNK // row * row
+    step = PIECE // row * row
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     for start in range(0, array.size, step):
         piece = flat[start : start + step]
         yield piece.reshape(-1, row) if row > 1 else piece
+
+
+def _within_ulps(actual: Array, expected: Array, rtol: float, tolerance: Tolerance | None) -> bool:
+    """A quick sufficient test for half types, on their bits: converting them is the slow part."""
+    form = float_format(expected.dtype)
+    # One step in the bits is at most 2**-mantissa of a normal value, and at most one subnormal of any other.
+    subnormals = 1 if tolerance is None else tolerance.atol / form.smallest_subnormal
+    steps = int(min(rtol * 2**form.mantissa_bits, subnormals, 2))
+    # Unsigned subtraction wraps, so adding `steps` brings the distances from -steps to +steps into 0 to 2 * steps.
+    distance = bits(actual) - bits(expected)
+    distance += np.uint16(steps)
+    if distance.max() > 2 * steps:
+        return False
+    # Without its sign bit, an infinity or a NaN has larger bits than the largest finite value.
+    largest = bits(np.array(form.largest).astype(expected.dtype))
+    return all((bits(side) & np.uint16(0x7FFF)).max() <= largest for side in (actual, expected))
+
+
+def _within_limit(
+    actual: Array, expected: Array, rtol: float, typical: float, tolerance: Tolerance | None, scratch: Array
+) -> bool:
+    """A quick sufficient test in the tensors' own precision. Any NaN or infinity makes it say no."""
+    if expected.itemsize < 4:
+        actual, expected = widen(actual, FLOAT32), widen(expected, FLOAT32)
+    error, limit = (row[: expected.size].reshape(expected.shape) for row in scratch)
+    np.subtract(actual, expected, out=error)
+    np.abs(expected, out=limit)
+    floor = rtol * _scale(limit, typical) if tolerance is None else tolerance.atol
+    # Most errors are within the part of the limit that every element has.
+    if max(error.max(), -error.min()) < np.min(floor):
+        return True
+    np.abs(error, out=error)
+    limit *= rtol
+    error -= limit
+    error -= floor
+    return bool(error.max() <= 0)
