@@ -36,7 +36,7 @@ def run_check(check: Check, level: str | None, budget: float | None, folder: Pat
     except UsageError as error:
         gap = Gap(f"check: {error}", is_inconclusive=isinstance(error, Inconclusive))
         _tell(session, Results([Run(complete=False, gaps=[gap])], []))
-        raise
+        raise error.with_traceback(None) from error.__cause__  # our own frames say nothing about the mistake
     _tell(session, checked.results)
     if checked.summary:
         print(for_log("\n".join([checked.summary, *coverage_lines(Overview(checked.results))])))

@@ -49,7 +49,7 @@ def too_little(coverage: Sequence[Covered], kernels: Sequence[tuple[str, str]], 
     """`kernels` are the op and the name of each implementation that ran."""
     own = [each for each in coverage if each.impl != REFERENCE]
     for each in (each for each in own if each.percent < least):
-        remedy = "Give it inputs that reach the rest, or mark lines that no valid input can"
+        remedy = "Give it inputs that reach the rest, or mark such lines with `pragma: no cover` or `LCOV_EXCL_LINE`"
         yield f"{each.title}: {_share(each.files)}, and --min-coverage asks for {least:g}%. {remedy}."
     measured = {(each.op, each.impl) for each in own}
     if unseen := [f"{op} · {impl}" for op, impl in kernels if (op, impl) not in measured and impl != REFERENCE]:

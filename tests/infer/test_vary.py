@@ -447,3 +447,19 @@ def test_integers_that_any_example_reads_are_never_poisoned():
     examples = [{"count": count, "reset": count > least} for least in (0, 2)]
     assert not checked(kernel, examples, reference, domains={"count": Ints(0, 9)})[0]
     assert checked(lambda count, reset: count.fill(0), examples, reference, domains={"count": Ints(0, 9)})[0]
+
+
+def test_keeping_everything_is_inconclusive():
+    options = {"targets": ["numpy"], "reference": lambda x: x * 2, "keep": ["x"], "level": "quick"}
+    with pytest.raises(Inconclusive, match="nothing is left to vary"):
+        conformance.check(lambda x: x + abs(x), {"x": abs(X)}, vary=True, **options)
+
+
+def test_the_lines_of_a_lambda_are_not_those_of_the_test_around_it(capsys):
+    def kernel(x):
+        return x + x if x.ndim else x
+
+    conformance.check(kernel, {"x": X}, targets=["numpy"], reference=lambda x: x * 2, vary=True, level="quick")
+    printed = capsys.readouterr().out
+    assert "100% of 1 line ran" in printed
+    assert "Never ran" not in printed

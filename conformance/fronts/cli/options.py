@@ -22,7 +22,11 @@ OpPaths = Annotated[list[Path] | None, Option("--ops", metavar="PATH", help="A f
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="Default: the nearest conformance.toml.")]
 Impls = Annotated[
     list[str] | None,
-    Option("--impl", metavar="REF", help="FILE:name (.py, .cc, .cu, .xpu), FOLDER/, module:name or a declared name."),
+    Option(
+        "--impl",
+        metavar="REF",
+        help="FILE:name (.py, .cc, .cu, .xpu), FOLDER/, module:name or a declared name. Repeat it for several.",
+    ),
 ]
 Level = Annotated[str | None, Option(metavar="quick|standard|full", help="How many cases. Default: standard.")]
 CaseGlob = Annotated[str | None, Option("--case", metavar="GLOB", help="Only the cases whose id matches.")]

@@ -18,6 +18,7 @@ from conformance.session.runner.entry import (
     SubjectOutline,
 )
 from conformance.session.runner.starvation import starvation
+from conformance.session.runner.steps import Front
 from conformance.spec.case import GIANT, GIANT_POOL
 from conformance.spec.result import BOUNDS, RACES, VALUES, Result, SubjectKey
 from conformance.spec.target import Device
@@ -26,6 +27,10 @@ from conformance.workers.serving.environment import describe_environment
 
 # In fewer cases than this, an output may well be NaN or unchanged by chance.
 _MANY_CASES = 8
+_NOTHING_VARIED = (
+    "every case has the example's own inputs, as nothing is left to vary. Keep less, or give more examples with "
+    "vary=False. If the inputs have a rule that no domain states, declare the op with an `inputs` function."
+)
 _NO_LAUNCH = (
     "it launched no kernel in any case, so only host code was tested. "
     "If it chooses by the place, let it ask `is_cpu`, `is_gpu` or `is_xpu`. Name an op with no kernel as FILE.cc:NAME."
@@ -48,6 +53,7 @@ class _Record:
     checks: set[str] = field(default_factory=set)
     stages: set[str | None] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)  # cases
+    digests: set[str | None] = field(default_factory=set)  # of those cases' inputs
     first_skip: str | None = None
     skips: dict[str, str] = field(default_factory=dict)  # by case that did not run, the reason
     shortfalls: Counter[str] = field(default_factory=Counter)
@@ -76,7 +82,9 @@ class _Record:
             if result.executed:
                 self.stages.add(result.stage)
                 self.checks.add(result.check)
-                self.compared |= {entry.slot.case} if result.check == VALUES else set()
+                if result.check == VALUES:
+                    self.compared.add(entry.slot.case)
+                    self.digests.add(result.digest)
             elif self.first_skip is None:
                 self.first_skip = result.message
         for output, doubt in entry.doubts.items():
@@ -223,9 +231,10 @@ class Account:
             steps = self.outline.subjects[key].steps
             if steps and not (record.shortfalls or record.failed or record.without_verdict):
                 is_whole = not (self._is_narrowed or self.outline.header.shard)
-                yield from (
-                    f"{key.title}: {each}" for each in starvation(steps, record.compared, record.skips, is_whole)
-                )
+                starved = list(starvation(steps, record.compared, record.skips, is_whole))
+                if not starved and is_whole and steps.front is Front.CHECK and len(record.digests) == 1:
+                    starved = [_NOTHING_VARIED]
+                yield from (f"{key.title}: {each}" for each in starved)
 
     def _empty_comparisons_of_users(self) -> Iterator[str]:
         for key, messages in self._empty_comparisons().items():

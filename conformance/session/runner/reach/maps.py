@@ -85,6 +85,7 @@ class _PythonMap(CodeMap):
         settings.exclude(_PYTHON_THAT_RAISES)
         self._reporter = reporter = PythonFileReporter(file, settings)
         functions, owners = _python_functions(tree)
+        self._lambdas = [range(x.lineno, (x.end_lineno or 0) + 1) for x in ast.walk(tree) if isinstance(x, ast.Lambda)]
         statements, exits = reporter.lines(), reporter.exit_counts()
         tests = {line for line, count in exits.items() if count > 1} - reporter.no_branch_lines()
         for start, end in sorted(reporter.arcs()):
@@ -96,6 +97,8 @@ class _PythonMap(CodeMap):
         super().__init__(functions)
 
     def spots_at(self, jumps: Collection[Jump]) -> list[Spot]:
+        # A call of a lambda does not run the function that it is written in.
+        jumps = [(x, y) for x, y in jumps if not any(abs(x) in each and abs(y) in each for each in self._lambdas)]
         jumps = self._reporter.translate_arcs(jumps)
         return super().spots_at({*jumps, *((end, end) for _, end in jumps)})
 
