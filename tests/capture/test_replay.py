@@ -88,12 +88,12 @@ KERNELS = """
 DATA = "import numpy as np\nfrom kernels import *\nx = np.random.default_rng(0).uniform(1, 2, 64).astype(np.float32)\n"
 
 
-def test_failing_ops_are_listed_in_the_order_of_their_first_call(cli):
+def test_failing_ops_are_listed_in_the_order_in_which_they_first_go_wrong(cli):
     cli.write("kernels.py", KERNELS)
     capture(cli, DATA + "first(x)\nsecond(x.astype('f2'))\nfirst(x.astype('f2'), scale=2.0)", "kernels")
     run = cli("run", "--ops", "calls", "-j", "2", "--markdown", "report.md")
-    run.expect(1, "1. first, at program.py:6\n  2. second, at program.py:5")
-    assert "order of their first call" in (cli.folder / "report.md").read_text()
+    run.expect(1, "1. second, call 1 of 1, at program.py:5: return\n  2. first, call 2 of 2, at program.py:6")
+    assert "order in which they first go wrong" in (cli.folder / "report.md").read_text()
 
 
 def test_with_no_float64_the_captured_outputs_are_the_truth_and_the_report_says_so(cli):

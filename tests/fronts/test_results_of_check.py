@@ -227,7 +227,8 @@ def test_an_update_below_the_limit_is_inconclusive_until_it_has_a_tolerance():
         return gradient * 2
 
     example = 1 + X / 50, X.astype(bfloat16)
-    with pytest.raises(Inconclusive, match="weights changes by less than its limit"):
-        check(step, example, step)
+    for sign in (0, -1):
+        with pytest.raises(Inconclusive, match="weights changes by less than its limit"):
+            check(partial(step, sign=sign), example, step)
     check(step, example, step, compare={"weights": conformance.Tolerance(rtol=1e-6)})
     fails("weights", partial(step, sign=-1), example, step, compare={"weights": conformance.Tolerance(rtol=1e-6)})

@@ -8,12 +8,12 @@ from conformance.judge.checks.draws import problem_across_calls
 from conformance.judge.checks.finding import Evidence, Finding, NotCompared, which_call
 from conformance.judge.comparison.describe import describe
 from conformance.judge.comparison.diagnosis import kind_of_error
-from conformance.judge.comparison.elementwise import compare_form
+from conformance.judge.comparison.elementwise import compare_exactly, compare_form
 from conformance.judge.comparison.rules import Expectation, Unknown, Within
 from conformance.judge.comparison.verdict import PASSED, Verdict
 from conformance.spec.argument import Argument, Role
 from conformance.spec.call import Fill, Purpose
-from conformance.spec.dtypes import Array, bits, is_float, same_bits
+from conformance.spec.dtypes import Array, bits, convert, is_float, same_bits
 from conformance.spec.errors import DefinitionError
 from conformance.spec.kind import Kind
 from conformance.spec.leaves import with_lists
@@ -151,9 +151,11 @@ class _ValueCheck:
         if is_float(actual.dtype) and not np.isfinite(actual.flat[0]) and not np.isfinite(actual).any():
             return NotCompared.NOT_FINITE
         if output.role is Role.IN_OUT:
-            if same_bits(actual, before := self._before(call, rank, output.name)):
+            before, rule = self._before(call, rank, output.name), expectation.rule
+            should_change = isinstance(rule, Within) and _changes(before, rule.value, expectation.unspecified)
+            if same_bits(actual, before) and not should_change:
                 return NotCompared.UNCHANGED
-            if isinstance(expectation.rule, Within) and expectation.judge(output.name, before).passed:
+            if isinstance(rule, Within) and expectation.judge(output.name, before).passed:
                 return NotCompared.FAINT
         return None
 
@@ -249,3 +251,10 @@ class _ValueCheck:
         if first is not None and calls[call].input_set != calls[0].input_set and actual.dtype.kind != "b":
             lookalikes["what the first call gave"] = first
         return lookalikes
+
+
+def _changes(before: Array, expected: Array, unspecified: Array | None) -> bool:
+    return (
+        before.shape == expected.shape
+        and not compare_exactly(before, convert(expected, before.dtype), unspecified).passed
+    )

@@ -107,9 +107,10 @@ def test_a_device_that_goes_with_a_known_crash_leaves_the_run_incomplete(cli, ru
     assert_every_report_says(cli, "incomplete", "acme:0 worked earlier in this run")
 
 
-def test_a_parallel_job_whose_device_cannot_be_opened_leaves_the_run_incomplete(cli, run):
+def test_parallel_jobs_run_every_case_on_the_devices_that_open(cli, run):
     cli.write("lost-1", "")
-    run("one", "--impl", "mine", "--target", "acme:0", "-j", 2).expect(2, "has no verdict on")
+    run("one", "--impl", "mine", "--target", "acme:0", "-j", 2).expect(0, "14 cases: 14 passed")
+    run("one", "--impl", "mine", "--target", "acme:1", "-j", 2).expect(2)
 
 
 def test_a_run_that_stops_at_a_failure_has_failed_and_says_what_did_not_run(cli, run):
