@@ -76,12 +76,11 @@ def opinfo(scratch):
     folder = scratch / "opinfo"
     capture(folder, "torch", REAL / "opinfo.py")
     _, results, failures = replay(folder, "torch:cpu", "-j", "2")
-    tests = {}
-    for call in CaptureFolder.read(folder).calls:
-        tests.setdefault(call.op, []).append(call.test)
+    captured = CaptureFolder.read(folder)
+    tests = {(call.op, captured.number_of(call)[0]): call.test for call in captured.calls}
 
     def pair_of(result):
-        return tests[result.op][int(re.match(r"call=(\d+)", result.case)[1])]
+        return tests[result.op, int(re.match(r"call=(\d+)", result.case)[1])]
 
     pairs = set(filter(None, (pair_of(each) for each in results if each.executed and each.check == "values")))
     rejected = {pair_of(each): each for each in failures}
