@@ -3,7 +3,6 @@
 import ast
 import inspect
 import itertools
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _MOST_KEYS = 16
-_TAKES_A_DTYPE = re.compile(r"dtype|to|type_as|new_\w+|\w+_like")
 
 
 @dataclass(frozen=True)
@@ -22,17 +20,14 @@ class Hints:
     unused: frozenset[str] = frozenset()
     tests_a_sign: bool = False  # of any value, as a test for padding does
     numbers: frozenset[int] = frozenset()  # the integers in it
-    only_promotes: bool = False  # it never gives a result the dtype of an argument on purpose
 
 
 def hints_of(function: Callable[..., Any] | None) -> Hints:
-    words = function.__code__.co_names if inspect.isfunction(function) else None
-    only_promotes = words is not None and not any(map(_TAKES_A_DTYPE.fullmatch, words))
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))  # type: ignore[arg-type]
         parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
     except (OSError, SyntaxError, TypeError, ValueError):
-        return Hints(only_promotes=only_promotes)
+        return Hints()
     compared: defaultdict[str, list[Any]] = defaultdict(list)
     choices, tests_a_sign = set(), False
     for subject, operator, constant in _comparisons(tree):
@@ -56,7 +51,7 @@ def hints_of(function: Callable[..., Any] | None) -> Hints:
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     unused = frozenset(parameters.keys() - names if "locals" not in names else ())
     numbers = frozenset(x.value for x in ast.walk(tree) if isinstance(x, ast.Constant) and type(x.value) is int)
-    return Hints(dict(compared), frozenset(choices), unused, tests_a_sign, numbers, only_promotes)
+    return Hints(dict(compared), frozenset(choices), unused, tests_a_sign, numbers)
 
 
 def _comparisons(tree: ast.AST) -> Iterator[tuple[ast.expr, ast.cmpop, Any]]:

@@ -242,5 +242,4 @@ def _finished(guess: Guess, kept: _Kept, stated: Stated) -> Inferred:
         replace(each, dtypes=results[each.name], shape=returned_shape(guess, each)) if each.name in results else each
         for each in op.returns
     ]
-    usual = {name: dtypes[0] for name, dtypes in results.items() if len(dtypes) > 1 and guess.hints.only_promotes}
-    return Inferred(replace(op, returns=tuple(returns), shown=replace(op.shown, usual_dtypes=usual)), guess.reasons)
+    return Inferred(replace(op, returns=tuple(returns)), guess.reasons)

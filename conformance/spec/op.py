@@ -31,8 +31,6 @@ class Shown:
     """What the example calls showed of an op with an open signature."""
 
     returned_dtypes: Mapping[str, Mapping[str, DType]] = field(default_factory=dict)  # by example
-    #: For results that follow the dtype of the inputs only by promotion, and so may not be meant to.
-    usual_dtypes: Mapping[str, DType] = field(default_factory=dict)
     overwritten: tuple[str, ...] = ()  # tensors whose old values did not matter
     unsteady: frozenset[str] = frozenset()  # outputs of a captured op that differed from call to call
 

@@ -413,17 +413,16 @@ def test_the_middle_one_of_three_tied_positions_is_free_too():
     conformance.check(lambda x: best(x, -1), {"x": X}, reference=lambda x: best(x, 0), **options)
 
 
-def test_a_kernel_for_one_dtype_refuses_the_others_unless_the_reference_casts_to_them():
+def test_a_result_that_does_not_follow_the_dtype_fails_unless_that_is_kept():
     def single(x):
         return x.astype(np.float32) * 2
 
     example = {"x": X.astype(np.float32)}
-    failures, summary = checked(single, example, lambda x: x * 2)
-    assert not failures
-    assert "with a result that stays float32" in summary
+    assert checked(single, example, lambda x: x * 2)[0]
     assert checked(single, example, lambda x: (x * 2).astype(x.dtype))[0]
     assert checked(lambda x: x.astype(np.float64 if x.itemsize == 2 else x.dtype) * 2, example, lambda x: x * 2)[0]
-    assert checked(lambda x: single(x) + (len(x) == 17), example, lambda x: x * 2)[0]
+    assert not checked(single, example, lambda x: x * 2, keep=["x.dtype"])[0]
+    assert checked(lambda x: single(x) + (len(x) == 17), example, lambda x: x * 2, keep=["x.dtype"])[0]
 
 
 def test_a_kernel_may_return_what_it_changed_though_its_reference_returns_nothing():

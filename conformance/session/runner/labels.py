@@ -104,10 +104,11 @@ def _kind_of(subject: Subject, finding: Finding) -> Kind | None:
 
 def _refusal(case: Case, finding: Finding) -> str:
     """Reports count equal notes together, so the sizes in an error's own words are left out."""
-    if kind_of(case) and finding.error_type:
+    if kind_of(case):
         return f"it refuses {kind_of(case)} inputs with {finding.error_type}"
-    reason = ": ".join(filter(None, [finding.error_type, finding.error_text]))
-    words = re.sub(r"(?i)(?<!float)(?<!int)(?<!\d)\d+", "#", reason)
+    words = re.sub(
+        r"(?i)(?<!float)(?<!int)(?<!\d)\d+", "#", f"{finding.error_type}: {finding.error_text}".removesuffix(": ")
+    )
     return f"it refuses varied inputs with {textwrap.shorten(words, _LONGEST_REFUSAL, placeholder=' ...')}"
 
 

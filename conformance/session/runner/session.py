@@ -20,7 +20,6 @@ from conformance.session.runner.known import KnownFailures
 from conformance.session.runner.labels import Judgement, labelled, portable
 from conformance.session.runner.reach.coverage import Coverage
 from conformance.session.runner.reach.search import Search
-from conformance.session.runner.refusals import with_refusals
 from conformance.session.runner.steps import front_of, how_to_narrow
 from conformance.session.runner.trials import Trials
 from conformance.spec.call import Call, Outcome, Purpose
@@ -237,7 +236,7 @@ class Session:
                 ]
                 break
         if not trial.case.promised:
-            findings = with_refusals(trial.op, findings)
+            findings = [_as_refusal(finding) if finding.is_on_purpose else finding for finding in findings]
         seen = [each for of_rank in outcome.observations.values() for each in of_rank]
         seconds = [each for observation in seen for each in observation.seconds]
         return Judgement(findings, oracle.provenance.name, seconds, any(each.was_interpreted for each in seen))
@@ -296,6 +295,10 @@ def _unless_its_own_gradient(trial: Trial, finding: Finding) -> Finding:
         return finding
     reason = "a capture holds no gradient, so only a port or another target can be compared with this one's"
     return Finding(finding.check, "skip", finding.output, message=reason)
+
+
+def _as_refusal(raised: Finding) -> Finding:
+    return Finding(AVAILABLE, "skip", kind=Kind.REFUSED, error_type=raised.error_type, error_text=raised.error_text)
 
 
 def _costs_a_worker(subject: Subject, result: Result) -> bool:
