@@ -152,8 +152,7 @@ class _ValueCheck:
             return NotCompared.NOT_FINITE
         if output.role is Role.IN_OUT:
             before, rule = self._before(call, rank, output.name), expectation.rule
-            should_change = isinstance(rule, Within) and _changes(before, rule.value, expectation.unspecified)
-            if same_bits(actual, before) and not should_change:
+            if same_bits(actual, before) and not _should_change(before, expectation):
                 return NotCompared.UNCHANGED
             if isinstance(rule, Within) and expectation.judge(output.name, before).passed:
                 return NotCompared.FAINT
@@ -253,8 +252,8 @@ class _ValueCheck:
         return lookalikes
 
 
-def _changes(before: Array, expected: Array, unspecified: Array | None) -> bool:
-    return (
-        before.shape == expected.shape
-        and not compare_exactly(before, convert(expected, before.dtype), unspecified).passed
-    )
+def _should_change(before: Array, expectation: Expectation) -> bool:
+    rule = expectation.rule
+    if not isinstance(rule, Within) or before.shape != rule.value.shape:
+        return False
+    return not compare_exactly(before, convert(rule.value, before.dtype), expectation.unspecified).passed

@@ -58,10 +58,8 @@ class Trials:
 
     def vet_thoroughly(self, subject: Subject, case: Case) -> bool:
         """From now on, look for ambiguity in this case too. Return whether that is new."""
-        is_new = (subject.op.is_a_step(case) or self.is_routine(subject, case)) and (
-            subject,
-            case.id,
-        ) not in self._thorough
+        has_more_to_ask = subject.op.is_a_step(case) or self.is_routine(subject, case)
+        is_new = has_more_to_ask and (subject, case.id) not in self._thorough
         self._thorough.add((subject, case.id))
         return is_new
 
