@@ -30,6 +30,8 @@ _ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 
 # Past what 12, 15 and 16 bits can count, and so far past that a lost tail outweighs the drift of a long sum.
 _LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 81_929
 _ONE_LONG_ROW = 1 << 15
+# Many zeros crowd the other values out. A row that does not fill its warp or tile may take in its neighbour.
+_WIDTHS_FOR_EDGES = {"sparse": (_LONG_SUM,), "uneven": (7, 65)}
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
 _MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_EDGE_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 12, 80
 _MIXED = {"quick": 3, "standard": 40, "full": 200}
@@ -189,11 +191,8 @@ def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
             yield from ({**edge, **with_family(space, family)} for family in ("same-signed", "huge-negative"))
             # The zeros that fill a last tile are then the largest scores.
             yield {**edge, **with_family(space, "huge-negative"), **_scaled(space, 1, 1)}
-        if value == "sparse":
-            # The more zeros there are, the likelier they crowd the other values out.
-            yield from (
-                {**edge, size: _LONG_SUM} for size in space.op.named[name[:-1]].size_names[-1:] if size in sizes
-            )
+        for width in _WIDTHS_FOR_EDGES.get(value, ()) if is_edge_param(name) and _is_of_floats(space, name) else ():
+            yield from ({**edge, size: width} for size in space.op.named[name[:-1]].size_names[-1:] if size in sizes)
         if not sizes or (is_edge_param(name) and _is_of_floats(space, name)):
             continue
         yield {**edge, **_scaled(space, 1, 1)}

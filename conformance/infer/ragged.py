@@ -8,6 +8,7 @@ import numpy as np
 from conformance.cases.domains.listed import Equals, fitted
 from conformance.infer.guess import Guess, is_integer, is_vector
 from conformance.spec.call import Arguments
+from conformance.spec.dtypes import Array
 from conformance.spec.errors import DefinitionError
 from conformance.spec.expressions import names_in, value_of
 
@@ -52,12 +53,21 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
         is_a_total = total >= len(first) and any(
             total in (each.shape[0], each.shape[-1], each.shape[1 % each.ndim]) for each in others
         )
-        has_slots = len(first) > 2 and total > 0 and any(len(each) == len(first) - 1 for each in others)
+        # Other offsets count the slots too, as those of the queries do for those of the keys.
+        slots = (len(each) - _rises_from_zero(each) for each in others)
+        has_slots = len(first) > 2 and total > 0 and len(first) - 1 in {*slots, *map(len, others)}
         # Sorted lengths may end in a size too, but that is a width, and their sum is no size.
         is_leading = any(total == len(each) for each in others) and len(np.unique(first)) > 2
         if (is_a_total or has_slots) if from_zero else is_leading and _are_ends(guess, name):
             found[name] = bool(from_zero)
     return found
+
+
+def _rises_from_zero(array: Array) -> bool:
+    """A count from 0 is a usual way to fill an example, and no sign of offsets."""
+    if not (is_integer(array.dtype) and array.ndim == 1 and array.size):
+        return False
+    return bool(array[0] == 0 and array[-1] >= len(array) and (array[1:] >= array[:-1]).all())
 
 
 def _are_ends(guess: Guess, name: str) -> bool:

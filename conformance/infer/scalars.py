@@ -12,6 +12,8 @@ from conformance.session.runner.vetter import same_results
 
 # A round number times this is not exact in float16 or bfloat16.
 _ODD_SCALE = 0.7313
+# A smaller float only keeps a divisor away from zero.
+_EPSILON = 2.0**-10
 _SMALL_INTEGERS = (1, 2, 3, 5, 16, 65)
 _MOST_GROWTH, _FEW_ELEMENTS = 16, 64
 
@@ -91,7 +93,7 @@ def keeps_results(guess: Guess, changes: dict[str, Any], answer: Answer) -> bool
 
 
 def _floats(value: float) -> Iterator[float]:
-    """A value keeps its sign, and a share stays below 1."""
+    """A value keeps its sign, and a share stays at most 1. Kernels have short cuts for a factor of exactly 1."""
     if not value:
         yield from (0.5, _ODD_SCALE / 8)
         return
@@ -102,11 +104,12 @@ def _floats(value: float) -> Iterator[float]:
             2.5,
             *([1 / 8] if abs(value) > 16 else []),
         ]
-    elif abs(value) < 2.0**-10:
+    elif abs(value) < _EPSILON:
         factors.append(1000.0 if abs(value) * 1000 < 1 else 100.0)
     else:
         factors.append(min(4.0, (1 + abs(value)) / 2 / abs(value)))
     yield from (float(f"{value * each:.4g}") for each in factors)
+    yield from [math.copysign(1.0, value)] if abs(value) >= _EPSILON else []
 
 
 def _integers(guess: Guess, name: str) -> Iterator[int]:

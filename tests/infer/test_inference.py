@@ -211,6 +211,15 @@ def test_a_bound_that_several_sizes_equal_is_the_one_that_lifts_it():
     assert guessed.domain("ids") == 'Ints(0, "table_0 - 1")'
 
 
+def test_offsets_beside_other_offsets_are_offsets_too():
+    def with_keys(x, starts, key_starts):
+        return x * np.repeat(np.diff(key_starts) > 0, np.diff(starts))[:, None]
+
+    guessed = Guessed(with_keys, x=normal(9, 5), starts=ints(0, 3, 5, 9), key_starts=ints(0, 64, 100, 164))
+    assert guessed.always(lambda x, starts, key_starts: (np.diff(key_starts) >= 0).all())
+    assert guessed.sometimes(lambda x, starts, key_starts: (np.diff(key_starts) == 0).any())
+
+
 def segment_sums(x, offsets, lengths):
     return np.stack([x[start : start + length].sum(0) for start, length in zip(offsets, lengths, strict=False)])
 

@@ -1,7 +1,6 @@
 """`conformance.check` with a reference, and with varied inputs."""
 
 import re
-import unittest
 import warnings
 
 import numpy as np
@@ -12,23 +11,9 @@ from conformance import AnyOrder, Exact, Inconclusive, Ints, Tolerance, TopK
 from conformance.infer.examples import Check, check_examples
 from conformance.session.planning.settings import Settings
 from conformance.spec.errors import UsageError
-from tests.support import ROOT, VECTORS
+from tests.infer.examples import RNG, X, checked, ints, varied_cases
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
-RNG = np.random.default_rng(0)
-X = RNG.standard_normal((4, 64)).astype(np.float16)
-
-
-def checked(fn, inputs, reference, *, level="quick", explain=False, in_process=True, **options):
-    check = Check(fn, inputs, ["numpy"], reference=reference, **{"vary": True, **options})
-    found = check_examples(check, Settings(level=level, explain=explain, in_process=in_process))
-    results = list(found.results.results)
-    assert not [each for each in results if each.status == "error"]
-    return [each for each in results if each.status == "fail"], found.summary
-
-
-def varied_cases(summary):
-    return int(re.search(r"(\d+) varied", summary)[1])
 
 
 def softmax(x):
@@ -184,20 +169,6 @@ def test_two_ports_get_the_same_inputs_whatever_their_names():
     assert len(one := digests(in_float32)) > 20 and one == digests(lambda x: in_float32(x))
 
 
-def test_probing_reaches_an_inferred_op():
-    def failures(kernel, probe):
-        check = Check(kernel, {"x": X}, ["numpy"], reference=lambda x: np.maximum(x, 0), vary=True)
-        found = check_examples(check, Settings(level="quick", in_process=True, explain=False, probe=probe))
-        return [each.case for each in found.results.results if each.status == "fail"]
-
-    def masking(x):
-        with np.errstate(invalid="ignore"):
-            return np.abs(x * (x > 0))
-
-    assert not failures(masking, probe=False) and "-inf=x" in failures(masking, probe=True)
-    assert not failures(lambda x: np.maximum(x, 0), probe=True)
-
-
 def adds_up(x, out):
     out[...] = x.sum(axis=1)
 
@@ -237,56 +208,6 @@ def test_a_torch_reference_framework_tensors_nested_results_and_comparisons():
             conformance.check(lambda x, parts: reversed_order(x, parts, 1), examples, **options)
 
 
-# By the output that each spoils: a part of the correct kernel, and what takes its place.
-CPP_FAULTS = {
-    "not_need_stop": ("finished < *stop_at", 'finished < *stop_at + (fault == "not_need_stop")'),
-    "seq_lens_decoder": ("slot < in_use", 'slot < in_use && !(fault == "seq_lens_decoder" && slot >= 256)'),
-    "draft_tokens": (
-        "}\n      encoder",
-        'if (fault == "draft_tokens") drafts[slot * width] = int(drafts[slot * width]);}encoder',
-    ),
-}
-
-
-@pytest.fixture(scope="module")
-def cpp_port(tmp_path_factory):
-    """One build has every fault. The variable FAULT picks the one that strikes on a device."""
-    source = (ROOT / "ops/speculate_update_v3/kernel.cc").read_text()
-    for right, wrong in CPP_FAULTS.values():
-        assert right in source
-        source = source.replace(right, wrong)
-    launch = "  conformance::Launch("
-    choice = '  const std::string fault = draft_tokens.is_cpu() ? "none" : std::getenv("FAULT");\n'
-    file = tmp_path_factory.mktemp("port") / "k.cc"
-    file.write_text(source.replace(launch, choice + launch))
-    return f"{file}:speculate_update_v3"
-
-
-def fastdeploys_example():
-    with np.load(VECTORS / "speculate_update_v3/00.npz") as saved:
-        return {name.removeprefix("in."): saved[name] for name in saved if name.startswith("in.")}
-
-
-@pytest.mark.parametrize("output", ["none", *CPP_FAULTS])
-def test_one_recorded_call_and_the_cpu_catch_a_cpp_kernel_on_the_emulated_device(cpp_port, monkeypatch, output):
-    monkeypatch.setenv("FAULT", output)
-
-    class Test(unittest.TestCase):
-        def runTest(self):
-            options = {"targets": ["paddle:cpu", "paddle:sim"], "host": ["not_need_stop"], "subtests": self}
-            conformance.check(cpp_port, fastdeploys_example(), vary=True, **options)
-
-    result = Test().run(unittest.TestResult())
-    failed = [test.params["output"] for test, _ in result.failures]
-    assert not result.errors and (output in failed if output != "none" else not failed)
-
-
-def test_without_vary_an_argument_that_no_example_changes_is_warned_of():
-    kernel = f"{ROOT}/ops/speculate_update_v3/kernel.cc:speculate_update_v3"
-    with pytest.warns(UserWarning, match="no example changes not_need_stop, although"):
-        conformance.check(kernel, fastdeploys_example(), targets=["paddle:cpu", "paddle:sim"], host=["not_need_stop"])
-
-
 def test_an_output_that_is_the_same_in_every_call_is_warned_of():
     def kernel(x):
         return x * 2, np.isnan(x).any()
@@ -317,82 +238,11 @@ def test_a_bad_request_is_refused(options, words):
         conformance.check(in_float32, {"x": X}, **{"targets": ["numpy"], "reference": softmax, **options})
 
 
-def test_scores_that_are_all_negative_are_tried():
-    def best(q, k, start=-np.inf):
-        return np.maximum((q @ k.T).max(axis=1), start)
-
-    example = {"q": X.astype(np.float32), "k": RNG.standard_normal((40, 64), np.float32)}
-    keep = ["q.shape[0]", "k.shape[0]", "k.shape[1]", "k.dtype"]
-    assert not checked(best, example, best, keep=keep, level="standard")[0]
-    failed = checked(lambda q, k: best(q, k, np.float32(-5e4)), example, best, keep=keep, level="standard")[0]
-    assert failed and all("huge" in each.case for each in failed)
-
-
-def test_one_flag_among_many_is_tried():
-    def any_running(stopped):
-        return np.array([not stopped.all()])
-
-    def last_64_slots(stopped):
-        return any_running(stopped[-64:])
-
-    assert checked(last_64_slots, {"stopped": np.array([True, False] * 4)}, any_running, level="standard")[0]
-
-
-def test_values_that_overflow_an_exponential_are_tried_where_their_product_overflows_too():
-    def gated(x, y):
-        return (x / (1 + np.exp(-x.astype(np.float64))) * y).astype(x.dtype)
-
-    def through_exp(x, y):
-        return (x * (e := np.exp(x.astype(np.float32))) / (1 + e) * y).astype(x.dtype)
-
-    example = {"x": X, "y": X[::-1].copy()}
-    assert not checked(gated, example, gated)[0]
-    assert checked(through_exp, example, gated, keep=["x.shape[0]", "x.shape[1]"], level="standard")[0]
-
-
-def ints(*values):
-    return np.array(values, np.int32)
-
-
 @pytest.mark.parametrize("names", [("return[0]", "return"), ("return", "return[0]")])
 def test_a_leafs_own_comparison_wins_over_its_containers(names):
     compare = {name: Tolerance(1, 1) if name == "return" else Exact() for name in names}
     failures, _ = checked(lambda x: (x + 0.5, x * 2), {"x": X}, lambda x: (x * 1, x * 2), vary=False, compare=compare)
     assert {each.output for each in failures} == {"return[0]"}
-
-
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize(
-    "examples",
-    [
-        [(ints(1, 2), X[:0])],
-        [(ints(1, 2, 3), X), (ints(4), X)],
-        [(ints(0, 2, 3), X), (ints(), X)],
-        [(ints(3, 1, 2, 2), X), (ints(), X[:0])],
-        [(ints(0, 1, 3, 4), X), (ints(0), X[:0])],
-        [(ints(3, 1, 2, 5).reshape(2, 2), X), (ints().reshape(2, 0), X)],
-        [(ints(2, 1), ints(3)), (ints(2, 1, 4), ints(3, 4))],
-    ],
-)
-def test_an_example_may_have_one_slot_or_none(examples):
-    inputs = [{"n": n, "x": x} for n, x in examples]
-
-    def reference(n, x):
-        return n // 2, -x
-
-    failures, summary = checked(lambda n, x: (n >> 1, x * x.dtype.type(-1)), inputs, reference)
-    assert not failures and varied_cases(summary) and "refused 0" in summary
-    given = {n.tobytes() for n, _ in examples}
-    assert checked(lambda n, x: (n // 2 + (n.tobytes() not in given), -x), inputs, reference)[0]
-
-
-def test_a_flag_tensor_may_have_a_colon_in_its_name():
-    def wrong_where_all_are_set(d):
-        return d["m:0"] & (d["m:0"].size < 32 or not d["m:0"].all())
-
-    inputs = {"d": {"m:0": np.arange(64) % 2 == 0}}
-    failures, _ = checked(wrong_where_all_are_set, inputs, lambda d: d["m:0"].copy(), level="standard")
-    assert failures
 
 
 def test_a_layout_that_the_reference_misreads_is_dropped_and_any_other_is_not():
@@ -411,18 +261,6 @@ def test_the_middle_one_of_three_tied_positions_is_free_too():
 
     options = {"targets": ["numpy"], "vary": True, "level": "quick", "keep": ["x.shape[1]"]}
     conformance.check(lambda x: best(x, -1), {"x": X}, reference=lambda x: best(x, 0), **options)
-
-
-def test_a_result_that_does_not_follow_the_dtype_fails_unless_that_is_kept():
-    def single(x):
-        return x.astype(np.float32) * 2
-
-    example = {"x": X.astype(np.float32)}
-    assert checked(single, example, lambda x: x * 2)[0]
-    assert checked(single, example, lambda x: (x * 2).astype(x.dtype))[0]
-    assert checked(lambda x: x.astype(np.float64 if x.itemsize == 2 else x.dtype) * 2, example, lambda x: x * 2)[0]
-    assert not checked(single, example, lambda x: x * 2, keep=["x.dtype"])[0]
-    assert checked(lambda x: single(x) + (len(x) == 17), example, lambda x: x * 2, keep=["x.dtype"])[0]
 
 
 def test_a_kernel_may_return_what_it_changed_though_its_reference_returns_nothing():

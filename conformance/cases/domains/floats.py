@@ -17,6 +17,8 @@ from conformance.spec.errors import NoRoom, require_known
 # Ordinary values reach about this many standard deviations.
 _REACH = 3.5
 _LARGER = 32.0
+# A maximum that leaks from such a row makes every exponential of its neighbour underflow.
+_FAR_LARGER = 128.0
 _SPARSE = (1 / 512, 1 / 8, 1 / 64)  # by call, the share of values that are not zero
 
 
@@ -59,7 +61,7 @@ class Floats(BaseDomain):
         ends = [edge for edge, bound in (("lowest", self.low), ("highest", self.high)) if bound is not None]
         if ends or not is_tensor:
             return [*ends, *(["new"] if usual != self else [])]
-        return ["negated", "large", "huge", "tiny", "zero-rows", "sparse", "outliers"]
+        return ["negated", "large", "huge", "tiny", "zero-rows", "sparse", "outliers", "uneven"]
 
     def step(self, edge: str, values: Array, drawing: Drawing) -> Array:
         (low, high), source, values = self._ends(drawing), drawing.source, values.astype(FLOAT64)
@@ -74,6 +76,10 @@ class Floats(BaseDomain):
             values = values * source.flags(_SPARSE[drawing.call % len(_SPARSE)])
         elif edge == "outliers":
             values = source.floats(DOMINANT).astype(FLOAT64) * np.abs(values).max(initial=0) / _REACH
+        elif edge == "uneven":
+            rows = values.shape[:-1] if values.ndim > 1 else values.shape
+            is_large = source.shaped(*rows, *[1] * (values.ndim - len(rows))).flags(0.3)
+            values = values * np.where(is_large, _FAR_LARGER, 1.0)
         else:
             values = values * {"negated": -1.0, "large": _LARGER, "huge": huge, "tiny": tiny}[edge]
         return self._within(values, drawing)

@@ -40,6 +40,7 @@ _EDGE_WORDS = {
     "zero-rows": "has rows of zeros",
     "sparse": "is mostly zeros",
     "outliers": "has outliers",
+    "uneven": "has rows that are far larger than the others",
     "all": "is all set",
     "none": "is all clear",
     "most": "is mostly set",

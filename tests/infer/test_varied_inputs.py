@@ -1,0 +1,134 @@
+"""Faults that the example hides, and that one kind of varied input shows."""
+
+
+import numpy as np
+import pytest
+
+from conformance.infer.examples import Check, check_examples
+from conformance.session.planning.settings import Settings
+from tests.infer.examples import RNG, X, checked, ints, varied_cases
+
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
+
+
+def test_probing_reaches_an_inferred_op():
+    def failures(kernel, probe):
+        check = Check(kernel, {"x": X}, ["numpy"], reference=lambda x: np.maximum(x, 0), vary=True)
+        found = check_examples(check, Settings(level="quick", in_process=True, explain=False, probe=probe))
+        return [each.case for each in found.results.results if each.status == "fail"]
+
+    def masking(x):
+        with np.errstate(invalid="ignore"):
+            return np.abs(x * (x > 0))
+
+    assert not failures(masking, probe=False) and "-inf=x" in failures(masking, probe=True)
+    assert not failures(lambda x: np.maximum(x, 0), probe=True)
+
+
+def test_scores_that_are_all_negative_are_tried():
+    def best(q, k, start=-np.inf):
+        return np.maximum((q @ k.T).max(axis=1), start)
+
+    example = {"q": X.astype(np.float32), "k": RNG.standard_normal((40, 64), np.float32)}
+    keep = ["q.shape[0]", "k.shape[0]", "k.shape[1]", "k.dtype"]
+    assert not checked(best, example, best, keep=keep, level="standard")[0]
+    failed = checked(lambda q, k: best(q, k, np.float32(-5e4)), example, best, keep=keep, level="standard")[0]
+    assert failed and all("huge" in each.case for each in failed)
+
+
+def test_one_flag_among_many_is_tried():
+    def any_running(stopped):
+        return np.array([not stopped.all()])
+
+    def last_64_slots(stopped):
+        return any_running(stopped[-64:])
+
+    assert checked(last_64_slots, {"stopped": np.array([True, False] * 4)}, any_running, level="standard")[0]
+
+
+def test_values_that_overflow_an_exponential_are_tried_where_their_product_overflows_too():
+    def gated(x, y):
+        return (x / (1 + np.exp(-x.astype(np.float64))) * y).astype(x.dtype)
+
+    def through_exp(x, y):
+        return (x * (e := np.exp(x.astype(np.float32))) / (1 + e) * y).astype(x.dtype)
+
+    example = {"x": X, "y": X[::-1].copy()}
+    assert not checked(gated, example, gated)[0]
+    assert checked(through_exp, example, gated, keep=["x.shape[0]", "x.shape[1]"], level="standard")[0]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    "examples",
+    [
+        [(ints(1, 2), X[:0])],
+        [(ints(1, 2, 3), X), (ints(4), X)],
+        [(ints(0, 2, 3), X), (ints(), X)],
+        [(ints(3, 1, 2, 2), X), (ints(), X[:0])],
+        [(ints(0, 1, 3, 4), X), (ints(0), X[:0])],
+        [(ints(3, 1, 2, 5).reshape(2, 2), X), (ints().reshape(2, 0), X)],
+        [(ints(2, 1), ints(3)), (ints(2, 1, 4), ints(3, 4))],
+    ],
+)
+def test_an_example_may_have_one_slot_or_none(examples):
+    inputs = [{"n": n, "x": x} for n, x in examples]
+
+    def reference(n, x):
+        return n // 2, -x
+
+    failures, summary = checked(lambda n, x: (n >> 1, x * x.dtype.type(-1)), inputs, reference)
+    assert not failures and varied_cases(summary) and "refused 0" in summary
+    given = {n.tobytes() for n, _ in examples}
+    assert checked(lambda n, x: (n // 2 + (n.tobytes() not in given), -x), inputs, reference)[0]
+
+
+def test_a_flag_tensor_may_have_a_colon_in_its_name():
+    def wrong_where_all_are_set(d):
+        return d["m:0"] & (d["m:0"].size < 32 or not d["m:0"].all())
+
+    inputs = {"d": {"m:0": np.arange(64) % 2 == 0}}
+    failures, _ = checked(wrong_where_all_are_set, inputs, lambda d: d["m:0"].copy(), level="standard")
+    assert failures
+
+
+def test_a_result_that_does_not_follow_the_dtype_fails_unless_that_is_kept():
+    def single(x):
+        return x.astype(np.float32) * 2
+
+    example = {"x": X.astype(np.float32)}
+    assert checked(single, example, lambda x: x * 2)[0]
+    assert checked(single, example, lambda x: (x * 2).astype(x.dtype))[0]
+    assert checked(lambda x: x.astype(np.float64 if x.itemsize == 2 else x.dtype) * 2, example, lambda x: x * 2)[0]
+    assert not checked(single, example, lambda x: x * 2, keep=["x.dtype"])[0]
+    assert checked(lambda x: single(x) + (len(x) == 17), example, lambda x: x * 2, keep=["x.dtype"])[0]
+
+
+@pytest.mark.parametrize("alpha", [0.3, 2.5])
+def test_a_factor_of_exactly_one_is_tried(alpha):
+    def scaled_sum(x, y, alpha):
+        return x * alpha + y
+
+    def with_a_short_cut(x, y, alpha):
+        return x.copy() if alpha == 1 else scaled_sum(x, y, alpha)
+
+    example = {"x": X.astype(np.float32), "y": X[::-1].astype(np.float32), "alpha": alpha}
+    assert not checked(scaled_sum, example, scaled_sum, keep=["x.dtype"])[0]
+    assert checked(with_a_short_cut, example, scaled_sum, keep=["x.dtype"])[0]
+
+
+def test_a_row_far_above_its_neighbours_is_tried():
+    def log_sum(x, top):
+        return np.log(np.exp(x - top).sum(axis=1, keepdims=True)) + top
+
+    def by_row(x):
+        return log_sum(x, x.max(axis=1, keepdims=True))
+
+    def by_pair_of_rows(x):
+        top = x.max(axis=1, keepdims=True)
+        with np.errstate(divide="ignore"):
+            return log_sum(x, np.maximum(top, np.roll(top, 1)))
+
+    example = {"x": X.astype(np.float32)}
+    assert not checked(by_row, example, by_row, keep=["x.dtype"])[0]
+    assert "x:uneven" in [each.case for each in checked(by_pair_of_rows, example, by_row, keep=["x.dtype"])[0]]
