@@ -13,6 +13,7 @@ from conformance.cases.domains.floats import Floats, Rows
 from conformance.cases.domains.integers import Ints
 from conformance.cases.domains.listed import OneOf
 from conformance.cases.draw import Draw
+from conformance.cases.matches import two_tokens
 from conformance.cases.poison import poisoned_as
 from conformance.cases.probing import LONE_LAYOUTS, kind_of, parts_of, probed_arguments
 from conformance.cases.same_tensors import as_in_call, changing_scalar
@@ -31,6 +32,7 @@ from conformance.spec.case import (
     PRESENT,
     SMALL_SCALARS,
     STRIDED,
+    TWO_TOKENS,
     USUAL,
     VARIANT,
     ZERO_ROWS,
@@ -140,6 +142,8 @@ class _Known(Mapping[str, Any]):
                 usual = domain
             elif not isinstance(usual, Rows):
                 family = "ordinary"
+        if draw.params.get(VARIANT) == TWO_TOKENS and name in (narrowed := two_tokens(op)):
+            usual, edge = narrowed[name], USUAL
         drawing = Drawing(name, source, dtype, axes, family, draw.call, self, self._slots.rows)
         try:
             values = usual.draw(drawing)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from conformance.cases.fitting import USUAL_WORK, fitted_case, stretched_case, with_family
+from conformance.cases.matches import steps_with_matches
 from conformance.cases.same_tensors import steps_with_the_same_tensors
 from conformance.cases.space import Space
 from conformance.cases.stream import Stream
@@ -24,7 +25,7 @@ _SMALL_WORK, _MOST_WORK, _MOST_LARGE_WORK = 1 << 15, 1 << 21, 1 << 22
 
 
 def model_cases(space: Space) -> Iterator[Case]:
-    kinds = (_widths, _pairs, _dominant_values, _small_scalars, _zero_rows, _two_extremes, _same_tensors)
+    kinds = (_widths, _pairs, _dominant_values, _small_scalars, _zero_rows, _two_extremes, _same_tensors, _matches)
     cases = (case for kind in kinds for case in kind(space) if case and case.work <= _MOST_WORK)
     for case in (*cases, *both_large(space, lambda sizes, work: exactly(space, sizes, most_work=work))):
         yield replace(case, tags=case.tags | {ADDED})
@@ -34,6 +35,10 @@ def _same_tensors(space: Space) -> Iterator[Case | None]:
     for steps in steps_with_the_same_tensors(space):
         fixed = {**with_family(space, "ordinary"), **steps}
         yield fitted_case(space, Stream(space.op.name, fixed), fixed, _SMALL_WORK, medium=True, tags=())
+
+
+def _matches(space: Space) -> Iterator[Case | None]:
+    return (exactly(space, steps) for steps in steps_with_matches(space))
 
 
 def both_large(space: Space, case_with: Callable[[dict[str, int], int], Case | None]) -> Iterator[Case]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from conformance.cases.constants import Constants, cases_at
 from conformance.cases.fitting import LONGEST_FLOAT16, with_family
+from conformance.cases.matches import steps_with_matches
 from conformance.cases.model_cases import both_large
 from conformance.cases.probing import variants_of
 from conformance.cases.same_tensors import steps_with_the_same_tensors
@@ -49,7 +50,7 @@ def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Consta
         wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
         wanted += itertools.islice(_padding_with_other_integers(space), _MOST_EDGE_PAIRS)
         wanted += itertools.islice(_modes_with_each_size(space), _MOST_MODE_CASES)
-        wanted += steps_with_the_same_tensors(space)
+        wanted += [*steps_with_the_same_tensors(space), *steps_with_matches(space)]
     wanted += [_mixed(space, Stream("mixed", number)) for number in range(_MIXED[level])]
     cases: dict[str, Case] = {}
     for case in filter(None, (_case_within_limits(space, steps, _MOST_WORK[level]) for steps in wanted)):
@@ -144,6 +145,7 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
                 yield {VARIANT: variant}
                 if level != "quick" and variant in (STRIDED, OFFSET):
                     yield {VARIANT: variant, **_scaled(space, 3, 0)}
+                    yield from ({VARIANT: variant, **mode} for mode in _modes(space) if variant == STRIDED)
                 elif level != "quick" and kind == STRIDED and variant.startswith(("sliced=", "padded=")):
                     # An axis of one element may have any stride, and its tensor still counts as contiguous.
                     rows = space.op.named[variant.partition("=")[2]].size_names[:1]
@@ -151,7 +153,8 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
 
 
 def _scaled(space: Space, factor: int, extra: int) -> dict[str, int]:
-    return {name: space.usual[name] * factor + extra * space.sizes[name].multiple_of for name in _open_sizes(space)}
+    lengths = {name: space.usual[name] or _SHORTEST_ROW for name in _open_sizes(space)}
+    return {name: length * factor + extra * space.sizes[name].multiple_of for name, length in lengths.items()}
 
 
 def _sizes(space: Space) -> Iterator[_Steps]:
@@ -204,10 +207,19 @@ def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
             yield {**edge, size: stream.pick((300, 700, 1100))}
 
 
+def _scalars(space: Space) -> set[str]:
+    return {edge_param(each.name) for each in space.op.arguments if not each.is_tensor}
+
+
+def _modes(space: Space) -> list[dict[str, Any]]:
+    """Return the steps of the scalars that have few values. Each may choose code of its own."""
+    few = {name for name in _scalars(space) if len(space.choices.get(name, ())) <= 3}
+    return [edge for edge in _edges(space) if edge.keys() <= few]
+
+
 def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
-    """A mode has code of its own, which must handle a remainder along each size, and work with the other modes."""
-    scalars = {edge_param(each.name) for each in space.op.arguments if not each.is_tensor}
-    modes = [edge for edge in _edges(space) if edge.keys() <= scalars and len(space.choices[next(iter(edge))]) <= 3]
+    """The code of a mode must handle a remainder along each size, and work with the other modes."""
+    scalars, modes = _scalars(space), _modes(space)
     remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in _open_sizes(space)]
     pairs = [one | other for one, other in itertools.combinations(modes, 2) if one.keys() != other.keys()]
     yield from pairs

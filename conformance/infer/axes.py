@@ -74,13 +74,13 @@ def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUs
 
 
 def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
-    one = _effect(guess, part, 2 * length)
+    one = effect_of(guess, part, 2 * length)
     if one is None:
         return _is_a_share_of(guess, part, rest, length)
-    other = _effect(guess, rest, 2 * length)
+    other = effect_of(guess, rest, 2 * length)
     if one and other is None:
         # The rest may be tied to axes of other lengths, as packed weights are to their scales.
-        return bool(_effect(guess, part, length // 2)) or _is_a_share_of(guess, rest, part, length)
+        return bool(effect_of(guess, part, length // 2)) or _is_a_share_of(guess, rest, part, length)
     if one:
         return bool(other) or _is_a_pool(guess, rest, part)
     return bool(other) and _is_a_pool(guess, part, rest)
@@ -92,9 +92,9 @@ def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse
         axis is None or (is_float(guess.tensors[name].dtype) and axis == guess.tensors[name].ndim - 1)
         for name, axis in (*part, *rest)
     )
-    if length < 2 or not is_of_rows or _effect(guess, part, 2 * length) is not None:
+    if length < 2 or not is_of_rows or effect_of(guess, part, 2 * length) is not None:
         return False
-    return bool(_effect(guess, part, length // 2)) and bool(_effect(guess, rest, 2 * length))
+    return bool(effect_of(guess, part, length // 2)) and bool(effect_of(guess, rest, 2 * length))
 
 
 def _parts_twins(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
@@ -122,7 +122,7 @@ def _is_a_pool(guess: Guess, pool: Sequence[SizeUse], others: Sequence[SizeUse])
 
 def _is_ignored(guess: Guess, place: SizeUse, length: int) -> bool:
     """A kernel may rely on what its reference never looks at, so nothing shows which part it belongs to."""
-    return place.name in guess.hints.unused or (place.axis is None and _effect(guess, [place], 2 * length) is False)
+    return place.name in guess.hints.unused or (place.axis is None and effect_of(guess, [place], 2 * length) is False)
 
 
 def _parts(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
@@ -158,16 +158,16 @@ def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[Si
         # An output alone could only be filled by broadcasting.
         inputs = {name for name, array in guess.tensors.items() if array.size > 1 and name not in guess.outs}
         is_useful = (each for each in options if any(place.name in inputs for place in each))
-        part = next((each for each in is_useful if _effect(guess, each, _GROWN_ONE)), None)
+        part = next((each for each in is_useful if effect_of(guess, each, _GROWN_ONE)), None)
         if part:
             yield part
             scalars, ignored = [each for each in scalars if each not in part], []
         left = [each for each in left if each not in (part or alike)]
 
 
-def _effect(guess: Guess, places: Sequence[SizeUse], length: int) -> bool | None:
+def effect_of(guess: Guess, places: Sequence[SizeUse], length: int) -> bool | None:
     """Return whether growing to this length changes a result. None if the reference rejects it."""
-    changes = _grown(guess, places, length)
+    changes = grown_to(guess, places, length)
     answer, usual = guess.run(changes), guess.vetter.usual.outputs
     if answer.rejection:
         return None
@@ -186,24 +186,24 @@ def _effect(guess: Guess, places: Sequence[SizeUse], length: int) -> bool | None
 
 def doubled(guess: Guess, size: str) -> Arguments:
     """Return the arguments that change when one size of the example doubles."""
-    return _grown(guess, _places_of(guess, size), 2 * guess.lengths[size])
+    return grown_to(guess, places_of(guess, size), 2 * guess.lengths[size])
 
 
 def counts_parts(guess: Guess, size: str) -> bool:
     """Return whether a short inner axis holds parts, such as x, y and z. The reference ignores any further ones."""
-    places, length = _places_of(guess, size), guess.lengths[size]
+    places, length = places_of(guess, size), guess.lengths[size]
     is_inner = bool(places) and all(each.axis for each in places)
-    return is_inner and length <= _MOST_PARTS and _effect(guess, places, 2 * length) is False
+    return is_inner and length <= _MOST_PARTS and effect_of(guess, places, 2 * length) is False
 
 
-def _places_of(guess: Guess, size: str) -> list[SizeUse]:
+def places_of(guess: Guess, size: str) -> list[SizeUse]:
     places = [
         SizeUse(name, axis) for name, axes in guess.axes.items() for axis, each in enumerate(axes) if each == size
     ]
     return places + [SizeUse(name) for name, each in guess.scalars.items() if each == size]
 
 
-def _grown(guess: Guess, places: Sequence[SizeUse], length: int) -> Arguments:
+def grown_to(guess: Guess, places: Sequence[SizeUse], length: int) -> Arguments:
     changes: dict[str, Array | int] = {}
     for name, axis in places:
         if axis is None:

@@ -243,17 +243,22 @@ class Column:
             return False
         if guess.has_effect(own, answer):
             return True
-        for name, array in guess.tensors.items():
-            is_alike = array.dtype == self.array.dtype and array.size and self.least <= array.max()
-            if is_alike and name != self.name and name not in guess.outs:
-                other = {name: np.full_like(array, self.least)}
-                both = {**other, **self.as_argument(np.where(self.is_real, self.least, self.values))}
-                alone, together = guess.run(other), guess.run(both)
-                if not (
-                    alone.rejection or same_results({**guess.given, **other}, alone, {**guess.given, **other}, together)
-                ):
-                    return True
-        return False
+        highest = {
+            name: int(array.max())
+            for name, array in guess.tensors.items()
+            if array.dtype == self.array.dtype and array.size and name not in {self.name, *guess.outs}
+        }
+        alone = ([name] for name in highest if self.least <= highest[name])
+        # A match may need several tensors at once: a stop sequence, the new tokens and the earlier ones.
+        as_wide = [name for name in highest if highest[name] * _FAR_BELOW > self.most]
+        return any(self._matters_beside(names) for names in (*alone, as_wide) if names)
+
+    def _matters_beside(self, names: list[str]) -> bool:
+        guess = self.guess
+        equal = {**guess.given, **{name: np.full_like(guess.tensors[name], self.least) for name in names}}
+        alone = guess.run(equal)
+        together = guess.run({**equal, **self.as_argument(np.where(self.is_real, self.least, self.values))})
+        return not (alone.rejection or same_results(equal, alone, equal, together))
 
     def largest_carried(self) -> int | None:
         """Return a large bound if the values are only copied or added, so that they reach an output about as large."""

@@ -23,6 +23,7 @@ from conformance.infer.guess import Guess
 from conformance.infer.hints import Hints
 from conformance.infer.integers import STATE, Integers, keep_a_state, slots_of_a_state
 from conformance.infer.ragged import find_formulas, find_totals, offsets_in, size_the_segments
+from conformance.infer.room import find_room_for_offsets, find_spare_columns
 from conformance.infer.scalars import state_scalars
 from conformance.infer.signature import returned_shape, state_dtypes, state_optional
 from conformance.infer.sizes import Sizes
@@ -100,6 +101,9 @@ def infer(vetter: Vetter, stated: Stated, hints: Hints) -> Inferred:
     sizes.find_ranges()
     integers.drop_idle_terms(but=domains)
     integers.count_new_tokens(but=domains)
+    find_spare_columns(guess)
+    if slots is None:
+        find_room_for_offsets(guess, {*kept.arguments, *domains, *(name for name, _ in kept.axes)})
     state_optional(guess, {*kept.arguments, *domains})
     return _finished(guess, kept, stated)
 

@@ -35,6 +35,7 @@ PROBE_KINDS = (STRIDED, OFFSET, BROADCAST, EMPTY, NONFINITE)
 VARIANT = "(variant)"
 DOMINANT = "dominant"  # one value in each row stands moderately above the rest
 ZERO_ROWS = "zero-rows"  # some rows are all zeros, as those of padding tokens are
+TWO_TOKENS = "two-tokens"  # integers from a wide range have one of two values, so that they match
 MANY_DRAWS = "many-draws"  # enough rows and seeds to show the frequencies of a random op
 ALL_GIVEN = "all-given"  # no optional tensor is None
 SMALL_SCALARS = "small-scalars"

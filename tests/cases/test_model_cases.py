@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from conformance import In, Returned, Scalar, Size, float16, float32, op
+from conformance import In, Ints, Returned, Scalar, Size, bool_, float16, float32, int64, op
 from conformance.cases.plan import plan_cases
 from conformance.cases.space import Space
 from tests.support import failures, run
@@ -110,3 +110,15 @@ def test_many_rows_of_one_element_and_wide_rows_of_huge_values_are_tried():
 @op
 def softmax_like(x: In[float16 | float32, "B", "N"]) -> Returned[float32, "y", "B"]:
     return x.max(axis=1)
+
+
+def test_the_tokens_of_several_tensors_are_made_to_match():
+    tokens = Ints(100, 150_000)
+
+    @op(sizes={"B": Size(stretch=70)}, domains={"earlier": tokens, "stop": tokens})
+    def stops(earlier: In[int64, "B", 4], stop: In[int64, 3]) -> Returned[bool_, "is_done", "B"]:
+        return (earlier[:, 1:] == stop).all(axis=1)
+
+    assert not failures(run(stops, lambda earlier, stop: ~(earlier[:, 1:] != stop).any(axis=1), level="standard"))
+    failed = failures(run(stops, lambda earlier, stop: (earlier[:, :3] == stop).all(axis=1), level="standard"))
+    assert failed

@@ -220,6 +220,11 @@ def test_offsets_beside_other_offsets_are_offsets_too():
     assert guessed.sometimes(lambda x, starts, key_starts: (np.diff(key_starts) == 0).any())
 
 
+def test_an_axis_that_can_only_be_broadcast_is_fixed():
+    guessed = Guessed(lambda points: points * np.float32([1, 2, 4]), points=normal(5, 3))
+    assert guessed.always(lambda points: points.shape[1] == 3) and guessed.sometimes(lambda points: len(points) != 5)
+
+
 def segment_sums(x, offsets, lengths):
     return np.stack([x[start : start + length].sum(0) for start, length in zip(offsets, lengths, strict=False)])
 

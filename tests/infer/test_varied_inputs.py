@@ -1,6 +1,5 @@
 """Faults that the example hides, and that one kind of varied input shows."""
 
-
 import numpy as np
 import pytest
 
@@ -132,3 +131,63 @@ def test_a_row_far_above_its_neighbours_is_tried():
     example = {"x": X.astype(np.float32)}
     assert not checked(by_row, example, by_row, keep=["x.dtype"])[0]
     assert "x:uneven" in [each.case for each in checked(by_pair_of_rows, example, by_row, keep=["x.dtype"])[0]]
+
+
+def rotated(x, cos, sin):
+    a, b, rest = np.split(x, [cos.shape[1], 2 * cos.shape[1]], axis=1)
+    return np.concatenate([a * cos - b * sin, a * sin + b * cos, rest], axis=1)
+
+
+def test_a_row_gets_spare_columns_where_the_reference_uses_them():
+    def without_the_rest(x, cos, sin):
+        return rotated(x, cos, sin) * (np.arange(x.shape[1]) < 2 * cos.shape[1])
+
+    angles = RNG.standard_normal((4, 32), np.float32)
+    example = {"x": X.astype(np.float32), "cos": np.cos(angles), "sin": np.sin(angles)}
+    assert not checked(rotated, example, rotated, keep=["x.dtype"])[0]
+    failed = checked(without_the_rest, example, rotated, keep=["x.dtype"], explain=True)[0]
+    assert any('keep=["x.shape[1]", "cos.shape[1]"]' in each.message for each in failed)
+    assert not checked(without_the_rest, example, rotated, keep=["x.dtype", "x.shape[1]", "cos.shape[1]"])[0]
+
+
+def test_an_offset_of_zero_gets_room_to_move():
+    def scaled(x, cos, sin, start):
+        return x * cos[start : start + len(x)] + sin[start : start + len(x)]
+
+    def from_the_top(x, cos, sin, start):
+        return x * cos[start : start + len(x)] + sin[: len(x)]
+
+    x = X.astype(np.float32)
+    example = {"x": x, "cos": np.cos(x), "sin": np.sin(x), "start": 0}
+    assert not checked(scaled, example, scaled, keep=["x.dtype"])[0]
+    assert checked(from_the_top, example, scaled, keep=["x.dtype"])[0]
+    assert not checked(from_the_top, example, scaled, keep=["x.dtype", "start"])[0]
+
+
+def test_a_mode_is_tried_with_strided_tensors():
+    def doubled(x, negate):
+        return x * (-2 if negate else 2)
+
+    def dense_when_negating(x, negate):
+        dense = np.lib.stride_tricks.as_strided(x, strides=(x.shape[1] * x.itemsize, x.itemsize))
+        return doubled(dense if negate else x, negate)
+
+    options = {"keep": ["x.shape[0]", "x.shape[1]"], "level": "standard"}
+    assert not checked(doubled, {"x": X, "negate": False}, doubled, **options)[0]
+    assert checked(dense_when_negating, {"x": X, "negate": False}, doubled, **options)[0]
+
+
+def ends_with_stop(earlier, new, stop):
+    return (earlier[:, -1] == stop[0]) & (new == stop[1])
+
+
+def looks_too_far_back(earlier, new, stop):
+    return ends_with_stop(earlier[:, :-1], new, stop)
+
+
+def test_tokens_of_three_tensors_are_made_to_match():
+    tokens = RNG.integers(0, 50_000, (4, 9))
+    example = {"earlier": tokens[:, :8], "new": tokens[:, 8], "stop": np.array([20_311, 48_007])}
+    options = {"keep": ["earlier.shape[1]", "stop.shape[0]"], "level": "standard"}
+    assert not checked(ends_with_stop, example, ends_with_stop, **options)[0]
+    assert checked(looks_too_far_back, example, ends_with_stop, **options)[0]

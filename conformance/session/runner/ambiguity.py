@@ -44,12 +44,20 @@ def depends_on_order(vetter: Vetter, arguments: Arguments) -> bool:
     # Rows that are nearly equal would hide which of them won.
     arguments = {name: _spread(name, value) for name, value in arguments.items()}
     tensors = [each for each in vetter.op.forward.tensors if each.shape]
-    indices = [each for each in tensors if any(dtype.kind in "iu" for dtype in each.dtypes)]
+    integers = [each for each in tensors if any(dtype.kind in "iu" for dtype in each.dtypes)]
+    indices = [each for each in integers if _may_be_indices(vetter, each.name)]
     for size in dict.fromkeys(axis for each in indices for axis in each.shape or () if not axis.isdigit()):
         axes = {each.name: (each.shape or ()).index(size) for each in tensors if size in (each.shape or ())}
         if not is_order_free(vetter, arguments, axes) and is_order_free(vetter, vetter.valid_call, axes):
             return True
     return False
+
+
+def _may_be_indices(vetter: Vetter, name: str) -> bool:
+    """Tokens are not: their order may matter only once they match, and that is no collision."""
+    high = getattr(vetter.op.domains.get(name), "high", None)
+    arrays = [each for each in (*vetter.valid_call.values(), *vetter.usual.outputs.values()) if hasattr(each, "size")]
+    return not isinstance(high, int) or any(high < each.size for each in arrays)
 
 
 def _spread(name: str, value: Any) -> Any:

@@ -11,15 +11,16 @@ from conformance.cases.domains.base import source_of
 from conformance.cases.domains.floats import Floats
 from conformance.cases.domains.integers import Ints
 from conformance.cases.domains.listed import OneOf, RowsOf
+from conformance.cases.matches import two_tokens
 from conformance.cases.probing import kind_of, parts_of
 from conformance.cases.same_tensors import changing_scalar
 from conformance.cases.space import Space
 from conformance.session.runner.failures.separation import what_tells_apart
 from conformance.session.runner.vetted_trials import example_behind
 from conformance.spec.argument import Argument, Role
-from conformance.spec.case import LEFT_OUT, OFFSET, PRESENT, SLOTS, STRIDED, VARIANT, Case, is_edge_param
+from conformance.spec.case import LEFT_OUT, OFFSET, PRESENT, SLOTS, STRIDED, TWO_TOKENS, VARIANT, Case, is_edge_param
 from conformance.spec.domain import Domain
-from conformance.spec.expressions import evaluate
+from conformance.spec.expressions import evaluate, names_in
 from conformance.spec.kind import Kind
 from conformance.spec.op import Op
 from conformance.spec.result import AVAILABLE, Result
@@ -63,6 +64,8 @@ def in_words(space: Space, case: Case, param: str) -> str:
         return f"{place} is {lengths[0]:,} (not {lengths[1]:,})"
     if param == VARIANT and (scalar := changing_scalar(case.params)):
         return f"{scalar} changes from one call to the next, and the tensors do not"
+    if value == TWO_TOKENS:
+        return f"{listed(list(two_tokens(op)))} have only two values"
     if param == VARIANT:
         word, name = parts_of(case.params)
         return f"{name} is {word}" if name else f"the tensors are {word}"
@@ -95,11 +98,13 @@ def ruled_out_by(op: Op, case: Case, param: str) -> tuple[list[str], dict[str, D
     name = param.removesuffix(":")
     if param == VARIANT and (scalar := changing_scalar(case.params)):
         return [scalar], {}
+    if case.params.get(param) == TWO_TOKENS:
+        return list(two_tokens(op)), {}
     if param == VARIANT:
         is_layout, named = kind_of(case) in (STRIDED, OFFSET), parts_of(case.params)[1]
         return [f"{each.name}.strides" for each in op.forward.tensors if is_layout and named in ("", each.name)], {}
     if param in op.sizes:
-        return [_tie_of(op, case, param) or op.place_of(param) or param], {}
+        return [tie] if (tie := _tie_of(op, case, param)) else _places_that_fix(op, param), {}
     if param == "values":
         free = [each for each, domain in op.domains.items() if domain == Floats()]
         return [], {each: usual for each in free if (usual := op.usual_domain(each)) and usual != Floats()}
@@ -118,6 +123,15 @@ def ruled_out_by(op: Op, case: Case, param: str) -> tuple[list[str], dict[str, D
         return [name], {}
     is_narrower = case.params[param] == LEFT_OUT or case.params[param] not in usual.edges(usual, True)
     return ([], {name: usual}) if is_narrower else ([name], {})
+
+
+def _places_that_fix(op: Op, size: str) -> list[str]:
+    """A factor, or a number of spare columns, is no axis. It stays only if all that it is reckoned with do."""
+    place = op.place_of(size) or size
+    if any(size in (*(each.shape or ()), each.equals) for each in op.arguments):
+        return [place]
+    formula = next((each for each in op.derived.values() if size in names_in(each)), "0")
+    return list(dict.fromkeys([place, *filter(None, map(op.place_of, sorted(names_in(formula))))]))
 
 
 def _tie_of(op: Op, case: Case, size: str) -> str | None:
