@@ -148,8 +148,9 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
                     yield from ({VARIANT: variant, **mode} for mode in _modes(space) if variant == STRIDED)
                 elif level != "quick" and kind == STRIDED and variant.startswith(("sliced=", "padded=")):
                     # An axis of one element may have any stride, and its tensor still counts as contiguous.
-                    rows = space.op.named[variant.partition("=")[2]].size_names[:1]
-                    yield from ({VARIANT: variant, name: 1} for name in rows if name in _open_sizes(space))
+                    own = space.op.named[variant.partition("=")[2]].size_names
+                    axes = dict.fromkeys((*own[:1], *own[-1:]))
+                    yield from ({VARIANT: variant, name: 1} for name in axes if name in _open_sizes(space))
 
 
 def _scaled(space: Space, factor: int, extra: int) -> dict[str, int]:

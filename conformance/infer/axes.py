@@ -77,6 +77,9 @@ def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], l
     one = effect_of(guess, part, 2 * length)
     if one is None:
         return _is_a_share_of(guess, part, rest, length)
+    # A reference that reshapes takes twice as many rows, and reads them as wider ones.
+    if all(each.axis == 0 for each in (*part, *rest)) and effect_of(guess, part, length + 1) is None:
+        return False
     other = effect_of(guess, rest, 2 * length)
     if one and other is None:
         # The rest may be tied to axes of other lengths, as packed weights are to their scales.
@@ -190,10 +193,11 @@ def doubled(guess: Guess, size: str) -> Arguments:
 
 
 def counts_parts(guess: Guess, size: str) -> bool:
-    """Return whether a short inner axis holds parts, such as x, y and z. The reference ignores any further ones."""
+    """Return whether a short axis holds parts, such as x, y and z. The reference ignores any further ones."""
     places, length = places_of(guess, size), guess.lengths[size]
-    is_inner = bool(places) and all(each.axis for each in places)
-    return is_inner and length <= _MOST_PARTS and effect_of(guess, places, 2 * length) is False
+    # A first axis may be a pool with rows to spare, unless the reference names its length.
+    may_be_parts = bool(places) and (all(each.axis for each in places) or length in guess.hints.numbers)
+    return may_be_parts and length <= _MOST_PARTS and effect_of(guess, places, 2 * length) is False
 
 
 def places_of(guess: Guess, size: str) -> list[SizeUse]:

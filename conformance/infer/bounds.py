@@ -235,6 +235,17 @@ class Column:
         )
         return next(sizes, least)
 
+    def mark_that_is_tested(self, is_counted: bool) -> int | None:
+        """Return a negative value that the examples lack, and that the reference treats as a mark, such as padding.
+
+        If the values are counted with, any negative one changes the result. Then only a test of this name shows it.
+        """
+        hints = self.guess.hints
+        tested = [*hints.compared.get(self.name, ()), *([-1] if hints.tests_a_sign and not is_counted else [])]
+        is_signed = self.array.dtype.kind == "i" and self.from_zero is None and self.lowest >= 0
+        marks = (x for x in tested if is_signed and type(x) is int and np.iinfo(self.array.dtype).min <= x < 0)
+        return next((each for each in marks if self.takes(each) and self.tells_apart(each, self.most)), None)
+
     def is_compared(self) -> bool:
         """Return whether the values matter once they are small, or equal to another tensor's, as a stop token does."""
         guess = self.guess

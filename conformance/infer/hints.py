@@ -20,6 +20,7 @@ class Hints:
     unused: frozenset[str] = frozenset()
     tests_a_sign: bool = False  # of any value, as a test for padding does
     numbers: frozenset[int] = frozenset()  # the integers in it
+    range_checked: frozenset[str] = frozenset()  # those that are tested for being negative, and for being too large
 
 
 def hints_of(function: Callable[..., Any] | None) -> Hints:
@@ -34,9 +35,9 @@ def hints_of(function: Callable[..., Any] | None) -> Hints:
         is_equality = isinstance(operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn)
         is_sign = (constant == 0 and isinstance(operator, ast.Lt | ast.GtE)) or constant == -1
         tests_a_sign |= is_sign and type(constant) is int
-        if isinstance(subject, ast.Name):
-            compared[subject.id] += [constant, *([-1] if is_sign else [])]
-            choices |= {subject.id} if is_equality and type(constant) is int and constant > 1 else set()
+        if name := _name_in(subject):
+            compared[name] += [constant, *([-1] if is_sign else [])]
+            choices |= {name} if is_equality and type(constant) is int and constant > 1 else set()
     outer = inspect.getclosurevars(function) if inspect.isfunction(function) else None
     tables = {**outer.globals, **outer.nonlocals} if outer else {}
     for node in ast.walk(tree):
@@ -51,7 +52,20 @@ def hints_of(function: Callable[..., Any] | None) -> Hints:
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     unused = frozenset(parameters.keys() - names if "locals" not in names else ())
     numbers = frozenset(x.value for x in ast.walk(tree) if isinstance(x, ast.Constant) and type(x.value) is int)
-    return Hints(dict(compared), frozenset(choices), unused, tests_a_sign, numbers)
+    range_checked = frozenset(name for name in _tested_against_an_end(tree) if -1 in compared.get(name, ()))
+    return Hints(dict(compared), frozenset(choices), unused, tests_a_sign, numbers, range_checked)
+
+
+def _name_in(node: ast.expr) -> str:
+    """Return `x` for `x` and for `x[i]`, and nothing for any other expression."""
+    return _name_in(node.value) if isinstance(node, ast.Subscript) else getattr(node, "id", "")
+
+
+def _tested_against_an_end(tree: ast.AST) -> Iterator[str]:
+    for node in (each for each in ast.walk(tree) if isinstance(each, ast.Compare)):
+        for left, operator, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
+            if isinstance(operator, ast.Lt | ast.GtE) and not _constants(right):
+                yield _name_in(left)
 
 
 def _comparisons(tree: ast.AST) -> Iterator[tuple[ast.expr, ast.cmpop, Any]]:

@@ -43,6 +43,9 @@ def index_domains(column: Column, bound: Bound, pad: int | None) -> tuple[Ints, 
     if (padding := _padding(column, count, pad)) is not None:
         valid, usual = replace(valid, pad=padding), replace(usual, pad=None if pad is None else padding)
         reasons.append("the reference tests for padding" if pad is None else "padded as in the examples")
+    if column.name in guess.hints.range_checked and column.takes(2 * count):
+        valid = replace(valid, high=f"2 * ({bound.high}) + 2")
+        reasons.append("the reference tests for values past the end")
     return valid, usual, "; ".join(reasons)
 
 

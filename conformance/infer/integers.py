@@ -170,8 +170,11 @@ class Integers:
             top = min((1 << max(high, -low - 1).bit_length()) - 1, limits.max)
             usual = Ints(0 if low >= 0 else -top, top)
             return Ints(0 if low >= 0 else -top - 1, top), usual, "as many bits as in the examples"
-        if not self._guess.has_effect(column.as_argument(column.values + 1)):
-            if column.is_compared():
+        is_counted = self._guess.has_effect(column.as_argument(column.values + 1))
+        mark = column.mark_that_is_tested(is_counted) if pad is None else None
+        pad = pad if mark is None else mark
+        if not is_counted:
+            if mark is not None or column.is_compared():
                 return Ints(min(low, 1), high, pad=pad), RowsOf(array), "it is only compared"
             return RowsOf(array), RowsOf(array), "the reference shows nothing about it"
         if large := column.largest_carried():

@@ -158,7 +158,7 @@ def test_rows_part_from_a_width_that_is_tied_to_packed_weights():
 
 def test_one_row_is_also_tried_long_and_strided():
     ids = [each.id for each in plan_cases(Space(Guessed(lambda x: x.sum(1), x=normal(4, 64)).op), "standard")]
-    assert {"x_0=1,x_1=32768", "x_0=1,padded=x"} <= set(ids)
+    assert {"x_0=1,x_1=32768", "x_0=1,padded=x", "x_1=1,padded=x"} <= set(ids)
 
 
 def test_padding_is_found_where_it_gives_what_the_last_index_gives():
@@ -199,6 +199,43 @@ def test_padding_is_tried_only_where_the_reference_tests_for_it():
     example = {"table": normal(20, 4), "ids": ints(3, 17, 9)}
     assert "pad=-1" in Guessed(skipping, **example).domain("ids")
     assert "pad" not in Guessed(lambda table, ids: table[ids], **example).domain("ids")
+
+
+def test_integers_that_are_no_indices_get_the_mark_that_the_reference_tests_for():
+    example = {"x": normal(4, 8), "ids": ints(3, 17, 9, 2)}
+    assert Guessed(lambda x, ids: x * (ids[:, None] >= 0), **example).sometimes(lambda x, ids: -1 in ids)
+
+    def shifted(x, ids):
+        return np.where(ids == -100, 0, ids + 1), -x
+
+    assert Guessed(shifted, **example).sometimes(lambda x, ids: -100 in ids)
+    assert Guessed(lambda x, ids: (ids + 1, -x), **example).always(lambda x, ids: ids.min() >= 0)
+
+
+def test_indices_go_past_the_end_only_where_the_reference_tests_for_that():
+    def checked(table, ids):
+        return table[ids[(ids >= 0) & (ids < len(table))]].sum(axis=0)
+
+    def clipped(table, ids):
+        return table[ids.clip(0, len(table) - 1)].sum(axis=0)
+
+    example = {"table": normal(20, 4), "ids": RNG.permutation(40) % 20}
+    assert Guessed(checked, **example).sometimes(lambda table, ids: ids.max() >= len(table))
+    assert Guessed(clipped, **example).always(lambda table, ids: ids.max() < len(table))
+
+
+def test_rows_stay_tied_although_a_reshape_takes_twice_as_many():
+    def scaled(x, scales):
+        return x.reshape(len(scales), -1) * scales[:, None]
+
+    assert Guessed(scaled, x=normal(6, 32), scales=normal(6)).always(lambda x, scales: len(x) == len(scales))
+
+
+def test_a_first_axis_of_parts_is_fixed():
+    def summed(parts):
+        return sum(parts[axis] for axis in range(3))
+
+    assert Guessed(summed, parts=normal(3, 16)).always(lambda parts: len(parts) == 3)
 
 
 def test_a_length_that_is_only_a_mask_stays_within_its_row_and_may_be_zero():
