@@ -157,7 +157,10 @@ def _solve(expression: str, name: str, length: int, sizes: Mapping[str, int]) ->
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if evaluate(expression, {**sizes, name: middle}) < length else (low, middle)
-    return low if evaluate(expression, {**sizes, name: low}) == length else None
+    # Zero comes last, as the size may be a divisor.
+    with suppress(DefinitionError, ZeroDivisionError):
+        return next((each for each in (low, 0) if evaluate(expression, {**sizes, name: each}) == length), None)
+    return None
 
 
 def _missing(argument: Argument) -> Any:

@@ -30,6 +30,13 @@ def test_sizes_are_found_through_expressions_in_any_order(B, KH, G, D):
     assert bind_sizes(heads, call(B, KH, G, D)) == {"B": B, "KH": KH, "G": G, "D": D, "H": KH * G}
 
 
+def test_a_size_within_an_expression_may_be_zero():
+    @op(sizes={"REST": Size(0, 64)})
+    def partial(x: In[int32, "2 * N + REST"], y: Out[int32, "N"]) -> None: ...
+
+    assert bind_sizes(partial, {"x": np.zeros(6, np.int32), "y": np.zeros(3, np.int32)}) == {"N": 3, "REST": 0}
+
+
 def test_an_out_tensor_that_is_left_out_gets_the_solved_shape():
     arguments, _ = conform(heads, call(B=5, KH=2, G=3, D=4), ranks=1)
     assert arguments["y"].shape == (5, 3)
