@@ -34,8 +34,8 @@ def split(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The same arguments, with each array that was in a container as an argument of its own."""
     result = {}
     for name, value in arguments.items():
-        arrays = {path: leaf for path, leaf in flatten(name, value).items() if isinstance(leaf, np.ndarray)}
-        if arrays and name not in arrays:
+        leaves = {} if isinstance(value, np.ndarray) else flatten(name, value)
+        if arrays := {path: leaf for path, leaf in leaves.items() if isinstance(leaf, np.ndarray)}:
             result[name] = rebuilt(name, value, {path: Leaf(path) for path in arrays})
             result.update(arrays)
         else:

@@ -6,7 +6,7 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from conformance.judge.comparison.pieces import PIECE, in_pieces
+from conformance.judge.comparison.pieces import PIECE, in_pieces, pieces_of
 from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format
 
 #: Gives that many random bytes.
@@ -79,7 +79,8 @@ class Noise:
         self._steps: Array | float = 0.0
 
     def add(self, run: Array) -> None:
-        np.maximum(self._smooth, deviation(run, self._truth), out=self._smooth)
+        for smooth, one, truth in pieces_of(self._smooth, run, self._truth) if run.shape == self._truth.shape else ():
+            np.maximum(smooth, _distance(one, truth), out=smooth)
 
     def may_hold_steps(self) -> bool:
         """Whether some deviation is so large that a threshold or a floor may have caused it."""
@@ -113,11 +114,12 @@ class Noise:
 
     def own_limit(self, dtype: DType) -> Array:
         """Like `limit`, for values that are ranked: a small one must not borrow the noise of the large ones."""
-        return self._limit(self._smooth, dtype, 1.0)
+        return self._limit(self._smooth.copy(), dtype, 1.0)
 
-    def _limit(self, noise: Array, dtype: DType, widening: Array | float) -> Array:
+    def _limit(self, limit: Array, dtype: DType, widening: Array | float) -> Array:
+        """It is given the noise, and works in that array."""
         with np.errstate(all="ignore"):
-            limit = np.asarray(noise + self._half_ulps)
+            limit += self._half_ulps
             limit += float_format(dtype).smallest_subnormal
             limit *= _UNITS[self._precision.itemsize] * widening
             limit += self._steps
@@ -183,7 +185,7 @@ def masked_elements(truth: Array) -> Array | None:
 
 def _with_row_floor(values: Array, masked: Array | None) -> Array:
     if not (values.ndim and values.size):
-        return values
+        return values.copy()
     pooled, count = values, values.shape[-1]
     if masked is not None:
         pooled, count = np.where(masked, 0.0, values), np.maximum((~masked).sum(axis=-1, keepdims=True), 1)
@@ -268,14 +270,12 @@ def _nudged_table(narrow: DType, wide: DType) -> Array:
 
 def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes | None = None) -> Array:
     """NumPy converts half types one element at a time, and a table is several times as fast."""
-    codes, flat = bits(array).reshape(-1), result.reshape(-1)
-    random_bits = None if random_bytes is None else random_bytes(math.ceil(codes.size / 8))
-
-    for start in range(0, codes.size, PIECE):
-        index = codes[start : start + PIECE].astype(np.intp)
+    random_bits = None if random_bytes is None else random_bytes(math.ceil(array.size / 8))
+    for number, (codes, out) in enumerate(pieces_of(bits(array), result)):
+        index = codes.astype(np.intp)
         if random_bits is not None:
             # The table of nudges has two entries for each value, and a random bit picks one.
             index *= 2
-            index += np.unpackbits(random_bits[start // 8 :][: PIECE // 8], count=index.size)
-        table.take(index, out=flat[start : start + PIECE], mode="wrap")
+            index += np.unpackbits(random_bits[number * PIECE // 8 :][: PIECE // 8], count=index.size)
+        table.take(index, out=out, mode="wrap")
     return result

@@ -231,18 +231,20 @@ def _run(op: Op, query: Query, arguments: Arguments, guard_variant: int) -> dict
     return _observed(op, query, arguments, guard_variant).outputs
 
 
+def _as_taken(op: Op, query: Query, arguments: Arguments) -> Arguments:
+    """Return the arguments in the floats that the reference is to get."""
+    if op.reference_is_kernel or query.is_native:
+        return arguments
+    floats = [name for name, value in arguments.items() if isinstance(value, np.ndarray) and is_float(value.dtype)]
+    return in_one_float(op, {**arguments, **{name: widen(arguments[name], FLOAT64) for name in floats}}, arguments)
+
+
 def _observed(op: Op, query: Query, arguments: Arguments, guard_variant: int) -> Observation:
     """Its outputs are what was changed or returned, in the dtypes that a kernel must give."""
-    values = arguments
-    if not (op.reference_is_kernel or query.is_native):
-        floats = [name for name, value in arguments.items() if isinstance(value, np.ndarray) and is_float(value.dtype)]
-        values = in_one_float(
-            op, {**arguments, **{name: widen(arguments[name], FLOAT64) for name in floats}}, arguments
-        )
     clock.start()
     try:
         with np.errstate(all="ignore"):
-            seen = observe_reference(op, values, Setup(layouts=query.layouts), guard_variant)
+            seen = observe_reference(op, _as_taken(op, query, arguments), Setup(layouts=query.layouts), guard_variant)
         outputs = outputs_of(op, seen)
     except DefinitionError as error:
         raise _RunFailed(Rejection.OVERRUNS) from error

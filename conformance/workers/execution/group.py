@@ -81,6 +81,10 @@ class WorkerGroup:
                     self.stop()
         return self._device
 
+    def start_test(self) -> None:
+        for worker in self._workers.values():
+            worker.start_test()
+
     def broken_promises(self) -> list[str]:
         """Of the backend contract."""
         return list(self.ask(TryContract()))

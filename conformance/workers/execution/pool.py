@@ -82,6 +82,8 @@ class Pool:
     def start_test(self) -> None:
         """Its fixtures may have changed the state that workers were given."""
         self._mirrored.clear()
+        for group in self._groups.values():
+            group.start_test()
 
     def worker_key_for(self, subject: Subject, ranks: int | None) -> WorkerKey:
         slots = self._slots.setdefault((subject.op.name, subject.target), [])

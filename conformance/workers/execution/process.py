@@ -59,6 +59,7 @@ class ProcessWorker:
         self._lifeline, their_lifeline = Channel.open()
         self.channel, their_channel = Channel.open(for_tensors=True)
         self._output, self._variables_at_start = OutputTail(headline_for(spec.launcher)), dict(os.environ)
+        self._new_variables: Mapping[str, str | None] = {}
         self._launched: subprocess.Popen[bytes] | None = None
         self._keeper_said: list[int] = []  # its process id, and then the worker's exit status
         self._keeper_has_ended = False
@@ -87,11 +88,14 @@ class ProcessWorker:
             for descriptor in (*descriptors, output):
                 os.close(descriptor)
 
+    def start_test(self) -> None:
+        """A pytest fixture may have set variables for this one test."""
+        self._new_variables = differences(self._variables_at_start, dict(os.environ))
+
     def send(self, request: Request) -> None:
         self._output.clear()
         if isinstance(request, CallKernel | Evaluate):
-            # A pytest fixture may have set variables for this one test.
-            request = replace(request, variables=differences(self._variables_at_start, dict(os.environ)))
+            request = replace(request, variables=self._new_variables) if self._new_variables else request
         with contextlib.suppress(BrokenPipeError):  # `receive` reports the death
             self.channel.send(request)
 
@@ -172,6 +176,9 @@ class LocalWorker:
     def __init__(self) -> None:
         self._replies: deque[Reply] = deque()
         self._server = Server(self._replies.append)
+
+    def start_test(self) -> None:
+        """It has this process's own variables."""
 
     def send(self, request: Request) -> None:
         try:

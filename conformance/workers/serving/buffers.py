@@ -183,8 +183,15 @@ class Buffers:
         shared = [(one, other) for one, other in pairs if share_memory(self._backend, own[one], own[other])]
         return frozenset([*shared, *((name, holder) for name, holder in holders.items() if holder)])
 
+    def _if_touched(self, name: str) -> Array | None:
+        """Return what a tensor's buffer holds, unless that is what was put there."""
+        after = self._backend.read(self._placed[name].buffer)
+        return None if same_bits(after, self._placed[name].contents) else after
+
     def observe(self, value: Any) -> Observation:
         self._backend.synchronize()
+        # The inputs are read before the results, so that copies of both are not held at once.
+        touched = {name: after for name in self._placed if (after := self._if_touched(name)) is not None}
         tensors = {name: placed.tensor for name, placed in self._placed.items()}
         returned = self._reader.read(value, tensors, self._read_returned)
         outputs, problems, shares = returned.outputs, returned.problems, self._shares(returned.tensors)
@@ -194,8 +201,7 @@ class Buffers:
             name = argument.name
             if (placed := self._placed.get(name)) is None:
                 continue
-            after = self._backend.read(placed.buffer)
-            untouched = same_bits(after, placed.contents)
+            untouched, after = name not in touched, touched.pop(name, placed.contents)
             # Some frameworks assign in place by giving the tensor other memory.
             moved = self._backend.address(placed.tensor) != placed.address
             is_reshaped = self._has_open_signature and _form_of(placed.tensor) != placed.form

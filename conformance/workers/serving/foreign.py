@@ -29,7 +29,9 @@ def observe_reference(op: Op, values: Arguments, setup: Setup, guard_variant: in
     assert op.reference is not None
     backend = backend_for(op.reference_target or Target("numpy"))
     buffers = Buffers(backend, op if op.reference_is_kernel else _unpacked(op), setup, guard_variant)
-    return buffers.observe(op.reference(**assembled(buffers.place(values, new_buffers=True))))
+    # Rebinding frees the widened arrays, which the buffers have copied.
+    values = buffers.place(values, new_buffers=True)
+    return buffers.observe(op.reference(**assembled(values)))
 
 
 def outputs_of(op: Op, observation: Observation) -> dict[str, Array]:

@@ -36,6 +36,8 @@ def resolved(values: Arguments, backend: Backend, buffer_of: Callable[[str], tup
 
     result = dict(values)
     for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            continue
         parts = {path: part for path, part in flatten(name, value).items() if isinstance(part, _PLACEHOLDERS)}
         if parts:
             result[name] = rebuilt(name, value, {path: made(part) for path, part in parts.items()})
