@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.infer.guess import Guess, is_integer
+from conformance.judge.comparison.stated import are_close
 from conformance.session.runner.ambiguity import is_order_free
-from conformance.session.runner.vetter import are_close
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array, is_float
 from conformance.spec.sizes import Size

@@ -11,8 +11,8 @@ from conformance.cases.domains.listed import Flags, OneOf
 from conformance.cases.stream import Stream
 from conformance.infer.guess import Guess, is_integer
 from conformance.infer.scalars import keeps_results
+from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer
-from conformance.session.runner.vetter import are_close
 from conformance.spec.argument import Argument
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, as_dtype, convert, is_float

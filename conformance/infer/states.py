@@ -13,8 +13,9 @@ from conformance.cases.domains.listed import OneOf
 from conformance.cases.draw import Draw
 from conformance.cases.states.joining import Ids, joined
 from conformance.cases.states.rules import Rules
+from conformance.judge.comparison.stated import are_close
 from conformance.session.runner.slot_rules import slot_rules
-from conformance.session.runner.vetter import Vetter, are_close
+from conformance.session.runner.vetter import Vetter
 from conformance.spec.argument import Argument
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array, is_float

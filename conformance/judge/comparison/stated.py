@@ -9,7 +9,7 @@ from conformance.judge.comparison.elementwise import compare_exactly, compare_fo
 from conformance.judge.comparison.pieces import PIECE
 from conformance.judge.comparison.verdict import PASSED, Verdict
 from conformance.spec.comparisons import Tolerance
-from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format, is_float
+from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, bits, float_format, is_float, same_bits
 from conformance.spec.kind import Kind
 
 DEFAULT_RTOL = {
@@ -49,6 +49,15 @@ def compare_stated(actual: Array, expected: Array, tolerance: Tolerance | None) 
     elif _all_close(actual, expected, tolerance):
         return PASSED
     return compare_within(actual, expected, stated_limit(expected, expected.dtype, tolerance))
+
+
+def are_close(one: object, other: object) -> bool:
+    """Return whether both are arrays, and agree within the default limit. No time goes into saying how they differ."""
+    if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray)):
+        return False
+    if not compare_form(one, other.shape, other.dtype).passed:
+        return False
+    return _all_close(one, other, None) if is_float(other.dtype) else same_bits(one, other)
 
 
 def compare_across_dtypes(actual: Array, expected: Array, tolerance: Tolerance | None) -> Verdict:

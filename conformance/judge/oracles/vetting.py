@@ -10,7 +10,7 @@ import numpy as np
 from conformance.backends import clock
 from conformance.cases.poison import poisoned
 from conformance.judge.comparison.calibration import widen
-from conformance.judge.comparison.stated import compare_stated
+from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.scores import has_overflowed
 from conformance.judge.oracles.watching import IndexWatch, Stray, TooMuchWork, Work, counted_work
 from conformance.session.planning.subject import NUMPY
@@ -187,8 +187,8 @@ def _unsteady(op: Op, query: Query, outputs: Outputs) -> dict[str, Array]:
         if name not in other or one[name].shape != other[name].shape or one[name].dtype != other[name].dtype:
             return np.ones((), bool)
         # Threads may add up in another order each time.
-        verdict = compare_stated(other[name], one[name], None)
-        return np.zeros((), bool) if verdict.passed else np.asarray(bits(one[name]) != bits(other[name]))
+        is_alike = are_close(other[name], one[name])
+        return np.zeros((), bool) if is_alike else np.asarray(bits(one[name]) != bits(other[name]))
 
     # The first run may have met either of these bytes, left over from an earlier call.
     dirty, other = with_memory_of(_DIRT[0]), with_memory_of(_DIRT[1])
@@ -267,6 +267,4 @@ def _agree(
     names = {*outputs, *others, *also}
     if not names <= one.keys() & other.keys():
         return False
-    return all(
-        compare_stated(other[name], one[name], None).passed for name in names if name in also or name not in op.compare
-    )
+    return all(are_close(other[name], one[name]) for name in names if name in also or name not in op.compare)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from conformance.cases.stream import Stream
+from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer, Query
-from conformance.session.runner.vetter import Vetter, are_close
+from conformance.session.runner.vetter import Vetter
 from conformance.spec.call import Arguments, Outputs
 from conformance.spec.dtypes import FLOAT64, Array, convert, is_float
 

@@ -15,7 +15,7 @@ from conformance.cases.giant import (
     tilings_for,
 )
 from conformance.files.files import in_mebibytes
-from conformance.judge.comparison.stated import compare_stated
+from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.choice import Oracles
 from conformance.session.planning.schedule import space_of
 from conformance.session.planning.settings import Settings
@@ -86,4 +86,4 @@ def _holds(subject: Subject, trial: Trial, tiling: Tiling, oracles: Oracles) -> 
     if not (is_pool or outputs.keys() <= tiling.axes.keys()):
         return False
     expected = behind_other_blocks(tiling, outputs, given) if is_pool else other_rows(tiling, outputs)
-    return all(compare_stated(of_changed[name], expected[name], None).passed for name in outputs)
+    return all(are_close(of_changed[name], expected[name]) for name in outputs)

@@ -7,8 +7,9 @@ import numpy as np
 
 from conformance.cases.states.joining import joined, results_by_slot
 from conformance.cases.states.rules import Rules, rules_of
+from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Query
-from conformance.session.runner.vetter import Vetter, are_close
+from conformance.session.runner.vetter import Vetter
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array
 

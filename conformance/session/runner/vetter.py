@@ -4,9 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from conformance.judge.comparison.stated import compare_stated
+from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer, Query, Rejection, vet
 from conformance.session.planning.subject import OtherSubject, Subject
 from conformance.spec.call import Arguments
@@ -100,7 +98,3 @@ def same_results(arguments: Arguments, answer: Answer, other_arguments: Argument
     one, two = {**arguments, **answer.outputs}, {**other_arguments, **other.outputs}
     names = {*answer.outputs, *other.outputs}
     return not (answer.rejection or other.rejection) and all(are_close(one.get(name), two.get(name)) for name in names)
-
-
-def are_close(one: object, other: object) -> bool:
-    return isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and compare_stated(one, other, None).passed

@@ -11,9 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.cases.states.joining import joined
+from conformance.judge.comparison.stated import are_close
 from conformance.session.planning.trial import Trial
 from conformance.session.runner.slot_rules import results_of_slots, slot_rules
-from conformance.session.runner.vetter import Vetter, are_close
+from conformance.session.runner.vetter import Vetter
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array
 from conformance.spec.example import spread_of
