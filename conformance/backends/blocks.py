@@ -29,7 +29,7 @@ def hook_object() -> Path:
 
 
 def watch(library: Path) -> None:
-    """The library must be loaded, and have the hook."""
+    """Start to record which of the library's blocks run. It must be loaded, and have the hook."""
     if library not in _tables:
         size, mark_blocks = library.stat().st_size, ctypes.CDLL(str(library)).conformance_mark_blocks
         mark_blocks.restype = ctypes.POINTER(ctypes.c_bool)

@@ -15,7 +15,10 @@ _SHAPES = ((3, 4), (), (0, 3), (5, 1))
 
 
 def broken_promises(backend: Backend) -> list[str]:
-    """A backend may refuse strides, and any dtype but float32, by raising `Unavailable`."""
+    """Try the backend's methods, and return a message for each thing that they do wrong.
+
+    A backend may refuse strides, and any dtype but float32, by raising `Unavailable`.
+    """
     problems = []
     device = backend.describe()
     if not isinstance(device, Device) or not device.name:

@@ -41,7 +41,7 @@ def compiler(*arguments: str) -> list[str]:
 
 
 def run_compiler(source: Path, command: Sequence[str], text: str = "") -> str:
-    """Return what it prints. `text` is its input."""
+    """Run the command with `text` as its input, and return what it prints. Raise `UsageError` if it fails."""
     built = subprocess.run(command, input=text.encode(errors="surrogateescape"), capture_output=True)
     if built.returncode:
         errors = "\n".join(built.stderr.decode(errors="replace").splitlines()[:_MOST_ERROR_LINES])
@@ -58,9 +58,10 @@ def build_library(source: Path, flags: Sequence[str], over_the_users: Sequence[s
 
 
 def built_once(source: Path, command: Sequence[str], name: str, make: Callable[[Path], str]) -> Path:
-    """Return a file of this name. It sits alone in a folder that is named after the command and all that it read.
+    """Return the built file `name` from the cache, and build it first if it is not there.
 
-    `make` writes the file that it is given, and returns what the command printed for `LIST_INPUTS`.
+    It sits alone in a folder that is named after the command and all that it read. `make` writes the file that it is
+    given, and returns what the command printed for `LIST_INPUTS`.
     """
     recipe = cache_folder() / f"{source.stem}-{_recipe_key(command)}"
     if built := _built(recipe, command, name):
@@ -80,7 +81,7 @@ def _recipe_key(command: Sequence[str]) -> str:
 
 
 def _built(recipe: Path, command: Sequence[str], name: str) -> Path | None:
-    """What the files of the last build would give, as they are now."""
+    """Return the cached file for the present contents of the last build's inputs, or None if there is none."""
     with suppress(OSError, ValueError):
         built = _folder(recipe, command, json.loads((recipe / "inputs.json").read_text())) / name
         return built if built.exists() else None
@@ -120,7 +121,10 @@ def _folder(recipe: Path, command: Sequence[str], inputs: Sequence[str]) -> Path
 
 
 def _possible_shadows(command: Sequence[str], inputs: Sequence[str]) -> list[str]:
-    """A new header can hide one that the last build read, or be found by `__has_include`."""
+    """Return the headers, and the namesakes of inputs, in the folders that the command searches.
+
+    A new header can hide one that the last build read, or be found by `__has_include`.
+    """
     searched = [folder for name in _SEARCH_VARIABLES for folder in os.environ.get(name, "").split(":")]
     named = _named_paths([*command, *searched])
     folders = [path if path.is_dir() else path.parent for path in named]

@@ -49,7 +49,10 @@ def to_numpy(value: Any) -> Array:
 
 
 def memory_of(tensor: Any) -> Memory:
-    """For a tensor that has a package. OpenCL hides addresses, so each of its buffers counts as a place."""
+    """Return where a tensor lies in memory. `package_of` must know it.
+
+    OpenCL hides addresses, so each of its buffers counts as a place.
+    """
     shape = tuple(tensor.shape)
     match package_of(tensor):
         case "torch":
@@ -78,7 +81,10 @@ def memory_of(tensor: Any) -> Memory:
 
 
 def has_a_private_format(tensor: Any) -> bool:
-    """Such as Ascend's FRACTAL_NZ. A copy to the host makes it plain, and another kernel would then run."""
+    """Return whether the tensor has a device's own format, such as Ascend's FRACTAL_NZ.
+
+    A copy to the host makes it plain, and another kernel would then run.
+    """
     is_on_an_npu = package_of(tensor) == "torch" and tensor.device.type == "npu"
     format_of = getattr(sys.modules.get("torch_npu"), "get_npu_format", None)
     return is_on_an_npu and format_of is not None and int(format_of(tensor)) not in _PLAIN_NPU_FORMATS

@@ -33,7 +33,7 @@ _FIRST_PORT = 29_500  # any port is free in the ranks' own network
 
 
 def _size_of(tensor: Any) -> int:
-    """Paddle's own `size` takes longer than copying a small tensor."""
+    """Return the number of elements. Paddle's own `size` takes longer than copying a small tensor."""
     return int(math.prod(tensor.shape))
 
 
@@ -269,7 +269,10 @@ class PaddleBackend:
 
 
 def collective_variables(kind: str, index: int, rank: int, ranks: int) -> dict[str, str]:
-    """They replace whatever a cluster's job has set, which names machines and interfaces that the ranks lack."""
+    """Return the environment variables with which a rank joins the others over loopback.
+
+    They replace whatever a cluster's job has set, which names machines and interfaces that the ranks lack.
+    """
     endpoints = [f"127.0.0.1:{_FIRST_PORT + other}" for other in range(ranks)]
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     variables = {

@@ -24,7 +24,7 @@ _ops_by_library: dict[Path, list[str]] = {}
 
 @cache
 def paddle_folder() -> Path:
-    """Found without importing Paddle, which looks for plug-ins as it is imported."""
+    """Find Paddle's folder without importing Paddle, which looks for plug-ins as it is imported."""
     spec = importlib.util.find_spec("paddle")
     if spec is None or spec.origin is None:
         raise Unavailable("paddle is not installed; use your vendor's build or the extra [paddle]")
@@ -59,7 +59,7 @@ def enable_sim() -> None:
 
 
 def custom_op(source: Path, name: str) -> Callable[..., Any]:
-    """The op of that name in a file that registers it with `PD_BUILD_OP`."""
+    """Build a file that registers ops with `PD_BUILD_OP`, and return the op of that name."""
     if not _can_load_libraries():
         return _by_paddles_own_build(source, name)
     # Unlike -O1, this keeps each branch on its own lines.
@@ -100,7 +100,7 @@ def op_in(library: Path, name: str) -> Callable[..., Any]:
 
 
 def _by_paddles_own_build(source: Path, name: str) -> Callable[..., Any]:
-    """The slow and public way, for a Paddle that lacks the private functions above."""
+    """Build the op with `cpp_extension.load`. That is slow, but needs none of the private functions above."""
     key = hashlib.sha256(source.read_bytes()).hexdigest()[:16]
     module = import_module("paddle.utils.cpp_extension").load(
         name=f"custom_op_{key}",

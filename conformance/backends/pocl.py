@@ -24,7 +24,7 @@ def needs_patch(device: Any) -> bool:
 
 
 def name_unknown_processor(device: Any) -> str:
-    """Returns what was done, for the results to record."""
+    """Patch the driver with a processor's name that it can compile for. Return what was done, for the results."""
     if os.environ.get(SWITCH) == "0":
         remedy = "install a newer driver, such as Debian's pocl-opencl-icd"
         raise Unavailable(f"PoCL 3.0 cannot compile for this processor, and {SWITCH}=0 forbids patching it; {remedy}")
@@ -39,7 +39,7 @@ def name_unknown_processor(device: Any) -> str:
 
 
 def _field_of_name(device: Any) -> int | None:
-    """Where the driver's record points to the name that it cannot compile for."""
+    """Return the address of the driver's pointer to the name that it cannot compile for, or None if it has none."""
     is_the_wheel = "Portable Computing Language" in device.platform.name and device.driver_version.startswith("3.0")
     if not is_the_wheel or not Path("/proc/self/mem").exists():
         return None

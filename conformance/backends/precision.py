@@ -91,7 +91,7 @@ _SWITCHES = (
 
 
 def switches_on(target: Target) -> tuple[str, ...]:
-    """The names of those that are on now, in this process."""
+    """Return the names of the target's switches that are on in this process."""
     names = []
     for switch in _of(target):
         # A version of the framework may lack a switch.
@@ -102,7 +102,10 @@ def switches_on(target: Target) -> tuple[str, ...]:
 
 
 def may_reduce_precision(target: Target, on: Sequence[str]) -> bool:
-    """A CPU, or a device with no such switch, has no TF32 to blame."""
+    """Return whether the target may compute float32 in fewer bits, with the switches `on`.
+
+    A CPU, or a device with no such switch, has no TF32 to blame.
+    """
     return bool(on) or (not target.is_host and bool(_of(target)))
 
 

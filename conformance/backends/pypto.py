@@ -66,7 +66,10 @@ def _interpret_kernels() -> None:
 
 
 def _calculator() -> Path:
-    """The interpreter computes with torch, through a library that pypto would build again in each process."""
+    """Return the library through which the interpreter computes with torch.
+
+    It is kept in our cache, because pypto would build it again in each process.
+    """
     manager = import_module("pypto._utils").BuildOnlineManager()
     torch = manager._TorchContext()
     library = cache_folder() / f"pypto-{short_hash(VERSION, torch.torch_version, torch.torch_root_dir)}/calculator.so"
@@ -85,7 +88,10 @@ def _calculator() -> Path:
 
 
 def _hand_over(tensors: Sequence[Any]) -> None:
-    """It saves a result only where it has an expected value. Any value will do."""
+    """Give the interpreter the tensors, as its inputs and as its expected values.
+
+    It saves a result only where it has an expected value. Any value will do.
+    """
     data = import_module("pypto.runtime")._pto_to_tensor_data
     import_module("pypto").pypto_impl.SetVerifyData(data(tensors), [], data(tensors))
 

@@ -111,7 +111,10 @@ def sees_bounds(launcher: Sequence[str], target: Target) -> bool:
 
 
 def headline_for(launcher: Sequence[str]) -> re.Pattern[bytes]:
-    """A tool's own words count only under that tool, as a kernel may print the like."""
+    """Return the pattern for the first line of a finding under this launcher.
+
+    A tool's own words count only under that tool, as a kernel may print the like.
+    """
     own = tool.headline if (tool := tool_in(launcher)) else _HEADLINE
     return re.compile(f"^(?:{own}|{_HEADLINE})".encode(), re.MULTILINE)
 
@@ -123,7 +126,10 @@ def why_not_checking(launcher: Sequence[str], report: str) -> str | None:
 
 
 def sanitizing_environment() -> dict[str, str]:
-    """The runtime must be the first library of the process. It needs C++'s own loaded, to follow exceptions."""
+    """Return the environment variables that run a worker under AddressSanitizer and UBSan.
+
+    The runtime must be the first library of the process. It needs C++'s own loaded, to follow exceptions.
+    """
     compiler = shlex.split(os.environ.get("CXX") or "g++")
     if shutil.which(compiler[0]) is None:
         raise Unavailable(f"--sanitize needs a C++ compiler, and {compiler[0]} is not on the PATH")
@@ -143,7 +149,7 @@ def sanitizing_environment() -> dict[str, str]:
 
 
 def _library_behind(file: Path) -> str:
-    """On Red Hat's family of systems, the file is a linker script that names the library."""
+    """Return the path of the real library. On Red Hat's family of systems, `file` is a linker script that names it."""
     with file.open("rb") as stream:
         start = stream.read(_LONGEST_SCRIPT)
     named = None if start.startswith(b"\x7fELF") else re.search(rb"[^\s()]+\.so\.[\d.]+", start)
@@ -151,7 +157,7 @@ def _library_behind(file: Path) -> str:
 
 
 def leave_children_unsanitized() -> None:
-    """A worker starts compilers, which the runtime would only slow down."""
+    """Put `LD_PRELOAD` back as it was. A worker starts compilers, which the runtime would only slow down."""
     if (before := os.environ.pop(_PRELOAD_BEFORE, None)) is not None:
         os.environ["LD_PRELOAD"] = before
 

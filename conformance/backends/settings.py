@@ -39,7 +39,10 @@ class Setting:
 
 
 def read_settings() -> dict[str, Any]:
-    """Of the frameworks that this process has imported. A setting that their version lacks is left out."""
+    """Return the settings of the processor, and of the frameworks that this process has imported.
+
+    A setting that their version lacks is left out.
+    """
     values = {}
     for setting in _settings():
         with suppress(Exception):
@@ -48,7 +51,10 @@ def read_settings() -> dict[str, Any]:
 
 
 def settings_for(backend: str) -> dict[str, Any]:
-    """Those that a worker of this backend can take. Another framework's values would make it import that framework."""
+    """Return the settings that a worker of this backend can take.
+
+    Another framework's values would make it import that framework.
+    """
     return {name: value for name, value in read_settings().items() if name.partition(" ")[0] in ("numpy", backend)}
 
 

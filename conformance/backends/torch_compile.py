@@ -55,7 +55,10 @@ def compile_kernel(kernel: Callable[..., Any], options: Mapping[str, Any], devic
 
 
 def asks_for_graphs(options: Mapping[str, Any], device_type: str) -> bool:
-    """A vendor's compile backend may read `mode` in its own way, so only inductor's modes count."""
+    """Return whether the compile options ask for device graphs, such as CUDA graphs.
+
+    A vendor's compile backend may read `mode` in its own way, so only inductor's modes count.
+    """
     backend, mode = options.get("backend") or "inductor", options.get("mode")
     if backend != "inductor":
         return backend in ("cudagraphs", f"{device_type}graphs")
@@ -70,7 +73,10 @@ def asks_for_graphs(options: Mapping[str, Any], device_type: str) -> bool:
 
 
 def graphs_copy_inputs(options: Mapping[str, Any]) -> bool:
-    """Only inductor reads the mark on a static address."""
+    """Return whether the compile backend gives its graph copies of the inputs.
+
+    Only inductor reads the mark on a static address.
+    """
     return options.get("backend") in ("cudagraphs", "npugraphs")
 
 
@@ -79,7 +85,10 @@ def _compilations() -> int:
 
 
 def _replaying(compiled: Callable[..., Any], device_type: str, graph_class: Any) -> Callable[..., Any]:
-    """torch warms up without a graph, and again for each new scalar. Such a call is undone and made again."""
+    """Wrap a compiled kernel, so that each call replays a graph or raises `DidNotCompile`.
+
+    torch warms up without a graph, and again for each new scalar. Such a call is undone and made again.
+    """
     torch, dynamo = import_module("torch"), import_module("torch._dynamo")
     tree_leaves = import_module("torch.utils._pytree").tree_leaves
     # The first use imports much of inductor, which must not count against the kernel's time.
@@ -120,12 +129,15 @@ def _begin_step(torch: Any) -> None:
 
 
 def _is_skipped(seen: "_Seen") -> bool:
-    """torch_npu counts no skip, and only logs it."""
+    """Return whether the log says that graphs were skipped. torch_npu counts no skip, and only logs it."""
     return any("skipping" in each for each in seen.skip_reasons)
 
 
 def _memory_of(tensor: Any) -> Any:
-    """From its first element to its last. Unlike a tensor with a stride of 0, this can be written to."""
+    """Return a flat view from the tensor's first element to its last.
+
+    Unlike a tensor with a stride of 0, this can be written to.
+    """
     span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.detach().as_strided((span if tensor.numel() else 0,), (1,))
 
@@ -138,7 +150,10 @@ class _Seen:
 
 @contextmanager
 def _watching(graph_class: Any) -> Iterator[_Seen]:
-    """torch keeps no count of replays, and gives its reason for a skip only to the log."""
+    """Count the replays of graphs in this context, and collect the reasons for skips.
+
+    torch keeps no count of replays, and gives its reason for a skip only to the log.
+    """
     seen, replay = _Seen(), graph_class.replay
 
     def counted_replay(graph: Any) -> Any:

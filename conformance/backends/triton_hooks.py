@@ -27,7 +27,10 @@ def was_interpreted() -> bool:
 
 @cache
 def watch_triton() -> None:
-    """This imports nothing. It acts if a kernel imports Triton."""
+    """Refuse the dtypes that Triton's interpreter gets wrong, and keep compiling out of the timeout.
+
+    This imports nothing. It acts if a kernel imports Triton.
+    """
     wrapt.register_post_import_hook(_refuse_wrong_dtypes, "triton.runtime.interpreter")
     wrapt.register_post_import_hook(_stop_clock_while_compiling, "triton.runtime.jit")
 
@@ -44,7 +47,7 @@ def _refuse_wrong_dtypes(interpreter: ModuleType) -> None:
 
 
 def _stop_clock_while_compiling(jit: ModuleType) -> None:
-    """The hooks are called before and after each compilation. They moved to `knobs` in Triton 3.4."""
+    """Set the hooks that Triton calls before and after each compilation. They are in `knobs` from Triton 3.4."""
     if hasattr(jit, "knobs"):
         owner, before, after = jit.knobs.runtime, "jit_cache_hook", "jit_post_compile_hook"
     else:

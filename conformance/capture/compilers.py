@@ -7,7 +7,10 @@ from conformance.files.capture import TRACED
 
 
 def is_being_traced(journal: Journal, op: str) -> bool:
-    """`torch.compile` reads this function. Under `torch.jit.trace`, even a look at a shape would go into the graph."""
+    """Return whether torch is compiling or tracing this call, and if so, note it as left out.
+
+    `torch.compile` reads this function. Under `torch.jit.trace`, even a look at a shape would go into the graph.
+    """
     compiler = sys.modules.get("torch.compiler")
     if compiler is None or not hasattr(compiler, "is_dynamo_compiling"):
         return False

@@ -163,7 +163,7 @@ _by_type: dict[type, Framework | None] = {}
 
 
 def framework_of(value: object) -> Framework | None:
-    """None if the value is not a tensor."""
+    """Return the framework whose tensor this is, or None for any other value."""
     kind = type(value)
     if kind not in _by_type:
         packages = packages_of(kind)

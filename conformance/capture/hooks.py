@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def install(folder: str, watch: Sequence[str], start: str) -> None:
-    """`start` is where the command ran."""
+    """Start to watch each module in `watch` when it is imported. `start` is where the command ran."""
     globs: dict[str, list[str]] = {}
     for each in watch:
         module, _, glob = each.partition(":")

@@ -23,7 +23,10 @@ _WITNESS_SECONDS = 0.3
 
 
 def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, most_bytes: int) -> int:
-    """The command's exit status. For one that a signal ended, it is what a shell would give."""
+    """Run the command with its calls captured in `folder`, and return its exit status.
+
+    For a command that a signal ended, that is what a shell would give.
+    """
     for each in watch:
         if not _WATCH.fullmatch(each) or each.endswith(".py"):
             raise UsageError(f"--watch takes torch, paddle, package.module or package.module:GLOB, and not {each!r}")
@@ -46,7 +49,10 @@ def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, mos
 
 
 def _wait_for(process: "subprocess.Popen[bytes]") -> int:
-    """A signal is passed on to the command, unless it went to our whole group, as Ctrl-C does."""
+    """Wait for the command, and return its status.
+
+    A signal is passed on to the command, unless it went to our whole group, as Ctrl-C does.
+    """
     witnesses = [_witness()]
 
     def pass_on(number: int, _: object) -> None:

@@ -19,7 +19,10 @@ def is_layer_class(kind: Any) -> bool:
 
 
 def state_of(layer: Any) -> dict[str, Any]:
-    """An attribute that is no plain data is left out. Most layers do not need it for a call."""
+    """Return a layer's class, weights, attributes and inner layers as a dict.
+
+    An attribute that is no plain data is left out. Most layers do not need it for a call.
+    """
     own, kind = vars(layer), type(layer)
     state: dict[str, Any] = {CLASS: f"{kind.__module__}:{kind.__qualname__}"}
     for name, part in (entry for each in _PARTS for entry in own.get(each, {}).items()):

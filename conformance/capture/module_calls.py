@@ -35,7 +35,10 @@ _OUR_FRAMES = 16
 
 
 def watch_module(name: str, module: ModuleType, globs: Sequence[str], recorder: Recorder) -> None:
-    """An empty glob stands for the public functions. A layer is watched only if a glob names it."""
+    """Watch the module's functions and layers whose names match `globs`.
+
+    An empty glob stands for the public functions. A layer is watched only if a glob names it.
+    """
     if not globs:
         return
     namespace, watchers = vars(module), dict[int, tuple[Any, Any]]()
@@ -82,7 +85,10 @@ def _watcher(value: Any, watched: Watched, recorder: Recorder, namespace: dict[s
 
 
 def _can_be_watched_in_place(function: FunctionType, source: str) -> bool:
-    """Another library's function has other callers. Numba reads a function's bytecode."""
+    """Return whether the function's code may be replaced: it is the watched package's or the user's own.
+
+    Another library's function has other callers. With Numba imported the answer is no, as Numba reads bytecode.
+    """
     is_of_the_package = str(function.__module__).partition(".")[0] == source.replace(":", ".").partition(".")[0]
     file = getattr(sys.modules.get(function.__module__), "__file__", None)
     return (is_of_the_package or (file is not None and not is_library_file(file))) and "numba" not in sys.modules
@@ -132,7 +138,10 @@ def _watch_layers(kind: Any, watched: Watched, recorder: Recorder) -> None:
 
 
 def wrapped(function: Any, watched: Watched, recorder: Recorder) -> Any:
-    """It is pickled by its name in the watched module, and binds to an instance only if `function` does."""
+    """Return a wrapper that calls `function` through the recorder.
+
+    It is pickled by its name in the watched module, and binds to an instance only if `function` does.
+    """
     if not inspect.isfunction(function) and not inspect.ismethoddescriptor(function):
         return _Proxy(function, watched, recorder)
 
@@ -169,7 +178,10 @@ class _Proxy(wrapt.CallableObjectProxy):  # type: ignore[misc]
 
 
 def _is_a_plain_callable(value: Any) -> bool:
-    """Not a class, a type hint, a generator, or a kernel that is launched as `kernel[grid](...)`."""
+    """Return whether the value is a callable that gives its result when it is called.
+
+    That leaves out a class, a type hint, a generator, and a kernel that is launched as `kernel[grid](...)`.
+    """
     if not callable(value) or inspect.isclass(value) or hasattr(type(value), "__getitem__"):
         return False
     is_deferred = inspect.isgeneratorfunction(value) or inspect.iscoroutinefunction(value)

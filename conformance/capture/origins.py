@@ -31,7 +31,7 @@ def way_to(path: Path, start: Path) -> str | None:
 
 
 def frames() -> list[FrameType]:
-    """From the innermost out."""
+    """Return the caller's stack, from the innermost frame out."""
     return [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
 
 
@@ -73,7 +73,10 @@ def _test(owners: list[Any]) -> str | None:
 
 
 def home_of(name: str, start: Path) -> Home | None:
-    """Of a module that the program has imported. None for the script of a tool, such as pytest's."""
+    """Return how a replay can load a module that the program has imported.
+
+    Return None for the script of a tool, such as pytest's.
+    """
     module = sys.modules.get(name)
     file = getattr(module, "__file__", None)
     if file is None or is_library_file(file):

@@ -64,7 +64,7 @@ class Sample:
         return self._signatures[key]
 
     def step(self, key: Hashable, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | str:
-        """Return why a call is left out, if that is known before it is made."""
+        """Return a `Step` for a call that may be kept, or the reason if it can be left out before it is made."""
         signature, is_cheap = self._signatures[key], self._has_spent_under(1)
         is_early = signature.tries < CALLS_PER_SIGNATURE
         signature.tries += 1
@@ -104,7 +104,10 @@ class Sample:
         return len(self._states) < times * _CHEAP_CALLS and self._spent < times * _CHEAP_BYTES
 
     def _is_new(self, before: Mapping[str, Array], after: Mapping[str, Array]) -> bool:
-        """A rare behaviour is kept more than once: when it has been seen 1, 2, 4, 8 or 16 times."""
+        """Count what a step did to its integers and flags, and return whether any of that is rare.
+
+        A rare behaviour is kept more than once: when it has been seen 1, 2, 4, 8 or 16 times.
+        """
         behaviours = list(_behaviours(before, after))
         self._behaviours.update(behaviours)
         return self._has_spent_under(2) and any(self._behaviours[each] in (1, 2, 4, 8, 16) for each in behaviours)

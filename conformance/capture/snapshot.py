@@ -66,7 +66,7 @@ class _Seen:
 
 
 class Snapshot:
-    """Made before the call. Raises `CannotCapture`."""
+    """A copy of a call's arguments, made before the call. Raises `CannotCapture`."""
 
     def __init__(self, watched: Watched, args: tuple[Any, ...], kwargs: dict[str, Any], most_bytes: int) -> None:
         self._watched, self._room, self._held = watched, most_bytes, 0
@@ -87,7 +87,7 @@ class Snapshot:
 
     @property
     def changed(self) -> dict[str, Array]:
-        """Read this only after the call."""
+        """The new values of the tensors that the call changed. Read this only after the call."""
         return {name: each.array for name, each in self._mutated.items()}
 
     def finish(self, result: Any, signature: str) -> tuple[CapturedCall, dict[str, Array]]:
@@ -137,7 +137,10 @@ class Snapshot:
         return 0 in memory.shape or any(memory.overlaps(each.memory) for each in self._tensors.values())
 
     def _tracked(self, mutated: Collection[str], placements: Mapping[str, Placement]) -> list[str]:
-        """A framework's own backward pass is captured as ops of its own."""
+        """Return the tensors whose gradient autograd would give.
+
+        A framework's own op has none, because its backward pass is captured as ops of its own.
+        """
         if self._watched.framework:
             return []
         plain = [name for name, each in placements.items() if each.group is None and name not in mutated]
@@ -147,7 +150,7 @@ class Snapshot:
         return [NUMPY.random_state("cpu"), *map(self._framework.random_state, self._argument_places)]
 
     def _plain(self, path: str, value: Any) -> Any:
-        """With each tensor replaced by a leaf, and each object by a constant."""
+        """Return the value with each tensor replaced by a leaf, and each object by a constant."""
         if value is None or type(value) in (bool, int, float, complex, str) or isinstance(value, np.number | np.bool_):
             return value
         if framework_of(value) is self._framework and is_complex(value) and self._framework.holds_values(value):
@@ -196,7 +199,10 @@ class Snapshot:
         return _Seen(tensor, memory, array)
 
     def _require_memory(self, size: int) -> None:
-        """The program's own call needs memory too, and a library that finds none may end the process."""
+        """Raise `CannotCapture` if a copy of `size` more bytes would leave too little memory.
+
+        The program's own call needs memory too, and a library that finds none may end the process.
+        """
         self._held += size
         if self._held > _FEW_BYTES and _COPIES * size + self._held > _free_memory():
             raise CannotCapture("memory is short")

@@ -39,7 +39,7 @@ def watch_torch(torch: ModuleType, recorder: Recorder) -> None:
 
         @classmethod
         def ignore_compile_internals(cls) -> bool:
-            """Otherwise `torch.compile` would run the program's functions as they stand."""
+            """Let `torch.compile` work under this mode. Otherwise it would run the program's functions eagerly."""
             return True
 
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -49,7 +49,7 @@ def watch_torch(torch: ModuleType, recorder: Recorder) -> None:
             return recorder.call(describe(op), op, tuple(args), kwargs or {})
 
     def start_watched(start: Any, thread: Any, args: Any, kwargs: Any) -> Any:
-        """A mode applies to one thread only, so each new thread enters its own."""
+        """Start a thread that enters a mode of its own, because a mode applies to one thread only."""
         run = thread.run
 
         def run_watched() -> None:
@@ -72,7 +72,10 @@ def _note_eager_run(recorder: Recorder, compile_: Any, _: Any, args: Any, kwargs
 
 
 def _places_that_take_no_number(torch: ModuleType, op: Any) -> tuple[int, ...]:
-    """A mode gets a tensor that stands for a number as that number. In a trace, each length of a shape is one."""
+    """Return the positions of the op's arguments where a Python number must become a tensor again.
+
+    A mode gets a tensor that stands for a number as that number. In a trace, each length of a shape is one.
+    """
     if not isinstance(op, torch._ops.OpOverload):
         return ()
     if op.namespace in ("aten", "prims") and torch._C._should_allow_numbers_as_tensors(op._opname):
@@ -112,6 +115,6 @@ def _watched(torch: ModuleType, registrations: Registrations, op: Any) -> Watche
 
 
 def _parameter(argument: Any) -> Parameter:
-    """The dispatcher leaves out what has its default value."""
+    """Return an argument of a schema as an optional parameter. The dispatcher leaves out what has its default value."""
     kind = Parameter.KEYWORD_ONLY if argument.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD
     return Parameter(f"{argument.name}_" if iskeyword(argument.name) else argument.name, kind, default=None)

@@ -17,7 +17,10 @@ from conformance.workers.loading.torch_ops import BUILT_IN_NAMESPACES
 
 
 class Registrations:
-    """An op belongs to the module whose top level was running when it was defined or implemented."""
+    """Notes which modules register torch's custom ops.
+
+    An op belongs to the module whose top level was running when it was defined or implemented.
+    """
 
     def __init__(self, torch: ModuleType, start: Path) -> None:
         self._start = start
@@ -28,7 +31,7 @@ class Registrations:
         wrapt.wrap_function_wrapper(type(torch.ops), "load_library", self._note_library)
 
     def homes_of(self, op: str) -> list[Home]:
-        """`op` is such as `mylib::scale`."""
+        """Return what a replay must import or run for an op such as `mylib::scale`."""
         namespace, _, name = op.partition("::")
         if namespace in BUILT_IN_NAMESPACES:
             return []
@@ -56,7 +59,10 @@ def _running_module() -> list[str]:
 
 
 def _extensions_naming(*words: str) -> list[str]:
-    """An op that C++ registers leaves its name in the library's file."""
+    """Return the imported extension modules whose files hold all these words.
+
+    An op that C++ registers leaves its name in the library's file.
+    """
     found = []
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__") or ""

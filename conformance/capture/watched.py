@@ -11,7 +11,7 @@ from conformance.files.capture import Home
 
 
 class CannotCapture(Exception):
-    """The message is the reason. It names no value, so that calls can be counted by it."""
+    """A call cannot be kept. The message is the reason, and names no value, so that calls can be counted by it."""
 
 
 def reason_to_leave_out(name: str, patterns_by_reason: Mapping[str, str]) -> str | None:

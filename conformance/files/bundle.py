@@ -179,5 +179,5 @@ def _name(kind: str, number: int) -> str:
 
 
 def _checksum(document: Mapping[str, Any]) -> str:
-    """Of the content and not the bytes, so that a checkout that changes line ends does no harm."""
+    """Hash the manifest's content and not its bytes, so that a checkout that changes line ends does no harm."""
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()

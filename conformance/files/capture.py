@@ -117,7 +117,10 @@ class CapturedCall(msgspec.Struct, frozen=True, omit_defaults=True, tag="call"):
 
 
 class LeftOut(msgspec.Struct, frozen=True, tag="left-out"):
-    """`count` is one process's so far, and a later line replaces it."""
+    """A count of an op's calls that were not kept, for one reason.
+
+    `count` is one process's so far, and a later line replaces it.
+    """
 
     op: str
     reason: str
@@ -193,7 +196,7 @@ class CaptureFolder:
         return [watch for watch in self.manifest.watch if not any(matches(watch, each) for each in sources)]
 
     def ops_by_reason(self) -> dict[str, dict[str, int]]:
-        """For the calls that could not be captured, with the count for each op."""
+        """Return, by reason and op, the number of calls that could not be captured."""
         by_reason: dict[str, dict[str, int]] = {}
         for (op, reason), count in self.left_out.items():
             if reason != SEEN_BEFORE:
@@ -229,7 +232,10 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def as_line(record: CapturedCall | LeftOut) -> bytes:
-    """It starts with the line break, so that it is whole even after another process has left half a line."""
+    """Encode a record for the journal.
+
+    It starts with the line break, so that it is whole even after another process has left half a line.
+    """
     return b"\n" + msgspec.json.encode(record)
 
 

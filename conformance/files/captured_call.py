@@ -26,7 +26,10 @@ class Replayed:
 
     @cached_property
     def _windows(self) -> dict[str, Window]:
-        """Tensors that overlap are one tensor only where the call changes one of them."""
+        """By name, the tensors that are views of shared memory.
+
+        Tensors that overlap are one tensor only where the call changes one of them.
+        """
         return windows_of(self._placements, {self._placements[name].group for name in self.call.mutated})
 
     @property
@@ -39,7 +42,10 @@ class Replayed:
 
     @property
     def setup(self) -> Setup:
-        """If the whole call was on the CPU, every argument moves to the target. Otherwise, CPU tensors stay there."""
+        """How the tensors are laid out, and which of them stay on the host.
+
+        If the whole call was on the CPU, every argument moves to the target. Otherwise, CPU tensors stay there.
+        """
         call = self.call
         on_host = [self._holder(name) for name, each in call.tensors.items() if each.place == "cpu"]
         results = [name for name, each in call.returned.items() if each.place == "cpu"]
@@ -47,7 +53,7 @@ class Replayed:
         return replace(setup, on_host=tuple(results if call.was_on_host else [*on_host, *results]))
 
     def arguments(self, names: Sequence[str]) -> Arguments:
-        """`names` are those of all the op's calls."""
+        """Return the call's arguments. `names` are those of all the op's calls, and any that it lacks is `OMITTED`."""
         arguments: dict[str, Any] = dict.fromkeys(names, OMITTED)
         for name, value in decode_values(self.call.values).items():
             leaves = {path: self._moved(each) for path, each in flatten(name, value).items()}

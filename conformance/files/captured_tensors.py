@@ -50,7 +50,10 @@ def digest_of(array: Array) -> str:
 
 
 def piece_for(array: Array, base: tuple[str, Array] | None) -> Piece | None:
-    """Return None for a tensor that needs a file. `base` is a stored tensor that may be like it, with its digest."""
+    """Return the tensor in the form that the journal holds, or None if it needs a file.
+
+    `base` is a stored tensor that may be like it, with its digest.
+    """
     if base and (base[1].shape, base[1].dtype) == (array.shape, array.dtype) and array.size < 1 << 32:
         is_new = (bits(array) != bits(base[1])).reshape(-1)
         size = np.count_nonzero(is_new) * (array.itemsize + _PLACE.itemsize)
@@ -69,7 +72,10 @@ def write_tensor(folder: Path, digest: str, array: Array) -> None:
 
 
 class Tensors:
-    """It remembers the latest tensors that it has pieced together, since the next call's follow from those."""
+    """Reads a capture's tensors by digest.
+
+    It remembers the latest tensors that it has pieced together, since the next call's follow from those.
+    """
 
     def __init__(self, folder: Path, pieces: Mapping[str, Piece]) -> None:
         self._folder, self._pieces = folder, pieces

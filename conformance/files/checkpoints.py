@@ -13,7 +13,7 @@ _TIME_SHARE = 0.05
 
 
 class Checkpoints:
-    """A thread does the saving, because the next kernel may never return."""
+    """Calls `save` after changes. A thread does that, because the next kernel may never return."""
 
     def __init__(self, save: Callable[[], None]) -> None:
         self._save = save

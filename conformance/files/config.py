@@ -83,7 +83,7 @@ class Config(_Keys):
 
     @property
     def compiler_flags(self) -> tuple[str, ...]:
-        """For a device's sources."""
+        """The `-I` and `-D` flags for building a device's sources."""
         folders = (each.resolve() for each in self._beside_the_file(self.include_folders))
         return (*(f"-I{each}" for each in folders), *(f"-D{each.removeprefix('-D')}" for each in self.defines))
 
@@ -176,7 +176,10 @@ def _as_key(typed: str) -> str:
 
 
 def _spelled_out(value: Any, kind: inspect.Type, where: str) -> Any:
-    """The value as its type has it. One of the wrong type is left for `decode` to refuse."""
+    """Return the value with the loose spellings of a config put in the form that `kind` has.
+
+    A value of the wrong type is left for `decode` to refuse.
+    """
     for option in kind.types if isinstance(kind, inspect.UnionType) else [kind]:
         match option, value:
             case inspect.DataclassType(), dict():

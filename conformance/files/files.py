@@ -19,7 +19,10 @@ PRIVATE, USUAL = 0o700, 0o777
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe or a device, such as /dev/stdout. Renaming a file over one, or removing it, would destroy it."""
+    """Return whether the path is a pipe or a device, such as /dev/stdout.
+
+    Renaming a file over one, or removing it, would destroy it.
+    """
     if path.absolute().is_relative_to("/dev/fd") or path.absolute() in (Path("/dev/stdout"), Path("/dev/stderr")):
         return True
     return path.exists() and not path.is_file() and not path.is_dir()
@@ -27,7 +30,10 @@ def is_stream(path: Path) -> bool:
 
 @contextmanager
 def replacing(path: Path, mode: int = USUAL) -> Iterator[IO[bytes]]:
-    """The file appears whole, or not at all. Where the path is a link, the file that it leads to is written."""
+    """Open a file for writing, so that it appears whole or not at all.
+
+    Where the path is a link, the file that it leads to is written.
+    """
     try:
         if is_stream(path):
             with path.open("ab") as stream:

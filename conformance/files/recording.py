@@ -21,7 +21,7 @@ _MOST_MANIFEST_BYTES = 1 << 27
 
 @dataclass(frozen=True)
 class VariedCase:
-    """Another machine cannot make its inputs again, so it is stored whole."""
+    """A case that was varied from a captured call. It is stored whole, as another machine cannot make its inputs."""
 
     id: str
     bundle: Annotated[str, Meta(pattern=r"^[^/.][^/]*\Z")]  # a folder in `CASES`
@@ -50,7 +50,10 @@ class Manifest:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Outputs are filed under the digest of the inputs that gave them, so they can never answer for other inputs."""
+    """A folder of recorded outputs.
+
+    Outputs are filed under the digest of the inputs that gave them, so they can never answer for other inputs.
+    """
 
     folder: Path
     manifest: Manifest
@@ -68,12 +71,12 @@ class Recording:
         self.manifest.sha256[_name(op, digest)] = hashlib.sha256(contents).hexdigest()
 
     def save(self, environment: Mapping[str, Any]) -> None:
-        """The manifest is written last, so an interrupted recording is not taken for a whole one."""
+        """Write the manifest. It comes last, so that an interrupted recording is not taken for a whole one."""
         manifest = {"format": FORMAT, **asdict(self.manifest), "environment": environment}
         write_file(self.folder / MANIFEST, json.dumps(manifest, indent=1), self.mode)
 
     def outputs(self, op: str, digest: str, most_bytes: int) -> dict[str, Array] | None:
-        """None where these inputs were not recorded."""
+        """Return the outputs for the inputs with this digest, or None if those were not recorded."""
         path = self.folder / _name(op, digest)
         if path.name not in self.manifest.sha256:
             return None

@@ -45,7 +45,7 @@ class SourceLines:
 
 
 def source_digest(file: Path) -> str | None:
-    """Return None for a file that cannot be read."""
+    """Return a digest of a file's lines, whatever their line ends. None for a file that cannot be read."""
     with suppress(OSError, ValueError):
         if file.is_file() and file.stat().st_size <= _MOST_SOURCE_BYTES:
             return hashlib.sha256(b"\n".join(file.read_bytes().splitlines())).hexdigest()[:16]
@@ -53,7 +53,10 @@ def source_digest(file: Path) -> str | None:
 
 
 def merged_lines(parts: Iterable[SourceLines]) -> list[SourceLines]:
-    """A line has run if any job ran it. Another version of a file is another file."""
+    """Merge the coverage of several jobs.
+
+    A line has run if any job ran it. Another version of a file is another file.
+    """
     merged: dict[tuple[str, ...], SourceLines] = {}
     for part in parts:
         key = (part.op, part.impl, Path(part.file).name, part.digest)
@@ -156,7 +159,10 @@ def read_results(path: Path) -> Results:
 
 
 def _result(entry: Any, where: str, shared: dict[str, str]) -> Result:
-    """Equal strings become one object, which more than halves the memory of a large file."""
+    """Check a stored entry, and return it as a `Result`.
+
+    Equal strings become one object through `shared`, which more than halves the memory of a large file.
+    """
     values = msgspec.structs.astuple(decode(entry, _StoredResult, where))
     result = Result._make([shared.setdefault(value, value) if type(value) is str else value for value in values])
     if result.status not in STATUSES:
@@ -177,7 +183,10 @@ def _run(entry: Mapping[str, Any], where: str, results: Sequence[Result]) -> Run
 
 
 def _with_gaps(run: Run, results: Sequence[Result]) -> Run:
-    """The first release stored no gaps. Its only kind was a named target that ran no kernel."""
+    """Return a run that was stored without gaps, with those that its results show.
+
+    The first release stored no gaps. Its only kind was a named target that ran no kernel.
+    """
     gaps = []
     for target in run.named_targets:
         on_target = [result for result in results if result.target == target]

@@ -12,13 +12,13 @@ _ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False)
 
 
 class Spool:
-    """Results are kept compressed in memory: a long run stays small, and a full disk loses none of them."""
+    """Holds results compressed in memory, so that a long run stays small, and a full disk loses none of them."""
 
     def __init__(self) -> None:
         self._blocks: dict[Position, bytes] = {}
 
     def put(self, position: Position, results: Sequence[Result]) -> None:
-        """Results are listed by position, whatever order they came in. These replace any at the same position."""
+        """Store results in place of any at this position. They are listed by position, whatever order they came in."""
         self._blocks[position] = zlib.compress(b"".join(map(encode_result, results)), 1)
 
     def lines(self) -> Iterator[bytes]:
@@ -31,7 +31,7 @@ class Spool:
             yield from (Result(**entry) for entry in entries)
 
     def _blocks_in_order(self) -> list[bytes]:
-        """Another thread may put results meanwhile."""
+        """Return the blocks by position. It works on a copy, because another thread may put results meanwhile."""
         blocks = self._blocks.copy()
         return [blocks[position] for position in sorted(blocks)]
 

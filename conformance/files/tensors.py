@@ -59,7 +59,7 @@ def read_checked_call(path: Path, sha256: str | None, most_bytes: int) -> tuple[
 
 
 def to_safetensors(prefix: str, values: Mapping[str, Any]) -> bytes:
-    """Scalars become 0-d arrays, and None is left out."""
+    """Return a file's bytes, with each value under `prefix.name`. Scalars become 0-d arrays, and None is left out."""
     arrays = {}
     for name, value in values.items():
         if isinstance(value, str):

@@ -71,7 +71,7 @@ def runtime_extension(name: str, framework: Framework) -> Path:
 
 
 class Builder:
-    """`flags` are the user's include folders and defines."""
+    """Compiles and links a project's sources for the emulator. `flags` are the user's include folders and defines."""
 
     def __init__(self, project: Project, framework: Framework, flags: Sequence[str]) -> None:
         self._project, self._framework, self._flags = project, framework, flags

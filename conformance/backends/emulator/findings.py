@@ -53,7 +53,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Place:
-    """Sizes are in bytes."""
+    """The part of a tensor or a variable that an access touched. Sizes are in bytes."""
 
     space: Space
     key: str

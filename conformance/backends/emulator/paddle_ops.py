@@ -30,7 +30,7 @@ _RENAMES = {
 
 
 def paddle_kernel(source: Path, name: str, flags: Sequence[str], target: Target) -> EmulatedKernel:
-    """On `paddle:cpu`, the same build runs the op's own code for the CPU."""
+    """Build a Paddle op for the emulator. On `paddle:cpu`, the same build runs the op's own code for the CPU."""
     if target.device not in ("cpu", "sim"):
         raise Unavailable(f"a device source is emulated, on paddle:sim. For {target}, build it and name its module")
     project = Project(source)

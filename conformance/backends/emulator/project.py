@@ -41,7 +41,7 @@ class Registration:
 
 @dataclass
 class Includes:
-    """Of one source, with those of its own headers."""
+    """What one source includes, directly or through its own headers."""
 
     names: set[str] = field(default_factory=set)
     flags: list[str] = field(default_factory=list)
@@ -49,7 +49,10 @@ class Includes:
 
 
 class Project:
-    """`place` is a folder, or a file. The other files of that file's folder are read only if they are needed."""
+    """A user's sources at `place`, which is a folder or a file.
+
+    The other files of that file's folder are read only if they are needed.
+    """
 
     def __init__(self, place: Path) -> None:
         self.place = place.resolve()
@@ -58,7 +61,7 @@ class Project:
         self._texts: dict[Path, str] = {}
 
     def text_of(self, file: Path) -> str:
-        """Without its comments."""
+        """Return the file's text without its comments."""
         if file not in self._texts:
             self._texts[file] = _COMMENT.sub(r"\1", file.read_text("utf-8-sig", "replace"))
         return self._texts[file]
@@ -90,7 +93,10 @@ class Project:
         return found
 
     def registrations(self, name: str) -> list[Registration]:
-        """torch's op may be defined in one file and implemented in another."""
+        """Return where the op is registered, or raise `UsageError`.
+
+        torch's op may be defined in one file and implemented in another.
+        """
         found = self._registrations_of(name)
         if not found:
             known = {each.name.removeprefix(_STATIC) for file in self.sources for each in self._registered_in(file)}
@@ -148,7 +154,10 @@ class Project:
         return list(dict.fromkeys([*files, *headers]))
 
     def includes_of(self, source: Path, searched: Sequence[Path]) -> Includes:
-        """`searched` are the user's own include folders. Any other folder that holds a header is found here."""
+        """Return the headers that a source includes, and the flags with which the compiler finds them.
+
+        `searched` are the user's own include folders. Any other folder that holds a header is found here.
+        """
         includes, files = Includes(), [source]
         for file in files:
             for mark, name in _INCLUDE.findall(self.text_of(file)):

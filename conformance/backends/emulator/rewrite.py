@@ -13,7 +13,10 @@ _ATOMIC_ASSEMBLY = re.compile(r'"\s*(loada|storea)\.w ((?:[\s,]*%\d)+)\s*"')
 def rewritten(
     preprocessed: str, is_users: Callable[[str], bool], dialect: str, renames: Mapping[str, str], file_tag: str
 ) -> str:
-    """`renames` maps names, which may have several parts, to what their last part becomes."""
+    """Return the source as plain C++, with only the user's files edited.
+
+    `renames` maps names, which may have several parts, to what their last part becomes.
+    """
     tokens = Tokens(preprocessed, is_users)
     for name, new in renames.items():
         *before, last = re.findall(r'".*"|\w+|::|\.', name)

@@ -85,7 +85,10 @@ def move_locals(tokens: Tokens, body: int) -> None:
 def _move_locals_of(
     tokens: Tokens, specifiers: range, declarators: list[_Declarator], moved: list[_Declarator]
 ) -> None:
-    """A later variable of the statement may use an earlier one, so each gets a statement of its own."""
+    """Move the variables of one statement that are in `moved`.
+
+    A later variable of the statement may use an earlier one, so each gets a statement of its own.
+    """
     for each in declarators:
         tokens.replace(each.end, ";")
         if each in moved:

@@ -26,7 +26,7 @@ def _start() -> None:
 
 
 def _give_way() -> None:
-    """The program's own `sitecustomize`, if it has one, runs as it would have."""
+    """Run the program's own `sitecustomize`, if it has one, which this file hides."""
     sys.path[:] = [entry for entry in sys.path if entry != str(Path(__file__).parent)]
     ours = sys.modules.pop(__name__)
     try:
