@@ -101,7 +101,8 @@ def bind_params(op: Op, arguments: Arguments) -> dict[str, Any]:
 
 def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
     """Work the sizes out from the shapes, and refuse shapes that contradict one another."""
-    facts = _facts(op, arguments)
+    # Plain sizes come first, as an expression such as `ceil_div(N, 2)` has more than one solution.
+    facts = sorted(_facts(op, arguments), key=lambda fact: not fact[0].isidentifier())
     sizes: dict[str, int] = {}
     origins: dict[str, str] = {}
     known = -1
