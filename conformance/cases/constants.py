@@ -56,7 +56,7 @@ def _distinct(wanted: Iterable[Steps]) -> Iterable[Steps]:
 
 def _steps_at(constants: Constants, space: Space) -> Iterator[Steps]:
     """Yield the likeliest first."""
-    sizes = [name for name, size in space.sizes.items() if len(size.only) != 1]
+    sizes = space.open_sizes
     tested, others = ([x for x in numbers if abs(x) >= _LEAST] for numbers in (constants.tested, constants.others))
 
     def as_sizes(*lengths: int) -> Iterator[Steps]:

@@ -125,17 +125,13 @@ def _edges(space: Space) -> list[dict[str, Any]]:
     return [{name: value} for name, values in space.choices.items() for value in values[1:]]
 
 
-def _open_sizes(space: Space) -> list[str]:
-    return [name for name, size in space.sizes.items() if len(size.only) != 1]
-
-
 def _quick(space: Space) -> Iterator[_Steps]:
     yield {}
     yield from _edges(space)
-    for name in _open_sizes(space):
+    for name in space.open_sizes:
         usual, step = space.usual[name], space.sizes[name].multiple_of
         yield from ({name: value} for value in (usual + step, 2 * usual, *_QUICK))
-    yield dict.fromkeys(_open_sizes(space), 1)
+    yield dict.fromkeys(space.open_sizes, 1)
 
 
 def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Steps]:
@@ -150,17 +146,17 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
                     # An axis of one element may have any stride, and its tensor still counts as contiguous.
                     own = space.op.named[variant.partition("=")[2]].size_names
                     axes = dict.fromkeys((*own[:1], *own[-1:]))
-                    yield from ({VARIANT: variant, name: 1} for name in axes if name in _open_sizes(space))
+                    yield from ({VARIANT: variant, name: 1} for name in axes if name in space.open_sizes)
 
 
 def _scaled(space: Space, factor: int, extra: int) -> dict[str, int]:
-    lengths = {name: space.usual[name] or _SHORTEST_ROW for name in _open_sizes(space)}
+    lengths = {name: space.usual[name] or _SHORTEST_ROW for name in space.open_sizes}
     return {name: length * factor + extra * space.sizes[name].multiple_of for name, length in lengths.items()}
 
 
 def _sizes(space: Space) -> Iterator[_Steps]:
     is_float16 = any(space.op.dtype_for(each, space.usual) == "float16" for each in space.op.tensors if each.dtypes)
-    for name in _open_sizes(space):
+    for name in space.open_sizes:
         usual, size = space.usual[name], space.sizes[name]
         near = (max(size.bounds(space.usual)[0], 0), usual - size.multiple_of, usual // 2, 3 * usual, 4 * usual)
         # A row may have any aligned width. Of an outer axis, a few will do.
@@ -170,14 +166,14 @@ def _sizes(space: Space) -> Iterator[_Steps]:
         yield {name: _LONG_SUM, **with_family(space, "same-signed")}
         yield {name: _LONG_SUM // 3, **with_family(space, "rising")}
         # Kernels split a long row where there are too few rows to share out.
-        yield {**{each: 1 for each in _open_sizes(space) if not _is_inner(space, each)}, name: _ONE_LONG_ROW}
+        yield {**{each: 1 for each in space.open_sizes if not _is_inner(space, each)}, name: _ONE_LONG_ROW}
         for length in (_LONG, _LONGEST):
             yield {name: length, **({} if is_float16 and length > LONGEST_FLOAT16 else with_family(space, "rising"))}
 
 
 def _pairs(space: Space) -> Iterator[_Steps]:
     """Some faults need two sizes to be large at once, or one to be far above another, or the two to be equal."""
-    names = list(itertools.combinations(_open_sizes(space), 2))
+    names = list(itertools.combinations(space.open_sizes, 2))
     pairs = [dict(zip(pair, lengths, strict=True)) for lengths in _PAIRS for pair in names]
     yield from pairs[:_MOST_PAIRS]
     # The next larger models have their own special paths.
@@ -186,7 +182,7 @@ def _pairs(space: Space) -> Iterator[_Steps]:
 
 
 def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
-    sizes = _open_sizes(space)
+    sizes = space.open_sizes
     for edge in _edges(space):
         ((name, value),) = edge.items()
         stream = Stream("edge", name, value)
@@ -221,19 +217,19 @@ def _modes(space: Space) -> list[dict[str, Any]]:
 def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
     """The code of a mode must handle a remainder along each size, and work with the other modes."""
     scalars, modes = _scalars(space), _modes(space)
-    remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in _open_sizes(space)]
+    remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in space.open_sizes]
     pairs = [one | other for one, other in itertools.combinations(modes, 2) if one.keys() != other.keys()]
     yield from pairs
     # A size of 1 has a short cut, which may forget a scalar.
     others = [{name: values[1]} for name, values in space.choices.items() if name in scalars and len(values) > 1]
-    yield from ({**other, name: 1} for other, name in itertools.product(others, _open_sizes(space)))
+    yield from ({**other, name: 1} for other, name in itertools.product(others, space.open_sizes))
     yield from ({**mode, **size} for mode, size in itertools.product([*modes, *pairs], remainders))
 
 
 def _flags_together(space: Space) -> Iterator[_Steps]:
     """A count of slots, or a test that all are done, reaches its end only when two flags agree throughout."""
     flags = [name for name, values in space.choices.items() if "all-but-one" in values]
-    sizes = _open_sizes(space)
+    sizes = space.open_sizes
     for one, other in itertools.islice(itertools.permutations(flags, 2), _MOST_FLAG_PAIRS):
         own = [size for size in space.op.named[one.removesuffix(":")].size_names if size in sizes]
         slots = [size for size in sizes if size in own[:1] or space.sizes[size].max in own[:1]]
@@ -256,7 +252,7 @@ def _is_of_floats(space: Space, param: str) -> bool:
 
 def _mixed(space: Space, stream: Stream) -> _Steps:
     steps: dict[str, Any] = {}
-    sizes, edges = _open_sizes(space), _edges(space)
+    sizes, edges = space.open_sizes, _edges(space)
     for _ in range(1 + stream.number(3) if sizes else 0):
         name = stream.pick(sizes)
         steps[name] = stream.pick(_MIXED_SIZES) if stream.number(2) else space.usual[name] * stream.pick((2, 3, 5, 8))

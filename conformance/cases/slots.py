@@ -9,6 +9,7 @@ import numpy as np
 from conformance.cases.domains.integers import Offsets
 from conformance.cases.domains.listed import RowsOf
 from conformance.cases.draw import Draw
+from conformance.cases.states.joining import rows_of_slots
 from conformance.spec.case import ALIKE, LONE, SLOTS
 from conformance.spec.dtypes import Array
 from conformance.spec.expressions import evaluate, names_in
@@ -58,7 +59,5 @@ class Slots:
             if isinstance(lengths := domain.lengths if isinstance(domain, Offsets) else domain, RowsOf):
                 counts = np.ravel(lengths.example)
                 slots = self.rows((self._op.named[name].shape or ("1",))[0].removesuffix(" + 1"), len(counts))
-                taken = counts[slots]
-                shifts = (np.cumsum(counts) - counts)[slots] - (np.cumsum(taken) - taken)
-                return np.repeat(shifts, taken) + np.arange(taken.sum()), int(counts.sum())
+                return rows_of_slots(counts, slots), int(counts.sum())
         return None

@@ -61,6 +61,11 @@ class Space:
             if not values:
                 raise UsageError(f"the limits leave {op.name} no value of {name}")
 
+    @cached_property
+    def open_sizes(self) -> tuple[str, ...]:
+        """The sizes that are not fixed to one value."""
+        return tuple(name for name, size in self.sizes.items() if len(size.only) != 1)
+
     def plainest_choices(self) -> dict[str, Any]:
         return {name: values[0] for name, values in self.choices.items()}
 

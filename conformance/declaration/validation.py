@@ -30,7 +30,7 @@ from conformance.spec.op import Op
 from conformance.spec.sizes import Size
 from conformance.spec.target import Target
 
-_RESERVED_PARAMS = ("dtype", "values", "draw", "transposed")
+RESERVED_PARAMS = ("dtype", "values", "draw", "transposed")
 # With more, even a size of 2 on each axis leaves no room to stretch one.
 _MOST_AXES = 12
 _LAYOUT_TAGS = (STRIDED, OFFSET, COLUMNS, DEFAULTS)
@@ -149,7 +149,7 @@ def _validate_stated_case(op: Op, stated: Mapping[str, Any]) -> None:
     """A case outside the contract would get a correct kernel blamed."""
     if not isinstance(stated, Mapping):
         raise DefinitionError(f"a stated case must be a dict of parameters, not {stated!r}")
-    known = [*op.sizes, *op.derived, *op.choices, *op.dtype_params.values(), *_RESERVED_PARAMS, "tags"]
+    known = [*op.sizes, *op.derived, *op.choices, *op.dtype_params.values(), *RESERVED_PARAMS, "tags"]
     # An inputs function may read values and tags of its own from a case.
     misspelt = [name for name in stated if op.inputs is None or name.lower() in map(str.lower, known)]
     require_known("parameter of a stated case", [name for name in misspelt if name not in op.named], known)
@@ -179,7 +179,7 @@ def _is_dtype(spec: object, dtype: DType) -> bool:
 
 def _validate_sizes(op: Op) -> None:
     for name in (*op.sizes, *op.derived, *op.measured, *op.choices):
-        if name in _RESERVED_PARAMS:
+        if name in RESERVED_PARAMS:
             raise DefinitionError(f"{name!r} is reserved; give that size or choice another name")
     earlier: list[str] = []
     for name, size in op.sizes.items():

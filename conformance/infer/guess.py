@@ -12,6 +12,7 @@ from conformance.cases.generate import generate
 from conformance.cases.poison import refilled
 from conformance.cases.space import Space
 from conformance.declaration.decorators import split_sizes
+from conformance.declaration.validation import RESERVED_PARAMS
 from conformance.infer.hints import Hints
 from conformance.judge.oracles.vetting import Answer, Rejection
 from conformance.session.runner.vetter import Vetter, same_results
@@ -27,7 +28,6 @@ from conformance.spec.sizes import Size
 #: A property that the examples would have less often than this by chance is taken to be meant.
 CHANCE = 0.1
 _MOST_WORK = 1 << 22
-_RESERVED = ("dtype", "values", "draw", "transposed")
 
 
 class Guess:
@@ -70,7 +70,7 @@ class Guess:
         name = "".join(each if each.isalnum() else "_" for each in wanted).replace("__", "_")
         while (
             name in self.lengths
-            or name in _RESERVED
+            or name in RESERVED_PARAMS
             or (name in self.example and name != wanted)
             or name in self.tensors
         ):

@@ -124,13 +124,14 @@ class Integers:
         column = self._columns[name] = Column(guess, name, from_zero, pad)
         if size := self._size_that_it_holds(name):
             return guess.state(name, Ints(0, size), "it counts no more than there are", Equals(size))
+        is_bounded_by_a_table = name in self._bounds
         bound = self._bounds[name] = self._bounds.get(name) or self._bound(column)
         valid: Domain
         usual: Domain
         if bound.use is Use.INDEX:
             valid, usual, reason = index_domains(column, bound, pad)
         elif bound.use is Use.LENGTH:
-            is_probed = name not in self._summed and "entries" not in bound.reason
+            is_probed = name not in self._summed and not is_bounded_by_a_table
             low = column.lower_bound() if is_probed else 0
             valid, reason = Ints(low, bound.high, pad=pad), bound.reason
             usual = Ints(low or min(column.lowest, 1), bound.high, pad=pad)

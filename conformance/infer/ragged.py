@@ -201,12 +201,11 @@ def _state_longest(guess: Guess, expression: str) -> None:
             guess.sizes[size], guess.reasons[size] = expression, "as in the examples"
 
 
-def find_spare_rows(guess: Guess, name: str) -> bool:
-    """Offsets may end before the tensors that they point into do. Return whether they have such tensors."""
+def find_spare_rows(guess: Guess, name: str) -> None:
+    """Make a size follow from some offsets, where they end before the tensors that they point into do."""
     total, slots = int(guess.tensors[name].reshape(-1)[-1]), guess.axes[name][0].removesuffix(" + 1")
     leading = {axes[0] for axes in guess.axes.values() if axes and slots not in axes}
     longer = [size for size in guess.free_sizes() if size in leading and total < guess.lengths[size] <= 4 * total]
     for size in sorted(longer, key=guess.lengths.__getitem__)[:1]:
         guess.sizes[size] = f"{name}[-1] + {guess.lengths[size] - total}"
         guess.reasons[size] = "the example has spare rows"
-    return bool(longer)

@@ -10,7 +10,7 @@ from conformance.infer.axes import counts_parts
 from conformance.infer.guess import Guess, is_integer, last_true
 from conformance.judge.oracles.vetting import Answer, Rejection
 from conformance.spec.dtypes import is_float
-from conformance.spec.expressions import names_in
+from conformance.spec.expressions import ceil_div, names_in
 from conformance.spec.sizes import Size
 
 _NEEDED, _NO_MORE = "the reference takes no other", "the reference takes no more"
@@ -284,7 +284,7 @@ class Sizes:
 
     def _make_room(self, size: str, beyond: int, others: Sequence[str]) -> bool:
         """Some sizes, such as that of a buffer or a table, may have to grow along with this one."""
-        guess, growth = self._guess, -(-beyond // self._lengths[size])
+        guess, growth = self._guess, ceil_div(beyond, self._lengths[size])
         formulas = [each for each, found in guess.sizes.items() if isinstance(found, str) and f"least_{each}" in others]
         roomy = [each for each in others if not self._size(each).only and self._takes({each: 2 * self._lengths[each]})]
         needed_by = [each for each, found in guess.sizes.items() if isinstance(found, str)]

@@ -9,6 +9,7 @@ import numpy as np
 from conformance.cases.states.rules import Rules
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array
+from conformance.spec.expressions import ceil_div
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,11 @@ def joined(rules: Rules, calls: Sequence[Arguments], slots: Array, ids: Sequence
             parts = [_like(part, places[start + part.ravel()]) for part, start in zip(parts, starts, strict=False)]
         used, room = np.concatenate(parts), sum(len(call[name]) for call in calls)
         if name in rules.items:
-            used = used[_rows_of(lengths[rules.items[name]], slots)]
+            used = used[rows_of_slots(lengths[rules.items[name]], slots)]
         elif name in rules.slot_numbers:
             used = used[used.ravel() >= 0]
         if name in rules.items or name in rules.slot_numbers:
-            room = -(-room * len(slots) // starts[-1])
+            room = ceil_div(room * len(slots), starts[-1])
         if name in rules.lists:
             made[rules.lists[name]] = _like(calls[-1][rules.lists[name]], len(used))
         made[name] = _with_spare_rows(
@@ -95,7 +96,8 @@ def _together(calls: Sequence[Arguments], name: str) -> Array:
     return np.concatenate([call[name] for call in calls])
 
 
-def _rows_of(lengths: Array, slots: Array) -> Array:
+def rows_of_slots(lengths: Array, slots: Array) -> Array:
+    """Return the row numbers of the chosen `slots`, in a tensor that has `lengths[i]` rows for slot `i`."""
     taken = lengths[slots]
     shifts = (np.cumsum(lengths) - lengths)[slots] - (np.cumsum(taken) - taken)
     return np.asarray(np.repeat(shifts, taken) + np.arange(taken.sum()))
