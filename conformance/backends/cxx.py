@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -89,7 +90,7 @@ def _built(recipe: Path, command: Sequence[str], name: str) -> Path | None:
 
 
 def _build(recipe: Path, command: Sequence[str], name: str, make: Callable[[Path], str]) -> Path:
-    partial = recipe / f"{os.getpid()}.partial"
+    partial, started = recipe / f"{os.getpid()}.partial", time.time_ns()
     try:
         output = make(partial)
     except UsageError:
@@ -102,6 +103,9 @@ def _build(recipe: Path, command: Sequence[str], name: str, make: Callable[[Path
     }
     names = sorted(map(str, inputs - {partial}))
     built = _folder(recipe, command, names) / name
+    # The compiler may have read the older text of a file that was saved meanwhile, so no lookup may find this build.
+    if any(started < Path(each).stat().st_ctime_ns <= time.time_ns() for each in names):
+        built = recipe / f"edited-{started}" / name
     built.parent.mkdir(exist_ok=True)
     partial.replace(built)
     partial.write_text(json.dumps(names))
