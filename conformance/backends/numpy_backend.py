@@ -13,7 +13,7 @@ class NumpyBackend:
     targets: ClassVar[tuple[str, ...]] = ("numpy",)
 
     def __init__(self, target: Target) -> None:
-        self._target = target
+        """There is no device to open."""
 
     def describe(self) -> Device:
         return Device(f"{platform.machine()} CPU", {"numpy": np.__version__})

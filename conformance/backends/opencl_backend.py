@@ -12,6 +12,7 @@ from conformance.backends.lookup import import_framework
 from conformance.backends.pocl import name_unknown_processor, needs_patch
 from conformance.spec.dtypes import Array
 from conformance.spec.errors import Unavailable
+from conformance.spec.memory import reach
 from conformance.spec.target import Device, Target
 
 
@@ -70,11 +71,10 @@ class OpenCLBackend:
         if not tensor.size:
             return np.empty(tensor.shape, tensor.dtype)
         tensor.finish()
-        reach = [(length - 1) * step for length, step in zip(tensor.shape, tensor.strides, strict=True)]
-        before = sum(step for step in reach if step < 0)
-        raw = np.empty(sum(map(abs, reach)) + tensor.dtype.itemsize, np.uint8)
-        self._cl.enqueue_copy(tensor.queue or self._queue, raw, tensor.base_data, src_offset=tensor.offset + before)
-        return np.asarray(np.ndarray(tensor.shape, tensor.dtype, raw, -before, tensor.strides), order="C")
+        before, after = reach(tensor.shape, tensor.strides)  # in bytes, as these strides are
+        raw = np.empty(before + after + tensor.dtype.itemsize, np.uint8)
+        self._cl.enqueue_copy(tensor.queue or self._queue, raw, tensor.base_data, src_offset=tensor.offset - before)
+        return np.asarray(np.ndarray(tensor.shape, tensor.dtype, raw, before, tensor.strides), order="C")
 
     def address(self, tensor: Any) -> int:
         """OpenCL hides addresses, so the handle of the memory stands in."""

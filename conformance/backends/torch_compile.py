@@ -9,6 +9,7 @@ from typing import Any
 
 from conformance.backends import clock
 from conformance.spec.errors import DidNotCompile
+from conformance.spec.memory import reach
 from conformance.spec.text import first_line, quoted
 
 # One call warms up, and the next records a graph and replays it. The third is for a call that compiles again.
@@ -138,8 +139,8 @@ def _memory_of(tensor: Any) -> Any:
 
     Unlike a tensor with a stride of 0, this can be written to.
     """
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.detach().as_strided((span if tensor.numel() else 0,), (1,))
+    _, after = reach(tensor.shape, tensor.stride())
+    return tensor.detach().as_strided((after + 1 if tensor.numel() else 0,), (1,))
 
 
 @dataclass
