@@ -76,7 +76,10 @@ def require_whole_elements(tensor: Argument, array: Array) -> None:
 
 
 def _with_lists(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A file holds the leaves of a list, as `caches[0]` and so on, and not the list."""
+    """Return the arguments with each list rebuilt from its tensors.
+
+    A file holds the leaves of a list, as `caches[0]` and so on, and not the list.
+    """
     result = dict(given)
     for whole in (each for each in op.arguments if each.leaves):
         present = [name for name in whole.leaves if given.get(name) is not None]
@@ -127,7 +130,7 @@ def bind_sizes(op: Op, arguments: Arguments) -> dict[str, int]:
 
 
 def _facts(op: Op, arguments: Arguments) -> list[tuple[str, int, str]]:
-    """Each is an expression of sizes, its value, and where that was seen, in words."""
+    """Return what the arguments show of the sizes: an expression, its value, and where that was seen, in words."""
     facts: list[tuple[str, int, str]] = []
     for argument in op.arguments:
         value = arguments[argument.name]
@@ -146,12 +149,15 @@ def _facts(op: Op, arguments: Arguments) -> list[tuple[str, int, str]]:
 
 
 def _is_product(expression: str) -> bool:
-    """A product of sizes is part of a contract. Other derived sizes only steer generation."""
+    """Return whether it is a product of sizes, and so part of a contract. Other derived sizes only steer generation."""
     return all(factor.strip().isidentifier() for factor in expression.split("*"))
 
 
 def _solve(expression: str, name: str, length: int, sizes: Mapping[str, int]) -> int | None:
-    """Shapes grow with their sizes, so a bisection finds the one unknown."""
+    """Return the value of `name` at which the expression is `length`, or None.
+
+    It bisects, as shapes grow with their sizes.
+    """
     if expression == name:
         return length
     low, high = min(length, 1), max(length, 1) * 4096

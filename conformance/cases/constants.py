@@ -22,7 +22,7 @@ Steps = dict[str, Any]
 
 @dataclass(frozen=True)
 class Constants:
-    """Of one kernel or reference."""
+    """The constants in the source of one kernel or reference."""
 
     #: For each branch, the values that take it: one for each comparison in its test, and in the tests around it.
     branches: tuple[tuple[int, ...], ...] = ()
@@ -38,7 +38,10 @@ def cases_at(
     planned: Sequence[Case],
     case_with: Callable[[Steps], Case | None],
 ) -> list[Case]:
-    """Each source has a share of its own, so the reference's cases are the same beside any kernel."""
+    """Return new cases at the constants of each source.
+
+    Each source has a share of its own, so the reference's cases are the same beside any kernel.
+    """
     known = {case.id for case in planned}
     lengths = {(name, case.params[name]) for case in planned for name in space.sizes}
     cases: dict[str, Case] = {}
@@ -55,7 +58,7 @@ def _distinct(wanted: Iterable[Steps]) -> Iterable[Steps]:
 
 
 def _steps_at(constants: Constants, space: Space) -> Iterator[Steps]:
-    """Yield the likeliest first."""
+    """Yield steps that put a constant in a size or in an element, the likeliest first."""
     sizes = space.open_sizes
     tested, others = ([x for x in numbers if abs(x) >= _LEAST] for numbers in (constants.tested, constants.others))
 
@@ -77,7 +80,10 @@ def _steps_at(constants: Constants, space: Space) -> Iterator[Steps]:
 
 
 def _placings(space: Space, sizes: Sequence[str], values: Sequence[int]) -> list[Steps]:
-    """Which size a branch tests is not known. One whose usual length is near the value is the likeliest."""
+    """Return ways to give a branch's values to sizes, as it is not known which it tests.
+
+    The nearest to the usual lengths come first.
+    """
 
     def distance(steps: Mapping[str, int]) -> float:
         return sum(abs(math.log(max(length, 1) / max(space.usual[name], 1))) for name, length in steps.items())

@@ -37,7 +37,10 @@ def draw_cases(space: Space, level: str) -> Iterator[Case]:
 
 
 def reseeded(op: Op, case: Case, arguments: Arguments) -> list[Arguments]:
-    """Where the contract allows few rows, more seeds make up for them."""
+    """Return copies of the arguments with other seeds.
+
+    Where the contract allows few rows, more seeds make up for them.
+    """
     count = 1 if op.sampled else 0
     if case.params.get(VARIANT) == MANY_DRAWS:
         count = min(max(_MOST_WORK // 8 // max(case.work, 1), len(_FIRST_STEPS)), _MOST_SEEDS)
@@ -47,7 +50,10 @@ def reseeded(op: Op, case: Case, arguments: Arguments) -> list[Arguments]:
 
 
 def _other(op: Op, name: str, seed: Any, step: int) -> Any:
-    """It stays within the declared range, and is never negative where the seed was not."""
+    """Return the seed moved by `step`.
+
+    It stays within the declared range, and is never negative where the seed was not.
+    """
     value = int(np.asarray(seed).item())
     largest = np.iinfo(seed.dtype).max if isinstance(seed, np.ndarray) else max(value, 2**31 - 1)
     low, high = map(int, op.named[name].range or (min(value, 0), largest))

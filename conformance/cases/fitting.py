@@ -83,7 +83,10 @@ def _free_params(space: Space, stream: Stream, fixed: Mapping[str, Any], medium:
 
 
 def everyday_tags(space: Space) -> list[str]:
-    """`[n, 1]` is the same memory as `[n]`, so it tests a wrapper and not a kernel, and waits for the full level."""
+    """Return the tags that ordinary cases may have.
+
+    `columns` waits for the full level: `[n, 1]` is the same memory as `[n]`, so it tests a wrapper and not a kernel.
+    """
     # These two tags only promise that the op takes such inputs, unless its own `inputs` function reads them.
     promises = (BROADCAST, NONFINITE) if space.op.inputs is None else ()
     return [tag for tag in space.tags if tag != COLUMNS and tag not in promises]

@@ -37,7 +37,10 @@ def family_values(stream: Stream, family: str, shape: tuple[int, ...], dtype: DT
 
 
 def extreme_scales(dtype: DType) -> tuple[float, float]:
-    """Huge values overflow `exp`, and in float16 their squares overflow too."""
+    """Return the scales of tiny and of huge values.
+
+    Huge values overflow `exp`, and in float16 their squares overflow too.
+    """
     if dtype.itemsize == 1:
         return 2.0**-4, 2.0**5
     return (2.0**-9, 2.0**8) if dtype == FLOAT16 else (2.0**-14, 2.0**10)

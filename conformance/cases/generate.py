@@ -54,7 +54,7 @@ _STRIDED_LAYOUTS = ("transposed", "padded", "spaced")
 
 
 def generate(op: Op, case: Case, seed: int, input_set: int = 0, ranks: int = 1) -> dict[str, Any]:
-    """The arguments, which depend on nothing but these parameters. Arrays are read-only."""
+    """Return the arguments of one call, as read-only arrays. They depend on nothing but these parameters."""
     input_set = case.edits.input_set if case.edits else input_set
     case = as_in_call(op, case, input_set)
     draw = Draw(op, case, seed, input_set, ranks, changing_scalar(case.params))

@@ -56,7 +56,10 @@ def small_cases(space: Space, is_pool: bool) -> Iterator[tuple[str, Case]]:
 
 
 def tilings_for(space: Space, size: str, case: Case, arguments: Arguments, is_pool: bool) -> Iterator[Tiling]:
-    """Yield none where the contract, or the limits, allow no such length. Only the reference knows which is right."""
+    """Yield the ways to repeat a small case up to a giant one.
+
+    There are none where the contract, or the limits, allow no such length. Only the reference knows which way is right.
+    """
     op, rows = space.op, case.params[size]
     shapes = _shapes(op, arguments)
     axes = {name: axis for name, axis in (_pool_axes if is_pool else _axes_of)(op, size).items() if name in shapes}
@@ -79,7 +82,10 @@ def _scalars_at(op: Op, size: str, params: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _ways_to_index(op: Op, tiling: Tiling, arguments: Arguments) -> Iterator[Tiling]:
-    """An id names a block, or a slot in one. One tensor may hold the ids, or two, as with a source and a target."""
+    """Yield a tiling for each guess at which tensors index the pool.
+
+    An id names a block, or a slot in one. One tensor may hold the ids, or two, as with a source and a target.
+    """
     pool, axis = next(iter(tiling.axes.items()))
     for count in dict.fromkeys([1, *arguments[pool].shape[axis + 1 : axis + 3]]):
         names = [
@@ -121,7 +127,10 @@ def tiled_bytes(op: Op, arguments: Arguments, tiling: Tiling) -> int:
 
 
 def other_rows(tiling: Tiling, values: Mapping[str, Any]) -> dict[str, Any]:
-    """As many rows again, in another order, with some twice and some missing. Independent rows do not notice."""
+    """Return the values with as many rows in another order, some twice and some missing.
+
+    Independent rows do not notice.
+    """
     rows = np.arange(tiling.rows)[::-1] * 2 // 3
     taken = {name: np.take(values[name], rows, axis) for name, axis in tiling.axes.items() if name in values}
     return {**values, **taken}
@@ -140,13 +149,17 @@ def _with_period(space: Space, size: str, wanted: Mapping[str, Any], widest: Arg
 
 
 def _axes_of(op: Op, size: str) -> dict[str, int]:
-    """Empty unless every output has the size as one plain axis."""
+    """Return the size's axis in each tensor, or nothing unless every output has it as one plain axis."""
     axes = _plain_axes(op, size)
     return axes if all(each.name in axes for each in op.outputs) else {}
 
 
 def _pool_axes(op: Op, size: str) -> dict[str, int]:
-    """Empty unless the size counts the blocks of arguments that the op reads, and another argument may index them."""
+    """Return the size's axis in each pool.
+
+    The result is empty unless the size counts the blocks of arguments that the op reads, and another argument may index
+    them.
+    """
     axes = _plain_axes(op, size)
     pools = [op.named[name] for name in axes]
     is_pool = all(x.role in (Role.IN, Role.IN_OUT) and axes[x.name] < min(len(x.shape or ()) - 1, 2) for x in pools)

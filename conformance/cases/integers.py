@@ -25,7 +25,10 @@ def uniform_integers(stream: Stream, low: Array, high: Array, shape: tuple[int, 
 
 
 def telling_integers(stream: Stream, low: int, high: int, count: int, thresholds: tuple[int, ...]) -> Array:
-    """Half are telling values from a pool. The rest are spread over every magnitude in range, or evenly."""
+    """Return integers of which half come from a pool of boundary values.
+
+    The rest are spread over every magnitude in range, or evenly.
+    """
     # One random 64-bit word serves each element. Its parts make the separate choices below.
     words = stream.words(count)
     pool_choice = words.view(np.uint16)[::4]  # bytes 0 and 1
@@ -60,7 +63,10 @@ def _nearest_to_zero(low: int, high: int) -> int:
 
 
 def distinct_integers(stream: Stream, low: int, high: int, rows: int, count: int) -> Array:
-    """Each row is a sample in random order. Half of the rows hold both ends of the range, where they have room."""
+    """Return rows of distinct integers in random order.
+
+    Half of the rows hold both ends of the range, where they have room.
+    """
     # Sorted draws from a shorter range become distinct when 0, 1, 2 and so on are added to them.
     drawn = np.sort(uniform_integers(stream, np.asarray(low), np.asarray(high - max(count - 1, 0)), (rows, count)))
     drawn += np.arange(count)

@@ -28,7 +28,10 @@ def two_tokens(op: Op) -> dict[str, Ints]:
 
 
 def steps_with_matches(space: Space) -> Iterator[dict[str, Any]]:
-    """Which size counts the slots is not known, so each is large in turn."""
+    """Yield the steps of the cases with matching tokens.
+
+    Which size counts the slots is not known, so each is large in turn.
+    """
     if len(names := two_tokens(space.op)) > 1:
         sizes = dict.fromkeys(size for name in names for size in space.op.named[name].size_names if size in space.sizes)
         yield from ({VARIANT: TWO_TOKENS, **each} for each in ({}, *({size: _MANY} for size in sizes)))

@@ -42,7 +42,10 @@ def _matches(space: Space) -> Iterator[Case | None]:
 
 
 def both_large(space: Space, case_with: Callable[[dict[str, int], int], Case | None]) -> Iterator[Case]:
-    """A grid or a workspace may overflow only with the product of two sizes. Those of one tensor come first."""
+    """Yield cases in which two sizes are large, starting with those of one tensor.
+
+    A grid or a workspace may overflow only with the product of two sizes.
+    """
     names = [name for name, size in space.sizes.items() if not size.only]
     together = [set(each.size_names) for each in space.op.named.values()]
     pairs = sorted(itertools.combinations(names, 2), key=lambda pair: not any(x.issuperset(pair) for x in together))
@@ -52,7 +55,10 @@ def both_large(space: Space, case_with: Callable[[dict[str, int], int], Case | N
 
 
 def _two_extremes(space: Space) -> Iterator[Case | None]:
-    """A long axis beside axes of 1 takes a path of its own, and huge values overflow sooner in a wide row."""
+    """Yield cases with one long axis, and with huge values in a wide row.
+
+    A long axis beside axes of 1 takes a path of its own, and huge values overflow sooner in a wide row.
+    """
     for name in space.sizes:
         yield exactly(space, {**dict.fromkeys(space.sizes, 1), name: _LONG})
         if huge := with_family(space, "huge"):
@@ -65,7 +71,10 @@ def _widths(space: Space) -> Iterator[Case | None]:
 
 
 def _pairs(space: Space) -> Iterator[Case | None]:
-    """A special path may need an optional tensor too, or its absence."""
+    """Yield cases with the pairs of sizes that models have.
+
+    A special path may need an optional tensor too, or its absence.
+    """
     has_optionals = any(tensor.optional for tensor in space.op.tensors)
     variants = [{VARIANT: ALL_GIVEN}, {}] if has_optionals else [{}]
     wanted = itertools.product(_PAIRS, itertools.permutations(space.sizes, 2), variants)
@@ -89,7 +98,10 @@ def _zero_rows(space: Space) -> Iterator[Case | None]:
 
 
 def _small_scalars(space: Space) -> Iterator[Case | None]:
-    """An epsilon matters only beside values that are tiny, or all alike."""
+    """Yield cases with small or default float scalars.
+
+    An epsilon matters only beside values that are tiny, or all alike.
+    """
     floats = [each for each in space.op.arguments if each.scalar_type is float and not (each.choices or each.equals)]
     if not floats:
         return

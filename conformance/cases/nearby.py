@@ -44,7 +44,7 @@ _SHORTEST_ROW, _USUAL_ROW = 8, 64
 
 
 def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Constants] = ()) -> list[Case]:
-    """The cheapest come first."""
+    """Return the cases of a level for an op with `around`, the cheapest first."""
     wanted = [*_quick(space), *_layouts_and_probes(space, probe, level)]
     if level != "quick":
         wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
@@ -104,7 +104,7 @@ def _halved(
     space: Space, case: Case, wanted: _Steps, pinned: _Steps, names: list[str], floor: int
 ) -> tuple[dict[str, Any], Case] | None:
     def cost(each: Case) -> int:
-        """Where the two parts are alike, it takes two sizes to lower the larger one."""
+        """Return the elements plus the work. Where the two are alike, it takes two sizes to lower the larger one."""
         return sum(space.op.elements_and_work(each.params))
 
     for name in sorted((name for name in names if wanted[name] > floor), key=lambda name: -wanted[name]):
@@ -172,7 +172,10 @@ def _sizes(space: Space) -> Iterator[_Steps]:
 
 
 def _pairs(space: Space) -> Iterator[_Steps]:
-    """Some faults need two sizes to be large at once, or one to be far above another, or the two to be equal."""
+    """Yield steps that change sizes together.
+
+    Some faults need two sizes to be large at once, or one to be far above another, or the two to be equal.
+    """
     names = list(itertools.combinations(space.open_sizes, 2))
     pairs = [dict(zip(pair, lengths, strict=True)) for lengths in _PAIRS for pair in names]
     yield from pairs[:_MOST_PAIRS]
@@ -215,7 +218,7 @@ def _modes(space: Space) -> list[dict[str, Any]]:
 
 
 def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
-    """The code of a mode must handle a remainder along each size, and work with the other modes."""
+    """Yield each mode with each other mode, and with a remainder along each size. A mode's code must handle both."""
     scalars, modes = _scalars(space), _modes(space)
     remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in space.open_sizes]
     pairs = [one | other for one, other in itertools.combinations(modes, 2) if one.keys() != other.keys()]
@@ -227,7 +230,10 @@ def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
 
 
 def _flags_together(space: Space) -> Iterator[_Steps]:
-    """A count of slots, or a test that all are done, reaches its end only when two flags agree throughout."""
+    """Yield steps that set two flag tensors at once.
+
+    A count of slots, or a test that all are done, reaches its end only when two flags agree throughout.
+    """
     flags = [name for name, values in space.choices.items() if "all-but-one" in values]
     sizes = space.open_sizes
     for one, other in itertools.islice(itertools.permutations(flags, 2), _MOST_FLAG_PAIRS):
@@ -238,7 +244,10 @@ def _flags_together(space: Space) -> Iterator[_Steps]:
 
 
 def _padding_with_other_integers(space: Space) -> Iterator[_Steps]:
-    """Padding that is taken for an index does harm only where the entry that it finds is in use."""
+    """Yield steps that pad one tensor and put another at its highest.
+
+    Padding that is taken for an index does harm only where the entry that it finds is in use.
+    """
     edges = _edges(space)
     for padded, other in itertools.permutations(edges, 2):
         if "padded" in padded.values() and "highest" in other.values() and padded.keys() != other.keys():

@@ -20,7 +20,10 @@ def ragged_lengths(stream: Stream, low: int, high: int, block: int, count: int) 
 
 
 def block_table(stream: Stream, lengths: Array, block: int, blocks: int, width: int, stale_entries: bool) -> Array:
-    """Where the cache is too small to give each sequence its own blocks, sequences share more of them."""
+    """Return a table of shuffled blocks.
+
+    Where the cache is too small to give each sequence its own, they share more of them.
+    """
     needed = ceil_div(lengths.astype(np.int64).reshape(-1), block)
     if needed.max(initial=0) > min(width, blocks):
         raise DefinitionError(f"a sequence needs {needed.max()} blocks; the table has {width} and the cache {blocks}")
@@ -37,7 +40,7 @@ def block_table(stream: Stream, lengths: Array, block: int, blocks: int, width: 
 
 
 def _share_prefix(stream: Stream, table: Array, needed: Array) -> None:
-    """Two sequences start with the same blocks, as they do after a prefix-cache hit."""
+    """Make two sequences start with the same blocks, as they do after a prefix-cache hit."""
     owner, borrower = stream.permutation(len(needed))[:2]
     shared = 1 + stream.number(max(1, int(min(needed[owner], needed[borrower]))))
     table[borrower, :shared] = table[owner, :shared]

@@ -70,7 +70,7 @@ def plan_cases(space: Space, level: str, probe: bool = False, sources: Iterable[
 
 
 def fuzz_cases(space: Space, seed: int) -> Iterator[Case]:
-    """An endless search, which ends only where the limits leave nothing to find."""
+    """Yield random cases without end, unless the limits leave nothing to find."""
     misses = 0
     for number in itertools.count(1):
         stream = Stream(space.op.stream_key, "fuzz", seed, number)
@@ -151,8 +151,11 @@ def _standard(space: Space) -> Iterator[Case | None]:
 
 
 def _long_cases(space: Space, name: str, dtypes: list[dict[str, str]]) -> Iterator[Case]:
-    """A long sum shows a narrow accumulator only when its terms share a sign, a lost tail when the tail counts most,
-    and a few lost terms when the rest cancel."""
+    """Yield cases in which the size `name` is very long.
+
+    A long sum shows a narrow accumulator only when its terms share a sign, a lost tail when the tail counts most, and a
+    few lost terms when the rest cancel.
+    """
     for dtype in dtypes:
         yield from _longest(space, name, _LONG_SUMS, {**dtype, **with_family(space, "same-signed")})
     yield from _longest(space, name, _VERY_LONG, {**dtypes[-1], **with_family(space, "rising")})

@@ -13,7 +13,10 @@ from conformance.spec.op import Op
 
 @cache
 def poison_value(dtype: DType, fill: Fill) -> Any:
-    """There are two poisons, because any one value may be the right answer, and `max` and comparisons swallow NaN."""
+    """Return the value that an out tensor is filled with.
+
+    There are two poisons, because any one value may be the right answer, and `max` and comparisons swallow NaN.
+    """
     is_other = fill is Fill.OTHER_POISON
     if fill is Fill.ZEROS:
         return 0

@@ -55,7 +55,10 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
 
 
 def kinds_left_to_probe(op: Op) -> list[str]:
-    """Strided and offset tensors are not among them, as any caller may pass those."""
+    """Return the kinds of input that only `--probe` tries.
+
+    Strided and offset tensors are not among them, as any caller may pass those.
+    """
     return [kind for kind in PROBE_KINDS if kind not in (*op.tags, STRIDED, OFFSET) and any(variants_of(op, kind))]
 
 
@@ -90,12 +93,15 @@ def _with_rows(tensors: tuple[Argument, ...]) -> list[Argument]:
 
 
 def _stands_for_others(tensor: Argument) -> bool:
-    """Two leaves are enough for a list."""
+    """Return whether a tensor gets probes of its own. Of a list, the first two are enough."""
     return (tensor.position or 0) < 2
 
 
 def _with_nonfinite(array: Array, word: str, stream: Stream) -> Array:
-    """Every other row is left finite, so that a kernel which spoils its neighbours shows."""
+    """Return a copy with NaN or infinity in every other row.
+
+    The rest stay finite, so that a kernel which spoils its neighbours shows.
+    """
     changed = array.copy()
     rows = changed.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)[::2]
     if word == _MASKED_ROWS:
@@ -109,7 +115,10 @@ def _with_nonfinite(array: Array, word: str, stream: Stream) -> Array:
 
 
 def _with_equal_rows(op: Op, broadcast: Argument, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Where an `inputs` function may have tied tensors together, all with that first axis repeat their first row."""
+    """Return the arguments with the first row of `broadcast` in all its rows.
+
+    Where an `inputs` function may have tied tensors together, all with that first axis repeat their first row.
+    """
     assert broadcast.shape is not None
     tensors = [each for each in op.tensors if each.shape and each.shape[0] == broadcast.shape[0] and not each.per_rank]
     if op.inputs is None and not op.domains:

@@ -85,7 +85,7 @@ def _dtypes(spec: Any) -> tuple[DType, ...]:
 
 
 def _axes(word: str) -> list[str]:
-    """`"B, T"` means the same as `"B", "T"`."""
+    """Return the axes that a word of a shape names: `"B, T"` means the same as `"B", "T"`."""
     try:
         tree = ast.parse(word.strip(), mode="eval").body
     except SyntaxError:

@@ -121,7 +121,10 @@ def graph(**options: "Unpack[Options]") -> Callable[[Function], DeclaredOp]:
 
 
 def _announced(declared: DeclaredOp) -> DeclaredOp:
-    """An op that is declared in a loop ends up under no name of its file, and must still be found there."""
+    """List the op in the module that is being imported, and return it.
+
+    An op that is declared in a loop ends up under no name of its file, and must still be found there.
+    """
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back
@@ -141,7 +144,7 @@ def _declare(function: Function, options: Mapping[str, Any]) -> DeclaredOp:
 
 
 def reference_target(text: str) -> Target | None:
-    """None for NumPy, whose arrays a reference gets as they are."""
+    """Return the target whose tensors a reference takes. It is None for NumPy, whose arrays it gets as they are."""
     target = Target.parse(text)
     if target.backend == "numpy":
         return None
@@ -184,7 +187,7 @@ def _build(name: str, function: Function, options: Mapping[str, Any]) -> Declare
 
 
 def for_each_tensor(op: Op, domains: Mapping[str, Domain]) -> dict[str, Domain]:
-    """The domain of a list is that of each of its tensors."""
+    """Return the domains, with that of a list given to each of its tensors."""
     require_known("argument", domains, [each.name for each in op.arguments])
     return for_each_leaf(domains, (each.name for each in op.arguments if not each.leaves))
 

@@ -44,7 +44,10 @@ def _most_leaves(each: Argument, sizes: Mapping[str, Size]) -> int:
 
 
 def with_gradients(op: OpType, names: Sequence[str]) -> OpType:
-    """`grad_x` is returned for each input `x`. Each float output `y` gets an upstream gradient, the input `grad_y`."""
+    """Return the op with the result `grad_x` for each named input `x`.
+
+    Each float output `y` gets an upstream gradient, the input `grad_y`.
+    """
     if isinstance(names, str):
         raise DefinitionError("gradients must be a list")
     if not names:

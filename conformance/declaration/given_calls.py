@@ -76,7 +76,7 @@ def read_calls(inputs: Inputs, reading: Reading) -> GivenCalls:
 
 
 class _Reader:
-    """For one call."""
+    """Turns one given call into an `Example`."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading, self._bytes = reading, 0
@@ -113,7 +113,10 @@ class _Reader:
         return {**call, **{name: value for name, value in self._reading.defaults.items() if name not in call}}
 
     def _on_host(self) -> list[str]:
-        """Where an example has tensors on a device, those that it has on the CPU belong on the host."""
+        """Return the tensors that stay on the host.
+
+        Where an example has tensors on a device, those that it has on the CPU belong on the host.
+        """
         on_cpu = [name for name, each in self._memories.items() if each.place == "cpu" and name in self._of_frameworks]
         is_on_a_device = any(each.place != "cpu" for each in self._memories.values())
         named = [name for name in self._memories if any(covers(wanted, name) for wanted in self._reading.host)]

@@ -14,7 +14,10 @@ from conformance.spec.op import Op, Shown
 
 
 def op_with_unknown_outputs(name: str, given: GivenCalls, host: Sequence[str]) -> Op:
-    """Every tensor counts as read-only, so that a call shows which of them it changes."""
+    """Return an op with the arguments of the given calls.
+
+    Every tensor counts as read-only, so that a call shows which of them it changes.
+    """
     calls = [example.read() for example in given.examples.values()]
     names = dict.fromkeys(each for arguments in calls for each in arguments)
     tensors = [each for each in names if any(isinstance(call.get(each), np.ndarray) for call in calls)]
@@ -31,7 +34,7 @@ def op_with_unknown_outputs(name: str, given: GivenCalls, host: Sequence[str]) -
 
 
 def with_observed_outputs(op: Op, observations: Sequence[Observation], host: Sequence[str]) -> Op:
-    """The outputs are whatever any of the calls mutated or returned."""
+    """Return the op with, as its outputs, whatever any of the calls mutated or returned."""
     mutated = {name for observation in observations for name in observation.overwritten}
     arguments = [replace(each, role=Role.IN_OUT) if each.name in mutated else each for each in op.arguments]
     returns = []

@@ -74,7 +74,7 @@ def validate(op: Op) -> None:
 
 
 def require_distinct_names(implementations: Sequence[Implementation]) -> None:
-    """They are chosen by name, in any letter case."""
+    """Raise if two names differ at most in letter case, as implementations are chosen by name in any case."""
     names = [implementation.name.lower() for implementation in implementations]
     for position, name in enumerate(names):
         if name in names[:position]:
@@ -146,7 +146,7 @@ def _validate_choices(op: Op) -> None:
 
 
 def _validate_stated_case(op: Op, stated: Mapping[str, Any]) -> None:
-    """A case outside the contract would get a correct kernel blamed."""
+    """Raise if a stated case is outside the contract, where it would get a correct kernel blamed."""
     if not isinstance(stated, Mapping):
         raise DefinitionError(f"a stated case must be a dict of parameters, not {stated!r}")
     known = [*op.sizes, *op.derived, *op.choices, *op.dtype_params.values(), *RESERVED_PARAMS, "tags"]

@@ -23,7 +23,10 @@ class SizeUse(NamedTuple):
 
 
 def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection[tuple[str, int]]]) -> None:
-    """`offsets` get a size later, from their segments. Each set of axes in `tied` stays one size."""
+    """Give a size to each group of equal axes and integer scalars.
+
+    `offsets` get a size later, from their segments. Each set of axes in `tied` stays one size.
+    """
     groups: dict[tuple[int, ...], list[SizeUse]] = {}
     for name, array in guess.tensors.items():
         guess.axes[name] = list(map(str, array.shape))
@@ -62,7 +65,10 @@ def _name(guess: Guess, places: Sequence[SizeUse], length: int) -> str:
 
 
 def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUse]]:
-    """Two parts are apart if either can be the larger, and if the reference then uses what is new."""
+    """Split places of one length into the groups that are sizes of their own.
+
+    Two parts are apart if either can be the larger, and if the reference then uses what is new.
+    """
     if len(places) < 2 or any(_is_ignored(guess, each, length) for each in places):
         return [places]
     for part in itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED):
@@ -90,7 +96,10 @@ def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], l
 
 
 def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
-    """An op may work on the first columns of a row alone, as a partial RoPE does. Their number cannot be the larger."""
+    """Return whether `part` counts the first columns of the rows of `rest`, and so cannot be the larger.
+
+    An op may work on those columns alone, as a partial RoPE does.
+    """
     is_of_rows = all(
         axis is None or (is_float(guess.tensors[name].dtype) and axis == guess.tensors[name].ndim - 1)
         for name, axis in (*part, *rest)
@@ -101,7 +110,10 @@ def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse
 
 
 def _parts_twins(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
-    """A user's kernel may take the shape of one tensor for another's, and no error would show that."""
+    """Return whether a split parts two tensors of one shape, where the reference is a user's kernel.
+
+    Such a kernel may take the shape of one tensor for another's, and no error would show that.
+    """
     one, other = (
         {(guess.tensors[name].shape, axis) for name, axis in each if axis is not None} for each in (part, rest)
     )
@@ -109,7 +121,10 @@ def _parts_twins(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse])
 
 
 def _is_a_pool(guess: Guess, pool: Sequence[SizeUse], others: Sequence[SizeUse]) -> bool:
-    """A pool may have rows to spare. It is found by indices, so its order matters, and not that of the others."""
+    """Return whether these axes are those of a pool, which may have rows to spare.
+
+    A pool is read by indices, so its order matters, and not that of the others.
+    """
     own, theirs = ({name: axis for name, axis in places if axis is not None} for places in (pool, others))
     # A table is square by chance, even where the order of its entries does not matter.
     if own and all(
@@ -124,12 +139,15 @@ def _is_a_pool(guess: Guess, pool: Sequence[SizeUse], others: Sequence[SizeUse])
 
 
 def _is_ignored(guess: Guess, place: SizeUse, length: int) -> bool:
-    """A kernel may rely on what its reference never looks at, so nothing shows which part it belongs to."""
+    """Return whether the reference ignores this argument.
+
+    A kernel may still rely on it, and nothing shows which part it belongs to.
+    """
     return place.name in guess.hints.unused or (place.axis is None and effect_of(guess, [place], 2 * length) is False)
 
 
 def _parts(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
-    """The likeliest come first: the axes with one position, and then the small sets."""
+    """Yield the subsets to try splitting off, the likeliest first: the axes with one position, then small sets."""
     by_position: dict[object, list[SizeUse]] = {}
     for each in places:
         from_the_end = None if each.axis is None else each.axis - guess.tensors[each.name].ndim
@@ -144,7 +162,10 @@ def _parts(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
 
 
 def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
-    """As many as possible grow together, since broadcasting lets any one of them stay behind."""
+    """Yield the groups of axes of length 1 that the reference lets grow.
+
+    As many as possible grow together, since broadcasting lets any one of them stay behind.
+    """
     scalars = [each for each in places if each.axis is None]
     ignored = [each for each in scalars if _is_ignored(guess, each, 1)]
     left = [each for each in places if each.axis is not None]

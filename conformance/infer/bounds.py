@@ -100,7 +100,7 @@ class Column:
         return Bound(Use.DATA) if not is_told and self.largest_carried() else shown
 
     def _as_counts(self) -> Bound | None:
-        """Values that set the size of a result are lengths, and a new size bounds them."""
+        """Return a bound if the values set the size of a result. They are then lengths, and a new size bounds them."""
         guess = self.guess
         if self.from_zero is not None or self.least < 0 or self.most < 2:
             return None
@@ -119,7 +119,10 @@ class Column:
                 yield expression, value
 
     def _last_that_counts(self, sizes: list[int], far: int) -> int | None:
-        """A mask or a comparison takes any value, and treats all those past a size alike."""
+        """Return the value past which the result stops changing, or None.
+
+        A mask or a comparison takes any value, and treats all those past a size alike.
+        """
         size = next((size for size in sizes[:_MOST_TRIED] if not self.tells_apart(size, far)), None)
         if size is None or size < 2:
             return None
@@ -148,7 +151,10 @@ class Column:
         return Bound(Use.INDEX if self.least == 0 else Use.LENGTH, [str(limit)], reason)
 
     def _lifted_by_their_sizes(self, terms: list[str], limit: int) -> list[str]:
-        """Round sizes are often equal by chance. The true bound rises when one of its sizes grows, and only then."""
+        """Return the terms whose sizes, when doubled, let the reference take a larger value.
+
+        Round sizes are often equal by chance. The true bound rises when one of its sizes grows, and only then.
+        """
 
         @cache
         def lifts(size: str) -> bool | None:
@@ -165,7 +171,7 @@ class Column:
         return [term for term, each in effects.items() if any(each) and False not in each]
 
     def _what_others_leave(self, limit: int, sizes: dict[str, int]) -> Iterator[str]:
-        """Such as a start that must leave room for its length."""
+        """Yield bounds of the form `size - other`, as for a start that must leave room for its length."""
         guess = self.guess
         others = {size: length for size, length in guess.lengths.items() if self.name not in guess.needs(size)}
         for name, array in guess.tensors.items():
@@ -192,7 +198,7 @@ class Column:
                 return
 
     def _fits(self, bound: str) -> bool:
-        """Return whether every example obeys it."""
+        """Return whether every example obeys the bound."""
         limits = [np.ravel(self.guess.value_in(bound, call)) for call in self.guess.calls]
         peaks = [np.where(x < 0, 0, x) for x in map(self.values_in, self.guess.calls)]
         return all(

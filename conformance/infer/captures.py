@@ -45,7 +45,10 @@ def with_captured_ops_inferred(request: Request, subjects_to_vary: Sequence[Subj
 
 
 def _as_recorded(op: Op, recording: Recording) -> Op:
-    """It holds the varied cases, so nothing is inferred. Those may give a tensor where the program gave None."""
+    """Return the op with the tensor arguments of the recording's cases.
+
+    The recording holds the varied cases, so nothing is inferred. They may give a tensor where the program gave None.
+    """
     stored = (
         each
         for case in recorded_cases(recording, op.name)[:1]
@@ -67,7 +70,7 @@ def _varied(subject: Subject, pool: Pool, timeout: float) -> Op | None:
 def inferred_from_calls(
     subject: Subject, pool: Pool, timeout: float, most_elements: float = _MOST_ELEMENTS
 ) -> Inferred | None:
-    """Return None if the op has no small call that runs on the CPU."""
+    """Return the declaration guessed from an op's calls, or None if it has no small call that runs on the CPU."""
 
     def vetter_of(op: Op) -> Vetter:
         return Vetter(replace(subject, op=op), pool, timeout)

@@ -28,7 +28,10 @@ class _Point:
 
 
 def state_work(guess: Guess) -> None:
-    """Each term of the work is a product of sizes, which is fitted at a point that the earlier terms do not explain."""
+    """Set the expression for the work of a case.
+
+    Each term of the work is a product of sizes, which is fitted at a point that the earlier terms do not explain.
+    """
     sizes = {name: size for name in guess.free_sizes() if isinstance(size := guess.sizes[name], Size)}
     terms: list[str] = []
 
@@ -84,7 +87,10 @@ def _measured(guess: Guess, lengths: Mapping[str, int]) -> _Point | None:
 
 
 def _term(guess: Guess, sizes: Mapping[str, Size], point: _Point) -> str | None:
-    """The coefficient is a power of two, so that a few bytes more or less choose no other cases."""
+    """Return the product of sizes that fits the work at this point, or None.
+
+    The coefficient is a power of two, so that a few bytes more or less choose no other cases.
+    """
     powers = {}
     for name, size in sizes.items():
         length = point.sizes[name]
@@ -104,7 +110,10 @@ def _term(guess: Guess, sizes: Mapping[str, Size], point: _Point) -> str | None:
 
 
 def _unseen_squares(guess: Guess) -> list[str]:
-    """A framework's memory is not counted. A length that three float inputs share may be squared, as in attention."""
+    """Return terms of work for a length that three float inputs share, which may be squared, as in attention.
+
+    Measuring misses these, as a framework's memory is not counted.
+    """
     inputs = [axes for name, axes in guess.axes.items() if name not in guess.outs and is_float(guess.dtypes[name][0])]
     shared = [size for size in guess.free_sizes() if sum(size in axes[:-1] for axes in inputs) >= 3]
     largest = max(inputs, key=len, default=[])

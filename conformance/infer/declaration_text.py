@@ -56,7 +56,7 @@ class Declaration:
         return names
 
     def files(self, options: Sequence[str], docstring: str, body: Sequence[str]) -> dict[str, bytes]:
-        """`options` are further lines for `@op`."""
+        """Return `op.py`, and any stored example, by file name. `options` are further lines for `@op`."""
         signature = [
             f"{word}: {self._annotation(self.op.named[name], word)}," for name, word in self.parameters.items()
         ]

@@ -55,7 +55,10 @@ def drafted_files(name: str, folder: Path) -> tuple[dict[str, bytes], str]:
 
 
 def _request_for(name: str, folder: Path) -> Request:
-    """The name may be new, where the folder holds one op."""
+    """Return a request to replay the captured op that `name` picks.
+
+    The name may be new, where the folder holds one op.
+    """
     ops = list(Selection(op_paths=[folder]).own_ops.values())
     if not ops[0].capture:
         raise UsageError(f"{folder} is not a capture folder")
@@ -76,7 +79,10 @@ def _request_for(name: str, folder: Path) -> Request:
 
 
 def _takes_float64(request: Request) -> bool:
-    """A verdict names another reference where the callable gave no truth in float64."""
+    """Return whether the callable gave a truth in float64 in a replay.
+
+    Where it gave none, a verdict names another reference.
+    """
     replayed = list(results_of(make_plan(request)).results)
     if errors := [each for each in replayed if each.status == "error"]:
         raise UsageError(errors[0].message)
@@ -85,7 +91,10 @@ def _takes_float64(request: Request) -> bool:
 
 
 def _with_captured_floats(inferred: Inferred) -> Inferred:
-    """The reference then casts its floats to the captured dtypes, so it cannot stand for any others."""
+    """Return the declaration with only the captured float dtypes.
+
+    Its reference casts its floats to those, so it cannot stand for any others.
+    """
     op = inferred.op
     arguments, returns = (
         tuple(replace(each, dtypes=each.dtypes[:1]) if any(map(is_float, each.dtypes)) else each for each in part)

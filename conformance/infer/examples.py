@@ -86,7 +86,7 @@ class Checked:
 
 
 def check_examples(check: Check, settings: Settings, progress: Progress = no_progress) -> Checked:
-    """With no reference function, the first target is the reference of the others."""
+    """Run one `check`. With no reference function, the first target is the reference of the others."""
     if not check.vary:
         # The examples are few and alike, so one crash or hang says enough.
         settings = replace(settings, patience=1)
@@ -214,7 +214,10 @@ def _first_guess(check: Check, settings: Settings, keeps_sharing: bool) -> Op:
 
 
 def _shared_defaults(kernel: object, reference: object) -> dict[str, Any]:
-    """An example that leaves an argument out is no evidence that it must keep its default."""
+    """Return the defaults that the kernel and the reference share.
+
+    An example that leaves an argument out is no evidence that it must keep its default.
+    """
     if not (callable(kernel) and callable(reference)):
         return {}
     ours, theirs = (
@@ -270,7 +273,10 @@ def _only_reads_shared_memory(op: Op) -> bool:
 
 
 def _without_stale_entries(results: Results) -> Results:
-    """One check cannot tell that a known failure is gone, as another check of the same kernel may still have it."""
+    """Return the results without the reports on known failures.
+
+    One check cannot tell that a known failure is gone, as another check of the same kernel may still have it.
+    """
     runs = [replace(run, known_failures=()) for run in results.runs]
     return Results(runs, [each for each in results.results if each.check != KNOWN])
 

@@ -109,7 +109,10 @@ def _state_range(guess: Guess, name: str, values: Array) -> None:
 
 
 def _is_a_usual_filling(values: Array) -> bool:
-    """`ones`, `rand` and `arange` say nothing about the sign. Values that keep away from zero were made to."""
+    """Return whether the values look like `ones`, `rand` or `arange`.
+
+    Those say nothing about the sign. Other values that keep away from zero were made to.
+    """
     low, high = values.min(), values.max()
     is_uniform = low >= 0 and 0.5 < high <= 1 and low <= 3 / values.size and 1 - high <= 3 / values.size
     is_even = values.size > 2 and np.ptp(np.diff(values)) <= 1e-3 * (high - low) and low <= (high - low) / 2
@@ -127,7 +130,7 @@ def _is_finite_only_nearby(guess: Guess, name: str) -> bool:
 
 
 def _is_a_threshold(guess: Guess, name: str) -> bool:
-    """Such as a row's top-p, or a sample that was drawn for it."""
+    """Return whether a small tensor is only compared with, as a row's top-p is, or a sample that was drawn for it."""
     array = guess.tensors[name]
     is_small = 4 * array.size <= max(each.size for each in guess.tensors.values())
     return is_small and not guess.has_effect({name: convert(array.astype(FLOAT64) * (1 - 2.0**-7), array.dtype)})

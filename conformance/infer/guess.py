@@ -31,7 +31,10 @@ _MOST_WORK = 1 << 22
 
 
 class Guess:
-    """`calls` are of one form. The first is the example that the reference is asked about."""
+    """A declaration while it is being guessed.
+
+    `calls` are of one form. The first is the example that the reference is asked about.
+    """
 
     def __init__(self, vetter: Vetter, calls: Sequence[Arguments], hints: Hints) -> None:
         self.vetter, self.hints, self.given = vetter, hints, calls[0]
@@ -138,7 +141,7 @@ class Guess:
         return self._run({**self.given, **changes})
 
     def has_effect(self, changes: Arguments, answer: Answer | None = None) -> bool:
-        """Being rejected is an effect too."""
+        """Return whether the changes alter the reference's results, or make it reject the call."""
         return not same_results(self.given, self.vetter.usual, {**self.given, **changes}, answer or self.run(changes))
 
     def drawn(self, steps: Mapping[str, Any], call: int = 0, pinned: bool = False) -> Answer:
@@ -196,7 +199,7 @@ class Guess:
         return ((name, self.sizes[name]) for name in order)
 
     def _domain(self, name: str) -> Domain | None:
-        """Until an argument has a domain, it stays as in the example."""
+        """Return an argument's domain. Until it has one of its own, it stays as in the example."""
         if name in self.scalars or name in self.outs & self.axes.keys():
             return None
         return self.domains.get(name) or (

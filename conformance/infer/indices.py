@@ -62,7 +62,10 @@ def _are_distinct(groups: Sequence[Array]) -> bool:
 
 
 def _has_distinct_column(column: Column) -> bool:
-    """Such as the destinations in a list of pairs, whose sources may repeat."""
+    """Return whether one of two columns has no repeats.
+
+    The destinations in a list of pairs are such a column, and their sources may repeat.
+    """
     return column.array.shape[1] == 2 and any(_are_distinct([each]) for each in column.array.T)
 
 
@@ -71,7 +74,7 @@ def _chance_of_distinct(drawn: int, count: int) -> float:
 
 
 def _may_repeat(column: Column, in_rows: bool) -> bool:
-    """A repeat is harmless if the order of the indices matters no more with it than without."""
+    """Return whether a repeated index is harmless: the order of the indices matters no more with it than without."""
     repeated = column.as_argument(np.where(column.is_real, column.most, column.values))
     axes = column.guess.axes[column.name]
     return _stays_order_free(column.guess, repeated, axes[-1:] if in_rows else axes)
@@ -106,7 +109,10 @@ def _padding(column: Column, count: int, shown: int | None) -> int | str | None:
 
 
 def keep_indices_apart(guess: Guess, names: Sequence[str]) -> None:
-    """The sources and the destinations of a copy must not meet, unless they do so in one place."""
+    """Give an index tensor the domain `Apart` where it must not share values with another.
+
+    The sources and the destinations of a copy must not meet, unless they do so in one place.
+    """
     for source, name in itertools.permutations(names, 2):
         ids, others = guess.domains[name], guess.tensors[source]
         is_alike = isinstance(ids, Ints) and ids.distinct is True and ids.high == guess.domains[source].high

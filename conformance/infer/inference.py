@@ -69,7 +69,10 @@ class _Kept:
 
 
 def infer(vetter: Vetter, stated: Stated, hints: Hints) -> Inferred:
-    """The vetter's op has the example calls. Those of another form than the first only run as they are."""
+    """Return the declaration that the example calls of the vetter's op suggest.
+
+    Calls of another form than the first only run as they are.
+    """
     calls = [each.read() for each in vetter.op.examples.values()]
     vetter.learn_from(calls[0])
     guess = Guess(vetter, [each for each in calls if _form(each) == _form(calls[0])], hints)
@@ -113,7 +116,10 @@ def _form(arguments: Arguments) -> dict[str, object]:
 
 
 def _implied(example: Arguments) -> list[str]:
-    """Windows have fixed places in their memory, and a complex number has two parts."""
+    """Return the entries of `keep` that the example implies.
+
+    Windows have fixed places in their memory, and a complex number has two parts.
+    """
     windows = [name for name in example if name.startswith(f"{SHARED_MEMORY}[")]
     return [
         *windows,
@@ -193,7 +199,7 @@ def _fix_all_but(guess: Guess, sizes: Collection[str], reason: str) -> None:
 
 
 def _apply(guess: Guess, domains: Mapping[str, Domain]) -> None:
-    """A stated domain takes the bounds that it leaves out from the guess."""
+    """Put the user's domains in the guess. Each takes the bounds that it leaves out from the guessed one."""
 
     def in_sizes(bound: Any) -> Any:
         def size(match: re.Match[str]) -> str:

@@ -57,7 +57,10 @@ def _rows_of(guess: Guess, name: str, from_zero: bool | None) -> Domain:
 
 
 class Integers:
-    """`offsets` says which tensors are running sums, and `summed` which hold lengths that a size follows from."""
+    """Finds the domains of the integer and flag tensors.
+
+    `offsets` says which tensors are running sums, and `summed` which hold lengths that a size follows from.
+    """
 
     def __init__(self, guess: Guess, offsets: Mapping[str, bool], summed: set[str]) -> None:
         self._guess, self._offsets, self._summed = guess, offsets, summed
@@ -107,7 +110,7 @@ class Integers:
         return None
 
     def _pad(self, name: str) -> int | None:
-        """Return the one negative value, or a repeated largest one beside values that are distinct."""
+        """Return the likely padding: the one negative value, or a repeated largest one beside distinct values."""
         array = self._guess.tensors[name]
         values, counts = np.unique(array, return_counts=True)
         if array.itemsize == 1 or len(values) < 2 or name in self._offsets:
@@ -141,7 +144,7 @@ class Integers:
         return guess.state(name, wrapped[0], reason, wrapped[1])
 
     def _size_that_it_holds(self, name: str) -> str | None:
-        """A tensor of one integer may count the slots in use."""
+        """Return the size that a tensor of one integer equals, or None. Such a tensor may count the slots in use."""
         guess = self._guess
         leading = (axes[0] for axes in guess.axes.values() if axes and axes[0] in guess.free_sizes())
         is_single = guess.tensors[name].size == 1 and guess.axes[name] in ([], ["1"]) and name.isidentifier()
@@ -185,7 +188,7 @@ class Integers:
         return Ints(low, high, pad=pad), RowsOf(array), "the range of the examples"
 
     def _state_orders(self) -> None:
-        """In each slot, one length may be at most another."""
+        """Bound one vector by another where it is at most that one in each slot, as one length may be."""
         guess = self._guess
         columns = [
             each
@@ -219,7 +222,10 @@ class Integers:
         )
 
     def keep_what_cannot_be_drawn(self, but: Collection[str]) -> None:
-        """Rules that were not found may tie tensors together. Those keep their rows, unless a step moves some."""
+        """Make tensors keep the example's rows where the reference rejects new values.
+
+        Rules that were not found may tie tensors together. A step may still move some values.
+        """
         guess = self._guess
         if self._draws_pass():
             return
@@ -240,7 +246,10 @@ class Integers:
         )
 
     def count_new_tokens(self, but: Collection[str]) -> None:
-        """Where each slot brings several tokens, and no length is below their number, the lengths count them."""
+        """Raise the lower bound of lengths to the number of new tokens.
+
+        Where each slot brings several tokens, and no length is below their number, the lengths count them.
+        """
         guess = self._guess
         for name, column in self._columns.items():
             valid, usual = guess.domains[name], guess.usual.get(name, guess.domains[name])
@@ -255,7 +264,10 @@ class Integers:
                 guess.state(name, valid, f"{guess.reasons[name]}; it counts the new tokens", replace(usual, low=count))
 
     def drop_idle_terms(self, but: Collection[str]) -> None:
-        """Several sizes may equal a bound in the example. Keep those that the reference misses."""
+        """Drop the terms of each bound that the reference does not need.
+
+        Several sizes may equal a bound in the example.
+        """
         for name, bound in self._bounds.items():
             for term in reversed([each for each in bound.terms if self._guess.lengths.keys() >= set(names_in(each))]):
                 before = list(bound.terms)
@@ -286,7 +298,7 @@ class Integers:
 
 
 def _tokens_per_slot(guess: Guess, slots: str) -> Iterator[str]:
-    """As in `[slots * tokens, ...]`, or `[slots, tokens, heads, width]`."""
+    """Yield the sizes that may be `tokens` in `[slots * tokens, ...]` or `[slots, tokens, heads, width]`."""
     for axes in (axes for axes in guess.axes.values() if len(axes) > 1):
         factors = str(guess.sizes.get(axes[0])).split(" * ")
         if slots in factors:

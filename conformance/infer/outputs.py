@@ -15,7 +15,10 @@ from conformance.spec.op import Op
 
 
 def with_what_the_reference_shows(vetter: Vetter) -> Op:
-    """The outputs are what the reference changes and returns. Where it is a function, the kernel has no say."""
+    """Return the op with, as its outputs, what the reference changes and returns.
+
+    Where the reference is a function, the kernel has no say.
+    """
     op = _with_returns_of_the_reference(vetter) if vetter.op.has_reference else vetter.op
     queries = [
         Query(example.read(), op.shown.returned_dtypes.get(name, {}), is_quick=True)
@@ -42,7 +45,10 @@ def with_what_the_reference_shows(vetter: Vetter) -> Op:
 
 
 def with_floats_that_it_takes(op: Op, vetter_of: Callable[[Op], Vetter]) -> Op:
-    """A reference function gets float64 if it can. One that holds weights of its own may take only their dtype."""
+    """Return the op with the widest float dtype that its reference function takes.
+
+    That is float64 if possible. One that holds weights of its own may take only their dtype.
+    """
     for widest in (FLOAT64, FLOAT32, None):
         vetter = vetter_of(replace(op, widest_float=widest))
         answers = vetter.ask([Query(example.read(), is_quick=True) for example in op.examples.values()])
@@ -60,7 +66,7 @@ def with_floats_that_it_takes(op: Op, vetter_of: Callable[[Op], Vetter]) -> Op:
 
 
 def _with_returns_of_the_reference(vetter: Vetter) -> Op:
-    """Each result has the dtype that the reference gives it from the example's own dtypes."""
+    """Return the op with the reference's results, each in the dtype that it gets from the example's own dtypes."""
     op, dtypes = vetter.op, {}
     for name, example in op.examples.items():
         arguments, of_kernel = example.read(), op.shown.returned_dtypes.get(name, {})

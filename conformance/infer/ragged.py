@@ -64,14 +64,20 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
 
 
 def _rises_from_zero(array: Array) -> bool:
-    """A count from 0 is a usual way to fill an example, and no sign of offsets."""
+    """Return whether a vector looks like offsets.
+
+    A count from 0 does not, as that is a usual way to fill an example.
+    """
     if not (is_integer(array.dtype) and array.ndim == 1 and array.size):
         return False
     return bool(array[0] == 0 and array[-1] >= len(array) and (array[1:] >= array[:-1]).all())
 
 
 def _are_ends(guess: Guess, name: str) -> bool:
-    """Unlike lengths or indices, the ends of segments cannot be put in another order without losing an element."""
+    """Return whether a tensor holds the ends of segments.
+
+    Unlike lengths or indices, those cannot be put in another order without losing an element.
+    """
     flipped = {name: np.flip(guess.tensors[name]).copy()}
     answer, usual = guess.run(flipped), guess.vetter.usual.outputs
     return bool(answer.rejection) or any(
@@ -80,7 +86,7 @@ def _are_ends(guess: Guess, name: str) -> bool:
 
 
 def size_the_segments(guess: Guess, name: str) -> None:
-    """Offsets from zero are one longer than their number of segments."""
+    """Give offsets from zero the length `size + 1`, where the size counts their segments."""
     leading = sorted(
         (axes[0] for axes in guess.axes.values() if axes and axes[0] in guess.lengths),
         key=lambda size: not _counts_integers(guess, size),
@@ -125,7 +131,10 @@ def _is_small(guess: Guess, name: str) -> bool:
 
 
 def _gives(guess: Guess, formula: str, name: str) -> bool:
-    """Only the last of some running sums may be left out."""
+    """Return whether the formula gives this tensor in every call.
+
+    Only the last of some running sums may be left out.
+    """
 
     def matches(known: Arguments) -> bool:
         try:
@@ -173,7 +182,10 @@ def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:
 
 
 def _are_lengths(guess: Guess, name: str) -> bool:
-    """Other integers may have that sum by chance. One more item in the last segment would lie past the end."""
+    """Return whether a tensor whose sum is a size holds the lengths of segments.
+
+    Other integers may have that sum by chance. One more item in the last segment would lie past the end.
+    """
     if any(name in names_in(each) for domain in guess.domains.values() for each in domain.expressions()):
         return True
     longer = guess.tensors[name].copy()

@@ -31,7 +31,7 @@ def _is_a_row_of_floats(guess: Guess, place: SizeUse) -> bool:
 
 
 def find_room_for_offsets(guess: Guess, kept: set[str]) -> None:
-    """An integer that can only be 0 may be an offset into an axis, which then has to grow with it."""
+    """Turn an integer that can only be 0 into a size, if it is an offset into an axis. That axis then grows with it."""
     for name, value in guess.example.items():
         is_stuck = type(value) is int and name not in kept and repr(guess.domains.get(name)) == repr(OneOf(0))
         if not (is_stuck and name.isidentifier()):

@@ -35,7 +35,10 @@ def state_scalars(guess: Guess, is_state: bool) -> None:
 
 
 def _product_that_is(guess: Guess, size: str) -> str | None:
-    """A kernel may be told a count that the reference takes from the shapes."""
+    """Return a product of two axes that equals this size, or None.
+
+    A kernel may be told a count that the reference takes from the shapes.
+    """
     pairs = [axes[start : start + 2] for axes in guess.axes.values() for start in {0, len(axes) - 2} if len(axes) > 1]
     is_a_tile = guess.lengths[size] & (guess.lengths[size] - 1) == 0 and size not in guess.hints.unused
     return next(
@@ -78,7 +81,10 @@ def _elements_of(answer: Answer) -> int:
 
 
 def keeps_results(guess: Guess, changes: dict[str, Any], answer: Answer) -> bool:
-    """A declaration has one list of results, with their dtypes."""
+    """Return whether the reference takes the changes, and gives results of the same names and dtypes.
+
+    A declaration has only one list of results.
+    """
     if answer.rejection:
         return False
     queries = [
@@ -93,7 +99,10 @@ def keeps_results(guess: Guess, changes: dict[str, Any], answer: Answer) -> bool
 
 
 def _floats(value: float) -> Iterator[float]:
-    """A value keeps its sign, and a share stays at most 1. Kernels have short cuts for a factor of exactly 1."""
+    """Yield other values to try for a float.
+
+    A value keeps its sign, and a share stays at most 1. Kernels have short cuts for a factor of exactly 1.
+    """
     if not value:
         yield from (0.5, _ODD_SCALE / 8)
         return

@@ -74,7 +74,10 @@ def _native(guess: Guess, arguments: Arguments) -> Answer:
 
 
 def _takes(guess: Guess, usual: Answer, names: list[str], following: list[str], dtype: DType) -> bool:
-    """The results must follow the dtype. A native reference may also take it without a word, and misread its bytes."""
+    """Return whether the reference takes the tensors in `dtype`, with like results that follow that dtype.
+
+    A native reference may also take it without a word, and misread its bytes.
+    """
     answer = _native(
         guess, {**guess.given, **{name: convert(guess.tensors[name], dtype) for name in names if name in guess.tensors}}
     )
@@ -97,7 +100,10 @@ def _resembles(one: Array, other: Array) -> bool:
 
 
 def state_optional(guess: Guess, kept: Collection[str]) -> None:
-    """Only the source of the reference can show that None is meant: `x[None]` is valid NumPy too."""
+    """Let arguments be None, or give values to those that are.
+
+    Only the source of the reference can show that None is meant: `x[None]` is valid NumPy too.
+    """
     for name in (name for name, values in guess.hints.compared.items() if any(each is None for each in values)):
         if name in kept or name not in guess.example:
             continue
@@ -116,7 +122,7 @@ def state_optional(guess: Guess, kept: Collection[str]) -> None:
 
 
 def _fill_in(guess: Guess, name: str) -> None:
-    """An argument that is None gets a value only if the reference takes one form of it, and no other."""
+    """Give values to an argument that is None, if the reference takes one form of it and no other."""
     floats = [each.dtype for each in guess.tensors.values() if is_float(each.dtype)]
     shapes = {
         tuple(each)

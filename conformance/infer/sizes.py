@@ -43,7 +43,7 @@ class Sizes:
         return not self._answer(steps).rejection
 
     def make_room_for_distinct_values(self) -> None:
-        """A size that distinct indices point into grows with their number, as a cache does with its block table."""
+        """Make a size that distinct indices point into grow with their number, as a cache does with its block table."""
         guess = self._guess
         for name, domain in guess.domains.items():
             ids = domain.ids if isinstance(domain, Apart | BlockTable) else domain
@@ -76,7 +76,10 @@ class Sizes:
             guess.sizes[size], guess.reasons[size] = f"max({least}, {needed})", reason
 
     def find_formulas(self) -> None:
-        """Only sizes that the reference does not let grow alone can be operands."""
+        """Find the sizes that follow from others by a formula.
+
+        Only sizes that the reference does not let grow alone can be operands.
+        """
         guess = self._guess
         tied = [size for size in guess.free_sizes() if not self._is_free(size)]
         measured = [size for size, each in guess.sizes.items() if isinstance(each, str)]
@@ -119,7 +122,7 @@ class Sizes:
             yield f"ceil_div({other}, {block})"
 
     def _follows(self, size: str, formula: str) -> bool:
-        """An operand must be unable to change alone, and able to with the formula."""
+        """Return whether the size follows the formula: an operand is unable to change alone, and able to with it."""
         guess, free = self._guess, self._guess.free_sizes()
         operands = [each for name in names_in(formula) for each in guess.needs(name) if each in free]
         movable = [each for each in operands if self._can_change(each)]
@@ -213,7 +216,10 @@ class Sizes:
             guess.fix_size(size, _NEEDED)
 
     def _counts_slots(self, size: str) -> bool:
-        """Such a size is no constant of the op. If it cannot change, the run is starved, and must say so."""
+        """Return whether the size is the first axis of several tensors, one of them of integers.
+
+        Such a size is no constant of the op. If it cannot change, the run is starved, and must say so.
+        """
         owners = [name for name, axes in self._guess.axes.items() if axes[:1] == [size]]
         return len(owners) > 1 and any(is_integer(self._guess.tensors[name].dtype) for name in owners)
 
@@ -283,7 +289,10 @@ class Sizes:
             guess.sizes[size], guess.reasons[size] = replace(self._size(size), stretch=most), _NO_MORE
 
     def _make_room(self, size: str, beyond: int, others: Sequence[str]) -> bool:
-        """Some sizes, such as that of a buffer or a table, may have to grow along with this one."""
+        """Make other sizes, such as that of a buffer or a table, grow along with this one.
+
+        Return whether any had to.
+        """
         guess, growth = self._guess, ceil_div(beyond, self._lengths[size])
         formulas = [each for each, found in guess.sizes.items() if isinstance(found, str) and f"least_{each}" in others]
         roomy = [each for each in others if not self._size(each).only and self._takes({each: 2 * self._lengths[each]})]

@@ -56,7 +56,7 @@ class RealStates:
 
 
 def op_on_real_states(vetter: Vetter) -> Op | None:
-    """Return None unless the op's calls are many steps of a state."""
+    """Return the op with inputs made of its calls' slots, or None unless those calls are many steps of a state."""
     op = vetter.op
     examples = _steps_of_one_form(op)
     if len(examples) < _FEWEST_CALLS:
@@ -131,7 +131,7 @@ def _possible_ids(rules: Rules, calls: Sequence[Arguments]) -> Iterator[Ids]:
 
 
 def _lowest_id(arrays: Sequence[Array], rank: int) -> int | None:
-    """A table may be padded with 0."""
+    """Return 0 or 1, from which on each array's values are distinct, or else None. A table may be padded with 0."""
     for lowest in range(min(rank, 2)):
         if all(len(np.unique(ids := each[each >= lowest])) == len(ids) for each in arrays):
             return lowest
@@ -143,7 +143,10 @@ def _overlap(values: Array, ids: Array, is_distinct: bool) -> bool:
 
 
 def _as_ids(vetter: Vetter, rules: Rules, ids: Ids, calls: Sequence[Arguments]) -> Ids | None:
-    """Lengths may be distinct too. With other ids, and only with those, the results are the same but for the ids."""
+    """Return the ids, with any pools that they index, or None if they are no ids.
+
+    Lengths may be distinct too. With other ids, and only with those, the results are the same but for the ids.
+    """
     ruled = {*rules.per_slot, *rules.lists, *rules.in_use, *ids.tensors}
     pools: dict[int, list[str]] = {}
     for name, value in calls[0].items():
@@ -208,7 +211,10 @@ def _declared(vetter: Vetter, states: RealStates) -> Op:
 
 
 def _scalars(vetter: Vetter, call: Arguments, constants: frozenset[str]) -> Iterator[tuple[str, OneOf]]:
-    """A number may be a part of the state's rules. A flag may be flipped."""
+    """Yield the domain of each constant scalar.
+
+    A flag may be flipped. A number stays, as it may be a part of the state's rules.
+    """
     for name, value in ((name, value) for name, value in call.items() if name in constants):
         can_flip = type(value) is bool and not vetter.run({**call, name: not value}).rejection
         yield name, OneOf(value, *[not value] * can_flip)

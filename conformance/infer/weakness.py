@@ -11,7 +11,7 @@ _REMEDY = "add an example, or pass vary=True"
 
 
 def weak_examples(op: Op, outcome: Outcome, marked_as_mutated: Sequence[str]) -> Iterator[str]:
-    """`outcome` has one call for each example."""
+    """Yield a warning for each output that the examples test too weakly. `outcome` has one call for each example."""
     calls = [
         {**example.read(), **seen.overwritten, **seen.outputs}
         for example, seen in zip(op.examples.values(), outcome.observations[0], strict=True)
@@ -27,7 +27,10 @@ def weak_examples(op: Op, outcome: Outcome, marked_as_mutated: Sequence[str]) ->
 
 
 def only_a_status(op: Op, outcome: Outcome) -> str | None:
-    """A kernel that writes its results where we cannot see them would pass on its status alone."""
+    """Return a warning if the op's only output is a scalar 0.
+
+    A kernel that writes its results where we cannot see them would pass on its status alone.
+    """
     results = [array for seen in outcome.observations[0] for array in seen.outputs.values()]
     if len(op.outputs) == 1 and results and not any(array.ndim or array.any() for array in results):
         return f"{op.name} only returns 0, which may be a status and no result; {_REMEDY}"

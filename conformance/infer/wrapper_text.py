@@ -17,7 +17,7 @@ _DICT_KEY = re.compile(r"\[([^\W\d][^\]]*)\]")
 
 
 def wrapper_lines(draft: Declaration, call: CapturedCall, start: Path) -> list[str]:
-    """`start` is where the captured command ran."""
+    """Return the lines of `kernel.py`. `start` is where the captured command ran."""
     body = _body(draft, call)
     signature = call_lines(f"def {draft.name}", list(draft.parameters.values()), ":")
     return [*_imports(draft, call, start, "".join(body)), "", "", *signature, *indented(body)]

@@ -91,7 +91,7 @@ class Floats(BaseDomain):
         return low, high
 
     def _within(self, values: Array, drawing: Drawing) -> Array:
-        """Rounding to the dtype must not cross a bound, nor overflow."""
+        """Return the values clipped to the bounds, in the dtype. Rounding must not cross a bound, nor overflow."""
         low, high = self._ends(drawing)
         rounded = convert(np.asarray(np.clip(values, low, high)), drawing.dtype)
         wide = rounded.astype(FLOAT64)
@@ -141,14 +141,14 @@ class Rows(BaseDomain):
         return ["sparse"] if self.rule == "sum to 1" else []
 
     def step(self, edge: str, values: Array, drawing: Drawing) -> Array:
-        """Probabilities have exact zeros after a mask or a top-k."""
+        """Set most probabilities to exactly zero, as a mask or a top-k does, and make each row sum to 1 again."""
         is_largest = values == values.max(axis=-1, keepdims=True, initial=0)
         kept = values.astype(FLOAT64) * (is_largest | drawing.source.flags(_SPARSE[drawing.call % len(_SPARSE)]))
         return np.asarray(kept / _totals(kept)) if kept.size and kept.ndim else values
 
 
 def _totals(rows: Array) -> Array:
-    """A running sum has one order of addition, on every machine."""
+    """Return the sum of each row. It is a running sum, which has one order of addition on every machine."""
     return rows.cumsum(axis=-1)[..., -1:]
 
 

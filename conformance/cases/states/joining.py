@@ -26,7 +26,10 @@ class Ids:
         return values[values >= self.lowest]
 
     def renumbered(self, call: Arguments, old: Array, first_new: int) -> dict[str, Array]:
-        """`old` is sorted, and its last id becomes `first_new`. So a number whose size matters does not stay valid."""
+        """Return the tensors with new numbers for the sorted ids `old`, of which the last becomes `first_new`.
+
+        That reverses their order, so a number whose size matters does not stay valid.
+        """
         changed = {}
         for name in self.tensors:
             changed[name], is_old = call[name].copy(), np.isin(call[name], old)
@@ -35,7 +38,10 @@ class Ids:
 
 
 def joined(rules: Rules, calls: Sequence[Arguments], slots: Array, ids: Sequence[Ids] = ()) -> dict[str, Any]:
-    """`slots` counts through the slots of all the calls. What belongs to the whole batch comes from the last call."""
+    """Return one call that is made of the chosen `slots`.
+
+    `slots` counts through the slots of all the calls. What belongs to the whole batch comes from the last call.
+    """
     calls, pools = _with_ids_apart(rules, calls, ids)
     counts = [rules.slots_in(call) for call in calls]
     starts, made = np.cumsum([0, *counts]), {**calls[-1], **pools}
@@ -76,7 +82,10 @@ def joined(rules: Rules, calls: Sequence[Arguments], slots: Array, ids: Sequence
 def _with_ids_apart(
     rules: Rules, calls: Sequence[Arguments], kinds: Sequence[Ids]
 ) -> tuple[list[Arguments], Mapping[str, Array]]:
-    """Only an id that a later call has too gets a new number. A pool gets a new row for it."""
+    """Return the calls with no id in common, and their pools.
+
+    Only an id that a later call has too gets a new number. A pool gets a new row for it.
+    """
     apart, pools = list(calls), dict[str, Array]()
     for ids in kinds:
         taken = ids.held_in(rules, calls[-1])
@@ -104,7 +113,7 @@ def rows_of_slots(lengths: Array, slots: Array) -> Array:
 
 
 def _with_spare_rows(used: Array, spare: Sequence[Array], room: int, is_a_list: bool) -> Array:
-    """Rows are spare only in a list, or where the calls had some."""
+    """Return the used rows, filled up to `room`. Rows are spare only in a list, or where the calls had some."""
     rows = np.concatenate(spare)
     if not len(rows) and not is_a_list:
         return used

@@ -64,7 +64,7 @@ class Total:
 
 @dataclass(frozen=True)
 class Rules:
-    """An argument with no rule belongs to the whole batch."""
+    """How each argument belongs to the slots of a call. An argument with no rule belongs to the whole batch."""
 
     per_slot: Sequence[str]
     in_use: Sequence[str] = ()  # these have rows only for the first slots
@@ -94,7 +94,10 @@ def number_in(value: Any) -> int | None:
 
 
 def rules_of(calls: Sequence[Arguments]) -> Rules | None:
-    """The calls have the same tensors, with the same ranks. Return None if they have no axis of slots."""
+    """Return the rules that hold in all the calls, or None if they have no axis of slots.
+
+    The calls have the same tensors, with the same ranks.
+    """
     by_lengths: dict[tuple[int, ...], list[str]] = {}
     for name, value in calls[0].items():
         if isinstance(value, np.ndarray) and value.ndim and any(len(call[name]) > 1 for call in calls):
@@ -204,7 +207,10 @@ class _Learner:
         return None
 
     def _owner(self, name: str, offsets: Sequence[Segments], counts: Sequence[Segments]) -> Segments | None:
-        """Offsets may also point into a buffer with rows to spare. A table that never changes is no such buffer."""
+        """Return the segments that share out this tensor's rows among the slots, or None.
+
+        Offsets may also point into a buffer with rows to spare. A table that never changes is no such buffer.
+        """
         for each in (*offsets, *counts):
             if all(len(call[name]) == each.lengths(call).sum() and call[each.name].min() >= 0 for call in self._calls):
                 return each
