@@ -80,7 +80,7 @@ class Examiner:
         self.samples = [sample for trial in by_work for sample in _samples_of(trial, timeout)]
 
     def catches(self, kernel: Callable[[Sample], Outputs], is_mutant: bool = False) -> bool:
-        """A kernel that raises or hangs is caught too, as it would be in a run.
+        """Return whether some case fails the kernel. One that raises or hangs is caught too, as it would be in a run.
 
         An error in simulating a generic fault is not a catch: it only shows that the fault does not fit the case.
         """
@@ -110,7 +110,10 @@ def _samples_of(trial: Trial, timeout: float) -> Iterator[Sample]:
 
 @contextmanager
 def _bounded(seconds: float) -> Iterator[None]:
-    """Mutants are Python, so a timer can stop them, and a cap on memory turns a runaway allocation into an error."""
+    """Limit the time and the memory of the block.
+
+    Mutants are Python, so a timer can stop them, and a cap on memory turns a runaway allocation into an error.
+    """
 
     def interrupt(signal_number: int, frame: FrameType | None) -> None:
         raise _Hung

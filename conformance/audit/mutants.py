@@ -83,9 +83,11 @@ class ReferenceSource:
         return mutant
 
     def reason_for_mutant(self, mutant: Mutant) -> str | None:
-        """From `# equivalent[replacement]: reason` on the mutant's lines, or in the comment lines just above them.
+        """Return why the user marked the mutant as equivalent, or None.
 
-        Without the brackets, a mark covers every mutant there."""
+        The mark is `# equivalent[replacement]: reason`, on the mutant's lines or in the comment lines just above them.
+        Without the brackets, it covers every mutant there.
+        """
         first = mutant.line - 1
         while first and self.lines[first - 1].lstrip().startswith("#"):
             first -= 1
@@ -93,7 +95,7 @@ class ReferenceSource:
         return next((mark["reason"].strip() for mark in marks if mark["what"] in (None, mutant.replacement)), None)
 
     def reason_for_fault(self, name: str) -> str | None:
-        """From `# equivalent[name]: reason` anywhere in the file."""
+        """Return the reason of a mark `# equivalent[name]: reason` anywhere in the file, or None."""
         marks = (mark for line in self.lines for mark in _MARK.finditer(line))
         return next((mark["reason"].strip() for mark in marks if mark["what"] == name), None)
 

@@ -96,18 +96,18 @@ def is_idle(replacement: ast.AST, ancestors: list[ast.AST]) -> bool:
 
 
 def context_of(node: ast.AST, ancestors: list[ast.AST]) -> ast.AST:
-    """A bare number says little, so it is shown in the expression or statement around it."""
+    """Return the node to show for a mutant. A bare number says little, so that is its expression or statement."""
     around = (each for each in ancestors if not isinstance(each, ast.Tuple | ast.Slice | ast.keyword))
     return node if _number(node) is None else next(around)
 
 
 def replaced(tree: Any, node: ast.AST, replacement: ast.AST) -> Any:
-    """A copy of the tree. Seeding the memo makes the copy use the replacement in place of the node."""
+    """Return a copy of the tree with one node replaced. Seeding the memo makes the copy use the replacement."""
     return copy.deepcopy(tree, {id(node): copy.deepcopy(replacement)})
 
 
 def source_of(node: ast.AST) -> str:
-    """A branch is shown by its condition alone."""
+    """Return the node's source text. A branch is shown by its condition alone."""
     if isinstance(node, ast.IfExp) and not isinstance(node.test, ast.Constant):
         return ast.unparse(node)
     return f"if {ast.unparse(node.test)}" if isinstance(node, ast.If | ast.IfExp | ast.While) else ast.unparse(node)

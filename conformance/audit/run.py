@@ -97,7 +97,7 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
 
 
 def _trials(op: Op, cases: Sequence[Case], settings: Settings) -> Iterator[Trial]:
-    """A case that the op does not promise counts only if its reference takes it."""
+    """Yield the trial of each case. One that the op does not promise counts only if its reference takes it."""
     with Pool(in_process=True) as pool:
         trials = Trials(pool, Oracles(Executors(pool, settings), settings), settings)
         subject = Subject(op, Implementation(REFERENCE), NUMPY)

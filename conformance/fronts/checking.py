@@ -23,7 +23,7 @@ _THE_CALL = "the call"
 
 
 def run_check(check: Check, level: str | None, budget: float | None, folder: Path, subtests: Any) -> None:
-    """`folder` holds the test's file."""
+    """Run a `check`, and raise or report its failures. `folder` holds the test's file."""
     __tracebackhide__ = True
     if is_worker():  # it is importing the script that started it
         return

@@ -58,7 +58,7 @@ def changes_since(baseline: Iterable[Result], current: Iterable[Result]) -> Chan
 
 
 def _verdicts(results: Iterable[Result]) -> dict[tuple[object, ...], Result]:
-    """Where two suites give the same result, a failure stands."""
+    """Return the results of the kernels that ran, by key. Where two suites give the same result, a failure stands."""
     verdicts: dict[tuple[object, ...], Result] = {}
     for result in results:
         if result.executed and _passed_or_is_new(verdicts.get(result.key)):

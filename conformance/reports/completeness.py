@@ -22,7 +22,7 @@ def missing_shards(runs: Sequence[Run], executed: Collection[SubjectKey]) -> lis
 
 
 def doubts_of_every_shard(runs: Sequence[Run]) -> list[str]:
-    """A doubt is something that one shard did not run. It is a gap only if no other shard ran it either."""
+    """Return the doubts that all the shards of a run have. An output is a gap only if no shard really compared it."""
     wholes = _wholes(runs).values()
     return [doubt for shards in wholes for doubt in shards[0].doubts if all(doubt in run.doubts for run in shards)]
 
@@ -53,8 +53,9 @@ def _how_shards_differ(runs: Sequence[Run], count: int) -> str:
 def unmet_requirements(
     runs: Sequence[Run], reasons: Mapping[SubjectKey, str | None], executed: Collection[SubjectKey], is_whole: bool
 ) -> Iterator[str]:
-    """`reasons` holds every subject, with its first reason for a skip.
+    """Yield a message for each target or implementation that the config requires, and that ran no kernel.
 
+    `reasons` holds every subject, with its first reason for a skip.
     A job that names its own targets or implementations is one of several, and leaves the requirements to the merge.
     """
 

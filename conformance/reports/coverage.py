@@ -15,7 +15,7 @@ _MOST_STRETCHES = 20
 
 @dataclass(frozen=True)
 class Covered:
-    """One kernel or reference, over all targets and jobs."""
+    """The coverage of one kernel or reference, over all targets and jobs."""
 
     op: str
     impl: str
@@ -46,7 +46,10 @@ def coverage_of(runs: Sequence[Run]) -> list[Covered]:
 
 
 def too_little(coverage: Sequence[Covered], kernels: Sequence[tuple[str, str]], least: float) -> Iterator[str]:
-    """`kernels` are the op and the name of each implementation that ran."""
+    """Yield a message for each kernel under `least` percent, and one for those that were not measured.
+
+    `kernels` are the op and the name of each implementation that ran.
+    """
     own = [each for each in coverage if each.impl != REFERENCE]
     for each in (each for each in own if each.percent < least):
         remedy = "Give it inputs that reach the rest, or mark such lines with `pragma: no cover` or `LCOV_EXCL_LINE`"

@@ -32,7 +32,7 @@ class ReportFiles:
             withdraw(path)
 
     def write(self, results: Results, overview: Overview) -> list[str]:
-        """Returns what could not be written. One such file does not stop the others."""
+        """Write each file, and return a message for each that could not be written. One does not stop the others."""
         writers: list[tuple[Path | None, Callable[[Path], None]]] = [
             (self.json, lambda path: write_results(path, results)),
             (self.junit, lambda path: write_file(path, junit_xml(results.results, overview))),

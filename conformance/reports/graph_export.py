@@ -28,7 +28,10 @@ def stage_lines(graph: Op) -> list[str]:
 
 
 def onnx_bytes(graph: Op) -> bytes:
-    """Casts are ONNX's own. Ops and reshapes keep their names, in a domain of ours."""
+    """Return the graph as an ONNX file.
+
+    Casts are ONNX's own. Ops and reshapes keep their names, in a domain of ours.
+    """
     traced, names = _named_trace(graph)
     try:
         helper = import_module("onnx.helper")

@@ -76,7 +76,7 @@ def html_page(overview: Overview) -> str:
 
 
 def _drawing(picture: Mapping[str, Any] | None) -> _Drawing | None:
-    """A picture comes from a file, so one that makes no sense is left out."""
+    """Return what the page draws for a failure's picture. It comes from a file, so one that makes no sense is None."""
     try:
         return _draw(picture) if picture else None
     except (KeyError, IndexError, TypeError, ValueError, OverflowError):

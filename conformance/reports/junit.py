@@ -15,7 +15,10 @@ _OURS = "conformance"
 
 
 def junit_xml(results: Iterable[Result], overview: Overview) -> bytes:
-    """A problem with the run as a whole is an error of its own, so that a CI page cannot show it as green."""
+    """Return the JUnit document.
+
+    A problem with the run as a whole is an error of its own, so that a CI page cannot show it as green.
+    """
     of_the_run = [notice(problem)._replace(check="run", status="error") for problem in overview.problems]
     of_the_run += [notice(message)._replace(check="run") for message in overview.not_run]
     suites: dict[str, dict[tuple[object, ...], list[Result]]] = {}

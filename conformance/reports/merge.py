@@ -13,7 +13,7 @@ from conformance.spec.result import AVAILABLE, KNOWN, Result, SubjectKey
 
 
 def merge_files(paths: Sequence[Path]) -> Results:
-    """Where two jobs give the same result, the more urgent status stands."""
+    """Return the results of all the files. Where two jobs give the same result, the more urgent status stands."""
     runs: dict[str, tuple[Run, Path]] = {}
     merged: dict[tuple[object, ...], Result] = {}
     digests: dict[tuple[str | None, str | None], tuple[str, Path, Sequence[Run]]] = {}
@@ -53,7 +53,7 @@ def _different_inputs(result: Result, files: str, runs: Sequence[Run]) -> UsageE
 
 
 def _is_made_up_for(result: Result, ran_in: Mapping[SubjectKey, set[Path]]) -> bool:
-    """A skip for a missing device is dropped if another job ran that subject."""
+    """Return whether this is a skip for a missing device, and another job ran that subject."""
     return (result.check, result.status, result.case) == (AVAILABLE, "skip", None) and result.subject in ran_in
 
 
@@ -67,7 +67,10 @@ def _without_filled_gaps(run: Run, path: Path, ran_in: Mapping[SubjectKey, set[P
 def _with_known_failures_settled(
     runs: Sequence[Run], results: list[Result], ran_in: Mapping[SubjectKey, set[Path]]
 ) -> list[Result]:
-    """Only the complete results of all jobs can tell that a known failure is gone, or that it matches nothing."""
+    """Return the results, with the stale known failures found anew over all jobs.
+
+    Only the complete results of all jobs can tell that a known failure is gone, or that it matches nothing.
+    """
     if missing_shards(runs, ran_in) or any(run.narrowed or not run.complete for run in runs):
         return results
     results = [result for result in results if result.check != KNOWN]

@@ -30,7 +30,10 @@ class Cause:
 
 
 class Overview:
-    """`is_whole` means that the results are those of all jobs. One job is not blamed for what the others are to run."""
+    """The counts, failures and verdict of some results.
+
+    `is_whole` means that the results are those of all jobs. One job is not blamed for what the others are to run.
+    """
 
     def __init__(
         self, results: Results, is_whole: bool = False, changes: Changes | None = None, only_regressions: bool = False
@@ -106,7 +109,7 @@ class Overview:
 
     @cached_property
     def targets(self) -> list[str]:
-        """Those that ran come first. Required ones are listed even where nothing was tried on them."""
+        """The targets to show, with those that ran first. Required ones are listed even where nothing was tried."""
         wanted = [target for run in self.runs for target in (*run.named_targets, *run.required_targets)]
         targets = dict.fromkeys([*(key.target for key in self.cells), *wanted])
         executed = {key.target for key in self._executed}
@@ -145,7 +148,10 @@ class Overview:
 
     @property
     def lack_of_coverage(self) -> list[str]:
-        """One shard is not held to the lines that others reach. A failure ends a run too soon to tell."""
+        """The ways in which `--min-coverage` is not met.
+
+        One shard is not held to the lines that others reach. A failure ends a run too soon to tell.
+        """
         runs = [run for run in self.runs if self._is_whole or not run.shard]
         least = max((run.min_coverage for run in runs if run.min_coverage is not None), default=None)
         kernels = sorted({(key.op, key.impl) for key in self._executed})
@@ -153,7 +159,10 @@ class Overview:
 
     @property
     def idle_options(self) -> list[str]:
-        """An option is for a whole session or a whole set of shards. It is enough that one of their runs used it."""
+        """A message for each option that tested nothing.
+
+        An option is for a whole session or a whole set of shards. It is enough that one of their runs used it.
+        """
         used = {option for run in self.runs for option in run.used_options}
         runs = [run for run in self.runs if self._is_whole or not run.shard]
         idle = {option: why for run in runs for option, why in run.idle_options.items() if option not in used}
@@ -190,7 +199,7 @@ class Overview:
 
     @property
     def totals(self) -> str:
-        """Of cases, as the tables count them: each once for each implementation and target."""
+        """The count of cases by status, in words. As in the tables, each counts once per implementation and target."""
         counts = sum((cell.tally.counts for cell in self.cells.values()), Counter[str]())
         return f"{counted(counts.total(), 'case')}: {', '.join(counts_in_words(counts)) or 'none'}"
 

@@ -37,7 +37,7 @@ def print_error(message: str) -> None:
 
 
 def describe_trouble(error: BaseException) -> str:
-    """For whatever ends a command early. None of it is a verdict on a kernel."""
+    """Return the message for an error that ends a command early. None of these is a verdict on a kernel."""
     if isinstance(error, UsageError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

@@ -69,7 +69,7 @@ def _survey(pool: "Pool", targets: Sequence[Target]) -> None:
 
 
 def _examine(pool: "Pool", target: Target) -> int:
-    """Returns the exit status."""
+    """Test one target, print what a bug report needs, and return the exit status."""
     from conformance.workers.execution.pool import WorkerKey
     from conformance.workers.serving.environment import describe_environment
 
@@ -104,7 +104,10 @@ def _described(device: Device) -> str:
 
 
 def _bindings(pool: "Pool", working: Sequence[Target]) -> Iterator[str]:
-    """A binding is an implementation that is written for one vendor's device. Loading it needs only its framework."""
+    """Yield lines that say whether each of the catalogue's bindings loads here.
+
+    A binding is an implementation that is written for one vendor's device. Loading it needs only its framework.
+    """
     from conformance.declaration.discovery import catalogue
     from conformance.session.planning.subject import Subject
 

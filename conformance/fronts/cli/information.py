@@ -49,7 +49,7 @@ def list_ops(
 
 
 def _ops_at(paths: Sequence[Path]) -> "dict[str, Op]":
-    """Listing the catalogue does not need the code that reads captures."""
+    """Return the ops in these paths. With none, it does not import the code that reads captures."""
     if not paths:
         return {}
     from conformance.session.planning.captured_ops import ops_at

@@ -80,7 +80,10 @@ def withdraw_named_outputs(words: Sequence[str]) -> None:
 
 
 def split_files(words: Sequence[str] | None, inputs: Sequence[Path] | None) -> tuple[list[str], list[Path]]:
-    """A shell expands `--inputs *.npz` into one option and many bare words. Give those back to the option."""
+    """Return the names of ops, and the input files.
+
+    A shell expands `--inputs *.npz` into one option and many bare words. Those go back to the option.
+    """
     files = [word for word in words or () if inputs and word.lower().endswith((".npz", ".safetensors"))]
     return [word for word in words or () if word not in files], [*(inputs or ()), *map(Path, files)]
 

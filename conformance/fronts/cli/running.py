@@ -180,7 +180,7 @@ def record(
 
 
 def _carry_out(make_plan: Callable[[], "Plan"], files: "ReportFiles", usual_json: Path | None = None) -> NoReturn:
-    """However the run ends, from a refusal to a signal, its reports are written and say so."""
+    """Make the plan, run it and exit. However it ends, from a refusal to a signal, reports are written and say so."""
     from conformance.reports.overview import Overview
     from conformance.session.runner.account import Ending
     from conformance.session.runner.interruptions import uninterrupted

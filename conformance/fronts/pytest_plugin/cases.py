@@ -45,11 +45,17 @@ class CaseRunner:
         self._has_deselected = False
 
     def note_deselection(self) -> None:
-        """A suite with every test deselected is never planned, so an unmatched known failure may belong to it."""
+        """Mark the runs as narrowed.
+
+        A suite with every test deselected is never planned, so an unmatched known failure may belong to it.
+        """
         self._has_deselected = True
 
     def plan(self, tests: Mapping[pytest.Item, CaseTest]) -> None:
-        """A fixture with parameters makes several tests of one case, and each round of them is a part."""
+        """Make a session for each suite, and announce its outline.
+
+        A fixture with parameters makes several tests of one case, and each round of them is a part.
+        """
         rounds: Counter[tuple[Plan, Slot]] = Counter()
         by_part: dict[tuple[Plan, int], dict[pytest.Item, CaseTest]] = {}
         for item, test in tests.items():

@@ -34,7 +34,7 @@ class Controller:
         config.add_cleanup(interrupt_on_signals())
 
     def hear(self, pickled: bytes, test_failed: bool) -> None:
-        """The bytes come from this session's own processes."""
+        """Pass a test's news on to the ledger. The pickled bytes come from this session's own processes."""
         with uninterrupted():
             for news in pickle.loads(pickled):
                 self._hear(news, test_failed)
@@ -81,7 +81,7 @@ class Controller:
         return list(map(for_log, lines))
 
     def _tell_how_it_ended(self, session: pytest.Session, finished_tests: int, uncollected: Sequence[str]) -> bool:
-        """Returns whether a failing test stopped the session, as under `-x`."""
+        """Tell the ledger how the session ended. Return whether a failing test stopped it, as under `-x`."""
         for name in uncollected:
             self._ledger.add_gap(f"pytest could not collect {name or 'the tests'}, so the run is incomplete")
         most_failures = self._config.getoption("maxfail", 0)
@@ -110,7 +110,10 @@ class Controller:
 
 
 def _as_expected(checked: Results) -> Results:
-    """A test that catches the error of its `check`, or is marked xfail, has not failed. The reports must agree."""
+    """Return the results of a `check` with its failures excused.
+
+    A test that catches the error of its `check`, or is marked xfail, has not failed. The reports must agree.
+    """
 
     def excused(result: Result) -> Result:
         if not result.is_failure:

@@ -37,7 +37,7 @@ class CheckEnded:
 
 @dataclass(frozen=True)
 class Bundled:
-    """An xdist worker may share no folder with its controller."""
+    """The files of a bundle. An xdist worker may share no folder with its controller."""
 
     name: str
     files: Mapping[str, bytes]

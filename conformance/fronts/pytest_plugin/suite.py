@@ -84,7 +84,7 @@ class Suite:
         return Request(selection, settings=settings_under(pytest_config, config, level))
 
     def _located(self, ref: ImplementationRef) -> ImplementationRef:
-        """A file is looked for in the working directory, and then beside the test file."""
+        """Return `ref` with its file located: in the working directory, or else beside the test file."""
         if not isinstance(ref, str):
             return ref
         file, colon, name = ref.rpartition(":") if ":" in ref else (ref, "", "")

@@ -37,7 +37,7 @@ def ops_at(paths: Iterable[Path]) -> dict[str, Op]:
 
 
 def captured_ops(path: Path) -> list[Op]:
-    """In the order of their first call."""
+    """Return the ops of a capture folder, in the order of their first call."""
     folder = CaptureFolder.read(path.resolve())
     if not folder.calls:
         reasons = "; ".join(f"{listed(list(ops), 3)}: {reason}" for reason, ops in folder.ops_by_reason().items())
@@ -63,7 +63,10 @@ def calls_by_op(folder: CaptureFolder) -> dict[str, list[CapturedCall]]:
 
 
 def _names(firsts: Sequence[CapturedCall]) -> list[str]:
-    """Two modules may have a function of one name, and one function may get the tensors of two frameworks."""
+    """Return a distinct op name for each callable, given its first call.
+
+    Two modules may have a function of one name, and one function may get the tensors of two frameworks.
+    """
     sources = Counter(op for op, _ in {(call.op, call.source) for call in firsts})
     names = [call.op if sources[call.op] == 1 else call.source.replace(":", ".") for call in firsts]
     return [
@@ -142,13 +145,16 @@ def _routine(calls: Sequence[CapturedCall]) -> Iterator[bool]:
 
 
 def _device_of(call: CapturedCall) -> Target | None:
-    """None for a call that only names a device, and has no tensor there."""
+    """Return the device that holds the call's tensors. None if it only names a device, and has no tensor there."""
     places = (each.place for each in (*call.tensors.values(), *call.returned.values()))
     return next((Target(call.framework, place.partition(":")[0], 0) for place in places if place != "cpu"), None)
 
 
 def _arguments(replays: Sequence[Replayed]) -> tuple[Argument, ...]:
-    """Of all the calls together. From the first one that any call passes by keyword, all go by keyword."""
+    """Return the arguments of all the calls together.
+
+    From the first one that any call passes by keyword, all go by keyword.
+    """
     positional = max([list(each.call.positional) for each in replays], key=len)
     keywords = [name for each in replays for name in each.call.keywords]
     first_keyword = min((positional.index(name) for name in keywords if name in positional), default=len(positional))

@@ -15,7 +15,7 @@ from conformance.spec.text import listed
 
 @dataclass(frozen=True)
 class Demand:
-    """It is met when any of its subjects runs a kernel."""
+    """Something that the user asked to run. It is met when any of its subjects runs a kernel."""
 
     if_unmet: str
     subjects: tuple[SubjectKey, ...]
@@ -23,7 +23,7 @@ class Demand:
 
 
 def demands_of(selection: Selection, subjects: Sequence[Subject]) -> list[Demand]:
-    """The widest come first, as one that is unmet explains the narrower ones."""
+    """Return what must run. The widest demands come first, as one that is unmet explains the narrower ones."""
 
     def demand(if_unmet: str, among: Sequence[SubjectKey], matches: Callable[[SubjectKey], bool]) -> Demand:
         return Demand(if_unmet, tuple(filter(matches, among)))
@@ -54,7 +54,10 @@ def demands_of(selection: Selection, subjects: Sequence[Subject]) -> list[Demand
 
 
 def _ops_that_must_run(selection: Selection) -> list[Op]:
-    """A recording that lacks a whole op is not the reference that the user took it for. Any one form will do."""
+    """Return the named ops, or with a recording every chosen op. Any one form of an op will do.
+
+    A recording that lacks a whole op is not the reference that the user took it for.
+    """
     if not selection.recording:
         return selection.named_ops
     chosen = selection.chosen_ops

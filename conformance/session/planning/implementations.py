@@ -27,7 +27,7 @@ def is_name(ref: ImplementationRef) -> bool:
 
 
 def is_place_of_ops(ref: ImplementationRef) -> bool:
-    """A device's sources with no `:NAME`, in which each op is found by its own name."""
+    """Return whether `ref` is a device's sources with no `:NAME`, in which each op is found by its own name."""
     return (
         isinstance(ref, str) and ":" not in ref and ("/" in ref or ref.endswith(DEVICE_SUFFIXES) or ref in (".", ".."))
     )
@@ -41,12 +41,12 @@ def implementation_in(place: str, op: Op) -> Implementation | None:
 
 
 def is_stage_override(ref: ImplementationRef) -> bool:
-    """Such as `all_reduce=file.py:name`."""
+    """Return whether `ref` replaces a stage of a graph, as `all_reduce=file.py:name` does."""
     return isinstance(ref, str) and "=" in ref and ref.partition("=")[0].isidentifier()
 
 
 def given_implementation(ref: ImplementationRef) -> Implementation:
-    """An implementation that the user passes in runs on whichever targets the user names."""
+    """Make an implementation of what the user passed in. It runs on whichever targets the user names."""
     if isinstance(ref, Implementation):
         return anchored(ref, Path.cwd())
     if not isinstance(ref, str):
@@ -58,7 +58,7 @@ def given_implementation(ref: ImplementationRef) -> Implementation:
 
 
 def with_distinct_names(implementations: Sequence[Implementation]) -> list[Implementation]:
-    """Two lambdas have one name, and results must tell them apart."""
+    """Add a number to each repeated name. Two lambdas have one name, and results must tell them apart."""
     seen: Counter[str] = Counter()
     renamed = []
     for each in implementations:
@@ -87,7 +87,10 @@ def anywhere() -> tuple[str, ...]:
 
 
 def default_targets(implementation: Implementation) -> list[Target]:
-    """For one that may run anywhere: `numpy`, or for a file that is not Python, the first backend that can build it."""
+    """Return the targets to use when the user names none.
+
+    One that may run anywhere gets `numpy`. A file that is not Python gets the first backend that can build it.
+    """
     if implementation.targets != anywhere():
         return [target for pattern in implementation.targets for target in _expand(pattern)]
     place, name = split_source(implementation.source) if isinstance(implementation.source, str) else (None, "")
@@ -104,7 +107,7 @@ def _expand(pattern: str) -> list[Target]:
 
 
 def _in_declared_case(op: Op, implementation: Implementation) -> Implementation:
-    """A config may spell sizes and outputs in another letter case."""
+    """Respell the implementation's sizes and outputs as the op declares them. A config may use another letter case."""
     declared = [*op.dtype_params.values(), *op.sizes, *op.derived, *op.choices, *op.named]
     spelling = {name.lower(): name for name in declared} | {name: name for name in declared}
 

@@ -19,8 +19,6 @@ from conformance.spec.op import Op
 from conformance.spec.result import Result, SubjectKey
 from conformance.spec.text import counted, listed
 
-# Other launchers, such as `numactl`, watch no memory.
-
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -87,13 +85,16 @@ def make_plan(request: Request, subjects: Sequence[Subject] | None = None) -> Pl
 
 
 def _can_be_sanitized(subject: Subject) -> bool:
-    """We build a C++ source ourselves. Any other kernel needs a sanitizer of the user's."""
+    """Return whether it is a C++ source, which we build ourselves, or comes with a sanitizer of the user's."""
     implementation = subject.implementation
     return subject.is_cpp or is_a_sanitizer(implementation.launcher, implementation.environment)
 
 
 def _require_fitting_recording(request: Request) -> None:
-    """With another seed or a lower level, a few cases would match, and the run would pass on those alone."""
+    """Refuse a recording with another seed or a lower level.
+
+    A few cases would match, and the run would pass on those alone.
+    """
     recording, settings = request.selection.recording, request.settings
     if recording is None or request.scope.inputs:
         return
@@ -162,7 +163,7 @@ def _regressions(ops: Sequence[Op], request: Request) -> tuple[dict[Op, list[Cas
 
 
 def _notices(request: Request, subjects: Sequence[Subject]) -> list[str]:
-    """What the user may take to have been tested, and was not."""
+    """Return a sentence about each thing that the user may take to have been tested, and was not."""
     selection, notices = request.selection, []
     if others := passed_over(request.scope.inputs or request.config.regression_paths):
         files = listed([request.shown(path) for path in others])

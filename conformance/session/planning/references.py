@@ -17,7 +17,10 @@ from conformance.spec.op import Op
 
 
 def with_references(subjects: Sequence[Subject], named_reference: Callable[[Subject], Subject] | None) -> list[Subject]:
-    """`subjects` are of one op. `named_reference` gives the reference that the user named for each, if any."""
+    """Return the subjects of one op, each with its `expected_from` set.
+
+    `named_reference` gives the reference that the user named for each, if any.
+    """
     references: list[Subject] = []
 
     def as_captured(op: Op) -> Widened | CapturedOutputs:
@@ -55,7 +58,10 @@ def has_usable_reference(subject: Subject) -> bool:
 
 
 def _shared(wanted: Subject, references: list[Subject]) -> Subject:
-    """Subjects with the same reference get the same object, so that they share its outputs."""
+    """Return the known reference that runs the same code, or else add `wanted` to them.
+
+    Subjects with the same reference then get the same object, and share its outputs.
+    """
     for known in references:
         if known.runs_the_same_code_as(wanted):
             return known

@@ -29,20 +29,23 @@ class Request:
 
     @cached_property
     def project(self) -> Path:
-        """Stored paths are relative to this folder, so that they mean the same in another checkout."""
+        """The project's folder. Stored paths are relative to it, so that they mean the same in another checkout."""
         return project_folder(self.folder)
 
     def shown(self, path: Path) -> str:
-        """As it would be typed in the working directory. Only a path outside the project is absolute."""
+        """Return the path as it would be typed in the working directory. Only one outside the project is absolute."""
         full = (self.folder / path).resolve()
         return os.path.relpath(full, self.folder) if full.is_relative_to(self.project) else str(path)
 
     def portable(self, path: Path) -> str:
-        """As any checkout of the project would name it."""
+        """Return the path relative to the project, if it is inside, as any checkout would name it."""
         return str(path.relative_to(self.project) if path.is_relative_to(self.project) else path)
 
     def rerun_command(self, subject: Subject, case: Case) -> str | None:
-        """None for the op of a `check` and for a try of the search, which have no name. Their bundles replay."""
+        """Return the command that runs this one case again.
+
+        None for the op of a `check` and for a try of the search, which have no name. Their bundles replay.
+        """
         if case.edits or (subject.op.has_open_signature and not subject.op.capture):
             return None
         words = ["conformance", "run", subject.op.name]
@@ -92,7 +95,10 @@ class Request:
         )
 
     def _setting_options(self) -> list[tuple[str, object]]:
-        """An option is left out only where neither the default nor the config could give it another value."""
+        """Return the options that repeat this run's settings.
+
+        One is left out only where neither the default nor the config could give it another value.
+        """
         settings, usual, configured = self.settings, Settings(), Settings.configured(self.config)
         options: list[tuple[str, object]] = []
         for name in ("level", "seed", "ranks", "timeout"):

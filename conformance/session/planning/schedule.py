@@ -61,7 +61,7 @@ class Schedule:
         self._plans: dict[Hashable, list[Case]] = {}
 
     def cases(self, subject: Subject) -> list[Case]:
-        """Of all shards together."""
+        """Return the subject's cases, of all shards together."""
         planned = self._planned(subject)
         if subject.is_emulated:
             return list(filter(_can_be_emulated, planned))
@@ -140,7 +140,10 @@ def _place_in_the_program(task: Task) -> float:
 
 
 def _can_be_searched(subject: Subject, settings: Settings) -> bool:
-    """The search would find a known failure again, under an id that its entry does not have."""
+    """Return whether the subject gets a search for the lines that its cases miss.
+
+    One with a known failure gets none: the search would find it again, under an id that its entry does not have.
+    """
     has_a_live_reference = isinstance(subject.expected_from, OwnReference | OtherSubject | Widened)
     is_known_to_fail = any(each.is_about(subject.key) for each in settings.known_failures)
     is_open = subject.is_traceable and subject.op.makes_cases and not subject.op.has_ranks
@@ -150,7 +153,7 @@ def _can_be_searched(subject: Subject, settings: Settings) -> bool:
 
 
 def _can_be_emulated(case: Case) -> bool:
-    """A call that the user gave runs at any size."""
+    """Return whether the case is small enough for the emulator. A call that the user gave runs at any size."""
     is_given = GIVEN in case.tags or (case.path is not None and RECORDED not in case.tags)
     return is_given or (GIANT not in case.tags and case.work <= _MOST_EMULATED_WORK)
 
@@ -163,7 +166,7 @@ def _is_its_own_truth(subject: Subject) -> bool:
 
 
 def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) -> Iterator[Task]:
-    """Takes turns between the subjects' spaces until the time is up. Each space gets at least one turn."""
+    """Yield random cases from each subject's space in turn, until the time is up. Each gets at least one turn."""
     sharing: dict[Hashable, list[Subject]] = {}
     for subject in subjects:
         sharing.setdefault(_space_key(subject), []).append(subject)
@@ -187,7 +190,7 @@ def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) ->
 
 
 def _space_key(subject: Subject) -> Hashable:
-    """Equal for subjects with the same cases. Limits hold lists, so they cannot be hashed."""
+    """Return a key that is equal for subjects with the same cases. Limits hold lists, so they cannot be hashed."""
     return subject.op, id(subject.implementation.limits), subject.calibrating_kernel is None, subject.constants
 
 

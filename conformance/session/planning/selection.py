@@ -51,7 +51,7 @@ class Selection:
 
     @cached_property
     def chosen_ops(self) -> list[Op]:
-        """With none named: the user's own ops and those that the config implements, or else the catalogue."""
+        """The ops to run. With none named: the user's own and those the config implements, or else the catalogue."""
         if self.ops:
             chosen = [op for entry in self.ops for op in self._ops_meant_by(entry)]
         elif self.own_ops:
@@ -66,7 +66,7 @@ class Selection:
 
     @cached_property
     def named_ops(self) -> list[Op]:
-        """An op that is only in a named file or folder does not count as named."""
+        """The ops that the user named. One that is only in a named file or folder does not count."""
         return [self._ops_meant_by(entry)[0] for entry in self.ops if not self._is_path(entry)]
 
     @cached_property
@@ -91,7 +91,7 @@ class Selection:
 
     @cached_property
     def stages(self) -> StageChoices:
-        """`--impl all_reduce=file.py:name` replaces one stage of a graph."""
+        """The implementations for the stages of graphs. `--impl all_reduce=file.py:name` replaces one stage."""
         named = {}
         for ref in map(str, filter(is_stage_override, self.impls)):
             stage, _, source = ref.partition("=")
@@ -134,7 +134,10 @@ class Selection:
         return subjects
 
     def _bindings_of_other_forms(self, op: Op) -> list[Subject]:
-        """An op named `op.form` is another form of it. A loader finds out which form a vendor's library has."""
+        """Return the subjects of the op's other forms, named `op.form`, whose kernels come from a loader.
+
+        The loader finds out which form a vendor's library has.
+        """
         has_own_reference = self.reference_impl is not None and not is_name(self.reference_impl)
         if op.file is None or has_own_reference:  # such a reference fits the named form alone
             return []
@@ -197,7 +200,7 @@ class Selection:
         return {op: with_distinct_names(list(filter(None, each))) for op, each in found.items()}
 
     def _declared(self, op: Op, refs: Sequence[ImplementationRef]) -> dict[str, Implementation]:
-        """By name in lower case. The config's replace the op's own of the same name."""
+        """Return the op's implementations, by name in lower case. The config's replace the op's own of that name."""
         configured = self.stages.configured.get(op.name, ())
         declared = {each.name.lower(): each for each in (*op.implementations, *configured)}
         wants_numpy = NUMPY in self.named_targets and not any(each.runs_on(NUMPY) for each in declared.values())

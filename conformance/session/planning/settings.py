@@ -74,7 +74,7 @@ class Settings:
         timeout: float | None = None,
         vary: bool | None = None,
     ) -> "Settings":
-        """What the user chose, then the config, then the defaults. No other setting is in a config."""
+        """Return the user's choices, or else the config's, or else the defaults. No other setting is in a config."""
         memory_limit = config.memory_limit_mb and config.memory_limit_mb << 20
         return cls(
             level=one_of("level", _first(level, config.level, cls.level), LEVELS),

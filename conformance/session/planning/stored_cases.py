@@ -12,7 +12,7 @@ from conformance.spec.errors import UsageError
 
 
 def stored_cases(paths: Sequence[Path]) -> list[Case]:
-    """Files and bundles. Any other folder stands for those inside it."""
+    """Return a case for each file and bundle. Any other folder stands for those inside it."""
     found = []
     for path in paths:
         if not path.exists():

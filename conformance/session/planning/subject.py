@@ -104,13 +104,19 @@ class Subject:
 
     @property
     def has_guards(self) -> bool:
-        """They go only where something sees more without them, or where the implementation asks for that."""
+        """Whether its tensors get guard zones.
+
+        They get none where a sanitizer sees more without them, or where the implementation asks for exact allocations.
+        """
         is_watched = self.is_sanitized and sees_bounds(self.implementation.launcher, self.target)
         return not (is_watched or self.implementation.exact_allocations)
 
     @cached_property
     def is_emulated(self) -> bool:
-        """On `paddle:cpu`, an op that is built from a device's sources runs its own code for the CPU."""
+        """Whether it runs in the emulator.
+
+        On `paddle:cpu`, an op that is built from a device's sources runs its own code for the CPU.
+        """
         return names_device_source(self.implementation.source) and self.target != Target("paddle", "cpu")
 
     @property
@@ -119,12 +125,15 @@ class Subject:
 
     @property
     def is_traceable(self) -> bool:
-        """A compiler runs Python once, to record it. The stages of a graph have their own coverage, as ops."""
+        """Whether its lines can be traced for coverage.
+
+        A compiler runs Python only once, to record it. The stages of a graph have their own coverage, as ops.
+        """
         return self.mode == "eager" and not self.is_staged
 
     @property
     def calibrating_kernel(self) -> Subject | None:
-        """Where the op has no reference, the CPU kernel that it is compared with can be run in float64 in its place."""
+        """For an op with no reference: the CPU kernel that it is compared with, which can run in float64 instead."""
         source = self.expected_from
         if self.op.has_reference or self.op.has_ranks or not isinstance(source, OtherSubject):
             return None
@@ -157,7 +166,10 @@ class Subject:
 
     @cached_property
     def constants(self) -> tuple[Constants, ...]:
-        """Of each source that cases are made for. A recording holds none of the cases for this kernel."""
+        """The constants of each source that cases are made for: its references, and its own kernel.
+
+        Against a recording its own kernel is left out, as the recording holds none of the cases for it.
+        """
         if not self.op.makes_cases:
             return ()
         other = (
@@ -177,7 +189,7 @@ class Subject:
 
     @cached_property
     def allowances(self) -> dict[str, Allowance]:
-        """By output. Against another subject, a difference may come from either side."""
+        """The allowance of each output. Another subject's are added, as a difference may come from either side."""
         allowances = self.op.by_leaf(self.implementation.allowance)
         if isinstance(self.expected_from, OtherSubject):
             for output, allowance in self.expected_from.subject.allowances.items():

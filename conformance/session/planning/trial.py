@@ -67,7 +67,7 @@ class Trial:
         return digest([self.inputs[input_set].arguments, self.setup.environment])
 
     def present(self, tensors: Sequence[Argument], input_set: int = 0) -> list[Argument]:
-        """Those that are not None in this case."""
+        """Return the tensors that are not None in this case."""
         arguments = self.inputs[input_set].arguments
         return [
             each for each in tensors if each.role is Role.RETURNED or isinstance(arguments.get(each.name), np.ndarray)
@@ -126,7 +126,10 @@ def _with_other_seeds(trial: Trial) -> Trial:
 
 
 def plan_calls(op: Op, sets: int, repeats: int, skipped_checks: Collection[str] = ()) -> list[Call]:
-    """New data in the same buffers shows stale values, and new data in new buffers shows stale pointers."""
+    """Return the sequence of calls for a trial with this many sets of inputs.
+
+    New data in the same buffers shows stale values, and new data in new buffers shows stale pointers.
+    """
     first, second = (Fill.ZEROS, Fill.ZEROS) if POISON in skipped_checks else (Fill.AS_GIVEN, Fill.OTHER_POISON)
     calls = [Call(0, Purpose.FIRST, first)]
     if sets > 1:

@@ -127,7 +127,10 @@ class Account:
         self._waiting.pop(entry.slot, None)
 
     def strike(self, slot: Slot, unplanned_reason: str | None) -> None:
-        """The user has taken this case out of the plan. With a reason, all of its subject's cases must go."""
+        """Take a case that the user skipped out of the plan.
+
+        With a reason, it leaves a gap unless all of its subject's cases go too.
+        """
         if unplanned_reason is not None:
             self._records[slot.subject].without_verdict[unplanned_reason] += 1
         self._waiting.pop(slot, None)
@@ -141,7 +144,7 @@ class Account:
         return self._records[subject].obstacle or self.outline.subjects[subject].limits
 
     def notices(self) -> Iterator[str]:
-        """An op may well have an output that few inputs change, so this alone leaves no gap."""
+        """Yield the remarks that leave no gap. An unchanged output is one, as few inputs may change it."""
         for key, record in self._records.items():
             unwritten = [output for output, doubt in record.doubts.items() if doubt is NotCompared.UNCHANGED]
             if unwritten and self._has_many_cases(record) and not record.failed:
@@ -188,7 +191,10 @@ class Account:
             yield Gap(message, after_failure=ending is Ending.AFTER_FAILURE)
 
     def _cases_without_verdict(self) -> Iterator[Gap]:
-        """A subject that ran nothing is unavailable. One that ran something must run everything."""
+        """Yield a gap for the cases that got no verdict, although their subject ran others or was given up.
+
+        Any other subject that ran nothing is unavailable.
+        """
         for key, record in self._records.items():
             if record.executed_cases or record.was_given_up:
                 for reason, count in record.without_verdict.items():
@@ -254,7 +260,10 @@ class Account:
         return found
 
     def _is_excused(self, key: SubjectKey) -> bool:
-        """Some of a framework's own ops give nothing to compare. It is enough that others do."""
+        """Return whether the subject may compare nothing.
+
+        Some of a framework's own ops give nothing to compare. It is enough that others on that target do.
+        """
         others = (each for other, each in self._records.items() if other.op != key.op and other.target == key.target)
         return self.outline.subjects[key].is_built_in and any(None in each.doubts.values() for each in others)
 
@@ -263,7 +272,10 @@ class Account:
             yield from self._doubts_about(key, over_many_cases=True)
 
     def _doubts_about(self, key: SubjectKey, over_many_cases: bool) -> Iterator[str]:
-        """`over_many_cases` judges a few cases as if they were many, for the merge of shards to decide."""
+        """Yield a message for each output that no case really compared.
+
+        `over_many_cases` judges a few cases as if they were many, for the merge of shards to decide.
+        """
         record = self._records[key]
         has_many = over_many_cases or self._has_many_cases(record)
         doubts = {} if record.failed else _decisive(self.outline.subjects[key], record, has_many)
@@ -276,7 +288,10 @@ class Account:
 
 
 def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) -> dict[str, NotCompared]:
-    """Agreeing on NaN, or on leaving a tensor alone, can be right in one case. In every case, it shows nothing."""
+    """Return, by output, the doubts that make the subject inconclusive.
+
+    Agreeing on NaN, or on leaving a tensor alone, can be right in one case. In every case, it shows nothing.
+    """
     doubts = {output: doubt for output, doubt in record.doubts.items() if doubt is not None}
     if subject.is_lone_rank:
         doubts = {output: doubt for output, doubt in doubts.items() if doubt is not NotCompared.UNCHANGED}
@@ -297,7 +312,7 @@ def _decisive(subject: SubjectOutline, record: _Record, has_many_cases: bool) ->
 
 
 def _answers(record: _Record, demand: Demand) -> bool:
-    """A failure or an error is an answer too, and has a message of its own."""
+    """Return whether the record meets the demand. A failure or an error does too, and has a message of its own."""
     if not record.statuses.isdisjoint({"fail", "error"}):
         return True
     return demand.stage in record.stages if demand.stage else record.executed_cases > 0

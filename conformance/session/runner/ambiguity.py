@@ -55,7 +55,10 @@ def depends_on_order(vetter: Vetter, arguments: Arguments) -> bool:
 
 
 def _may_be_indices(vetter: Vetter, name: str) -> bool:
-    """Tokens are not: their order may matter only once they match, and that is no collision."""
+    """Return whether the integers are small enough to index some tensor of the valid call.
+
+    Tokens are not indices: their order may matter only once they match, and that is no collision.
+    """
     high = getattr(vetter.op.domains.get(name), "high", None)
     arrays = [each for each in (*vetter.valid_call.values(), *vetter.usual.outputs.values()) if hasattr(each, "size")]
     return not isinstance(high, int) or any(high < each.size for each in arrays)
@@ -112,7 +115,10 @@ def _differences(one: Array, other: Array) -> Array:
 
 
 def _with_neighbours(mask: Array, holds_positions: bool) -> Array:
-    """A few runs do not show every way to break a tie. Tied positions lie side by side; other values lie anywhere."""
+    """Widen a mask of tied elements, as a few runs do not show every way to break a tie.
+
+    Tied positions lie side by side. Other values lie anywhere in their row.
+    """
     if not mask.ndim:
         return mask
     if not holds_positions:

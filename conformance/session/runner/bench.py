@@ -26,7 +26,7 @@ _MOST_GIVEN = 5
 
 
 class Bench:
-    """`passed` has the cases of each subject that has not failed."""
+    """The timing of one run. `passed` has the cases of each subject that has not failed."""
 
     def __init__(self, session: Session, passed: Mapping[Subject, Collection[Case]]) -> None:
         self._session, self._passed = session, passed

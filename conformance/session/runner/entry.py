@@ -79,7 +79,7 @@ class Outline:
 
 
 def outline_of(plan: Plan, selected: Collection[Slot] | None = None) -> Outline:
-    """`selected` is the part of the plan that pytest will run."""
+    """Return what a ledger needs to know of a plan. `selected` is the part of it that pytest will run."""
     planned = [Slot(subject.key, task.case.id) for task in plan.tasks_with_searches for subject in task.subjects]
     slots = planned if selected is None else [slot for slot in planned if slot in selected]
     deselected = {slot.subject for slot in planned} - {slot.subject for slot in slots}

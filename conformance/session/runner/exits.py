@@ -13,7 +13,10 @@ _guarded: list[int] = []  # the process, once for each open guard; a forked chil
 
 @contextmanager
 def no_early_exit() -> Iterator[None]:
-    """`os._exit` raises `SystemExit`, which callers handle. A native `exit` ends the process with status 2."""
+    """Keep the code in the block from ending the process with a status of its own.
+
+    `os._exit` raises `SystemExit`, which callers handle. A native `exit` ends the process with status 2.
+    """
     library, earlier = ctypes.CDLL(None), os._exit
     handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_at_native_exit)
     # The handler's own address serves as the handle under which the C library files it.

@@ -31,7 +31,7 @@ _OUT_OF_MEMORY = re.compile("MemoryError|out of memory|allocate memory", re.IGNO
 def giant_trial(
     subject: Subject, case: Case, make: Callable[[Case], Trial], oracles: Oracles, settings: Settings
 ) -> Trial:
-    """A small call, and then the giant one. Raises `Unavailable`, with the reason, where there can be none."""
+    """Return a trial of a small call, and then the giant one. Raises `Unavailable` where there can be none."""
     op, space = subject.op, space_of(subject, settings)
     if op.has_ranks or subject.is_staged:
         raise Unavailable("no giant case: an op with ranks has none, and nor has a graph that runs stage by stage")
@@ -64,7 +64,7 @@ def giant_trial(
 
 
 def require_enough_memory(trial: Trial, outcome: Outcome) -> None:
-    """A kernel whose own temporaries do not fit the machine has shown no fault."""
+    """Raise `Withdrawn` if a giant call ran out of memory. A kernel whose temporaries do not fit has shown no fault."""
     if trial.setup.tiling and outcome.finished_calls and (breakdown := outcome.breakdown):
         error = f"{breakdown.error_type}: {breakdown.error_text}"
         if _OUT_OF_MEMORY.search(error):

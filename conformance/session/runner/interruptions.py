@@ -20,7 +20,7 @@ _state = _State()
 
 
 def interrupt_on_signals(even_if_ignored: bool = False) -> Callable[[], None]:
-    """Make each raise `KeyboardInterrupt`, unless the program has a handler of its own. Returns the undoing."""
+    """Make each signal raise `KeyboardInterrupt`, unless the program handles it. Return a function that undoes this."""
     if threading.current_thread() is not threading.main_thread():
         return lambda: None
     replaced = {

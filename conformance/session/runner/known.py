@@ -7,7 +7,7 @@ from conformance.spec.result import KNOWN, KNOWN_PREFIX, KnownFailure, Result, n
 
 
 class KnownFailures:
-    """Entries are filed by the op that they name, so a result is compared with few of them."""
+    """The config's known failures. They are filed by the op that they name, so a result is compared with few."""
 
     def __init__(self, entries: Iterable[KnownFailure]) -> None:
         self._order = {entry: position for position, entry in enumerate(dict.fromkeys(entries))}
@@ -29,7 +29,10 @@ class KnownFailures:
 
 
 def stale_entries(runs: Sequence[Run], results: Iterable[Result], has_all_shards: bool = False) -> list[Result]:
-    """A fault rarely shows in every case, so an entry passes only when all cases ran and none that it matches fails."""
+    """Return a result for each known failure that passes, or that matches nothing.
+
+    A fault rarely shows in every case, so an entry passes only when all cases ran and none that it matches fails.
+    """
     unconfirmed = dict.fromkeys(entry for run in runs for entry in run.known_failures)
     if not unconfirmed or any(run.narrowed or not run.complete or (run.shard and not has_all_shards) for run in runs):
         return []

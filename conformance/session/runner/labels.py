@@ -88,7 +88,7 @@ def message_of(request: Request, subject: Subject, case: Case, finding: Finding)
 
 
 def portable(request: Request, message: str) -> str:
-    """Tracebacks name the project's files as any checkout would."""
+    """Remove the project's folder from the paths in a message, so that tracebacks read the same in any checkout."""
     project = request.project
     return message if project == project.parent else message.replace(f"{project}/", "")
 
@@ -103,7 +103,10 @@ def _kind_of(subject: Subject, finding: Finding) -> Kind | None:
 
 
 def _refusal(case: Case, finding: Finding) -> str:
-    """Reports count equal notes together, so the sizes in an error's own words are left out."""
+    """Return the note for an input that the kernel refused.
+
+    Reports count equal notes together, so the sizes in an error's own words are left out.
+    """
     if kind_of(case):
         return f"it refuses {kind_of(case)} inputs with {finding.error_type}"
     words = re.sub(

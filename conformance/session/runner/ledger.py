@@ -54,11 +54,11 @@ class Ledger:
 
     @property
     def results(self) -> Iterable[Result]:
-        """So far."""
+        """The results so far."""
         return self._spool
 
     def plan(self, outline: Outline, part: int = 0) -> None:
-        """Every xdist worker tells of every part, so a part that is known is left as it is."""
+        """Add a plan as a part. Every xdist worker tells of every part, so a known one is left as it is."""
         if part not in self._accounts:
             self._positions[part] = {slot: position for position, slot in enumerate(outline.slots)}
             self._accounts = {**self._accounts, part: Account(outline)}
@@ -92,7 +92,7 @@ class Ledger:
         self._note_change()
 
     def add_gap(self, message: str, after_failure: bool = False) -> None:
-        """For what went wrong outside any one plan."""
+        """Record something that went wrong outside any one plan."""
         self._gaps.append(Gap(message, after_failure))
 
     def add_shortfall(self, message: str) -> None:
@@ -105,7 +105,7 @@ class Ledger:
         self._ending = ending
 
     def close(self, is_narrowed: bool = False) -> Results:
-        """`is_narrowed` says that the front left out tests that no plan knows of."""
+        """Return the final results. `is_narrowed` says that the front left out tests that no plan knows of."""
         if self._checkpoints is not None:
             self._checkpoints.stop()
         runs = [account.finished_run(self._ending) for account in self._accounts.values()]

@@ -43,7 +43,10 @@ class _Job:
 
 
 def run_in_parallel(plan: Plan, tasks: Iterator[Task], record: Record) -> None:
-    """Each entry is recorded as soon as it is made, so a case that hangs holds no others back."""
+    """Share the tasks out among the jobs.
+
+    Each entry is recorded as soon as it is made, so a case that hangs holds no others back.
+    """
     jobs: list[_Job] = []
     try:
         for number in range(plan.request.settings.jobs):
@@ -71,7 +74,7 @@ def _start(request: Request, number: int) -> _Job:
 
 
 def _give_work(jobs: list[_Job], tasks: Iterator[Task]) -> list[_Job]:
-    """Returns the jobs that are busy."""
+    """Give each idle job a task, and return the jobs that are busy."""
     for job in jobs:
         if not job.owed and (task := next(tasks, None)):
             job.take(task)

@@ -44,14 +44,14 @@ def results_of(plan: Plan) -> Results:
 
 
 def run_plan(plan: Plan, ledger: Ledger, pool: Pool, progress: Progress = no_progress) -> None:
-    """Whatever ends this early, the ledger holds every case that finished."""
+    """Run the plan into the ledger. Whatever ends this early, the ledger holds every case that finished."""
     ledger.plan(outline_of(plan))
     pool.announce(plan.subjects)
     _Run(plan, ledger, Session(plan.request, pool, plan.schedule.cases), progress).run()
 
 
 def summaries(plan: Plan, results: Iterable[Result]) -> Iterator[str]:
-    """Yield one for each op whose cases are steps."""
+    """Yield a summary of what was varied, for each op whose cases are steps."""
     by_op: dict[str | None, tuple[Op, list[Case], list[Result]]] = {}
     for task in (task for task in plan.tasks if task.subjects[0].op.around is not None):
         by_op.setdefault(task.subjects[0].op.name, (task.subjects[0].op, [], []))[1].append(task.case)

@@ -75,7 +75,7 @@ class _Streak:
 
 
 class Session:
-    """`planned` gives the cases of a subject. Only a search needs them."""
+    """Runs the cases of one request. `planned` gives the cases of a subject, which only a search needs."""
 
     def __init__(
         self, request: Request, pool: Pool, planned: Callable[[Subject], Sequence[Case]] = lambda _: ()
@@ -152,7 +152,10 @@ class Session:
         return Entry(slot, results, doubts=doubts, shortfalls=[*shortfalls, *_undeclared_open_outputs(trial)])
 
     def judged(self, subject: Subject, case: Case) -> tuple[Trial, Judgement]:
-        """Raises `Rejected` for a case that is not promised, and whose inputs are not valid or are ambiguous."""
+        """Return the case's trial and its judgement. After a failure, the inputs are vetted more closely.
+
+        Raises `Rejected` for a case that is not promised, and whose inputs are not valid or are ambiguous.
+        """
         # The reference never sees a layout, so only other values can be too much for it.
         has_odd_values = not case.promised and kind_of(case) not in (None, STRIDED, OFFSET)
         trial = self._probe_trial(subject, case) if has_odd_values else self.trials.of(subject, case)
@@ -173,8 +176,9 @@ class Session:
         return trial, judgement
 
     def _fails_on_our_data_alone(self, subject: Subject, trial: Trial, judgement: Judgement) -> bool:
-        """A given case gets other data in its second call, only to show a stale result. It may break a rule of the op.
+        """Return whether a given case fails on the data that we added, even as a first call in a new worker.
 
+        Its second call gets other data, only to show a stale result, and that data may break a rule of the op.
         So a failure there counts only if a new worker, which has nothing to keep, passes on the same data.
         """
         calls = [
@@ -205,7 +209,10 @@ class Session:
         return self._obstacles[subject]
 
     def _probe_trial(self, subject: Subject, case: Case) -> Trial:
-        """The op does not promise such a case, so its own code may not take it either."""
+        """Return the trial of a probe case, or raise `Rejected` if the op's own code does not take it.
+
+        The op does not promise such a case.
+        """
         try:
             trial = self.trials.of(subject, case)
             self.oracles.consult(subject, trial).require_answer()
@@ -279,7 +286,10 @@ def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:
 
 
 def _undeclared_open_outputs(trial: Trial) -> Iterator[str]:
-    """A framework's own op may leave a result open on purpose. Of a user's op, only its declaration can say so."""
+    """Yield a message for each output of a user's op that has unwritten or unsteady elements.
+
+    A framework's own op may leave a result open on purpose. Of a user's op, only its declaration can say so.
+    """
     op, example = trial.op, trial.op.examples.get(trial.case.id)
     known = {*op.compare, *(example.captured.left_open if example and example.captured else ())}
     for name in dict.fromkeys(name for inputs in trial.inputs for name in inputs.unsteady if name not in known):

@@ -15,7 +15,10 @@ from conformance.spec.dtypes import Array
 
 
 def slot_rules(vetter: Vetter, calls: Sequence[Arguments], asked: Sequence[Arguments]) -> Rules | None:
-    """The reference runs only on the calls in `asked`."""
+    """Return the rules that `calls` show, with the doubtful totals that the reference confirms.
+
+    The reference runs only on the calls in `asked`.
+    """
     if (rules := rules_of(calls)) is None or not rules.doubtful_totals:
         return rules
     plain = _agreement(vetter, rules, asked)
@@ -25,7 +28,10 @@ def slot_rules(vetter: Vetter, calls: Sequence[Arguments], asked: Sequence[Argum
 
 
 def _agreement(vetter: Vetter, rules: Rules, calls: Sequence[Arguments]) -> int:
-    """In a batch of a call and its copy, the copy's slots get their results only if a count of slots grows too."""
+    """Count the results that stay the same for a copy of a call, when the two are joined into one batch.
+
+    The copy's slots get their results only if a count of slots grows too.
+    """
     count = 0
     for call in calls:
         slots, alone = rules.slots_in(call), results_of_slots(vetter, rules, call)
@@ -35,6 +41,6 @@ def _agreement(vetter: Vetter, rules: Rules, calls: Sequence[Arguments]) -> int:
 
 
 def results_of_slots(vetter: Vetter, rules: Rules, call: Arguments) -> dict[str, Array]:
-    """It is empty if the reference rejects the call."""
+    """Return the reference's results, slot by slot. There are none if it rejects the call."""
     (answer,) = vetter.ask([Query(call, is_quick=True, tries_other_guards=True)])
     return {} if answer.rejection else results_by_slot(rules, call, answer.outputs)

@@ -58,7 +58,10 @@ def recorded_steps(cases: Sequence[VariedCase]) -> Steps:
 
 
 def starvation(planned: Steps, compared: Collection[str], skips: Mapping[str, str], is_whole: bool) -> Iterator[str]:
-    """`skips` gives the reason for each case that did not run. With `is_whole`, no case was left to another run."""
+    """Yield a message if too few varied cases were compared, or none that changes some size.
+
+    `skips` gives the reason for each case that did not run. With `is_whole`, no case was left to another run.
+    """
     taken, skipped = planned.cases & set(compared), planned.cases & skips.keys()
 
     def advice(cases: Collection[str], keep: Sequence[str]) -> str:

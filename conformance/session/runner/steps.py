@@ -126,7 +126,10 @@ def ruled_out_by(op: Op, case: Case, param: str) -> tuple[list[str], dict[str, D
 
 
 def _places_that_fix(op: Op, size: str) -> list[str]:
-    """A factor, or a number of spare columns, is no axis. It stays only if all that it is reckoned with do."""
+    """Return the entries of `keep` that hold a size fixed.
+
+    A factor, or a number of spare columns, is no axis. It stays fixed only if all the sizes in its formula do.
+    """
     place = op.place_of(size) or size
     if any(size in (*(each.shape or ()), each.equals) for each in op.arguments):
         return [place]
@@ -158,7 +161,7 @@ def front_of(op: Op) -> Front:
 
 
 def how_to_narrow(front: Front, keep: Sequence[str] = (), domains: Mapping[str, Domain] = {}) -> str:
-    """Return a sentence with the line to write."""
+    """Return a sentence that tells the user how to rule some inputs out, with the line to write."""
     if front is Front.NOWHERE_YET:
         return "To state what is valid, declare the op: `conformance new NAME --from` drafts it."
     stated = "{" + ", ".join(f"{source_of(name)}: {each!r}" for name, each in domains.items()) + "}"

@@ -39,7 +39,10 @@ class Trials:
         self._vetter_of = cache(self._new_vetter)
 
     def of(self, subject: Subject, case: Case) -> Trial:
-        """The latest trial is kept, so subjects that take a case in turn share its inputs and expected values."""
+        """Return the trial of a case.
+
+        The latest is kept, so subjects that take a case in turn share its inputs and expected values.
+        """
         if GIANT in case.tags:
             return giant_trial(subject, case, partial(self._made, subject), self._oracles, self._settings)
         is_own = subject.op.is_a_step(case) and subject.vets_its_own_inputs

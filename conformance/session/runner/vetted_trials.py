@@ -52,13 +52,16 @@ def integers_that_are_read(vetter: Vetter) -> set[str]:
 
 
 def is_idle(example: Example, answer: Answer) -> bool:
-    """A device's kernel may do nothing with the tensors of a CPU, and raise no error."""
+    """Return whether the captured call changed tensors on a device, and the reference changed none of them.
+
+    A device's kernel may do nothing with the tensors of a CPU, and raise no error.
+    """
     mutated = example.captured.mutated if example.captured and not example.captured.was_on_host else ()
     return bool(mutated) and answer.rejection is None and answer.dtypes.keys().isdisjoint(mutated)
 
 
 def given_trial(vetter: Vetter, case: Case, settings: Settings, read: Collection[str]) -> Trial:
-    """An example is run whatever the reference makes of it, so that its failure is reported.
+    """Return the trial of an example. It runs even if the reference rejects it, so that its failure is reported.
 
     `read` names the tensors that are known to be read, whatever this one call shows.
     """
@@ -103,7 +106,7 @@ def routine_trial(op: Op, case: Case, settings: Settings) -> Trial:
 
 
 def drawn_sets(op: Op, case: Case, settings: Settings) -> list[Arguments]:
-    """Raises `Rejected` where the sizes of the case leave a domain no values."""
+    """Generate the sets of inputs of a step. Raises `Rejected` where its sizes leave a domain no values."""
     require_memory_for(op, case, settings)
     # Each call changes another share of the elements, and the reference may take only one of those.
     has_edge = any(is_edge_param(name) and value != USUAL for name, value in case.params.items())
@@ -197,7 +200,10 @@ def example_behind(op: Op) -> Example:
 
 
 def _input_set(op: Op, example: Example, arguments: Arguments, answer: Answer) -> InputSet:
-    """The reference has shown the shapes of the results, so their upstream gradients can be made."""
+    """Return the input set, with the dtypes and the unsteady elements that the reference showed.
+
+    It has shown the shapes of the results too, so their upstream gradients are made here.
+    """
     upstream = {}
     for each in op.arguments if example.tracked else ():
         if (result := each.gradient_of or "") in answer.shapes and is_float(dtype := answer.dtypes[result]):
@@ -227,7 +233,7 @@ def _not_floats(names: Sequence[str], arguments: Arguments) -> list[str]:
 
 
 def _rejection(vetter: Vetter, case: Case, answer: Answer) -> Rejection | None:
-    """A kernel that is tested cannot get out of an input by going wrong on it."""
+    """Return why an input is dropped, or None. A kernel under test cannot get out of one by going wrong on it."""
     op = vetter.op
     if vetter.is_tested and vetter.has_fault(answer):
         return None
@@ -237,7 +243,7 @@ def _rejection(vetter: Vetter, case: Case, answer: Answer) -> Rejection | None:
 
 
 def _with_roles(op: Op, answers: Sequence[Answer]) -> Op:
-    """The reference says which tensors these inputs change, and which results are arguments."""
+    """Return the op with the roles that the reference showed: which tensors change, and which results are arguments."""
 
     def with_role(tensor: Argument) -> Argument:
         if all(tensor.name in answer.overwritten for answer in answers):
@@ -254,7 +260,10 @@ def _with_roles(op: Op, answers: Sequence[Answer]) -> Op:
 
 
 def _given_sets(op: Op, case: Case) -> list[Arguments]:
-    """New data is the example before this one, where it has the same form. Else it is the floats, moved along."""
+    """Return an example's own inputs, and a second set with new data where there can be one.
+
+    New data is the example before this one, if it has the same form. Else it is the floats, moved by one place.
+    """
     ids = list(op.examples)
     example, position = op.examples[case.id], ids.index(case.id)
     arguments, before = example.read(), op.examples[ids[position - 1]]
@@ -273,7 +282,7 @@ def _given_sets(op: Op, case: Case) -> list[Arguments]:
 
 
 def _repeats_elements(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> bool:
-    """As a broadcast tensor does, or a sliding window."""
+    """Return whether some elements share their memory, as in a broadcast tensor or a sliding window."""
     reach = 1
     for step, length in sorted(zip(map(abs, strides or ()), shape, strict=False)):
         if length > 1 and step < reach:

@@ -18,7 +18,7 @@ _MOST_LINES, _MOST_TIMES_THE_LINES = 1 << 19, 8
 
 
 class Vetter:
-    """It asks the op's reference function, or else the kernel on the first target."""
+    """Asks whether inputs are valid. It asks the op's reference function, or else the kernel on the first target."""
 
     def __init__(self, subject: Subject, pool: Pool, timeout: float) -> None:
         self.op: Op = subject.op
@@ -52,7 +52,7 @@ class Vetter:
         return {**next(iter(op.shown.returned_dtypes.values()), {}), **stated}
 
     def with_rejection(self, answer: Answer) -> Answer:
-        """Add the reasons that only the valid call can show."""
+        """Return the answer, rejected if it overflows or is empty where the valid call's does not."""
         sizes = {name: math.prod(shape) for name, shape in answer.shapes.items()}
         if answer.rejection:
             return answer
@@ -88,7 +88,10 @@ class Vetter:
         return answers
 
     def run(self, arguments: Arguments) -> Answer:
-        """Return the outputs. Native code checks no index, so only other guard values show a read past the end."""
+        """Run the reference on the arguments, and return its answer.
+
+        Native code checks no index, so only other guard values show a read past the end.
+        """
         query = replace(self.query(arguments), is_quick=True, tries_other_guards=not self.op.shown.unsteady)
         return self.with_rejection(self.ask([query])[0])
 

@@ -27,7 +27,7 @@ def read_op(tally: Tally, place: Path, name: str) -> None:
 
 
 def read_named(tally: Tally, text: str, folder: Path) -> None:
-    """A Python string may be a kernel's source, or the name of its file."""
+    """Add the numbers of a kernel to the tally, if a Python string is its source or the name of its file."""
     if _KERNEL_KEYWORD.search(text):
         _read(tally, [text])
     elif text.endswith(SUFFIXES):

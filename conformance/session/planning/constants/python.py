@@ -85,7 +85,7 @@ class _Reader:
 
 
 def read(tally: Tally, path: Path, entry: str | int) -> None:
-    """`entry` is the name of a function, or the line that it starts on."""
+    """Add the numbers of a function to the tally. `entry` is its name, or the line that it starts on."""
     reader = _Reader(tally)
     file = reader.file_at(path)
     if isinstance(entry, str):

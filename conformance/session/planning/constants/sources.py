@@ -12,13 +12,16 @@ from conformance.workers.loading.sources import is_library_file, source_text, sp
 
 
 def constants_of(source: object) -> Constants:
-    """`source` is a callable, or names one. A library's function has none."""
+    """Return the constants in the code of a callable, or of one that `source` names. A library's function has none."""
     _read(tally := Tally(), source)
     return tally.constants
 
 
 def constants_of_reference(op: Op) -> Constants:
-    """A declared op has the same cases wherever it is installed."""
+    """Return the constants in the code of an op's reference.
+
+    A declared op is read even inside a library, so that it has the same cases wherever it is installed.
+    """
     if op.around is not None or not inspect.isfunction(op.reference):
         return constants_of(op.reference)
     code = inspect.unwrap(op.reference).__code__

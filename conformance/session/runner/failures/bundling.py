@@ -116,6 +116,6 @@ def _portable_source(implementation: Implementation, request: Request, leave_out
 
 
 def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
-    """An option that is an object is kept only as the name of its type, which a replay cannot use."""
+    """Return the options as JSON values. An object becomes the name of its type, which a replay cannot use."""
     parsed: dict[str, Any] = json.loads(json.dumps(dict(options), default=lambda value: f"<{type(value).__name__}>"))
     return parsed

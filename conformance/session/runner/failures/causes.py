@@ -54,7 +54,7 @@ def group_by_cause(op: Op, failures: Sequence[Failure]) -> list[list[Failure]]:
 
 
 def _standing(failure: Failure) -> tuple[bool, int]:
-    """The smallest case stands for the rest, a probe last."""
+    """Return a sort key for the failure that stands for the rest: the smallest case first, and a probe last."""
     return kind_of(failure.case) is not None, failure.case.work
 
 
@@ -66,7 +66,10 @@ class _Group:
 
 
 def _go_together(op: Op, more: Mapping[str, Case], fewer: Mapping[str, Case]) -> bool:
-    """Most cases in which one output fails also fail the other, and no parameter tells the rest apart."""
+    """Return whether two outputs fail for one cause.
+
+    They do if most cases in which one fails also fail the other, and no parameter tells the rest apart.
+    """
     if 2 * len(more.keys() & fewer.keys()) <= len(fewer):
         return False
     return not what_tells_apart(op, list(fewer.values()), [case for name, case in more.items() if name not in fewer])

@@ -24,7 +24,10 @@ _Fails = Callable[[Sequence[Arguments]], bool]
 
 
 def departure(space: Space, trial: Trial, fails: _Fails, seed: int) -> str:
-    """Shrinking has undone every step that the failure does not need. `fails` tries other inputs for the case."""
+    """Say how a shrunk failure differs from the valid call, and how to rule it out.
+
+    Shrinking has undone every step that the failure does not need. `fails` tries other inputs for the case.
+    """
     op, origin = space.op, _origin(space.op)
     if words := steps_in_words(space, trial.case, seed):
         return words

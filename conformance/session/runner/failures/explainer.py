@@ -37,7 +37,10 @@ _MOST_INPUTS_SHOWN = 24
 
 
 class Explainer:
-    """It is told of every case. The command line asks it to explain at the end, and pytest after each case."""
+    """Groups, shrinks and bundles the failures among the cases that it is told of.
+
+    The command line asks it to explain at the end, and pytest after each case.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -60,7 +63,7 @@ class Explainer:
     def explain(
         self, all_cases_ran: bool, progress: Callable[[str, int, int | None], None] = lambda *_: None
     ) -> Iterator[Entry]:
-        """The entries that have failed since the last time, now with their causes and bundles."""
+        """Yield the entries that have failed since the last call, with their causes and bundles added."""
         causes = [
             (subject, group) for subject, found in self._failures.items() for group in group_by_cause(subject.op, found)
         ]
@@ -77,7 +80,7 @@ class Explainer:
             yield from changed.values()
 
     def _results(self, subject: Subject, group: Sequence[Failure], seconds: float, all_cases_ran: bool) -> list[Result]:
-        """The first failure of a cause gets the whole message, and the others point to its bundle."""
+        """Return the results of one cause. The first gets the whole message, and the others point to its bundle."""
         results = [failure.result for failure in group]
         keys = [(subject, symptom(result), result.output) for result in results]
         lead = next((self._explained[key] for key in keys if key in self._explained), None)
@@ -136,7 +139,7 @@ class Explainer:
 
 
 def _about_tf32(subject: Subject, group: Sequence[Failure]) -> str | None:
-    """What most failures say of it. One that is shrunk to a few elements cannot tell."""
+    """Return the hint about TF32, if most failures look like it. One that is shrunk to a few elements cannot tell."""
     alike = [each.result for each in group if (each.result.check, each.result.kind) == (VALUES, Kind.TF32)]
     return tf32_hint(subject.target, alike[0].reduced_precision or ()) if 2 * len(alike) > len(group) else None
 

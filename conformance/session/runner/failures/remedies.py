@@ -24,7 +24,7 @@ _SHORTEST_NARROW_SUM = 16
 
 
 def worst_case(group: Sequence[Failure], shown: Finding) -> str | None:
-    """A shrunk case often fails only just."""
+    """Name the worst case, if it is over twice as bad as the one shown. A shrunk case often fails only just."""
     worst = max(group, key=_share)
     if shown.share is None or not _share(worst) > 2 * shown.share:
         return None
@@ -74,7 +74,7 @@ def _allowances(shown: Finding, most_work: int) -> Iterator[tuple[str, Allowance
 
 
 def _excuses(session: Session, subject: Subject, group: Sequence[Failure], output: str, allowance: Allowance) -> bool:
-    """It is tried on the smallest, the worst and the largest of the failing cases."""
+    """Return whether the output passes with the allowance, in the smallest, the worst and the largest failing case."""
     own = subject.implementation.allowance
     allowed = {**own, output: own.get(output, Allowance()) | allowance}
     lenient = replace(subject, implementation=replace(subject.implementation, allowance=allowed))

@@ -23,7 +23,7 @@ from conformance.workers.loading.sources import source_text, split_source
 
 @dataclass(frozen=True)
 class Replay:
-    """None keeps what the bundle says."""
+    """What the user asked to replay. An option that is None keeps what the bundle says."""
 
     bundle: Path
     config: Config
@@ -91,7 +91,7 @@ class _Finder:
         return declared[origin.op], [*op_paths, file]
 
     def implementation(self, op: Op, configured: Sequence[Implementation]) -> Implementation:
-        """A name alone is not enough: here it may stand for another kernel."""
+        """Find the implementation that the bundle was made with. Its name alone may stand for another kernel here."""
         origin = self._origin
         own = [each for each in (*op.implementations, Implementation(REFERENCE)) if each.name == origin.impl]
         # In the first release, a bundle with no source was of an op's own implementation, or of none that can be found.

@@ -33,12 +33,12 @@ class Reproduction:
 
     @property
     def call(self) -> Call:
-        """A failure among the added repeats counts as one of the call that they repeat."""
+        """The call that failed. A failure among the added repeats counts as one of the call that they repeat."""
         return self.trial.calls[min(self.finding.call, len(self.trial.calls) - 1)]
 
 
 class Reproducer:
-    """`history` holds the cases that the subject ran, in order."""
+    """Makes one failure happen again. `history` holds the cases that the subject ran, in order."""
 
     def __init__(self, session: Session, subject: Subject, failure: Failure, history: Sequence[Case]) -> None:
         self._session, self._subject, self._failure, self._history = session, subject, failure, history

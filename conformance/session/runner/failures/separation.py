@@ -21,7 +21,10 @@ class _Condition:
 
 
 def separate(op: Op, failing: Sequence[Case], passing: Sequence[Case], shrunk: Case) -> str | None:
-    """A sentence that is true of these very cases and of the shrunk one, or None where nothing stands out."""
+    """Return a sentence on when the kernel fails, or None where nothing stands out.
+
+    It is true of these very cases, and of the shrunk one.
+    """
     if any(case.path for case in failing) or not _with_params([shrunk]):
         return None
     failing, passing = _with_params(failing), _with_params(passing)
@@ -80,7 +83,7 @@ def _best_conditions(
 
 
 def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
-    """The plainest come first, and win ties."""
+    """Yield the conditions that may explain the failing cases. The plainest come first, and win ties."""
     sizes = [*op.sizes, *op.derived]
     for name in (*op.dtype_params.values(), *op.choices, "values", *filter(is_edge_param, failing[0].params)):
         values = list(dict.fromkeys(case.params.get(name) for case in failing))

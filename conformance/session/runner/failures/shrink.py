@@ -40,7 +40,10 @@ class Shrinker:
                 return case
 
     def _with_fewer_steps(self, case: Case) -> Case:
-        """The choices go first, as they cost nothing to undo, and then the sizes that are above the usual."""
+        """Undo the steps away from `around` that the failure does not need.
+
+        The choices go first, as they cost nothing to undo, and then the sizes that are above the usual.
+        """
         usual, steps = self._space.usual, self._space.steps_of(case)
         for name in sorted(
             steps, key=lambda name: (name in self._space.sizes, name in self._space.sizes and steps[name] < usual[name])

@@ -23,7 +23,7 @@ Code = Subject | Op
 
 
 class Reached:
-    """In one kernel or reference. Nothing here depends on the order of the cases."""
+    """What the cases have reached in one kernel or reference. Nothing here depends on their order."""
 
     def __init__(self) -> None:
         self.spots: set[Spot] = set()
@@ -39,7 +39,7 @@ class Reached:
         return bool(self.cases) and not self._left
 
     def add(self, case: Case, reach: Reach) -> bool:
-        """Return whether the case has reached something new."""
+        """Record what the case reached, and return whether any of it is new."""
         self.cases.add(case.id)
         self._maps |= {unit: map_of(unit) for unit in reach if unit not in self._maps}
         spots = [spot for unit, jumps in reach.items() for spot in self._maps[unit].spots_at(jumps)]
@@ -83,7 +83,7 @@ class Reached:
 
 
 class Coverage:
-    """Calls are traced only inside `of`, and only while their code has a branch left."""
+    """What a session has reached in all its code. Calls are traced only inside `of`, and while a branch is left."""
 
     def __init__(self, is_wanted: bool, shown: Callable[[Path], str]) -> None:
         self._is_wanted, self._shown = is_wanted, shown

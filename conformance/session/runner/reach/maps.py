@@ -54,7 +54,7 @@ class CodeMap:
         return [self._places[each][1] for each in jumps if each in self._places]
 
     def functions_behind(self, spots: Iterable[Spot]) -> list[Function]:
-        """Return those that hold the spots, and those that they use. The file's others are some other op's."""
+        """Return the functions that hold the spots, and those that they use. The file's others belong to other ops."""
         names = list({self._places[each.jump][0] for each in spots})
         seen = set(names)
         for name in names:
@@ -65,7 +65,7 @@ class CodeMap:
 
 
 def map_of(unit: str) -> CodeMap:
-    """A file that cannot be read has an empty map."""
+    """Return the map of a Python file or a built library. It is empty if the file cannot be read."""
     with suppress(OSError, SyntaxError, ValueError):
         return _map_of(unit, Path(unit).stat().st_mtime_ns)
     return CodeMap({})
@@ -118,7 +118,10 @@ def _python_functions(tree: ast.Module) -> tuple[dict[str, Function], dict[int, 
 
 
 def _name_of(function: ast.FunctionDef, tree: ast.Module) -> str:
-    """A decorator may compile its function, as Triton's does on a card. So that one counts only once it has run."""
+    """Return the function's key in the map. No other code uses the key of a decorated one.
+
+    A decorator may compile its function, as Triton's does on a card. So that one counts only once it has run.
+    """
     if function.decorator_list:
         return f"decorated at {function.lineno}"
     return function.name if function in tree.body else f"at {function.lineno}"

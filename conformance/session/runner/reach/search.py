@@ -24,7 +24,7 @@ _WORK_OF_A_TRY = 1 << 15
 
 
 class Search:
-    """`planned` gives the cases of a subject, of all shards together."""
+    """The search for lines that no case has run. `planned` gives the cases of a subject, of all shards together."""
 
     def __init__(self, session: "Session", planned: Callable[[Subject], Sequence[Case]]) -> None:
         self._session, self._planned = session, planned
