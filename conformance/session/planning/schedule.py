@@ -117,8 +117,7 @@ class Schedule:
             return []
         op, settings = subject.op, self._settings
         given = [Case(name, tags=frozenset({GIVEN}), work=each.elements) for name, each in op.examples.items()]
-        # A kernel that is the reference sees each new input first, and is not tested on it.
-        if not op.makes_cases or (op.around is not None and isinstance(subject.expected_from, NotCompared)):
+        if not op.makes_cases or _only_vets_new_inputs(subject):
             return given
         cases = plan_cases(space_of(subject, settings), settings.level, settings.probe, subject.constants)
         if _lacks_calibration(subject.op) and subject.calibrating_kernel:
@@ -132,6 +131,11 @@ class Schedule:
             cases = [*cases, *production_cases(space_of(subject, settings))]
         takes_giant = settings.giant and GIANT not in space_of(subject, settings).without
         return [*given, *cases, *(giant_cases(op) if takes_giant else [])]
+
+
+def _only_vets_new_inputs(subject: Subject) -> bool:
+    """Return whether the kernel is the reference of varied cases. It sees each input first, and is not tested on it."""
+    return subject.op.around is not None and isinstance(subject.expected_from, NotCompared)
 
 
 def _place_in_the_program(task: Task) -> float:
@@ -191,7 +195,8 @@ def fuzz_tasks(subjects: Sequence[Subject], scope: Scope, settings: Settings) ->
 
 def _space_key(subject: Subject) -> Hashable:
     """Return a key that is equal for subjects with the same cases. Limits hold lists, so they cannot be hashed."""
-    return subject.op, id(subject.implementation.limits), subject.calibrating_kernel is None, subject.constants
+    limits, is_calibrated = id(subject.implementation.limits), subject.calibrating_kernel is not None
+    return subject.op, limits, is_calibrated, _only_vets_new_inputs(subject), subject.constants
 
 
 def _thinned(cases: list[Case], level: str) -> list[Case]:
