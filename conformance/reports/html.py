@@ -66,7 +66,7 @@ def html_page(overview: Overview) -> str:
         numbers={key: number for number, key in enumerate(overview.cells)},
         causes=[(cause, _drawing(cause.lead.picture)) for cause in causes[:_MOST_CAUSES]],
         causes_left_out=len(causes[_MOST_CAUSES:]),
-        coverage=sorted(overview.coverage, key=lambda each: each.percent),
+        coverage=overview.least_covered_first,
         most_listings=_MOST_LISTINGS,
         listing=listing,
         words=STATUS_WORDS,

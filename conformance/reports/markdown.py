@@ -30,11 +30,10 @@ def markdown(overview: Overview) -> str:
     if len(causes) > _MOST_CAUSES:
         lines += [f"... and {counted(len(causes) - _MOST_CAUSES, 'more failure')}.", ""]
     notes = [f"{key.title}: {note}" for key, cell in overview.cells.items() for note in cell.notes]
-    coverage = sorted(overview.coverage, key=lambda each: each.percent)
     if overview.timings:
         headings, *rows = ([_plain(cell) for cell in row] for row in overview.timings[: 1 + _MOST_LINES])
         lines += ["### Timings", "", *_table(headings, rows), ""]
-    lines += _section("Lines", [f"{each.title}: {each.words}" for each in coverage])
+    lines += _section("Lines", [f"{each.title}: {each.words}" for each in overview.least_covered_first])
     return "\n".join(lines + _section("Skips and limits", overview.notices + notes))
 
 

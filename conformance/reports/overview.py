@@ -147,6 +147,10 @@ class Overview:
         return coverage_of(self.runs)
 
     @property
+    def least_covered_first(self) -> list[Covered]:
+        return sorted(self.coverage, key=lambda each: each.percent)
+
+    @property
     def lack_of_coverage(self) -> list[str]:
         """The ways in which `--min-coverage` is not met.
 

@@ -111,7 +111,7 @@ def _by_op(overview: Overview, by_op: Mapping[str, Sequence[SubjectKey]]) -> Tab
 
 def coverage_lines(overview: Overview) -> list[str]:
     """Return the coverage of each kernel and reference in words, with the least covered first."""
-    coverage = sorted(overview.coverage, key=lambda each: each.percent)
+    coverage = overview.least_covered_first
     several_ops = len({each.op for each in coverage}) > 1
     lines = [f"LINES  {each.title if several_ops else each.impl}: {each.words}" for each in coverage[:_MOST_CAUSES]]
     rest = coverage[_MOST_CAUSES:]

@@ -1,6 +1,6 @@
 """`--bench`: timing the kernels that passed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -97,9 +97,7 @@ def _optimised(subject: Subject) -> Subject:
 def _cases_to_time(by_subject: Sequence[Collection[Case]]) -> list[Case]:
     """Return the production cases, the largest given calls, and each dtype's largest case that most subjects have."""
     cases = {case.id: case for own in by_subject for case in own}
-    takers = defaultdict[str, int](int)
-    for case in (case for own in by_subject for case in own):
-        takers[case.id] += 1
+    takers = Counter(case.id for own in by_subject for case in own)
     given = {case.work: case for case in reversed(cases.values()) if GIVEN in case.tags or case.path}
     largest = {}
     for case in sorted(filter(_is_plain, cases.values()), key=lambda each: (takers[each.id], each.work)):
