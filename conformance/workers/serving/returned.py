@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.backends.host_arrays import plain_result, results_in
+from conformance.backends.host_arrays import memory_of, package_of, plain_result, results_in
 from conformance.backends.protocol import Backend, Locator
 from conformance.spec.argument import Argument, Role, unpacked, without_gradients
 from conformance.spec.dtypes import Array
@@ -132,4 +132,8 @@ class ReturnReader:
         return misplaced if len(misplaced) == len(problems) else {}
 
     def _identity(self, tensor: Any) -> tuple[object, ...]:
-        return type(tensor), self._backend.address(tensor), tuple(tensor.shape)
+        """Return what is equal for two tensors that read the same memory in the same way, as `x` and `x.T` do not."""
+        shape = tuple(tensor.shape)
+        axes = zip(shape, memory_of(tensor).strides, strict=False) if package_of(tensor) else ()
+        steps = tuple(step for length, step in axes if length > 1)
+        return type(tensor), self._backend.address(tensor), shape, steps, str(getattr(tensor, "dtype", None))
