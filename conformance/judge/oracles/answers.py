@@ -111,7 +111,8 @@ def _expectations(op: Op, question: Question) -> Expectations:
 
 def _left_open(name: str, expectation: Expectation | Unknown | None, mask: Array) -> Expectation | Unknown:
     if isinstance(expectation, Expectation) and mask.shape == expectation.shape and not mask.all():
-        return replace(expectation, unspecified=mask)
+        declared = expectation.unspecified
+        return replace(expectation, unspecified=mask if declared is None else mask | declared)
     return Unknown(f"{name} is random or uninitialised, so it is not compared")
 
 

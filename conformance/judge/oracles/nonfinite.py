@@ -9,7 +9,6 @@ from conformance.judge.oracles.question import Estimate
 from conformance.judge.oracles.unstable import Span
 from conformance.spec.argument import Role
 from conformance.spec.call import Arguments
-from conformance.spec.comparisons import TopK
 from conformance.spec.dtypes import FLOAT64, Array, convert, is_float
 from conformance.spec.op import Op
 
@@ -59,7 +58,7 @@ def with_rows_left_open(
 def _opened(estimate: Estimate, is_open: Array, longest_axis: int) -> Estimate:
     is_index = estimate.dtype.kind in "iu" and estimate.dtype.itemsize > 1 and estimate.rounded_to is None
     if not is_index or estimate.comparison is not None or estimate.value is None:
-        if isinstance(estimate.comparison, TopK) or estimate.unspecified is None:
+        if estimate.unspecified is None:
             return replace(estimate, unspecified=is_open)
         return replace(estimate, unspecified=is_open | estimate.unspecified)
     value = convert(estimate.value, estimate.dtype)
