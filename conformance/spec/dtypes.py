@@ -1,5 +1,6 @@
 """Element types, and small facts about arrays of them."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,6 +34,10 @@ def as_dtype(spec: Any) -> DType:
 
 def is_float(dtype: DType) -> bool:
     return dtype in _FLOATS
+
+
+def float_arrays(values: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: each for name, each in values.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
 
 
 def is_supported(dtype: DType) -> bool:

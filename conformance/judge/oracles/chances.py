@@ -11,7 +11,7 @@ from conformance.judge.comparison.rules import Drawn
 from conformance.judge.oracles.question import Estimate
 from conformance.spec.call import Arguments
 from conformance.spec.comparisons import Sampled
-from conformance.spec.dtypes import FLOAT64, Array, float_format, is_float
+from conformance.spec.dtypes import FLOAT64, Array, float_arrays, float_format
 from conformance.spec.errors import DefinitionError
 from conformance.workers.serving.reference import call_by_name
 
@@ -22,7 +22,7 @@ _TIE_BREAK = 2.0**-40
 
 def drawn_rule(estimate: Estimate, comparison: Sampled) -> Drawn:
     arguments, shape = estimate.owner.arguments, estimate.shape
-    floats = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
+    floats = float_arrays(arguments)
     wide = {**arguments, **{name: calibration.widen(array, FLOAT64) for name, array in floats.items()}}
     weights = _weights(comparison, wide, shape)
     precision = calibration.coarsest(array.dtype for array in floats.values())

@@ -140,7 +140,7 @@ class Oracles:
         )
 
     def _recorded(self, source: Recorded, trial: Trial) -> list[Outputs]:
-        recording, recorded = source.recording, []
+        recording, recorded = source.recording, list[Outputs]()
         for number in range(len(trial.inputs)):
             outputs = recording.outputs(trial.op.name, trial.digest_of(number), self._settings.memory_limit)
             if outputs is None:
@@ -148,7 +148,7 @@ class Oracles:
                 made = f"seed {manifest.seed}, level {manifest.level} and generator {manifest.generator}"
                 raise Unavailable(f"the recording {recording.folder} lacks these inputs; it was made with {made}")
             recorded.append(outputs)
-        return list(recorded)
+        return recorded
 
     def _ask(self, op: Op, function: Callable[[Op, Any], Any], questions: Sequence[Question]) -> Callable[[], Any]:
         if (tracker := self._executors.tracker) and tracker.wants(op):

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.cases.stream import Stream
 from conformance.spec.call import Arguments
-from conformance.spec.dtypes import FLOAT64, Array, is_float
+from conformance.spec.dtypes import FLOAT64, Array, float_arrays
 from conformance.spec.op import Op
 from conformance.workers.serving.reference import run_reference
 
@@ -99,7 +99,5 @@ class Differences:
 
 
 def _in_float64(arguments: Arguments) -> Arguments:
-    floats = {
-        name: value for name, value in arguments.items() if isinstance(value, np.ndarray) and is_float(value.dtype)
-    }
+    floats = float_arrays(arguments)
     return {**arguments, **{name: array.astype(FLOAT64, copy=False) for name, array in floats.items()}}

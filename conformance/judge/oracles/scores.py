@@ -9,7 +9,7 @@ from conformance.judge.oracles.looks import Look
 from conformance.judge.oracles.noise import Perturb, measure_noise, unperturbed
 from conformance.spec.call import Arguments, Outputs
 from conformance.spec.comparisons import TopK
-from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, convert, is_float
+from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, convert, float_arrays
 from conformance.workers.serving.reference import call_by_name
 
 
@@ -32,7 +32,7 @@ def scores_with_slack(comparison: TopK, arguments: Arguments, look: Look) -> tup
     """The scores, and how far a kernel's rounding may move each."""
     scores, magnitudes = _call(comparison, arguments, unperturbed)
     slack = topk.slack_of(scores, magnitudes)
-    dtypes = [array.dtype for array in _floats(arguments).values()]
+    dtypes = [array.dtype for array in float_arrays(arguments).values()]
     if magnitudes is not None or not dtypes or not scores.ndim or _are_inputs(scores, arguments):
         return scores, slack
 
@@ -53,7 +53,7 @@ def _error_of_computing(run: Callable[[Perturb], Outputs], scores: Array, dtypes
 def _are_inputs(scores: Array, arguments: Arguments) -> bool:
     """Scores that are an input, or its magnitudes, are ranked with no rounding at all."""
     magnitudes = np.abs(scores)
-    for array in _floats(arguments).values():
+    for array in float_arrays(arguments).values():
         with np.errstate(invalid="ignore"):
             if array.size == scores.size:
                 is_same = np.abs(convert(array, FLOAT64)).reshape(scores.shape) == magnitudes
@@ -63,11 +63,7 @@ def _are_inputs(scores: Array, arguments: Arguments) -> bool:
 
 
 def _call(comparison: TopK, arguments: Arguments, perturb: Perturb) -> tuple[Array, Array | None]:
-    perturbed = {name: perturb(name, array, array.dtype) for name, array in _floats(arguments).items()}
+    perturbed = {name: perturb(name, array, array.dtype) for name, array in float_arrays(arguments).items()}
     found = call_by_name(comparison.scores, {**arguments, **perturbed})
     scores, magnitudes = found if isinstance(found, tuple) else (found, None)
     return np.array(scores, FLOAT64), magnitudes
-
-
-def _floats(arguments: Arguments) -> dict[str, Array]:
-    return {name: value for name, value in arguments.items() if isinstance(value, np.ndarray) and is_float(value.dtype)}

@@ -17,7 +17,7 @@ from conformance.session.planning.subject import NUMPY
 from conformance.spec.argument import Role
 from conformance.spec.call import Arguments, Fill, Observation, Outputs, Setup
 from conformance.spec.comparisons import TopK
-from conformance.spec.dtypes import FLOAT64, Array, DType, bits, convert, is_float, same_bits
+from conformance.spec.dtypes import FLOAT64, Array, DType, bits, convert, float_arrays, is_float, same_bits
 from conformance.spec.errors import DefinitionError, describe_exception, is_on_purpose, is_raised_explicitly
 from conformance.spec.op import Op
 from conformance.workers.serving.dirty_memory import dirty_memory
@@ -235,8 +235,8 @@ def _as_taken(op: Op, query: Query, arguments: Arguments) -> Arguments:
     """Return the arguments in the floats that the reference is to get."""
     if op.reference_is_kernel or query.is_native:
         return arguments
-    floats = [name for name, value in arguments.items() if isinstance(value, np.ndarray) and is_float(value.dtype)]
-    return in_one_float(op, {**arguments, **{name: widen(arguments[name], FLOAT64) for name in floats}}, arguments)
+    wide = {name: widen(array, FLOAT64) for name, array in float_arrays(arguments).items()}
+    return in_one_float(op, {**arguments, **wide}, arguments)
 
 
 def _observed(op: Op, query: Query, arguments: Arguments, guard_variant: int) -> Observation:

@@ -11,7 +11,7 @@ from conformance.backends import clock
 from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Backend
 from conformance.spec.call import Arguments, Observation, Setup
-from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, convert, is_float
+from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, convert, float_arrays
 from conformance.spec.errors import DefinitionError
 from conformance.spec.leaves import assembled
 from conformance.spec.op import Op
@@ -50,8 +50,7 @@ def outputs_of(op: Op, observation: Observation) -> dict[str, Array]:
 def shared_by_reference(op: Op, call: tuple[Arguments, Setup]) -> frozenset[tuple[str, str]]:
     """Return what shares memory in the reference's call. A cast or a reshape copies only in some dtypes and layouts."""
     op, (arguments, setup) = op.forward, call
-    floats = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
-    widened = {**arguments, **{name: convert(array, FLOAT64) for name, array in floats.items()}}
+    widened = {**arguments, **{name: convert(array, FLOAT64) for name, array in float_arrays(arguments).items()}}
     for values in (arguments, in_one_float(op, widened, arguments)):
         clock.start()
         with suppress(Exception), np.errstate(all="ignore"):
@@ -69,7 +68,7 @@ def _unpacked(op: Op) -> Op:
 
 def in_one_float(op: Op, widened: Arguments, original: Arguments) -> dict[str, Any]:
     """Frameworks refuse to mix float32 with float64, where NumPy promotes."""
-    floats = [name for name, value in widened.items() if isinstance(value, np.ndarray) and is_float(value.dtype)]
+    floats = float_arrays(widened)
     if op.widest_float is None:
         return {**widened, **{name: convert(widened[name], original[name].dtype) for name in floats}}
     common = op.widest_float if any(widened[name].dtype == FLOAT64 for name in floats) else FLOAT32

@@ -9,6 +9,7 @@ import numpy as np
 from conformance.cases.stream import Stream
 from conformance.spec.dtypes import Array, DType, bits, float_format, is_float
 from conformance.spec.memory import ORDER, reach
+from conformance.spec.placeholders import dense_strides
 
 # A multiple of every device's alignment.
 _GUARD_STEP = 4096
@@ -103,10 +104,10 @@ def _strides(shape: tuple[int, ...], kind: str | tuple[int, ...] | None) -> tupl
         order = list(map(int, kind.removeprefix(ORDER).split(",")))
         return tuple(math.prod(shape[later] for later in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
     if kind == "broadcast":
-        return (0, *(math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))))
+        return (0, *dense_strides(shape[1:]))
     if kind == "sliced":
         # As one of three projections that were made together.
-        return (3 * math.prod(shape[1:]), *(math.prod(shape[axis + 1 :]) for axis in range(1, len(shape))))
+        return (3 * math.prod(shape[1:]), *dense_strides(shape[1:]))
     if kind not in ("transposed", "padded", "spaced"):
         return None
     if kind == "transposed" and len(shape) > 1:

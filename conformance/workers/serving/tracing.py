@@ -76,7 +76,7 @@ def _not_following_imports() -> Iterator[None]:
         machinery["_find_and_load"] = load
 
 
-def package_of(code: object) -> Path | None:
+def installed_package_of(code: object) -> Path | None:
     """Return the installed package, or the lone module, that a kernel is a part of."""
     name = str(getattr(code, "__module__", "")).partition(".")[0]
     file = getattr(sys.modules.get(name), "__file__", None)
