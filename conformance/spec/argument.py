@@ -76,7 +76,10 @@ class Argument:
         return self.name if self.position is None else self.name.partition("[")[0]
 
     def is_past_the_end(self, sizes: Mapping[str, Any]) -> bool:
-        """A list has a leaf for each place that it can have, and a call leaves the last ones out."""
+        """Return whether this is a leaf beyond its list's length in a call.
+
+        A list has a leaf for each possible place.
+        """
         return self.position is not None and self.position >= sizes.get(self.length or "", self.position + 1)
 
     def shape_for(self, sizes: Mapping[str, Any]) -> tuple[int, ...] | None:
@@ -99,7 +102,7 @@ def packed(arguments: Iterable[Argument], values: Mapping[str, Any]) -> dict[str
 
 
 def unpacked(arguments: Iterable[Argument], values: Mapping[str, Any]) -> dict[str, Any]:
-    """Raises `UsageError` for an array that is not in the dtype that it is packed into."""
+    """Return the values with each packed tensor unpacked. Raises `UsageError` for one not in its storage dtype."""
     result = dict(values)
     for each in arguments:
         if each.packing and (array := values.get(each.name)) is not None:

@@ -87,7 +87,10 @@ class Edits:
 
 @dataclass(frozen=True)
 class Case:
-    """`params` holds sizes, choices, `dtype` and the value family (`values`). A stored case has a `path` instead."""
+    """One point of an op's input space.
+
+    `params` holds sizes, choices, `dtype` and the value family (`values`). A stored case has a `path` instead.
+    """
 
     id: str
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -99,7 +102,10 @@ class Case:
 
     @property
     def stream_key(self) -> str:
-        """A case of the search has the random values of its origin, until shrinking asks for another draw."""
+        """The key of its random values.
+
+        A case of the search has its origin's, until shrinking asks for another draw.
+        """
         return self.id if self.edits is None else f"{self.edits.origin}{self.params.get('draw', '')}"
 
 

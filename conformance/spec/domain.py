@@ -1,4 +1,4 @@
-"""What the rest of the package needs to know of a domain. The domains themselves are in `inputs.domains`."""
+"""What the rest of the package needs to know of a domain. The domains themselves are in `cases.domains`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol

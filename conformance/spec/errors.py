@@ -105,7 +105,7 @@ def one_of(kind: str, name: str, known: Sequence[str]) -> str:
 
 
 def locate_exception(error: BaseException, file: object) -> str:
-    """Such as ` (op.py:12)`, for the last line of `file` that the error passed through."""
+    """Return the last line of `file` that the error passed through, such as ` (op.py:12)`."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
     return f" ({file}:{lines[-1]})" if lines else ""
 

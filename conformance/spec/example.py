@@ -28,7 +28,7 @@ class Captured:
 
 @dataclass(frozen=True)
 class Example:
-    """A model's calls do not all fit in memory, so the arguments are read when they are needed."""
+    """One given or captured call. Its arguments are read on demand, as a model's calls do not all fit in memory."""
 
     read: Callable[[], Arguments]
     elements: int
@@ -48,7 +48,7 @@ class Example:
 
 
 def spread_of(examples: Mapping[str, Example], most: int, most_elements: float) -> dict[str, Example]:
-    """Return some of them, in their order: those that do rare things first, and the others from all over the run."""
+    """Return some examples, in their order. Those that do rare things are chosen first, then others from all over."""
     behaviours: dict[tuple[str, ...], list[str]] = {}
     for name, each in examples.items():
         behaviours.setdefault(each.behaviour, []).append(name)

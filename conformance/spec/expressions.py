@@ -29,7 +29,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _extreme(choose: Callable[..., Any], *values: Any) -> Any:
-    """Of the elements of one tensor, or of several values, element by element. An empty tensor gives 0."""
+    """Return the min or max of one tensor's elements, or of several values elementwise. An empty tensor gives 0."""
     if not any(isinstance(each, np.ndarray) for each in values):
         return choose(*values)
     if len(values) == 1:
@@ -69,7 +69,10 @@ _PLAIN_NODES = (
 
 
 def evaluate(expression: str, sizes: _Names) -> int:
-    """Raises `NameError` where `sizes` lacks a name, and `DefinitionError` where the expression has no value."""
+    """Return the integer value of an expression.
+
+    Raises `NameError` where `sizes` lacks a name, and `DefinitionError` where the expression has no value.
+    """
     number: int = value_of(
         expression, sizes, lambda value: int(value.item() if isinstance(value, np.ndarray) else value)
     )
@@ -87,7 +90,10 @@ def value_of(expression: str, sizes: _Names, convert: Callable[[Any], Any] = np.
 
 @cache
 def names_in(expression: str) -> tuple[str, ...]:
-    """In the order in which Python would first read them. Case ids list sizes in this order."""
+    """Return the names in an expression, in the order in which Python first reads them.
+
+    Case ids list sizes in this order.
+    """
     _compiled(expression)
     return tuple(dict.fromkeys(_names(_parsed(expression))))
 

@@ -58,7 +58,7 @@ def assembled(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_lists(outputs: Sequence[Argument], leaves: Mapping[str, Any]) -> dict[str, Any]:
-    """By whole name, those of the outputs that are there."""
+    """Return the outputs that are in `leaves` by their whole names, with the leaves of a list gathered into a list."""
     wholes: dict[str, Any] = {}
     for each in outputs:
         if each.position is not None:
@@ -74,7 +74,7 @@ def covers(name: str, leaf: str) -> bool:
 
 
 def for_each_leaf(by_name: Mapping[str, T], leaves: Iterable[str]) -> dict[str, T]:
-    """Each leaf takes its own entry, or else that of the innermost container that has one."""
+    """Return an entry for each leaf: its own, or else that of the innermost container that has one."""
     found = {}
     for leaf in leaves:
         if covering := [name for name in by_name if covers(name, leaf)]:

@@ -24,7 +24,7 @@ _ALIGNMENT = 512
 
 @dataclass(frozen=True)
 class Memory:
-    """Counts other than `address` and `itemsize` are in elements."""
+    """Where one tensor lies in memory. Counts other than `address` and `itemsize` are in elements."""
 
     place: str
     address: int
@@ -47,7 +47,10 @@ class Memory:
         return bool(np.shares_memory(self._stand_in(anchor, origin), other._stand_in(anchor, origin)))
 
     def _stand_in(self, anchor: Array, origin: int) -> Array:
-        """NumPy cannot view a device's memory. This has the same bytes, counted from `anchor`, and must not be read."""
+        """Return a view with the same bytes, counted from `anchor`. It must not be read.
+
+        NumPy cannot view a device's memory, so overlaps are worked out on such views.
+        """
         first = as_strided(anchor, (2,), (self.address - origin,))[1:]
         return as_strided(first, (*self.shape, self.itemsize), (*(step * self.itemsize for step in self.strides), 1))
 
@@ -107,7 +110,10 @@ def _overlapping(tensors: Mapping[str, Memory]) -> list[list[str]]:
 
 
 def _overlap(one: Memory, other: Memory) -> bool:
-    """The columns of one matrix all reach each other, so they are told apart without NumPy's solver."""
+    """Return whether two tensors share memory.
+
+    The columns of one matrix all reach each other, so they are told apart without NumPy's solver.
+    """
     steps = (
         step * each.itemsize for each in (one, other) for step, n in zip(each.strides, each.shape, strict=True) if n > 1
     )

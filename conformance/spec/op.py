@@ -130,12 +130,15 @@ class Op:
 
     @property
     def makes_cases(self) -> bool:
-        """Without shapes, an op has only its given calls."""
+        """Whether cases can be generated for it. Without shapes, an op has only its given calls."""
         return self.around is not None or not self.has_open_signature
 
     @property
     def stream_key(self) -> str:
-        """An op that is inferred is named after its kernel, and two ports of it must get the same inputs."""
+        """The op's part of the key of its random inputs.
+
+        It is empty for an inferred op, which is named after its kernel: two ports of it must get the same inputs.
+        """
         return self.name if self.around is None else ""
 
     def is_a_step(self, case: Case) -> bool:
@@ -196,10 +199,10 @@ class Op:
         return elements, evaluate(self.work, params) if self.work else 0
 
     def with_guessed_sizes(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Before any data is drawn, a size that follows from it is taken to be a sum of lengths.
+        """Return `params` with an estimate of each size that follows from the data, before any data is drawn.
 
-        There are as many lengths as its tensors have elements. Their domain bounds them, or else the sizes that are in
-        no shape do.
+        Such a size is taken to be a sum of lengths. There are as many lengths as its tensors have elements. Their
+        domain bounds them, or else the sizes that are in no shape do.
         """
         if not self.measured:
             return params
@@ -219,19 +222,19 @@ class Op:
         return guessed
 
     def by_leaf(self, by_output: Mapping[str, T]) -> dict[str, T]:
-        """What is said of a list is said of each of its leaves."""
+        """Return the mapping with the entry of each list given to each of its leaves instead."""
         leaves = [each for each in self.outputs if each.position is not None]
         lists = {each.whole_name for each in leaves}
         others = {name: value for name, value in by_output.items() if name not in lists}
         return for_each_leaf(by_output, (each.name for each in leaves)) | others
 
     def allowance_for(self, output: str, added: Mapping[str, Allowance]) -> Allowance:
-        """An implementation's allowances are `added` to the op's own."""
+        """Return the op's own allowance for an output, joined with the one that an implementation has `added`."""
         own = self.allowance.get(output, _NO_ALLOWANCE)
         return own | added[output] if output in added else own
 
     def packed(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """As kernels and files hold them."""
+        """Return the values with four-bit tensors packed, as kernels and files hold them."""
         return packed(self.named.values(), values)
 
     def arguments_of_rank(self, arguments: Arguments, rank: int) -> Arguments:

@@ -68,7 +68,7 @@ class SubjectKey(NamedTuple):
 
 
 class Result(NamedTuple):
-    """A tuple, because a run makes hundreds of thousands of them."""
+    """One verdict of one check. It is a tuple, because a run makes hundreds of thousands of them."""
 
     op: str | None
     impl: str | None
@@ -107,7 +107,7 @@ class Result(NamedTuple):
 
     @property
     def order(self) -> float:
-        """The failures of a program's own calls come first, and in its order."""
+        """A sort key that puts the failures of a program's own calls first, and in the program's order."""
         return math.inf if self.position is None else self.position
 
     @property

@@ -32,7 +32,7 @@ class Target:
         return cls(backend, device, None if index is None else int(index))
 
     def covers(self, other: "Target") -> bool:
-        """Read as a pattern, `paddle` covers every Paddle target and `paddle:xpu` every XPU."""
+        """Return whether this, as a pattern, matches `other`: `paddle` is any Paddle target, `paddle:xpu` any XPU."""
         return (
             self.backend == other.backend and self.device in (None, other.device) and self.index in (None, other.index)
         )

@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 
 def for_log(text: str) -> str:
-    """Printable, and with nothing that a CI runner would take for a command."""
+    """Return the text printable, and with nothing that a CI runner would take for a command."""
     return _COMMAND_ANYWHERE.sub("## ", _COMMAND_AT_START.sub(rf"\1{_QUOTE}", printable(text)))
 
 
@@ -27,7 +27,7 @@ def quoted(text: str) -> str:
 
 
 def quoted_after_first_line(text: str) -> str:
-    """For somebody else's words that continue a line of ours."""
+    """Quote every line but the first. This is for somebody else's words that continue a line of ours."""
     first, _, rest = text.partition("\n")
     return f"{first}\n{quoted(rest)}" if rest else first
 

@@ -12,7 +12,7 @@ _PARTNERS_OF_THE_FIRST = 8
 
 
 def problem_across_calls(evidence: Evidence, name: str) -> str | None:
-    """Each call by itself has passed."""
+    """Return what is wrong with the draws of all calls together, or None. Each call by itself has passed."""
     seed = evidence.trial.op.sampled[name].seed
     samples = dict(_samples(evidence, name, seed))
     if len(samples) < 2:
@@ -31,7 +31,7 @@ def problem_across_calls(evidence: Evidence, name: str) -> str | None:
 
 
 def _samples(evidence: Evidence, name: str, seed: str | None) -> Iterator[tuple[int, Sample]]:
-    """By seed, or with no seed by call. Those of another shape than the first are left out."""
+    """Yield each call's draws by seed, or with no seed by call. Those of another shape than the first are left out."""
     trial, seen = evidence.trial, set()
     shape = None
     for number, expectations in enumerate(evidence.expectations):

@@ -84,7 +84,7 @@ def bit_for_bit(actual: Array, other: Array) -> Verdict:
 
 
 def difference(check: str, tensor: Argument, heading: str, actual: Array, verdict: Verdict) -> Finding:
-    """A failure, for the caller to give its rank and its call."""
+    """Return a failure that describes how a tensor differs. The caller sets its rank and its call."""
     details = describe(tensor.name, actual, verdict, tensor.shape) or "It wrote NaN over NaN."
     message = f"{heading}\n{details}"
     kind = kind_of_error(actual, verdict)

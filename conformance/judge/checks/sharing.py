@@ -15,7 +15,7 @@ _KEEPS_BUFFERS = "If its callers copy each result, give the kernel as a class wh
 
 
 def check_sharing(trial: Trial, outcome: Outcome, shared_by_reference: SharedByReference) -> Iterator[Finding]:
-    """Only failures. The reference is asked only if a result does share memory."""
+    """Yield a failure for each result that wrongly shares memory. The reference is asked only if one shares any."""
     op, allowed = trial.op, cache(shared_by_reference)
     arguments = {each.name: each for each in op.tensors}
 

@@ -45,7 +45,10 @@ class _ValueCheck:
         return list(self._found.values())
 
     def _outputs(self, call: int) -> list[Argument]:
-        """With no declaration to hold it to, a kernel may return more than its reference does, or less."""
+        """Return the outputs to judge in a call: the declared ones, and then any other that either side gave.
+
+        With no declaration to hold it to, a kernel may return more than its reference does, or less.
+        """
         op = self._trial.op
         names = dict.fromkeys([*self._outcome.observations[0][call].outputs, *self._expectations[call][0]])
         undeclared = [name for name in names if name not in op.named]
@@ -73,7 +76,10 @@ class _ValueCheck:
         self._found[check, rank, name] = finding._replace(reduced_precision=switches) if switches else finding
 
     def _finding(self, check: str, call: int, rank: int, output: Argument, is_proven: bool) -> Finding | None:
-        """None where there is nothing to say. `is_proven` is whether an earlier call's pass left no doubt."""
+        """Judge one output of one call. Return None where there is nothing to say.
+
+        `is_proven` is whether an earlier call's pass left no doubt.
+        """
         name, observation = output.name, self._outcome.observations[rank][call]
         expectation, actual = self._expectations[call][rank].get(name), observation.outputs.get(name)
         # A returned argument is compared once, as the argument.
@@ -124,7 +130,7 @@ class _ValueCheck:
         )
 
     def _malformed(self, call: int, rank: int, but: str) -> str | None:
-        """An output that is missing, or has the wrong shape or dtype."""
+        """Return the name of another output that is missing, or has the wrong shape or dtype."""
         outputs = self._outcome.observations[rank][call].outputs
         for name, expected in self._expectations[call][rank].items():
             if not isinstance(expected, Expectation) or name == but or name not in self._trial.op.forward.named:
@@ -216,7 +222,10 @@ class _ValueCheck:
         return f"{name} is {found!r}, expected {wanted!r}."
 
     def _keeps_its_poison(self, call: int, rank: int, name: str) -> bool:
-        """A kernel may itself write NaN, false or any one byte. Then only the other poison can tell."""
+        """Return whether elements that equal this call's poison can be taken as unwritten.
+
+        A kernel may itself write NaN, false or any one byte. Then only the other poison can tell.
+        """
         before = self._before(call, rank, name)
         if (poison := self._poison_in(call, rank, name)) is None:
             return False

@@ -41,7 +41,7 @@ def nudged_runs(shapes: Iterable[tuple[int, ...]]) -> int:
 
 
 def _runs_for(shape: tuple[int, ...]) -> int:
-    """Short rows pool few samples of the noise, so they get more runs."""
+    """Return how many nudged runs an output needs. Short rows pool few samples of the noise, so they get more."""
     length = max(shape[-1], 1) if shape else 1
     # Two nudges cancel in half of the runs. Among many rows, some would see them cancel every time.
     most = max(_USUAL_MOST_RUNS, math.prod(shape[:-1]).bit_length() + _SPARE_RUNS)
@@ -56,7 +56,10 @@ def sum_allowance(dtype: DType, sum_length: int, narrow_accumulator: bool = Fals
 
 
 def flushed_below(dtype: DType) -> float:
-    """Devices flush subnormal floats to zero. Those of float16 are ordinary numbers in float32, and are kept."""
+    """Return the absolute error to allow for a device that flushes subnormals of `dtype` to zero.
+
+    It is 0 for float16, whose subnormals are ordinary numbers in float32, and are kept.
+    """
     has_range_of_float32 = float_format(dtype).largest > _FLOAT32_RANGE
     return (
         4 * float_format(dtype).smallest_subnormal * 2.0 ** float_format(dtype).mantissa_bits
@@ -87,7 +90,7 @@ class Noise:
         return self._precision != FLOAT64 and bool((self._smooth > self._step_size).any())
 
     def drop_possible_steps(self) -> None:
-        """What is left is no more than `add_apart` would keep of the same runs."""
+        """Zero each deviation that may be a step. What is left is no more than `add_apart` keeps of the same runs."""
         self._smooth[self._smooth > self._step_size] = 0.0
 
     def add_apart(self, run: Array, slope_at: Callable[[float], Array], nudged_in: DType) -> None:
@@ -117,7 +120,7 @@ class Noise:
         return self._limit(self._smooth.copy(), dtype, 1.0)
 
     def _limit(self, limit: Array, dtype: DType, widening: Array | float) -> Array:
-        """It is given the noise, and works in that array."""
+        """Turn the noise in `limit` into the limit, in place, and return it."""
         with np.errstate(all="ignore"):
             limit += self._half_ulps
             limit += float_format(dtype).smallest_subnormal
@@ -140,7 +143,7 @@ class Noise:
 
 
 def deviation(run: Array, truth: Array) -> Array:
-    """Zero where either is not finite, and for a run of another shape."""
+    """Return each element's distance from the truth: zero where either is not finite, or if the shapes differ."""
     if run.shape != truth.shape:
         return np.zeros(truth.shape)
     return in_pieces(_distance, run, truth)
@@ -195,7 +198,10 @@ def _with_row_floor(values: Array, masked: Array | None) -> Array:
 
 
 def faintness_for(precision: DType, bits: int = _FAINT_BITS) -> float:
-    """What makes a nudge so faint that only an input exactly on a step crosses it, while float64 still resolves it."""
+    """Return a factor that makes a nudge so faint that it crosses a step only from an input exactly on that step.
+
+    The nudge is still one that float64 resolves.
+    """
     return 2.0 ** (float_format(precision).mantissa_bits - bits)
 
 
@@ -243,7 +249,7 @@ def nudges(array: Array, dtype: DType, precision: DType, runs: int, random_bytes
 
 
 def _moved(wide: Array, moves: Array, precision: DType) -> Array:
-    """`moves` are in 256ths of an ulp of `precision`."""
+    """Return `wide` with each finite, nonzero value moved. `moves` are in 256ths of an ulp of `precision`."""
     # Adding 1 to a float's bits gives the next float, so a move is an integer addition.
     raw = wide.view(f"i{wide.itemsize}")
     spare_bits = float_format(wide.dtype).mantissa_bits - float_format(precision).mantissa_bits
@@ -262,14 +268,17 @@ def _widened_table(narrow: DType, wide: DType) -> Array:
 
 @cache
 def _nudged_table(narrow: DType, wide: DType) -> Array:
-    """Indexed by a value's bits and then one random bit."""
+    """Return each 16-bit value nudged down and up, indexed by the value's bits and then one random bit."""
     each_value_twice = np.repeat(_widened_table(narrow, wide), 2)
     down_then_up = np.tile(np.array([-128, 128]), 1 << 16)
     return _moved(each_value_twice, down_then_up, narrow)
 
 
 def _lookup(table: Array, array: Array, result: Array, random_bytes: RandomBytes | None = None) -> Array:
-    """NumPy converts half types one element at a time, and a table is several times as fast."""
+    """Fill `result` with the table's entry for the bits of each element, and return it.
+
+    NumPy converts half types one element at a time, and a table is several times as fast.
+    """
     random_bits = None if random_bytes is None else random_bytes(math.ceil(array.size / 8))
     for number, (codes, out) in enumerate(pieces_of(bits(array), result)):
         index = codes.astype(np.intp)

@@ -14,7 +14,10 @@ _FEWEST_FOR_A_PATTERN = 2
 def describe(
     name: str, actual: Array, verdict: Verdict, axes: Sequence[str] | None = None, lookalikes: Mapping[str, Array] = {}
 ) -> str:
-    """`lookalikes` holds arrays that the wrong elements may equal, each under the words for that."""
+    """Return the message for a failed comparison.
+
+    `lookalikes` holds arrays that the wrong elements may equal, each under the words for that.
+    """
     if verdict.shares is None or verdict.expected is None:
         return verdict.problem or ""
     wrong = np.asarray(verdict.shares > 1)
@@ -31,7 +34,7 @@ def describe(
 
 
 def locate(wrong: Array, axes: Sequence[str] | None) -> str:
-    """Such as ", all at B >= 64 (of 70) and T=0", or nothing where the wrong elements are everywhere."""
+    """Return where the wrong elements are, such as ", all at B >= 64 (of 70) and T=0", or "" if they are everywhere."""
     stated = axes if axes is not None and len(axes) == wrong.ndim else ["0"] * wrong.ndim
     names = [f"axis {axis}" if name.isdigit() else name for axis, name in enumerate(stated)]
     places = []

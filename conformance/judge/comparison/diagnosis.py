@@ -17,7 +17,10 @@ _FEWEST_ELEMENTS = 4
 
 
 def kind_of_error(actual: Array | None, verdict: Verdict, lookalikes: Iterable[Array] = ()) -> Kind:
-    """Wrong elements that equal a lookalike, such as a poison, were left there. They were not computed as NaN."""
+    """Return the kind of a failure, such as wrong values, values that are not finite, or the errors of TF32.
+
+    Wrong elements that equal a lookalike, such as a poison, were left there. They were not computed as NaN.
+    """
     if actual is None or verdict.expected is None or verdict.shares is None or not is_float(actual.dtype):
         return verdict.kind
     wrong = np.asarray(verdict.shares > 1)
@@ -33,7 +36,7 @@ def is_same_where(mask: Array, actual: Array, other: Array) -> bool:
 
 
 def _has_size_of_tf32(actual: Array, verdict: Verdict) -> bool:
-    """Rounding touches most elements, each by a little, and by differing amounts."""
+    """Return whether the errors look like TF32's rounding: in most elements, small, and of differing amounts."""
     assert verdict.expected is not None and verdict.shares is not None
     if actual.dtype != FLOAT32:
         return False

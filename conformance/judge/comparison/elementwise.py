@@ -31,9 +31,10 @@ def compare_exactly(actual: Array, expected: Array, unspecified: Array | None = 
 def compare_within(
     actual: Array, expected: Array, limit: Array, unspecified: Array | None = None, narrowest: DType | None = None
 ) -> Verdict:
-    """`expected` may be more precise than `actual`. NaN and infinity match only where it has them.
+    """Judge whether each element is within `limit` of `expected`, which may be more precise than `actual`.
 
-    `narrowest` is a float that the values may have passed through on their way to `actual`.
+    NaN and infinity match only where `expected` has them. `narrowest` is a float that the values may have passed
+    through on their way to `actual`.
     """
     if actual.size > PIECE and unspecified is None and actual.shape == expected.shape == limit.shape:
         worst = max(float(error_shares(x, y, z, narrowest).max()) for x, y, z in pieces_of(actual, expected, limit))
@@ -89,6 +90,9 @@ def error_shares(actual: Array, expected: Array, limit: Array, narrowest: DType 
 
 
 def _integer_distance(left: Array, right: Array) -> Array:
-    """Exact, where float64 would round a large int64. As unsigned numbers, the larger minus the smaller always fits."""
+    """Return `abs(left - right)`, subtracted exactly where float64 would round a large int64.
+
+    As unsigned numbers, the larger minus the smaller always fits.
+    """
     larger, smaller = np.asarray(np.maximum(left, right)), np.asarray(np.minimum(left, right))
     return np.asarray(bits(larger) - bits(smaller)).astype(FLOAT64)

@@ -129,7 +129,10 @@ class Sample:
 
 
 def problem_with_draws(samples: Sequence[Sample]) -> str | None:
-    """The samples have one shape, and must be independent of each other."""
+    """Return what is wrong with the frequencies of the draws or the independence of their rows, or None.
+
+    The samples have one shape, and must be independent of each other.
+    """
     if problem := _first_problem(pair for sample in samples for pair in sample.tallies.items()):
         return f"The draws do not have the expected frequencies.\n{problem}"
     if problem := _first_problem(pair for sample in samples for pair in _between_rows(sample)):
@@ -138,7 +141,7 @@ def problem_with_draws(samples: Sequence[Sample]) -> str | None:
 
 
 def problem_between_calls(pairs: Sequence[tuple[Sample, Sample]]) -> str | None:
-    """No sample may be in two pairs."""
+    """Return how the two samples of the pairs depend on each other, or None. No sample may be in two pairs."""
 
     def tallies(one: Sample, other: Sample) -> Iterator[tuple[str, Tally]]:
         rows = np.arange(len(one.picks))
@@ -154,7 +157,10 @@ def problem_between_calls(pairs: Sequence[tuple[Sample, Sample]]) -> str | None:
 
 
 def _between_rows(sample: Sample) -> Iterator[tuple[str, Tally]]:
-    """A generator that serves a whole warp, or that starts again in each block, repeats at a power of two."""
+    """Yield the covariances of rows that are 1, 2, 4 and so on apart.
+
+    A generator that serves a whole warp, or that starts again in each block, repeats at a power of two.
+    """
     count = len(sample.picks)
     for distance in (1 << power for power in range(max(count - 1, 0).bit_length())):
         rows = np.flatnonzero(np.arange(count - distance) // distance % 2 == 0)

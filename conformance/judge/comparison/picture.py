@@ -13,9 +13,10 @@ _EDGES = (0.01, 0.1, 0.5, 1.0, 2.0, 10.0, 100.0)
 
 
 def picture_of(shares: Array, axes: Sequence[str] | None) -> dict[str, Any]:
-    """`cells` holds the percentage of wrong elements in each block of the output, with its last axis across.
+    """Return a heat map and a histogram of the errors.
 
-    `counts` holds the number of elements whose error, as a share of the limit, is up to each of `edges`, and past them.
+    `cells` holds the percentage of wrong elements in each block of the output, with its last axis across. `counts`
+    holds the number of elements whose error, as a share of the limit, is up to each of `edges`, and past them.
     """
     names = list(axes) if axes is not None and len(axes) == shares.ndim else [f"axis {n}" for n in range(shares.ndim)]
     wrong = np.atleast_1d(shares > 1)

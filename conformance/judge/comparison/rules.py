@@ -23,7 +23,7 @@ _OVERFLOW_MARGIN = 8
 
 class Rule(Protocol):
     def judge(self, name: str, actual: Array, unspecified: Array | None) -> Verdict:
-        """`actual` has the expected shape and dtype."""
+        """Return the verdict on `actual`, which has the expected shape and dtype."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class SameBits:
 
 @dataclass(frozen=True)
 class Within:
-    """The limit may be stated or calibrated."""
+    """Each element must be within `limit` of `value`. The limit may be stated or calibrated."""
 
     value: Array
     limit: Array
@@ -116,7 +116,7 @@ class Between:
 
 @dataclass(frozen=True)
 class Highest:
-    """`scores` and `slack` have a row for each row of the output."""
+    """The rule for `TopK`. `scores` and `slack` have a row for each row of the output."""
 
     scores: Array
     slack: Array
@@ -130,7 +130,7 @@ class Highest:
 
 @dataclass(frozen=True)
 class Unordered:
-    """The limit is None where the bits must match."""
+    """The rule for `AnyOrder`. The limit is None where the bits must match."""
 
     value: Array
     axis: int
@@ -150,7 +150,7 @@ class Unordered:
 
 @dataclass(frozen=True)
 class Drawn:
-    """`chances` and `is_allowed` have a row for each element of the output."""
+    """The rule for `Sampled`. `chances` and `is_allowed` have a row for each element of the output."""
 
     chances: Array
     is_allowed: Array
@@ -213,7 +213,10 @@ class Projected:
 
 @dataclass(frozen=True)
 class UsersOwn:
-    """A function cannot come back from a worker, so the runner finds it again by `op` and `output`."""
+    """The rule for a comparison that is the user's own function.
+
+    A function cannot come back from a worker, so the runner finds it again by `op` and `output`.
+    """
 
     op: str
     output: str

@@ -29,7 +29,10 @@ _LARGEST_SUMMABLE = 1e30
 
 
 def stated_limit(expected: Array, dtype: DType, tolerance: Tolerance | None, typical: float | None = None) -> Array:
-    """By default, `rtol * (|expected| + scale)`, where the scale is the usual magnitude in that row."""
+    """Return each element's limit under `tolerance`.
+
+    With none, it is `rtol * (|expected| + scale)`, where the scale is the usual magnitude in that row.
+    """
     with np.errstate(all="ignore"):
         magnitude = np.abs(expected.astype(FLOAT64))
     magnitude = np.where(np.isfinite(magnitude), magnitude, 0.0)
@@ -40,7 +43,10 @@ def stated_limit(expected: Array, dtype: DType, tolerance: Tolerance | None, typ
 
 
 def compare_stated(actual: Array, expected: Array, tolerance: Tolerance | None) -> Verdict:
-    """Passing takes little memory, whatever the size. Only a failure is gone over whole."""
+    """Compare two arrays under `tolerance`, or else under the default limit of their dtype.
+
+    Passing takes little memory, whatever the size. Only a failure is gone over whole.
+    """
     if not (form := compare_form(actual, expected.shape, expected.dtype)).passed:
         return form
     if not is_float(expected.dtype):
@@ -61,7 +67,7 @@ def are_close(one: object, other: object) -> bool:
 
 
 def compare_across_dtypes(actual: Array, expected: Array, tolerance: Tolerance | None) -> Verdict:
-    """`expected` may be a wider float, or another integer. The limit is that of the dtype of `actual`."""
+    """Like `compare_stated`, where `expected` may be a wider float or another integer. `actual` sets the limit."""
     if actual.shape != expected.shape or actual.dtype == expected.dtype:
         return compare_stated(actual, expected, tolerance)
     if is_float(actual.dtype) and is_float(expected.dtype) and expected.itemsize > actual.itemsize:
@@ -105,7 +111,10 @@ def _scale(magnitude: Array, typical: float) -> Array | float:
 
 
 def _all_close(actual: Array, expected: Array, tolerance: Tolerance | None) -> bool:
-    """The two quick tests settle nearly every piece that passes, about 25 times as fast as the exact one."""
+    """Return whether every element is within its stated limit.
+
+    The two quick tests settle nearly every piece that passes, about 25 times as fast as the exact one.
+    """
     dtype = expected.dtype
     typical = _typical_magnitude(expected) if tolerance is None else 0.0
     rtol = DEFAULT_RTOL[dtype.name] if tolerance is None else tolerance.rtol

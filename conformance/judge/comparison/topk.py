@@ -20,9 +20,10 @@ def slack_of(scores: Array, term_magnitudes: Array | None) -> Array:
 def compare_top_k(
     name: str, actual: Array, scores: Array, slack: Array, padding: int, unspecified: Array | None = None
 ) -> Verdict:
-    """`scores` and `slack` have a row for each row of `actual`, and NaN scores where a position may not be chosen.
+    """Judge whether each row of `actual` holds the positions of the highest scores.
 
-    In a row that is wholly unspecified, the positions need only be in range.
+    `scores` and `slack` have a row for each row of `actual`, and NaN scores where a position may not be chosen. In a
+    row that is wholly unspecified, the positions need only be in range.
     """
     picks = actual.reshape(len(scores), -1).astype(np.int64)
     shares = np.zeros(picks.shape)
@@ -47,7 +48,7 @@ def compare_top_k(
 
 
 def _judge_range(picks: Array, positions: int, padding: int, shares: Array) -> tuple[int, str] | None:
-    """Padding belongs only where the positions have run out."""
+    """Like `_judge_row`, where picks need only be in range. Padding belongs only where the positions have run out."""
     wrong = ((picks < 0) | (picks >= positions)) & ((picks != padding) | (np.arange(len(picks)) < positions))
     shares[wrong] = np.inf
     return (int(wrong.argmax()), f"which is out of range for {counted(positions, 'position')}") if wrong.any() else None

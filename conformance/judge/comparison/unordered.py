@@ -23,7 +23,10 @@ def places_in(expected: Array, actual: Array, axis: int, unspecified: Array | No
 
 
 def _order(slices: Array, is_free: Array) -> Array:
-    """Sorted by their first element, then by their second, and so on. The free ones come last."""
+    """Return the order that sorts the slices by their first element, then their second, and so on.
+
+    Free ones go last.
+    """
     with np.errstate(invalid="ignore"):
         keys = np.moveaxis(slices.astype(FLOAT64) if is_float(slices.dtype) else slices, -1, 0)
     return np.asarray(np.lexsort([*keys[::-1], is_free], axis=-1))

@@ -117,7 +117,7 @@ def _left_open(name: str, expectation: Expectation | Unknown | None, mask: Array
 
 
 def _unknown(op: Op) -> dict[str, Expectation | Unknown]:
-    """A list has just the leaves that its reference gave."""
+    """Return an `Unknown` for each output, for estimates to replace. A list has only the leaves its reference gave."""
     unknown: dict[str, Expectation | Unknown] = {}
     for name in (output.name for output in op.outputs if output.position is None):
         reason = f"the op has no reference, and the inputs have no out.{name}"
@@ -194,7 +194,7 @@ def _rule(estimate: Estimate, look: Look) -> Rule:
 
 
 def _zeros_would_pass(rule: Within, dtype: DType) -> bool:
-    """Where zero is the right answer, that is no weakness."""
+    """Return whether an output of zeros would be within the limit, although zeros are not the right answer."""
     with np.errstate(all="ignore"):
         magnitudes = np.abs(rule.value.astype(FLOAT64, copy=False))
         return bool((magnitudes <= rule.limit).all() and convert(magnitudes, dtype).any())
@@ -220,7 +220,7 @@ def _rounded_value(estimate: Estimate) -> Array:
 
 
 def _as_declared(op: Op, question: Question) -> Op:
-    """An open signature may have other dtypes and outputs in each call. This is the op for this call alone."""
+    """Return the op as if it were declared for this call. An open signature's dtypes and outputs may vary by call."""
     outputs = {**question.output_dtypes, **{name: array.dtype for name, array in question.given.items()}}
     arguments = []
     for each in op.arguments:

@@ -22,7 +22,7 @@ from conformance.spec.kind import Basis, Provenance
 
 @dataclass(frozen=True)
 class AsCaptured:
-    """The trial's first set of inputs is the captured call. For any other, `usual` decides."""
+    """An oracle that expects the captured outputs for the first set of inputs. For any other, `usual` decides."""
 
     usual: FromInputs
     trial: Trial
@@ -49,7 +49,7 @@ class AsCaptured:
 
 
 def _centred(usual: Mapping[str, Expectation | Unknown], name: str, captured: Array) -> Expectation | Unknown:
-    """Each side may be off by the limit, so it is doubled."""
+    """Return the usual expectation, moved to the captured values. Each side may be off by the limit, so it doubles."""
     expectation = usual.get(name)
     if isinstance(expectation, Unknown):
         return expectation

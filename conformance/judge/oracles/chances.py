@@ -57,7 +57,10 @@ def _weights(comparison: Sampled, arguments: Arguments, shape: tuple[int, ...]) 
 
 
 def _moved(arguments: Arguments, floats: list[str], rounding: float) -> Iterator[Arguments]:
-    """Scaling a whole input moves a cut as far as rounding can. Faint moves, made both ways, reverse each tie."""
+    """Yield the arguments with their floats moved a little, to find the positions that rounding leaves open.
+
+    Scaling a whole input moves a cut as far as rounding can. Faint moves, made both ways, reverse each tie.
+    """
     for sign in (1, -1):
         for name in floats:
             yield {**arguments, name: arguments[name] * (1 + sign * rounding)}
@@ -66,7 +69,10 @@ def _moved(arguments: Arguments, floats: list[str], rounding: float) -> Iterator
 
 
 def _with_ties(is_open: Array, inputs: list[Array]) -> Array:
-    """A position is open too where its inputs lie between those of open ones, as when a few of many equal ones are."""
+    """Return `is_open`, with each position added whose inputs lie between those of open ones.
+
+    That happens when only a few of many equal inputs were found to be open.
+    """
     is_between = np.ones(is_open.shape, bool)
     for values in inputs:
         lowest = np.where(is_open, values, np.inf).min(axis=1, keepdims=True, initial=np.inf)

@@ -36,7 +36,7 @@ from conformance.workers.serving.tracing import with_reach
 
 
 class Oracles:
-    """The latest trial's oracles are kept, so subjects that take a case in turn share its expected values."""
+    """Makes oracles, and keeps the latest trial's. So subjects that take a case in turn share its expected values."""
 
     def __init__(self, executors: Executors, settings: Settings) -> None:
         self._executors, self._settings = executors, settings
@@ -45,7 +45,7 @@ class Oracles:
         self._spared: set[Subject] = set()
 
     def consult(self, subject: Subject, trial: Trial) -> Oracle:
-        """Raises `Unavailable` where a recording lacks the trial's inputs."""
+        """Return the subject's oracle for a trial. Raises `Unavailable` where a recording lacks the trial's inputs."""
         if trial is not self._trial:
             self._trial, self._oracles = trial, {}
         key = (subject.expected_from, *subject.tolerances.items(), *subject.allowances.items())
@@ -169,7 +169,10 @@ class Oracles:
     def _ask_beside(
         self, kernel: Subject, function: Callable[[Op, Any], Any], questions: Sequence[Question]
     ) -> Callable[[], Any]:
-        """Calibration gives the kernel values that it was not written for. After one crash or hang, it is spared."""
+        """Like `_ask`, in the worker of a kernel that serves as the reference.
+
+        Calibration gives the kernel values that it was not written for. After one crash or hang, it is not asked again.
+        """
         if kernel in self._spared:
             return self._ask(kernel.op, function, questions)
         wait = self._executors.pool.evaluate(kernel.op, function, questions, self._settings.timeout, kernel)
@@ -185,7 +188,7 @@ class Oracles:
 
 
 def oracle_in_this_process(trial: Trial) -> Oracle:
-    """The op's own reference, with no worker to isolate it."""
+    """Return an oracle that runs the op's own reference, with no worker to isolate it."""
 
     def ask(function: Callable[[Op, Any], Any], questions: Sequence[Question]) -> Callable[[], Any]:
         return partial(function, trial.op, questions)
@@ -207,12 +210,15 @@ def _with_followers(oracle: Oracle, trial: Trial, subject: Subject | None, ask: 
 
 
 def first_look(op: Op) -> Look:
-    """Most kernels are well within their limits, and a glance shows that. With no floats, nothing is calibrated."""
+    """Return how much calibration to start with.
+
+    Most kernels are well within their limits, and a glance shows that. With no floats, nothing is calibrated.
+    """
     return Look.GLANCE if op.takes_floats or op.has_open_signature else Look.USUAL
 
 
 def questions_about(trial: Trial, subject: Subject | None = None, look: Look = Look.USUAL) -> list[Question]:
-    """One for each set of inputs."""
+    """Return a question for each of the trial's sets of inputs."""
     return [
         Question(
             arguments=inputs.arguments,
@@ -232,7 +238,7 @@ def questions_about(trial: Trial, subject: Subject | None = None, look: Look = L
 
 
 def _output_dtypes(trial: Trial, inputs: InputSet) -> dict[str, DType]:
-    """A tensor that one set of inputs changes is an output for all of them."""
+    """Return the outputs' dtypes for an open signature. A tensor that one set of inputs changes is an output of all."""
     if not trial.op.has_open_signature:
         return {}
     written = [each.name for each in trial.op.tensors if each.is_output]

@@ -21,7 +21,7 @@ _STEPS = [2.0**-bits for bits in range(8, 40, 4)]
 
 
 class Differences:
-    """Of the outputs' sum, weighted by their upstream gradients, with respect to the tensor `name`."""
+    """The derivatives of the outputs' sum, weighted by their upstream gradients, with respect to the tensor `name`."""
 
     def __init__(self, op: Op, name: str, arguments: Arguments) -> None:
         self._op, self._name, self._arguments = op, name, _in_float64(arguments)
@@ -37,7 +37,7 @@ class Differences:
         self.directions = (stream.words(dense * size, np.int8) >> 7 | 1).reshape(dense, size)
 
     def derivatives(self, arguments: Arguments) -> Array:
-        """At each place, and then along each direction."""
+        """Return the derivative at each place, and then along each direction."""
         arguments, step = _in_float64(arguments), self._step
         pairs = (self._either_side(arguments, direction, step) for direction in self._all_directions())
         upstream = self._flat_upstream(arguments)
@@ -54,7 +54,7 @@ class Differences:
 
     @cached_property
     def _step(self) -> float:
-        """A large step sees curves, and a small one sees rounding. This takes the one that errs least."""
+        """The step size that errs least. A large step sees curves, and a small one sees rounding."""
         values = self._arguments[self._name]
         largest = np.abs(values[np.isfinite(values)]).max(initial=0.0) or 1.0
         direction = Stream("step").words(values.size, np.int8) >> 7 | 1
@@ -65,7 +65,10 @@ class Differences:
         return min(usable, key=usable.__getitem__, default=steps[len(steps) // 2])
 
     def _error(self, direction: Array, step: float) -> float | None:
-        """None where the step moves no output, as when the reference casts its inputs to float32."""
+        """Return how far the derivative along a direction may be off.
+
+        It is None where the step moves no output, as when the reference casts its inputs to float32.
+        """
         above, below = self._either_side(self._arguments, direction, step)
         if np.array_equal(above, below) and np.array_equal(above, self._centre):
             return None

@@ -15,7 +15,7 @@ from conformance.workers.serving.reference import call_by_name
 
 
 def follower_estimate(op: Op, name: str, question: Question) -> Estimate:
-    """It is the output of a small op, whose inputs are the op's own and the leaders."""
+    """Estimate a follower as the output of a small op, whose inputs are the op's own and the leaders."""
     follows, output, observed = op.followers[name], op.named[name], question.observed
     for leader in (leader for leader in follows.names if leader not in observed):
         raise DefinitionError(f"{leader} has the wrong form")

@@ -29,7 +29,10 @@ def gradient_estimates(op: Op, question: Question, forward: Mapping[str, Estimat
 
 
 def _floor(op: Op, question: Question, forward: Mapping[str, Estimate], name: str) -> Array:
-    """A backward pass works from the rounded output, as `1 - y * y` does. Near 1, that error is absolute."""
+    """Return the least limit for each element of a gradient.
+
+    A backward pass works from the rounded output, as `1 - y * y` does. Near 1, that error is absolute.
+    """
     inputs = np.nan_to_num(np.abs(question.arguments[op.named[name].gradient_of or ""].astype(FLOAT64)), posinf=0.0)
     floor = np.zeros(inputs.shape)
     for upstream in (each for each in op.arguments if each.gradient_of in forward):
@@ -86,7 +89,10 @@ def _by_autograd(op: Op, values: dict[str, Any]) -> Differentiated:
 
 
 def _by_differences(op: Op, backward: Op, gradient: Argument, question: Question) -> Estimate | None:
-    """None where an output is not finite, as differences then say nothing."""
+    """Estimate a gradient by central differences.
+
+    Return None where an output is not finite, as they then say nothing.
+    """
     name, shape = gradient.name, question.arguments[gradient.gradient_of or ""].shape
     differences = Differences(op, gradient.gradient_of or "", question.arguments)
     count, is_whole = len(differences.places), not len(differences.directions)
@@ -129,6 +135,9 @@ def _by_differences(op: Op, backward: Op, gradient: Argument, question: Question
 
 
 def _as_leaves(question: Question, values: dict[str, Any]) -> dict[str, Any]:
-    """An argument that only stands for another tensor goes on doing so."""
+    """Return the question's arguments, with each array taken from `values`.
+
+    An argument that only stands for another tensor goes on doing so.
+    """
     tensors = [name for name, value in question.arguments.items() if isinstance(value, np.ndarray)]
     return {**question.arguments, **{name: value for name, value in split(values).items() if name in tensors}}

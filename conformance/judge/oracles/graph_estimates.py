@@ -36,7 +36,7 @@ class _Estimator:
         self._sizes = bind_sizes(graph, question.arguments)
 
     def estimates(self, name: str) -> list[Estimate]:
-        """One for each rank."""
+        """Return the estimate of one output of the graph on each rank."""
         start, rearrangements = rearrangements_before(self._traced.outputs[name])
         after = self._earlier_outputs(name)
         known = self._known_before(start, after)
@@ -71,7 +71,10 @@ class _Estimator:
         return known
 
     def _of_stage(self, stage: Stage, value: Value, known: Values, allowance: Allowance) -> list[Estimate]:
-        """Where the stage's inputs are known bit for bit, it is judged just as its op would be."""
+        """Return the estimate of one output of a stage on each rank.
+
+        Where the stage's inputs are known bit for bit, it is judged just as its op would be.
+        """
         assert stage.op is not None
         known = self._with_exact_stages(stages_behind(value, known)[:-1], known)
         question, reference = self._question, None
@@ -109,7 +112,7 @@ class _Estimator:
         return known
 
     def _exactly(self, name: str, array: Array, rank: int) -> Estimate:
-        """For a value that no op works on. A fused kernel may still leave out the rounding of a cast."""
+        """Estimate a value that no op works on. A float has a limit, as a fused kernel may skip a cast's rounding."""
         limit = calibration.rounding_limit(array.astype(FLOAT64), array.dtype) if is_float(array.dtype) else None
         owner = Owner(self._graph.name, name, {}, array.shape, array.dtype)
         return Estimate(owner, None, array.shape, array.dtype, value=array, limit=limit)
@@ -134,7 +137,7 @@ class _Estimator:
         )
 
     def _as_output(self, name: str, estimate: Estimate, rank: int) -> Estimate:
-        """What the graph or the implementation says about an output comes before what its stage says."""
+        """Apply what the graph or the implementation says about an output. That overrides what its stage says."""
         graph, question = self._graph, self._question
         arguments = graph.arguments_of_rank(question.arguments, rank)
         comparison = question.tolerances.get(name) or graph.compare.get(name)
@@ -155,7 +158,7 @@ class _Estimator:
 def _with_drift(
     estimates: list[Estimate], value: Value, reference: GraphReference, allowance: Allowance
 ) -> list[Estimate]:
-    """The stage's inputs were not observed, so the errors of the stages before it count too."""
+    """Return the estimates with the errors of earlier stages added, for a stage whose inputs were not observed."""
     stage, comparison = value.stage, estimates[0].comparison
     assert stage is not None and stage.op is not None
     op, precision = stage.op, _working_precision(value, stage)
@@ -213,7 +216,10 @@ def _cast(estimate: Estimate, result: Value) -> Estimate:
 
 
 def _is_exact(value: Value, known: Values) -> bool:
-    """A fused kernel may keep more bits than the graph asks for, and its value is then not one of this dtype."""
+    """Return whether a value is known, and its dtype holds it with no rounding.
+
+    A fused kernel may keep more bits than the graph asks for, and its value is then not one of this dtype.
+    """
     if value not in known:
         return False
     array = known[value]

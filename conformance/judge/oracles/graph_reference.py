@@ -23,7 +23,7 @@ _RUNS_WITH_OTHER_ROUNDING = 4
 
 
 class GraphReference:
-    """`stages` lead from the `known` values to a last stage, which is an op."""
+    """Runs the `stages` that lead from the `known` values to a last stage, which is an op."""
 
     def __init__(self, stages: Sequence[Stage], known: Values, sizes: Mapping[str, int], question: Question) -> None:
         self._stages, self._known, self._sizes = stages, known, sizes
@@ -106,7 +106,10 @@ class GraphReference:
         return outputs
 
     def _shifts(self) -> Iterator[Values]:
-        """A quantized element near a boundary may round either way. Each pair of runs tries both."""
+        """Yield, for each further run, what to add to the quantized values before they are rounded.
+
+        A quantized element near a boundary may round either way. Each pair of runs tries both.
+        """
         limits = {value: self._own_limit(value) for value in self._quantized}
         for run in range(_RUNS_WITH_OTHER_ROUNDING // 2 if limits else 0):
             shifts = {}

@@ -17,7 +17,10 @@ _CLOSE = 0.1
 
 
 def kernel_estimates(op: Op, question: Question, estimates: Callable[[Op, Question], Estimates]) -> Estimates:
-    """The op's reference is the kernel, where it has one, and the question gives that kernel's usual outputs."""
+    """Estimate the outputs by running the kernel in the widest float that works, or else with the default limits.
+
+    The op's reference is the kernel, where it has one, and the question gives that kernel's usual outputs.
+    """
     (stated,) = estimates(replace(op, reference=None, reference_target=None), question)
     if not op.takes_floats or not question.needs_limits:
         return [stated]
@@ -34,7 +37,10 @@ def kernel_estimates(op: Op, question: Question, estimates: Callable[[Op, Questi
 
 
 def is_close_to(widened: Estimate, usual: Estimate, question: Question) -> bool:
-    """A native kernel may take float64 without a word, and read its bytes as float32."""
+    """Return whether a kernel's result in a wider float resembles its usual one.
+
+    A native kernel may take float64 without a word, and read its bytes as float32.
+    """
     if widened.shape != usual.shape:
         return False
     if widened.value is None or usual.value is None or usual.comparison is not None or not is_float(usual.dtype):
@@ -50,7 +56,10 @@ def is_close_to(widened: Estimate, usual: Estimate, question: Question) -> bool:
 
 
 def merged(widened: Estimate, usual: Estimate, is_truth: bool) -> Estimate:
-    """A result may be near the truth, or near the kernel's usual result. So the more accurate side is never blamed."""
+    """Return one estimate from a kernel's widened result and its usual one.
+
+    A result may be near the truth, or near the kernel's usual result. So the more accurate side is never blamed.
+    """
     assert usual.value is not None
     if widened.limit is None or widened.rounded_to is not None or not is_truth:
         return centred_on(widened, usual.value, is_truth=False)

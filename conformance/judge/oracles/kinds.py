@@ -28,10 +28,10 @@ class Oracle(Protocol):
     def provenance(self) -> Provenance: ...
 
     def expectations(self, outcome: Outcome) -> list[Expectations]:
-        """For each call that finished."""
+        """Return the expectations for each call that finished."""
 
     def values(self) -> list[Outputs]:
-        """For each set of inputs."""
+        """Return the expected outputs for each set of inputs."""
 
     def require_answer(self) -> None:
         """Raise now, before any kernel is called, if the reference does not take these inputs."""
@@ -110,7 +110,10 @@ class FromOutcome:
         return replace(self, questions=_at(look, self.questions))
 
     def _stacked(self, by_rank: Sequence[Observation], input_set: int) -> Outputs:
-        """A value of the wrong form fails by itself, and nothing is worked out from it."""
+        """Return one call's outputs and inner values, stacked by rank, without those of the wrong form.
+
+        A value of the wrong form fails by itself, and nothing is worked out from it.
+        """
         op, stacked = self.trial.op, {}
         for name in (*by_rank[0].outputs, *by_rank[0].inner):
             arrays = [seen.outputs.get(name, seen.inner.get(name)) for seen in by_rank]
@@ -124,7 +127,7 @@ class FromOutcome:
 
 @dataclass(frozen=True)
 class WithFollowers:
-    """Most outputs depend on the inputs alone, and only the followers wait for the call."""
+    """Joins two oracles: most outputs depend on the inputs alone, and only the followers wait for the call."""
 
     others: Oracle
     followers: Oracle
@@ -149,7 +152,7 @@ class WithFollowers:
 
 @dataclass(frozen=True)
 class NoValues:
-    """For a subject that only the other checks apply to."""
+    """An oracle with no expected values, for a subject that only the other checks apply to."""
 
     provenance: Provenance
     trial: Trial

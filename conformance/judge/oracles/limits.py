@@ -54,14 +54,17 @@ def calibrated_limits(
 
 
 def _narrowed_limit(run: Array, truth: Array) -> Array:
-    """Past a bound, the reference needs its float64, and a kernel must find a stable way."""
+    """Return the limit that a run with each step in float32 gives, up to a bound.
+
+    Past that bound, the reference needs its float64, and a kernel must find a stable way.
+    """
     masked = calibration.masked_elements(truth)
     most = _MOST_CANCELLATION * max(_largest(truth if masked is None else truth[~masked]), 1.0)
     return np.asarray(np.minimum(calibration.float32_limit(run, truth), most))
 
 
 def _widening_for_sums(probed: Probed, wanted: Mapping[str, Wanted], sum_length: int) -> dict[str, Array | float]:
-    """A sum that is taken in order drifts. Only the elements that are such sums are allowed to."""
+    """Return, by output, the factor that widens the limits of long sums. A sum that is taken in order drifts."""
     factors = {
         name: calibration.sum_allowance(each.precision, sum_length, each.allowance.narrow_accumulator)
         for name, each in wanted.items()
@@ -74,7 +77,7 @@ def _widening_for_sums(probed: Probed, wanted: Mapping[str, Wanted], sum_length:
 
 
 def _floors(probed: Probed, wanted: Mapping[str, Wanted]) -> dict[str, Array]:
-    """Near zero, a kernel's error is not in proportion to the result."""
+    """Return, by output, the absolute error to add to the limit. Near zero, errors are not in proportion to results."""
     sizes = {name: _largest(array) for name, array in probed.inputs.items()}
     # No sum or product of the inputs is far above this. An exponential is, and its errors are not absolute.
     ceiling = float(np.prod([max(size, 1.0) for size in sizes.values()]))
@@ -107,7 +110,10 @@ def _largest(array: Array) -> float:
 
 
 def _closer_limits(probed: Probed, precisions: Mapping[str, DType], limits: Mapping[str, Array]) -> dict[str, Array]:
-    """A few nudged runs can miss rounding that is rare, or that moves all the terms of a sum together."""
+    """Return the limits, widened by what many more runs of the reference show.
+
+    A few nudged runs can miss rounding that is rare, or that moves all the terms of a sum together.
+    """
     largest = {name: np.zeros(probed.truth[name].shape) for name in precisions}
     for run in range(_CLOSER_RUNS):
         for name, array in probed.attempt(_perturbation(run)).items():

@@ -16,10 +16,10 @@ class Look(Enum):
 
 
 def are_clear_passes(shares: Iterable[float | None]) -> bool:
-    """Given the worst error of each output that has passed, as a share of its limit."""
+    """Return whether a glance settles these passes. Each share is an output's worst error, over its limit."""
     return all(share is None or share <= _CLEAR_PASS for share in shares)
 
 
 def are_near_misses(shares: Iterable[float | None]) -> bool:
-    """Given the worst error of each failure, as a share of its limit."""
+    """Return whether some failure is close enough to look again. Each share is its worst error, over its limit."""
     return any(share is not None and 1 < share <= NEAR_MISS for share in shares)

@@ -53,7 +53,10 @@ def _rounding_each_step(reference: _Function, stream: Stream) -> _Function:
 
 
 def _without_double(reference: _Function) -> _Function:
-    """The reference has run before, so no cache of its own is filled while the names mean float32."""
+    """Return a torch reference for which `float64` and `double` mean float32.
+
+    The reference has run before, so no cache of its own is filled while the names mean float32.
+    """
 
     def run(**arguments: Any) -> Any:
         torch = sys.modules["torch"]

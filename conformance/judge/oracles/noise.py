@@ -25,7 +25,7 @@ def unperturbed(name: str, array: Array, precision: DType) -> Array:
 def measure_noise(
     run: Run, truth: Outputs, precisions: Mapping[str, DType], coarsest_input: DType | None, look: Look = Look.USUAL
 ) -> dict[str, Noise]:
-    """For each output in `precisions`. `coarsest_input` is None where no input is a float."""
+    """Return the noise of each output in `precisions`. `coarsest_input` is None where no input is a float."""
 
     def silence() -> dict[str, Noise]:
         return {name: Noise(np.asarray(truth[name], FLOAT64), precision) for name, precision in precisions.items()}
@@ -91,7 +91,7 @@ class _Repeatable:
 
 
 class _Nudger:
-    """Serves `count` runs. Every nudger makes the same moves."""
+    """A `Perturb` that nudges each input anew in each of `count` runs. Every nudger makes the same moves."""
 
     def __init__(self, count: int, is_narrow: bool) -> None:
         self._count, self._is_narrow = count, is_narrow
@@ -111,7 +111,10 @@ class _Nudger:
 
 
 def _require_repeatable(again: Outputs, truth: Outputs, names: Iterable[str]) -> None:
-    """Randomness in a reference would pass for noise, and widen the limit without bound."""
+    """Raise if a second run of the reference differs from the truth.
+
+    Randomness in a reference would pass for noise, and widen the limit without bound.
+    """
     for name in names:
         size = np.abs(np.nan_to_num(truth[name], posinf=0, neginf=0)).max(initial=0)
         if not np.allclose(again[name], truth[name], rtol=0, atol=size * 1e-6, equal_nan=True):

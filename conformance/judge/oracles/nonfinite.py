@@ -34,7 +34,7 @@ class _Rows:
 def with_rows_left_open(
     op: Op, arguments: Arguments, estimates: Mapping[str, Estimate], longest_axis: int
 ) -> dict[str, Estimate]:
-    """The floats of such a row are unspecified, and its indices need only be in range."""
+    """Loosen the rows that infinity or NaN has reached: floats are unspecified, and indices need only be in range."""
     not_finite = {
         name: _rows(op, name, ~np.isfinite(estimate.value.astype(FLOAT64)))
         for name, estimate in estimates.items()

@@ -20,7 +20,7 @@ from conformance.workers.serving.reference import call_by_name
 
 
 def op_estimates(op: Op, question: Question) -> Estimates:
-    """An output that neither the reference nor the question gives is left out."""
+    """Return an estimate of each output on each rank. One that neither reference nor question gives is left out."""
     runs = ReferenceRuns(op, question)
     require_declared_shapes(op, question.arguments, question.given, "the expected outputs have")
     outputs = [output for output in op.outputs if question.arguments.get(output.name, output) is not None]
@@ -35,7 +35,10 @@ def op_estimates(op: Op, question: Question) -> Estimates:
 
 
 def centred_on(estimate: Estimate, given: Array, is_truth: bool) -> Estimate:
-    """Given outputs take the reference's place. Each side may be off by the limit, so it is doubled."""
+    """Return the estimate with `given` in the place of the reference's value.
+
+    Unless `given` is the truth, each side may be off by the limit, so the limit is doubled.
+    """
     limit = estimate.limit
     if (limit is not None or estimate.span is not None) and given.shape != estimate.shape:
         shapes = f"{list(given.shape)}, and the op's reference gives {list(estimate.shape)}"
@@ -106,7 +109,7 @@ def _estimate(op: Op, question: Question, runs: ReferenceRuns, output: Argument,
 
 
 def _default_limit(given: Array, precision: DType, sum_length: int, allowance: Allowance) -> Array:
-    """With no reference, nothing can be calibrated."""
+    """Return the limit for a given output where there is no reference to calibrate one."""
     if not is_float(given.dtype):
         # Two correct kernels can fall on either side of a rounding boundary.
         return np.full((), 0.5)

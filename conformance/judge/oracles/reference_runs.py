@@ -29,7 +29,7 @@ _UNWRITTEN = -1.2345678901234e-123
 
 
 class ReferenceRuns:
-    """Each kind of run is made when an output first needs it."""
+    """The runs of a reference on one set of inputs. Each kind of run is made when an output first needs it."""
 
     def __init__(self, op: Op, question: Question) -> None:
         self._op, self._question, self._arguments = op, question, question.arguments
@@ -40,12 +40,15 @@ class ReferenceRuns:
         return self._op.output_dtype(self._op.named[name], self._arguments)
 
     def precision(self, dtype: DType) -> DType:
-        """A kernel may round its partial results to the coarsest float in the call, though not to a float8 input's."""
+        """Return the coarsest float that a kernel may work in for an output of `dtype`.
+
+        A kernel may round its partial results to the coarsest float in the call, though not to a float8 input's.
+        """
         inputs = [array.dtype for array in self._float_inputs.values() if array.itemsize > 1]
         return calibration.coarsest([*inputs, dtype] if is_float(dtype) else inputs)
 
     def _run(self, prepare: Prepare, op: Op | None = None) -> dict[str, Array]:
-        """Elements that the reference does not define would pass for noise, so they are zeros here."""
+        """Run the reference, with zeros in the elements that it does not define. Those would pass for noise."""
         outputs = run_reference(op or self._op, self._arguments, prepare)
         for name in self._with_lowest:
             outputs |= {name: _with_ends_of(self.dtype(name), outputs[name])} if name in outputs else {}
@@ -78,7 +81,7 @@ class ReferenceRuns:
 
     @cached_property
     def limits(self) -> dict[str, Array]:
-        """For float outputs, and for quantized ones."""
+        """The calibrated limit of each float output, and of each quantized one."""
         if not self._question.needs_limits:
             return {name: np.zeros(array.shape) for name, array in self.truth.items()}
         wanted, floats = {}, {}
@@ -105,7 +108,7 @@ class ReferenceRuns:
 
     @cached_property
     def spans(self) -> dict[str, Span]:
-        """For integer and boolean outputs that the rounding of floats can change."""
+        """The values allowed in each integer or boolean output that the rounding of floats can change."""
         dtypes = {name: self.dtype(name) for name in self.truth if name not in self._op.compare}
         dtypes = {name: dtype for name, dtype in dtypes.items() if not is_float(dtype)}
         if not self._question.needs_limits or self._question.look is Look.GLANCE:
@@ -115,9 +118,9 @@ class ReferenceRuns:
         return unstable_spans(self._probed, dtypes, self._coarsest, self._question.sum_length)
 
     def _computes_with_floats(self) -> bool:
-        """NumPy reports arithmetic on a signalling NaN. It does not report a comparison, or a copy.
+        """Return whether the reference may do arithmetic on its floats, and not only compare or copy them.
 
-        A framework reports nothing.
+        NumPy reports arithmetic on a signalling NaN, but no comparison or copy. A framework reports nothing.
         """
         if len(self._float_inputs) > 1 or self._op.reference_target is not None:
             return True
@@ -139,7 +142,10 @@ class ReferenceRuns:
 
     @property
     def _probed(self) -> Probed:
-        """It refers back to us, so keeping it would keep every array until the next collection."""
+        """The reference, ready for probes.
+
+        It refers back to us, so a cached one would keep every array until a collection.
+        """
 
         def run(perturb: Perturb) -> Outputs:
             return self._run(lambda name, array: perturb(name, array, precision_of(array)))
@@ -159,7 +165,10 @@ def _is_at_an_end(array: Array) -> Array:
 
 
 def _with_ends_of(dtype: DType, array: Array) -> Array:
-    """A mask may be the lowest number of whichever dtype the reference gets."""
+    """Return the array with the largest and lowest numbers of its own dtype replaced by those of `dtype`.
+
+    A mask may be the lowest number of whichever dtype the reference gets.
+    """
     if not is_float(array.dtype) or array.itemsize <= dtype.itemsize:
         return array
     return np.where(_is_at_an_end(array), np.sign(array) * float_format(dtype).largest, array)

@@ -18,7 +18,10 @@ def scores_of(comparison: TopK, arguments: Arguments) -> Array:
 
 
 def has_overflowed(comparison: TopK, arguments: Arguments) -> bool:
-    """A score that is not finite may mark a masked position. Then it is the same with smaller floats."""
+    """Return whether some score is not finite only because the inputs are large.
+
+    A score that is not finite may mark a masked position. Then it is the same with smaller floats.
+    """
 
     def within_one(name: str, array: Array, precision: DType) -> Array:
         wide = unperturbed(name, array, precision)
@@ -51,7 +54,7 @@ def _error_of_computing(run: Callable[[Perturb], Outputs], scores: Array, dtypes
 
 
 def _are_inputs(scores: Array, arguments: Arguments) -> bool:
-    """Scores that are an input, or its magnitudes, are ranked with no rounding at all."""
+    """Return whether the scores are an input, or its magnitudes. Those are ranked with no rounding at all."""
     magnitudes = np.abs(scores)
     for array in float_arrays(arguments).values():
         with np.errstate(invalid="ignore"):

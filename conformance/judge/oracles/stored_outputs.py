@@ -21,7 +21,10 @@ class StoredOutputs:
 
 
 def stored_outputs(trial: Trial, most_bytes: int) -> StoredOutputs | None:
-    """None where the case is not a file, or leaves its expected values to the subject's own oracle."""
+    """Return the expected outputs in the case's file.
+
+    None if it has no file, or leaves them to the subject's oracle.
+    """
     path = trial.case.path
     # The trial of a graph's stage has the graph's case, and inputs of its own.
     if path is None or trial.inputs[0].path is None:

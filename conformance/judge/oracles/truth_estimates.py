@@ -20,7 +20,10 @@ _CORRELATED, _FEWEST_TO_CORRELATE = 0.7, 16
 
 
 def truth_estimates(op: Op, question: Question, estimate: _Estimator) -> Estimates:
-    """The question gives what the callable gives on the CPU now, in the call's own dtypes."""
+    """Estimate a captured call's outputs from its callable in a wider float, or else as a kernel's are estimated.
+
+    The question gives what the callable gives on the CPU in this run, in the call's own dtypes.
+    """
     (usual,) = estimate(replace(op, reference=None, reference_target=None), question)
     if not op.takes_floats:
         return [usual]
@@ -54,7 +57,10 @@ def _in(widest: DType, op: Op, question: Question, estimate: _Estimator) -> dict
 def _is_credible(
     op: Op, question: Question, widened: dict[str, Estimate], usual: dict[str, Estimate], widest: DType
 ) -> bool:
-    """A native kernel may take float64 without a word, and read its bytes as float32."""
+    """Return whether the results in a wider float can be believed.
+
+    A native kernel may take float64 without a word, and read its bytes as float32.
+    """
     doubted = [name for name, each in usual.items() if name not in widened or widened[name].shape != each.shape]
     if doubted:
         return False
@@ -76,7 +82,10 @@ def _are_correlated(one: Estimate, other: Estimate) -> bool:
 
 
 def _as_truth(widened: Estimate, usual: Estimate) -> Estimate:
-    """The CPU's own result is no second answer here, as it is often the very thing that is tested."""
+    """Return the widened estimate, with no alternative value.
+
+    The CPU's own result is no second answer here, as it is often the very thing that is tested.
+    """
     if widened.limit is None:
         return widened
     return replace(merged(widened, usual, is_truth=True), alternative=None)

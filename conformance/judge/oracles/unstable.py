@@ -34,7 +34,7 @@ class Span:
 
 
 def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType, longest_axis: int) -> dict[str, Span]:
-    """For the outputs in `dtypes` that rounding can change."""
+    """Return the allowed values of each output in `dtypes` that rounding can change."""
     # A kernel quantizes in float32, whatever it reads.
     is_quantizing = all(dtype.kind in "iu" and dtype.itemsize == 1 for dtype in dtypes.values())
     precision = FLOAT32 if is_quantizing and coarsest.itemsize < 4 else coarsest
@@ -79,7 +79,10 @@ def _mover(pair: int, strength: float) -> Callable[[str, Array], Array]:
 
 
 def _with_unmet_values(span: Span, longest_axis: int) -> Span:
-    """The runs have not met every value that rounding can give. A count stays near them, and an index need not."""
+    """Widen a span to the values that rounding can give and the runs did not meet.
+
+    A count stays near those that they met, and an index need not.
+    """
     dtype = span.low.dtype
     if dtype.itemsize == 1:
         return span

@@ -97,7 +97,7 @@ def vet(op: Op, queries: Sequence[Query]) -> list[Answer]:
 
 
 def _all_read_only(op: Op) -> Op:
-    """With an open signature, a call then shows which tensors it changes."""
+    """Return the forward op. With an open signature all its tensors are `In`, so a call shows which it changes."""
     if not op.has_open_signature:
         return op.forward
     arguments = tuple(replace(each, role=Role.IN) if each.is_tensor else each for each in op.forward.arguments)
@@ -167,7 +167,10 @@ def _watched(op: Op, watch: IndexWatch) -> Op:
 
 
 def _stray_that_matters(op: Op, query: Query, strays: frozenset[Stray], outputs: Outputs) -> Stray | None:
-    """A reference may read at a negative index, and then mask what it has read."""
+    """Return a line that indexed outside a tensor and is not excused, or None.
+
+    A reference may read at a negative index, and then mask what it has read.
+    """
     new = strays - (query.excused or frozenset())
     if new and all(each.wraps for each in new):
         redirected = _run(_watched(op, IndexWatch(query.arguments, new)), query, query.arguments, guard_variant=0)
@@ -177,7 +180,10 @@ def _stray_that_matters(op: Op, query: Query, strays: frozenset[Stray], outputs:
 
 
 def _unsteady(op: Op, query: Query, outputs: Outputs) -> dict[str, Array]:
-    """Uninitialised elements follow what new memory holds. A random output differs even where that is the same."""
+    """Return, by output, the elements that differ from call to call.
+
+    Uninitialised elements follow what new memory holds. A random output differs even where that is the same.
+    """
 
     def with_memory_of(byte: int) -> Outputs:
         with dirty_memory(backend_for(op.reference_target or NUMPY), outputs.values(), byte):
@@ -211,7 +217,10 @@ def _ranks_infinity(op: Op, arguments: Arguments) -> bool:
 
 
 def _is_overwritten(op: Op, query: Query, outputs: Outputs, name: str) -> bool:
-    """Zeros come first, because a tensor that is read after all may be an index, and poison would be a wild one."""
+    """Return whether the reference's results stay the same whatever the tensor `name` held before.
+
+    Zeros come first, because a tensor that is read after all may be an index, and poison would be a wild one.
+    """
     given = query.arguments[name]
     fills = [Fill.ZEROS, Fill.POISON, *([] if given.dtype.kind in "iu" else [Fill.OTHER_POISON])]
     for fill in fills if given.size else ():
@@ -240,7 +249,7 @@ def _as_taken(op: Op, query: Query, arguments: Arguments) -> Arguments:
 
 
 def _observed(op: Op, query: Query, arguments: Arguments, guard_variant: int) -> Observation:
-    """Its outputs are what was changed or returned, in the dtypes that a kernel must give."""
+    """Run the reference. The outputs are what it changed or returned, in the dtypes that a kernel must give."""
     clock.start()
     try:
         with np.errstate(all="ignore"):
@@ -262,7 +271,7 @@ def _observed(op: Op, query: Query, arguments: Arguments, guard_variant: int) ->
 def _agree(
     op: Op, arguments: Arguments, outputs: Outputs, other_arguments: Arguments, others: Outputs, *also: str
 ) -> bool:
-    """An output with a comparison of its own may differ from call to call."""
+    """Return whether two runs gave close outputs. One with a comparison of its own may differ, unless in `also`."""
     one, other = {**arguments, **outputs}, {**other_arguments, **others}
     names = {*outputs, *others, *also}
     if not names <= one.keys() & other.keys():

@@ -35,7 +35,7 @@ class Stray(NamedTuple):
 
 
 class TooMuchWork(BaseException):
-    """Not an Exception, so that no handler in a reference can swallow it."""
+    """A reference ran too many lines. It is no `Exception`, so that no handler in the reference can swallow it."""
 
 
 @dataclass
@@ -75,7 +75,10 @@ def _is_in(frame: FrameType, packages: frozenset[str]) -> bool:
 
 
 class IndexWatch:
-    """With `redirects`, a negative index reads the first element, which shows whether its wrapping mattered."""
+    """Notes the lines at which a NumPy reference indexes outside a tensor.
+
+    With `redirects`, a negative index reads the first element, which shows whether its wrapping mattered.
+    """
 
     def __init__(self, arguments: Arguments, redirects: frozenset[Stray] = frozenset()) -> None:
         vectors = [each for each in arguments.values() if isinstance(each, np.ndarray) and each.dtype.kind in "iu"]
@@ -88,7 +91,10 @@ class IndexWatch:
 
     @property
     def strays(self) -> frozenset[Stray]:
-        """The last tile or window of a loop passes the end on purpose, unless data has set its width."""
+        """The lines that indexed outside a tensor.
+
+        The last tile or window of a loop passes the end on purpose, unless data has set its width.
+        """
         odd = {
             site
             for site in self._tails
@@ -160,7 +166,7 @@ def _axes_taken(part: Any) -> int:
 
 
 def _is_negative(index: Any, frame: FrameType) -> bool:
-    """A negative number in the source, as in `x[-1]`, is meant."""
+    """Return whether an index holds a negative number. One that is written in the source, as in `x[-1]`, is meant."""
     if type(index) is int:
         if index >= 0 or _is_in(frame, _LIBRARIES):
             return False

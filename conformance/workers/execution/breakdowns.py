@@ -14,7 +14,10 @@ from conformance.workers.serving.messages import Died, Halted, Raised, Silent
 
 
 def sanitizers_finding(reports: Mapping[int, str], is_late: bool = False) -> Breakdown | None:
-    """`reports` are by rank. A launcher may report a finding and let the kernel go on."""
+    """Return a breakdown for the first of the ranks' reports, or None.
+
+    A launcher may report and let the kernel go on.
+    """
     for rank, report in ((rank, report) for rank, report in reports.items() if report):
         headline, start = finding_in(report)
         who = "A sanitizer found a fault" + f" on rank {rank}" * (len(reports) > 1)

@@ -75,7 +75,10 @@ class DirectExecutor:
         yield Step(self._subject, trial, partial(self.call, trial, 0))
 
     def call(self, trial: Trial, first_rank: int) -> Outcome:
-        """An op with ranks runs on all of them. Any other runs on the worker of `first_rank`, as its rank 0."""
+        """Make the trial's calls, and return their outcome.
+
+        An op with ranks runs on all of them. Any other runs on the worker of `first_rank`, as its rank 0.
+        """
         try:
             group, key = self._pool.load(self._subject, self._worker_key)
         except Unavailable as error:  # it had loaded before the worker was replaced
@@ -103,7 +106,10 @@ class DirectExecutor:
 
 
 def _in_roles_of(trial: Trial, call: Call, seen: Observation) -> Observation:
-    """The worker knows the outputs that the examples showed. This trial's inputs may show more."""
+    """Return the observation with each tensor that this trial may change among its outputs.
+
+    The worker knows the outputs that the examples showed. This trial's inputs may show more.
+    """
     outputs, overwritten, before = dict(seen.outputs), dict(seen.overwritten), trial.arguments_for(call, 0)
     for name in (each.name for each in trial.present(trial.op.tensors, call.input_set) if each.is_output):
         outputs.setdefault(name, overwritten.pop(name, before[name]))
@@ -114,13 +120,13 @@ def _in_roles_of(trial: Trial, call: Call, seen: Observation) -> Observation:
 
 
 def _in_dtype_if_it_fits(number: Array, dtype: DType) -> Array:
-    """Python's own number has no dtype, so it takes the one that is expected."""
+    """Return a Python number in the expected dtype, as it has none of its own. An integer that does not fit stays."""
     converted = convert(number, dtype)
     return converted if is_float(dtype) or converted == number else number
 
 
 def _planned(trial: Trial, rank: int, is_traced: bool, tries_a_side_stream: bool) -> list[PlannedCall]:
-    """Calls with equal inputs share their arrays, which then cross to the worker once."""
+    """Return one rank's calls for the worker. Those with equal inputs share their arrays, which are then sent once."""
     distinct = {(call.input_set, call.fill): call for call in trial.calls}
     arguments = {kind: trial.arguments_for(call, rank) for kind, call in distinct.items()}
     later = [number for number, call in enumerate(trial.calls) if call.purpose in _MAY_BE_ON_A_SIDE_STREAM]

@@ -20,13 +20,13 @@ from conformance.workers.execution.staged import StagedExecutor
 
 class Executor(Protocol):
     def load(self) -> str | None:
-        """Returns what identifies the kernel's function, where that is known.
+        """Load the kernel, and return what identifies its function, where that is known.
 
         Raises `Unavailable` where the subject cannot run here, and `UsageError` where it is broken.
         """
 
     def steps(self, trial: Trial) -> Iterator[Step]:
-        """The last step holds the op's own outputs."""
+        """Yield the steps of a trial. The last one holds the op's own outputs."""
 
     def restart(self) -> None:
         """Make the next calls in new workers."""

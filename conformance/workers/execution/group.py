@@ -47,7 +47,7 @@ _TORCH_CPU = Target("torch", "cpu")
 
 
 class WorkerGroup:
-    """`ranks` is None for a lone worker that joins no others and opens no port."""
+    """The workers of one target. `ranks` is None for a lone worker that joins no others and opens no port."""
 
     def __init__(
         self, target: Target, ranks: int | None = None, in_process: bool = False, spec: WorkerSpec | None = None
@@ -65,7 +65,7 @@ class WorkerGroup:
         self._has_called = False
 
     def open(self) -> Device:
-        """Raises `Unavailable` where the target cannot run."""
+        """Start the workers and open the target, once. Raises `Unavailable` where the target cannot run."""
         if self._device is None:
             try:
                 self.start()
@@ -86,11 +86,14 @@ class WorkerGroup:
             worker.start_test()
 
     def broken_promises(self) -> list[str]:
-        """Of the backend contract."""
+        """Return the promises of the backend contract that the target's backend breaks."""
         return list(self.ask(TryContract()))
 
     def load(self, request: Load) -> None:
-        """Raises `Unavailable` for code that cannot run here, and `UsageError` for broken code."""
+        """Load code once in each worker.
+
+        Raises `Unavailable` if it cannot run here, and `UsageError` if it is broken.
+        """
         self._catch_up()
         if request.key not in self.loaded:
             self.loaded[request.key] = self.ask(request)
@@ -140,7 +143,7 @@ class WorkerGroup:
         return self._unanswered
 
     def stop(self) -> None:
-        """The group starts again when it is next used."""
+        """Kill the workers. The group starts again when it is next used."""
         workers, self._workers = self._workers, {}
         for worker in workers.values():
             worker.stop()
@@ -152,7 +155,7 @@ class WorkerGroup:
         self._device = self._network = self._meeting_place = self._unanswered = None
 
     def start(self) -> None:
-        """This does not wait for the workers. `open` does."""
+        """Start the workers, and do not wait for them as `open` does."""
         if self._workers:
             return
         if self.in_process and self._wanted != WorkerSpec():
@@ -187,7 +190,7 @@ class WorkerGroup:
         return WorkerSpec(launcher, {**environment, **self._wanted.environment})
 
     def _catch_up(self) -> None:
-        """A worker takes one request at a time, so an answer that nobody has waited for is collected first."""
+        """Collect an answer that nobody has waited for, as a worker takes one request at a time."""
         if self._unanswered is not None:
             self._unanswered.collect()
 

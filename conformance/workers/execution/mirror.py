@@ -11,7 +11,7 @@ from conformance.workers.serving.messages import Mirror
 
 
 def mirror(group: WorkerGroup, request: Mirror) -> None:
-    """Raises `CannotBeSent` where the worker cannot be made alike.
+    """Give a worker this process's values of the variables that a kernel reads, or raise `CannotBeSent`.
 
     Only what has changed here since the last time is sent, so a kernel keeps what it has built up itself.
     """

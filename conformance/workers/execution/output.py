@@ -10,7 +10,7 @@ _READ_BYTES, _LONGEST_LINE = 1 << 20, 1 << 10
 
 
 class OutputTail:
-    """A thread keeps the pipe empty, so that printing never holds the worker up."""
+    """The end of a worker's output. A thread keeps the pipe empty, so that printing never holds the worker up."""
 
     def __init__(self, headline: re.Pattern[bytes]) -> None:
         self._headline = headline
@@ -22,7 +22,7 @@ class OutputTail:
         threading.Thread(target=self._keep_reading, daemon=True).start()
 
     def clear(self) -> None:
-        """A report stays until it is taken."""
+        """Forget the output so far. A sanitizer's report stays until it is taken."""
         self._read()
         self._kept = b""
 

@@ -40,9 +40,10 @@ _REFERENCE_SLOT = -1
 
 
 class Pool:
-    """Parallel jobs each have a pool, and `job` spreads them over the devices of a target's kind.
+    """The groups of workers of a run, each started when it is first needed.
 
-    With `mirrors`, this process is a test's, and workers get the state that the test has set.
+    Parallel jobs each have a pool, and `job` spreads them over the devices of a target's kind. With `mirrors`, this
+    process is a test's, and workers get the state that the test has set.
     """
 
     def __init__(self, in_process: bool = False, job: int = 0, mirrors: bool = False) -> None:
@@ -66,7 +67,10 @@ class Pool:
         self.close()
 
     def announce(self, subjects: Iterable[Subject]) -> None:
-        """Under `--in-process` all targets share this process, so their backends hear of them in advance."""
+        """Let each backend prepare for its target in advance.
+
+        Only `--in-process` needs this, as its targets share a process.
+        """
         if not self._in_process:
             return
         targets: set[Target] = set()
@@ -80,7 +84,7 @@ class Pool:
                     backend.prepare(target)
 
     def start_test(self) -> None:
-        """Its fixtures may have changed the state that workers were given."""
+        """Have a new test's state sent to the workers, as its fixtures may have changed what they were given."""
         self._mirrored.clear()
         for group in self._groups.values():
             group.start_test()
@@ -97,7 +101,10 @@ class Pool:
         return WorkerKey(subject.target, ranks if subject.op.has_ranks else None, slots.index(source), spec)
 
     def open(self, worker_key: WorkerKey) -> WorkerGroup:
-        """Raises `Unavailable` where the target cannot run, and `DeviceLost` where it could a moment ago."""
+        """Return a group of workers, with its target open.
+
+        Raises `Unavailable` where the target cannot run, and `DeviceLost` where it could a moment ago.
+        """
         kind = replace(worker_key, slot=0)
         if kind in self._refusals:
             raise self._refusals[kind].with_traceback(None)

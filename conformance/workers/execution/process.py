@@ -53,7 +53,10 @@ def usual_environment() -> dict[str, str]:
 
 
 class ProcessWorker:
-    """It is forked from the template, unless it needs a `fresh` start for its launcher or its variables to act."""
+    """A worker in a process of its own.
+
+    It is forked from the template, unless it needs a `fresh` start for its launcher or its variables to act.
+    """
 
     def __init__(self, spec: WorkerSpec, target: Target, fresh: bool) -> None:
         self._lifeline, their_lifeline = Channel.open()
@@ -89,7 +92,7 @@ class ProcessWorker:
                 os.close(descriptor)
 
     def start_test(self) -> None:
-        """A pytest fixture may have set variables for this one test."""
+        """Note the environment variables that differ from the worker's. A fixture may have set some for this test."""
         self._new_variables = differences(self._variables_at_start, dict(os.environ))
 
     def send(self, request: Request) -> None:
@@ -107,7 +110,7 @@ class ProcessWorker:
         return reply
 
     def has_died(self) -> bool:
-        """A child of the kernel can hold the channel open after the worker has gone."""
+        """Return whether the keeper has ended and no reply waits. A kernel's child can hold the channel open longer."""
         self._wait_for_keeper(0)
         return self._keeper_has_ended and not ready([self.channel], 0)
 
@@ -120,7 +123,10 @@ class ProcessWorker:
         return False
 
     def exit_status(self) -> int | None:
-        """Negative for a signal, and None where it is not known. A launcher that starts no worker gives its own."""
+        """Return the worker's exit status: negative for a signal, and None where it is not known.
+
+        A launcher that starts no worker gives its own.
+        """
         self._wait_for_keeper(_EXIT_SECONDS)
         if len(self._keeper_said) > 1:
             return self._keeper_said[1]
@@ -146,7 +152,7 @@ class ProcessWorker:
         return self.sanitizer_report() or (f"its launcher ended with status {status}" if status else "")
 
     def stop(self) -> None:
-        """The keeper kills the worker and all that it started."""
+        """Have the keeper kill the worker and all that it started."""
         self._signal(signal.SIGKILL)
         self.channel.close()
         # A process that is stuck inside a driver cannot be killed, and the run must not wait for it.
@@ -178,7 +184,7 @@ class LocalWorker:
         self._server = Server(self._replies.append)
 
     def start_test(self) -> None:
-        """It has this process's own variables."""
+        """Do nothing, as it has this process's own variables."""
 
     def send(self, request: Request) -> None:
         try:

@@ -36,7 +36,7 @@ class StagedExecutor:
         self._loaded: set[Subject] = set()
 
     def load(self) -> str | None:
-        """Which kernels are needed depends on the case, so only the target is opened."""
+        """Only open the target, because which kernels are needed depends on the case."""
         self._pool.open(self._worker_key)
         return None
 
@@ -44,7 +44,7 @@ class StagedExecutor:
         self._pool.restart(self._worker_key)
 
     def steps(self, trial: Trial) -> Iterator[Step]:
-        """One for each op stage and rank, and a last one that holds the graph's own outputs."""
+        """Yield a step for each op stage and rank, and a last one that holds the graph's own outputs."""
         traced = trace(trial.op, trial.inputs[0].arguments)
         values = [input_values(trial.op, traced, inputs.arguments, trial.ranks) for inputs in trial.inputs]
         sizes = [bind_sizes(trial.op, inputs.arguments) for inputs in trial.inputs]
@@ -68,7 +68,7 @@ class StagedExecutor:
         values: list[Values],
         makers: dict[Value, _Maker],
     ) -> Iterator[Step]:
-        """Once the steps have held, the stage's outputs are added to `values`."""
+        """Yield a stage's step for each rank. Once they have held, the stage's outputs are added to `values`."""
         op = stage.op
         assert op is not None
         outputs: list[list[Outputs]] = []
@@ -125,7 +125,10 @@ class StagedExecutor:
         raise Unavailable(f"the stage {op.name} has no implementation for {graph.target}{''.join(reasons)}")
 
     def _whole(self, traced: Trace, trial: Trial, values: list[Values], makers: Mapping[Value, _Maker]) -> Step:
-        """An output keeps the tolerance and the allowance of the implementation that its stage ran."""
+        """Return the last step, which holds the graph's own outputs and makes no call.
+
+        An output keeps the tolerance and the allowance of the implementation that its stage ran.
+        """
         own = self._graph.implementation
         tolerance, allowance = dict(own.tolerance), dict(own.allowance)
         for name, value in traced.outputs.items():

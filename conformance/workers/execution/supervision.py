@@ -40,19 +40,19 @@ class Conversation:
         self.deadline = self.last_heard + self.allowed
 
     def _share_repeats(self, outputs: dict[str, Array]) -> None:
-        """Most calls of a sequence repeat the first, and one copy of a large output will do."""
+        """Replace each large output that repeats the first call's by that array. Most do, and one copy is enough."""
         for name, first in self.observations[0].outputs.items() if self.observations else ():
             if first.nbytes >= _LARGE_BYTES and name in outputs and same_bits(first, outputs[name]):
                 outputs[name] = first
 
     def wait_for_compiler(self) -> None:
-        """A kernel that builds itself on its first call is not hanging. One that builds for ever is."""
+        """Put the deadline off, up to a bound. A kernel that builds itself on its first call is not hanging."""
         extended = min(time.monotonic(), self.last_heard + PREPARATION_SECONDS) + self.allowed
         self.deadline = max(self.deadline, extended)
 
 
 def listen(workers: Mapping[int, Worker], timeout: float) -> dict[int, Conversation]:
-    """By rank. This returns when every rank has ended, or shortly after one breaks down."""
+    """Return each rank's replies, when every rank has ended or shortly after one breaks down."""
     conversations = {rank: Conversation() for rank in workers}
     waiting, last_moment = dict(workers), math.inf
     while waiting and time.monotonic() < last_moment:

@@ -40,7 +40,10 @@ def _registered(source: str) -> Any:
 
 
 def _bring(home: Home, starts: Sequence[Path]) -> Iterator[str]:
-    """What went wrong, which matters only if the callable is still missing."""
+    """Import a home's module, or run its script.
+
+    Yield what went wrong, which matters only if the callable is missing.
+    """
     if home.module:
         roots = [(start / home.root).resolve() for start in starts if home.root]
         # As in the program, they come before the libraries. A build that the user's own path names comes first.
@@ -55,7 +58,10 @@ def _bring(home: Home, starts: Sequence[Path]) -> Iterator[str]:
 
 
 def _run_top(script: Path, before_line: int | None) -> list[str]:
-    """A statement may fail for want of the program's arguments, and the later ones may not need it."""
+    """Run a script once, up to a line, and return the errors of its statements.
+
+    A statement may fail for want of the program's arguments, and the later ones may not need it.
+    """
     problems = []
 
     def note(line: int, error: BaseException) -> None:

@@ -46,7 +46,7 @@ def places_of_own_modules() -> dict[str, Place]:
 
 
 class Finder:
-    """Users' modules are compiled afresh, and `import_library` stands around the import of a library."""
+    """An import hook that compiles users' modules afresh, and imports each library through `import_library`."""
 
     #: By module, as the runner has sent them.
     places: ClassVar[dict[str, Place]] = {}

@@ -36,7 +36,10 @@ class Pickled:
 
     @classmethod
     def wrap(cls, value: Any, folder: Path | None = None, stand_in: Any = None) -> Pickled:
-        """`stand_in` has all of `value` that the receiver needs, and is pickled in its place."""
+        """Pickle a value, or else name it by a module that exposes it.
+
+        `stand_in` has all of `value` that the receiver needs, and is pickled in its place.
+        """
         places = places_of_own_modules()
         try:
             payload, name = _pickled(value if stand_in is None else stand_in), None
@@ -85,7 +88,10 @@ def _pickled(value: Any) -> bytes:
 
 
 def _loads_extensions(module: ModuleType) -> bool:
-    """A module that cannot be imported by name was built at run time, and only running the script rebuilds it."""
+    """Return whether a script holds a module or a function that cannot be imported by name.
+
+    Such a module was built at run time, and only running the script rebuilds it.
+    """
     values = list(vars(module).values())
     names = [value.__name__ for value in values if isinstance(value, ModuleType)]
     names += [getattr(value, "__module__", None) or "builtins" for value in values if callable(value)]

@@ -44,7 +44,7 @@ def split_source(source: str) -> tuple[Path | str, str]:
 
 
 def join_source(place: Path, shown: str, name: str) -> str:
-    """Without a slash, a folder or an `.xpu` file would look like a module."""
+    """Return `shown:name`, with a slash where a folder or an `.xpu` file would otherwise look like a module."""
     source = f"{shown}{'/' * place.is_dir()}:{name}"
     return source if isinstance(split_source(source)[0], Path) else f"./{source}"
 
@@ -101,7 +101,7 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def search_also(folder: Path) -> None:
-    """As with `python file.py`, but last, so that a user's file hides no library.
+    """Add a folder to `sys.path`, as `python file.py` does, but last, so that a user's file hides no library.
 
     It does come before another folder of the user's that has a module of the same name.
     """
@@ -124,7 +124,7 @@ def _module_names(folder: Path) -> set[str]:
 
 @contextmanager
 def _namesakes_hidden(folder: Path) -> Iterator[None]:
-    """A module from another folder of the user's must not stand in for the one of that name in this folder."""
+    """Hide the user's imported modules that have the name of a module in `folder`, so that none stands in for it."""
     hidden = {}
     for name in _module_names(folder) & sys.modules.keys():
         file = getattr(sys.modules[name], "__file__", None)
@@ -169,7 +169,7 @@ def _is_inside(module: object, stem: Path) -> bool:
 
 
 class _FolderLoader(Loader):
-    """A folder's `__init__.py` may import a whole framework, so it runs only when a name is asked of the folder."""
+    """Loads a folder as a package. Its `__init__.py` may import a framework, so it runs only when a name is needed."""
 
     def exec_module(self, module: ModuleType) -> None:
         folder = Path(module.__path__[0])
@@ -189,7 +189,10 @@ class _FolderLoader(Loader):
 
 
 class FreshLoader(SourceFileLoader):
-    """Cached bytecode is stale after an edit that keeps the file's size and falls in the same second."""
+    """Compiles a module from its source each time.
+
+    Cached bytecode is stale after an edit that keeps the file's size and falls in the same second.
+    """
 
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)

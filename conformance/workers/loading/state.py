@@ -68,7 +68,7 @@ def marks_behind(code: object, in_the_test: Collection[str]) -> dict[Variable, s
 
 
 def marks_of(variables: Iterable[Variable]) -> dict[Variable, str]:
-    """A variable that this process lacks is left out."""
+    """Return a hash of each variable's value. A variable that this process lacks is left out."""
     values = values_of(variables).items()
     return {each: hashlib.sha256(repr(_described(value, ())).encode()).hexdigest() for each, value in values}
 
@@ -79,7 +79,7 @@ def values_of(variables: Iterable[Variable]) -> dict[Variable, Any]:
 
 
 def assign(values: Mapping[Variable, Any]) -> None:
-    """A container or an object is changed in place, as other code may hold it too."""
+    """Set each variable. A container or an object is changed in place, as other code may hold it too."""
     for variable, value in values.items():
         owner = _owner_of(variable)
         old = vars(owner).get(variable.name)
@@ -114,7 +114,7 @@ def _is_closed(module: object) -> bool:
 
 
 def _is_open_object(value: object) -> bool:
-    """A framework's layer counts too, as it holds the weights."""
+    """Return whether we look at the object's fields. A framework's layer counts too, as it holds the weights."""
     kind = type(value)
     is_open = isinstance(value, _OPEN_CLASSES) or not _is_closed(kind.__module__) or hasattr(kind, "forward")
     is_other = isinstance(value, type | ModuleType | Enum) or package_of(value)
@@ -131,7 +131,10 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _cached_settings(cached: Any) -> dict[int, Any]:
-    """A function may cache an object that a test then changes. Any other result is only computed again."""
+    """Return the dicts and objects that a function's `lru_cache` holds.
+
+    A function may cache an object that a test then changes. Any other result is only computed again.
+    """
     held = [each for each in gc.get_referents(cached) if each is not vars(cached)]
     if cached.cache_parameters()["maxsize"] is None:
         held = [result for each in held if isinstance(each, dict) for result in each.values()]
@@ -170,7 +173,7 @@ def _contents(cell: CellType) -> object:
 
 
 def _described(value: Any, around: tuple[int, ...]) -> object:
-    """`around` holds the ids of the values that this one lies in."""
+    """Return plain data that is equal for alike values. `around` holds the ids of the values that this one lies in."""
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, set | frozenset):
@@ -270,7 +273,10 @@ class _Walk:
 
 
 def _may_be_set(module: str, value: object) -> bool:
-    """pytest itself patches some functions of the standard library, and of ours."""
+    """Return whether a variable of this module is one to send to a worker.
+
+    pytest itself patches some functions of the standard library, and of ours.
+    """
     package = module.partition(".")[0]
     return not _is_closed(module) or (package in ("numpy", "torch", "paddle") and not isinstance(value, ModuleType))
 

@@ -19,7 +19,7 @@ from conformance.workers.loading.sources import FILES_PACKAGE, is_library_file
 
 @contextmanager
 def variables(values: Mapping[str, str | None]) -> Iterator[None]:
-    """None unsets a variable."""
+    """Set environment variables for the length of the context. None unsets a variable."""
     saved = {name: os.environ.get(name) for name in values}
     assign_variables(values)
     try:
@@ -37,7 +37,10 @@ def assign_variables(values: Mapping[str, str | None]) -> None:
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
-    """None stands for what is gone. They are in the order of `after`, because some settings override earlier ones."""
+    """Return the entries that changed, with None for what is gone.
+
+    They are in the order of `after`, because some settings override earlier ones.
+    """
     return {name: after.get(name) for name in {**after, **before} if before.get(name) != after.get(name)}
 
 
@@ -113,7 +116,10 @@ class Surroundings:
         self._changes[self._key], self._key = changes, None
 
     def _users_modules(self, names: Iterable[str]) -> list[str]:
-        """A package with native code cannot be imported twice, so it stays, like a library."""
+        """Return those of the modules that are the user's own, and that are unloaded between ops.
+
+        A package with native code cannot be imported twice, so it stays, like a library.
+        """
         files = {name: _file_of(sys.modules[name]) for name in names}
         native = {_top(name) for name, file in files.items() if file.endswith(tuple(EXTENSION_SUFFIXES))}
         # A package with no `__init__.py` has no file, and cannot stay once the package around it has gone.
@@ -135,7 +141,7 @@ class Surroundings:
         )
 
     def _import_library(self, execute: Execute, module: ModuleType) -> None:
-        """A library is imported only once, so what its import sets up must stay for every op."""
+        """Import a library, and keep what its import sets up for every op, as it is imported only once."""
         before = _State.now()
         self._finder.is_inside_a_library = True
         try:
@@ -154,7 +160,7 @@ def _top(name: str) -> str:
 
 
 def _file_of(module: object) -> str:
-    """A package with no `__init__.py` is known by its folder."""
+    """Return a module's file, or "". A package with no `__init__.py` is known by its folder."""
     spec = getattr(module, "__dict__", {}).get("__spec__")
     if not isinstance(spec, ModuleSpec):
         return ""

@@ -30,7 +30,10 @@ class Differentiated:
 
 
 def with_gradients(function: _Function, backend: Backend, signature: Signature) -> _Function:
-    """The function then returns a `Differentiated`. An argument that is None has no gradient."""
+    """Wrap a function so that it also runs its backward pass, and returns a `Differentiated`.
+
+    An argument that is None has no gradient.
+    """
     wanted = {each.name: each.gradient_of for each in signature.returns if each.gradient_of}
     upstream = {each.gradient_of: each.name for each in signature.arguments if each.gradient_of}
     forward = without_gradients(signature.returns)

@@ -29,7 +29,10 @@ def positional_names(function: Callable[..., Any]) -> list[str]:
 
 
 class Binding:
-    """A declared op's arguments go by name if the function has all their names, and otherwise by position."""
+    """How an op's arguments are passed to one function.
+
+    A declared op's arguments go by name if the function has all their names, and otherwise by position.
+    """
 
     def __init__(
         self, function: Callable[..., Any], op: str, arguments: Sequence[Argument], has_open_signature: bool

@@ -66,7 +66,7 @@ class Buffers:
         self._was_on_a_side_stream = False
 
     def place(self, arguments: Arguments, new_buffers: bool) -> dict[str, Any]:
-        """The values to call the kernel with."""
+        """Put each tensor into its buffer, and return the values to call the kernel with."""
         values = packed(self._tensors, arguments)
         for argument in self._tensors:
             array = values.get(argument.name)
@@ -120,7 +120,10 @@ class Buffers:
         return self._placed[name].buffer, self._placed[name].layout.first
 
     def _place_as_given(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
-        """No caller on this target can pass a layout that its backend cannot make. Such a tensor is made plainer."""
+        """Place a tensor in its given layout, or in a plainer one if the backend cannot make that.
+
+        No caller on this target could pass such a layout either.
+        """
         name = argument.name
         try:
             return self._place(argument, array, new_buffer)
@@ -247,6 +250,6 @@ def _form_of(tensor: Any) -> object:
 
 
 def as_elements(tensor: Argument, stored: Array) -> Array:
-    """A tensor that the kernel gave another dtype stays as it is, and fails by that."""
+    """Return a packed tensor unpacked. One that the kernel gave another dtype stays as it is, and fails by that."""
     packing = tensor.packing
     return packing.unpacked(stored) if packing and not packing.why_not_stored(stored) else stored

@@ -15,7 +15,7 @@ _PIPE_BYTES = 1 << 20
 
 
 def search_path() -> list[str]:
-    """This process's, with a way to our package wherever it is installed."""
+    """Return this process's `sys.path`, with a way to our package wherever it is installed."""
     return [*map(str, sys.path), str(Path(__file__).parents[3])]
 
 
@@ -51,7 +51,7 @@ class Channel:
         self._writer.flush()
 
     def receive(self) -> Any:
-        """Raises `EOFError` once the other end is closed."""
+        """Wait for the next message, and return it. Raises `EOFError` once the other end is closed."""
         try:
             return pickle.load(self._reader)
         except pickle.UnpicklingError as error:  # the other process died as it wrote
@@ -67,7 +67,7 @@ class Channel:
 
 
 def ready(channels: Sequence[Channel], seconds: float | None) -> list[Channel]:
-    """Those with a message, or whose other end is closed. This waits for the first of them."""
+    """Return the channels that have a message, or whose other end is closed. This waits for the first of them."""
     poller = select.poll()
     for channel in channels:
         poller.register(channel, select.POLLIN)

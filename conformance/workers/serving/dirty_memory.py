@@ -16,7 +16,10 @@ _CACHED_BYTES, _CACHED_BLOCKS = 1 << 12, 16
 
 @contextmanager
 def dirty_memory(backend: Backend, like: Iterable[Array], byte: int) -> Iterator[None]:
-    """For allocations with the sizes of these arrays. Only the GNU C library does it for large ones."""
+    """In this context, new allocations with the sizes of these arrays hold `byte`.
+
+    Large ones need the GNU C library.
+    """
     set_option = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
     set_option(_M_PERTURB, 0xFF - byte)
     try:

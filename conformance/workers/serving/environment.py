@@ -15,7 +15,7 @@ from conformance.spec.target import Device
 
 
 def is_worker() -> bool:
-    """Only the process itself, and not a program that inherits its environment."""
+    """Return whether this very process is a worker. A program that only inherits a worker's environment is not."""
     keeper = sys.modules.get("conformance.workers.serving.keeper")
     return keeper is not None and keeper.worker_process == os.getpid()
 

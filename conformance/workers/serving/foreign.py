@@ -25,7 +25,7 @@ def backend_for(target: Target) -> Backend:
 
 
 def observe_reference(op: Op, values: Arguments, setup: Setup, guard_variant: int = 0) -> Observation:
-    """The op's reference gets guard zones, as it may be a native kernel."""
+    """Call the op's reference as a kernel is called. It gets guard zones, as it may be a native kernel."""
     assert op.reference is not None
     backend = backend_for(op.reference_target or Target("numpy"))
     buffers = Buffers(backend, op if op.reference_is_kernel else _unpacked(op), setup, guard_variant)
@@ -35,7 +35,7 @@ def observe_reference(op: Op, values: Arguments, setup: Setup, guard_variant: in
 
 
 def outputs_of(op: Op, observation: Observation) -> dict[str, Array]:
-    """Raises `DefinitionError` where the reference did what it must not."""
+    """Return what the reference changed or returned. Raises `DefinitionError` where it did what it must not."""
     for name in observation.problems.keys() - observation.outputs.keys():
         raise DefinitionError(observation.problems[name])
     for name in observation.overruns:
@@ -67,7 +67,10 @@ def _unpacked(op: Op) -> Op:
 
 
 def in_one_float(op: Op, widened: Arguments, original: Arguments) -> dict[str, Any]:
-    """Frameworks refuse to mix float32 with float64, where NumPy promotes."""
+    """Return the arguments with all floats in one dtype, or each in its own if the op has no `widest_float`.
+
+    Frameworks refuse to mix float32 with float64, where NumPy promotes.
+    """
     floats = float_arrays(widened)
     if op.widest_float is None:
         return {**widened, **{name: convert(widened[name], original[name].dtype) for name in floats}}

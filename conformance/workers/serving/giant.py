@@ -123,7 +123,10 @@ class GiantArgument:
 
 
 def reader_of(backend: Backend, tensor: Any) -> ReadPiece:
-    """For a tensor that a kernel made. The backend protocol has no slicing, so the tensor's own is used."""
+    """Return a function that reads pieces of a tensor that a kernel made.
+
+    The backend protocol has no slicing, so the tensor's own is used.
+    """
     flat = tensor.reshape((math.prod(tensor.shape),))
     return lambda start, stop: backend.read(flat[start:stop])
 

@@ -13,7 +13,7 @@ from conformance.workers.serving.messages import Signature
 
 
 class GiantBuffers(Buffers):
-    """The tensors that are not repeated are placed and observed as in any call."""
+    """Buffers in which the repeated tensors are giant. The others are placed and observed as in any call."""
 
     def __init__(self, backend: Backend, signature: Signature, setup: Setup, small_outputs: Outputs) -> None:
         super().__init__(backend, signature, setup)

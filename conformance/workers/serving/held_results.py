@@ -29,7 +29,7 @@ class _Held:
 
 
 class HeldResults:
-    """For one sequence of calls."""
+    """The results of the last few calls of one sequence, each with a copy of its contents."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -52,7 +52,10 @@ class HeldResults:
         return changed
 
     def _is_rewritten(self, held: _Held, call_again: Callable[[], object]) -> bool:
-        """Equal values may be a constant that the kernel keeps, or may have been written again. A marker tells."""
+        """Return whether further calls write to a held result. A marker in it tells.
+
+        Equal values alone do not: they may be a constant that the kernel keeps, or may have been written again.
+        """
         contents = held.contents
         marker = np.asarray(~contents if contents.dtype == bool else ~bits(contents)).view(contents.dtype)
         try:

@@ -20,14 +20,15 @@ worker_process: int | None = None
 
 
 def start_worker(*descriptors: int) -> None:
-    """The first two are of the lifeline, and the other two are of the worker's own channel."""
+    """Run `keep_worker`. The first two descriptors are of the lifeline, and the others of the worker's own channel."""
     keep_worker(Channel(*descriptors[:2]), Channel(*descriptors[2:]))
 
 
 def keep_worker(lifeline: Channel, conversation: Channel) -> None:
-    """The runner sends signals for the worker over `lifeline`, and gets the keeper's id and the worker's exit status.
+    """Fork the worker, and stay as its keeper.
 
-    If the runner is killed, the lifeline closes, and the worker is killed too.
+    The runner sends signals for the worker over `lifeline`, and gets the keeper's id and the worker's exit status. If
+    the runner is killed, the lifeline closes, and the worker is killed too.
     """
     global worker_process
     keeper = os.getpid()
@@ -85,7 +86,7 @@ def _keep(worker: int, lifeline: Channel) -> NoReturn:
 
 
 def _status_of(worker: int) -> int | None:
-    """None while the worker lives. Orphans that have ended are cleared away too."""
+    """Return the worker's wait status, or None while it lives. Orphans that have ended are cleared away too."""
     while True:
         child, status = os.waitpid(-1, os.WNOHANG)
         if child == worker:

@@ -29,7 +29,7 @@ from conformance.workers.serving.tracing import Trace, installed_package_of
 
 
 class Kernel:
-    """`found` is what the request's source names."""
+    """A loaded implementation. `found` is what the request's source names."""
 
     def __init__(self, request: LoadKernel, found: Any, backend: Backend, target: Target) -> None:
         self.request, self._backend = request, backend
@@ -60,7 +60,10 @@ class Kernel:
         self.loaded = Loaded(identity, [names[place] for place in places if place < len(names)], is_emulated)
 
     def start_sequence(self, omit_defaults: bool, timer: Timer | None = None) -> Callable[[Mapping[str, Any]], Any]:
-        """A class is instantiated here, so an instance can keep state for one sequence of calls."""
+        """Return the function for one sequence of calls, with its backward pass.
+
+        A class is instantiated here, so an instance can keep state for one sequence of calls.
+        """
         return with_gradients(self.start_forward_calls(omit_defaults, timer), self._backend, self.request)
 
     def new_trace(self) -> Trace:
@@ -118,7 +121,10 @@ def find(source: str | Pickled, backend: Backend, target: Target, compiler_flags
 
 
 def _identity(found: Callable[..., Any]) -> str | None:
-    """Closures share their code and differ in what they hold, so they have none."""
+    """Return the file, the line and the name of a plain function, or None.
+
+    Closures share their code and differ in what they hold, so they have none.
+    """
     if not inspect.isfunction(found) or "<" in found.__qualname__ or found.__closure__:
         return None
     return f"{Path(found.__code__.co_filename).resolve()}:{found.__code__.co_firstlineno}:{found.__qualname__}"

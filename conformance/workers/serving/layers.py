@@ -27,7 +27,7 @@ def framework_of_layer(value: object) -> str | None:
 
 
 def in_the_floats_of_its_inputs(layer: Any) -> Callable[..., Any]:
-    """A reference's weights must be as wide as the floats that it gets."""
+    """Wrap a layer so that it runs as a copy whose weights are as wide as the floats that it gets."""
     return partial(_call, layer, {})
 
 
@@ -73,7 +73,10 @@ def taking_a_state(kernel: Callable[..., Any], framework: str) -> Callable[..., 
 def _attributes_for(
     signature: inspect.Signature, state: Mapping[str, Any], by_position: int, by_name: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A parameter gets the attribute of its name. Those with other names get the weights and then the floats."""
+    """Return values from a layer's state for the parameters that the call does not give.
+
+    A parameter gets the attribute of its name. Those with other names get the weights and then the floats.
+    """
     left = [each for each in list(signature.parameters.values())[by_position:] if each.name not in by_name]
     left = [each for each in left if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     found = {each.name: state[each.name] for each in left if each.name in state}
@@ -96,7 +99,7 @@ def _class_of(state: Mapping[str, Any], base: type) -> type | None:
 
 
 class _Maker:
-    """No class's own `__init__` runs, as nobody knows its arguments."""
+    """Makes layers from their captured state. No class's own `__init__` runs, as nobody knows its arguments."""
 
     def __init__(self, base: Any) -> None:
         self._base = base

@@ -20,7 +20,7 @@ _ROW_PADDING = 3
 
 @dataclass(frozen=True)
 class Layout:
-    """Counts are in elements. `strides` is None for a dense tensor."""
+    """Where a tensor lies in its buffer. Counts are in elements, and `strides` is None for a dense tensor."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
@@ -82,9 +82,10 @@ class Layout:
 def layout_for(
     shape: tuple[int, ...], itemsize: int, kind: str | tuple[int, ...] | None, has_guards: bool = True, start: int = 0
 ) -> Layout:
-    """`kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `broadcast`, the strides, or None.
+    """Return the layout of a tensor between its guard zones. `start` is added to the offset.
 
-    It may also be the order of the axes in memory, such as `order=1,0`. `start` is added to the offset.
+    `kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `broadcast`, the strides, or None. It may
+    also be the order of the axes in memory, such as `order=1,0`.
     """
     row_bytes = math.prod(shape[1:]) * itemsize
     guard = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES) // itemsize
@@ -119,8 +120,11 @@ def _strides(shape: tuple[int, ...], kind: str | tuple[int, ...] | None) -> tupl
 
 @lru_cache(maxsize=512)
 def _guard_pattern(dtype: DType, name: str, variant: int) -> Array:
-    """Patterns differ between tensors, so that copying one guard over another shows, and between calls, so that no
-    written value can match both. NaN shows a read past the end, and finite values show an addition."""
+    """Return the values that fill a tensor's guard zones.
+
+    Patterns differ between tensors, so that copying one guard over another shows, and between calls, so that no written
+    value can match both. NaN shows a read past the end, and finite values show an addition.
+    """
     noise = Stream("guard", name, variant).words(_PATTERN_BYTES, np.uint8).view(f"u{dtype.itemsize}")
     if dtype.kind == "b":
         return np.asarray((Stream("guard", name).words(_PATTERN_BYTES, np.uint8) & 1) == variant)

@@ -9,7 +9,10 @@ _LARGEST_KEPT_BYTES = 31 << 20
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Imports make many objects and little garbage. Walking them again and again is a third of importing torch."""
+    """Pause the garbage collector in this context, and then exempt all that exists from later collections.
+
+    Imports make many objects and little garbage. Walking them again and again is a third of importing torch.
+    """
     was_enabled = gc.isenabled()
     gc.collect()  # what is frozen below is never collected
     gc.disable()
@@ -22,5 +25,8 @@ def importing() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """The GNU C library gives each large array new pages, until it has seen a larger block freed."""
+    """Allocate and free one large block, so that the allocator reuses the memory of smaller ones.
+
+    The GNU C library gives each large array new pages, until it has seen a larger block freed.
+    """
     bytes(_LARGEST_KEPT_BYTES)

@@ -19,7 +19,10 @@ _NUMPY = NumpyBackend(Target("numpy"))
 
 
 def resolved(values: Arguments, backend: Backend, buffer_of: Callable[[str], tuple[Any, int]]) -> dict[str, Any]:
-    """`buffer_of` gives the buffer that holds a tensor, and the tensor's offset there."""
+    """Return the values with each leaf, window and constant replaced by what it stands for.
+
+    `buffer_of` gives the buffer that holds a tensor, and the tensor's offset there.
+    """
 
     def tensor(part: Leaf | Window) -> Any:
         if isinstance(part, Leaf):

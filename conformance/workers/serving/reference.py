@@ -69,7 +69,7 @@ def _call_with_arrays(op: Op, values: dict[str, Any], original: Arguments) -> di
 
 
 def _saturated(op: Op, name: str, array: Array) -> Array:
-    """Unrounded values saturate at the ends of four bits, as they would at those of a whole dtype."""
+    """Clip a packed output's unrounded values to the range of four bits, as they would be to that of a whole dtype."""
     if name not in op.named or (packing := op.named[name].packing) is None:
         return array
     require_whole_elements(op.named[name], array)

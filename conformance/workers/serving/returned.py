@@ -43,7 +43,7 @@ class ReturnReader:
         self._places: dict[bool, str] = {}
 
     def read(self, value: Any, tensors: Mapping[str, Any], read: ReadTensor) -> Returned:
-        """`tensors` are the arguments of the call."""
+        """Return the results and gradients in `value` as host arrays. `tensors` are the arguments of the call."""
         value, gradients = (value.returned, value.gradients) if isinstance(value, Differentiated) else (value, {})
         if self._signature.has_open_signature:
             found = self._read_whatever_came(value, tensors, read)
@@ -58,7 +58,10 @@ class ReturnReader:
         return found
 
     def misplacement(self, name: str, tensor: Any, on_host: bool) -> str | None:
-        """A result on another device often means that the kernel fell back to the CPU."""
+        """Return a message if the tensor is on the wrong device, or None.
+
+        A result on another device often means that the kernel fell back to the CPU.
+        """
         if self._locator is None or 0 in tensor.shape:
             return None
         if on_host not in self._places:
@@ -123,7 +126,10 @@ class ReturnReader:
         return found
 
     def _misplaced_as_a_whole(self, tensors: Mapping[str, Any]) -> dict[str, str]:
-        """With no declaration, any one result may belong on the host. All of them together may not."""
+        """Return a problem for each result if all of them are off the device, and otherwise none.
+
+        With no declaration, any one result may belong on the host. All of them together may not.
+        """
         on_host = self._on_host
         if any(each.is_output and each.name not in on_host for each in self._signature.arguments):
             return {}

@@ -88,7 +88,7 @@ class Server:
         self.surroundings = Surroundings()
 
     def handle(self, request: Request) -> None:
-        """Only a kernel's `SystemExit` comes out of here, or Ctrl-C."""
+        """Carry out a request, and send its replies. Only a kernel's `SystemExit` comes out of here, or Ctrl-C."""
         try:
             end = self._carry_out(request)
         except Unavailable as error:
@@ -230,7 +230,10 @@ class Server:
         return Done()
 
     def _device_works(self) -> bool:
-        """A backend may refuse a layout or a dtype. One that refuses a plain float32 tensor has lost its device."""
+        """Return whether the backend can still make a plain float32 tensor.
+
+        A backend may refuse a layout or a dtype. One that refuses this has lost its device.
+        """
         try:
             self._backend.view(self._backend.allocate(np.zeros(4, np.float32), False), 0, (4,), None)
             self._backend.synchronize()
@@ -279,7 +282,10 @@ class _Replies:
         self._clock_started = time.monotonic() if starts_the_clock(reply) else -math.inf
 
     def tell_clock(self, is_running: bool) -> None:
-        """Calibration runs a small reference dozens of times in a row, and one message serves for all of them."""
+        """Tell the runner that the timeout's clock starts or stops, unless it has only just started.
+
+        Calibration runs a small reference dozens of times in a row, and one message serves for all of them.
+        """
         if not is_running or time.monotonic() >= self._clock_started + _CLOCK_RESOLUTION:
             self.send(Clock(is_running))
 
@@ -305,7 +311,7 @@ def serve(channel: Channel) -> None:
 
 
 def _exit_at_once(code: Any) -> None:
-    """The usual way out would wait for any thread that the kernel started."""
+    """End the process as `sys.exit(code)` would, but without waiting for any thread that the kernel started."""
     if code is not None and not isinstance(code, int):
         print(code, file=sys.stderr)
         code = 1

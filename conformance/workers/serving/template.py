@@ -40,7 +40,10 @@ _PASSING_VARIABLE = "PYTEST_CURRENT_TEST"
 
 
 class Template:
-    """Python and NumPy read variables as they start, so a template serves only the environment that it started in."""
+    """The runner's handle on a template process.
+
+    Python and NumPy read variables as they start, so a template serves only the environment that it started in.
+    """
 
     _latest: ClassVar[dict[Target | None, "Template"]] = {}  # by the target whose framework it has imported
 
@@ -63,7 +66,10 @@ class Template:
     def for_environment(
         cls, environment: Mapping[str, str], target: Target, output: int = subprocess.DEVNULL
     ) -> "Template":
-        """A new template writes to `output` until it is ready, so that an error in its imports is seen."""
+        """Return the template for this environment and target, and start one if there is none.
+
+        A new template writes to `output` until it is ready, so that an error in its imports is seen.
+        """
         lasting = {name: value for name, value in environment.items() if name != _PASSING_VARIABLE}
         key = target if target in _PRELOADED else None
         if (latest := cls._latest.get(key)) is not None:
@@ -74,7 +80,10 @@ class Template:
         return cls._latest[key]
 
     def fork_keeper(self, lifeline: Channel, descriptors: Sequence[int], environment: Mapping[str, str]) -> None:
-        """`descriptors` are those that `start_worker` takes, and then one for the worker's output."""
+        """Ask the template to fork a keeper, which forks the worker.
+
+        `descriptors` are those that `start_worker` takes, and then one for the worker's output.
+        """
         socket.send_fds(self._socket, [b"\n"], descriptors)
         lifeline.send((Path.cwd(), search_path(), dict(environment)))
 
@@ -84,7 +93,7 @@ class Template:
         return bool(poller.poll(0))
 
     def _close(self) -> None:
-        """It forks what it has been asked for, and then ends. Its workers go on."""
+        """Let the template end, once it has forked what it was asked for. Its workers go on."""
         atexit.unregister(self._close)
         self._socket.close()
         del Template._latest[self._target]

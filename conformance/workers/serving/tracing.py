@@ -24,7 +24,7 @@ _unread: set["Coverage"] = set()
 
 
 class Trace:
-    """Of some calls. Installed Python is left out, but for the `package` that holds the code."""
+    """The code that some calls ran. Installed Python is left out, but for the `package` that holds the code."""
 
     def __init__(self, package: Path | None = None, has_python: bool = True) -> None:
         self._coverage = _coverage_of(package) if has_python else None
@@ -57,7 +57,7 @@ class Trace:
 
 @contextmanager
 def _not_following_imports() -> Iterator[None]:
-    """What runs when a kernel first imports a module is no part of the kernel."""
+    """Pause tracing during imports. What runs when a kernel first imports a module is no part of the kernel."""
     machinery = vars(sys.modules["_frozen_importlib"])
     load = machinery["_find_and_load"]
 
@@ -98,7 +98,10 @@ def with_reach(function: Callable[[Op, Any], Any], op: Op, argument: Any) -> tup
 
 @contextmanager
 def tracing_the_reference() -> Iterator[None]:
-    """Put this around a run on the inputs as they are. Calibration also gives it inputs that no kernel gets."""
+    """Trace the reference in this context, if `with_reach` has asked for that.
+
+    Put it only around a run on the inputs as they are. Calibration also gives inputs that no kernel gets.
+    """
     if (trace := _of_the_reference.get()) is None:
         yield
         return
@@ -129,7 +132,7 @@ def _patterns(paths: list[Path]) -> list[str]:
 
 
 def _hand_over(arcs: Reach, users: "Coverage") -> None:
-    """A user's own measurement, such as pytest-cov's, pauses while ours runs."""
+    """Add our arcs to a user's own measurement, such as pytest-cov's, which pauses while ours runs."""
     data = users.get_data()
     wanted = {file: arcs[file] for file in arcs.keys() & data.measured_files()}
     if wanted and data.has_arcs():
