@@ -19,7 +19,7 @@ from conformance.session.planning.settings import Settings
 from conformance.session.planning.stored_cases import stored_cases
 from conformance.session.planning.subject import NUMPY, Subject
 from conformance.session.planning.trial import Trial
-from conformance.session.runner.run import Progress
+from conformance.session.runner.progress import Progress
 from conformance.session.runner.trials import Trials
 from conformance.spec.call import Outputs
 from conformance.spec.case import Case

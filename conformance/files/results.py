@@ -100,7 +100,9 @@ class Run:
     not_tried: Sequence[str] = ()  # the kinds of input that `--probe` would add
     used_options: Sequence[str] = ()  # of `--giant` and `--sanitize`, those that tested something
     idle_options: Mapping[str, str] = field(default_factory=dict)  # the others that it was given, each with the reason
-    doubts: Sequence[str] = ()  # of a shard: each is a gap if every shard has it
+    doubts: Sequence[str] = ()  # of a shard: each is a gap unless another shard really compared that output
+    doubted: Mapping[str, tuple[SubjectKey, str]] = field(default_factory=dict)  # by doubt, its subject and output
+    absent: Sequence[SubjectKey] = ()  # of a shard: the subjects that ran no case in it
     call_order: Sequence[str] = ()  # the captured ops, in the order of their first call
     coverage: Sequence[SourceLines] = ()
     min_coverage: float | None = None  # a percentage

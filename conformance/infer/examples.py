@@ -26,7 +26,8 @@ from conformance.session.planning.settings import Settings
 from conformance.session.planning.subject import NUMPY, Subject
 from conformance.session.planning.trial import InputSet, Trial
 from conformance.session.runner.ledger import Ledger
-from conformance.session.runner.run import Progress, no_progress, run_plan, summaries
+from conformance.session.runner.progress import Progress, no_progress
+from conformance.session.runner.run import run_plan, summaries
 from conformance.session.runner.session import Session
 from conformance.session.runner.steps import refusals
 from conformance.session.runner.vetter import Vetter

@@ -9,7 +9,7 @@ from conformance.judge.oracles.vetting import Query, Rejection
 from conformance.session.planning.subject import NUMPY
 from conformance.session.runner.vetter import Vetter
 from conformance.spec.argument import Argument, Role
-from conformance.spec.dtypes import FLOAT32, FLOAT64, DType, is_float
+from conformance.spec.dtypes import FLOAT32, FLOAT64, DType, float_arrays, is_float
 from conformance.spec.errors import UsageError
 from conformance.spec.op import Op
 
@@ -70,7 +70,7 @@ def _with_returns_of_the_reference(vetter: Vetter) -> Op:
     op, dtypes = vetter.op, {}
     for name, example in op.examples.items():
         arguments, of_kernel = example.read(), op.shown.returned_dtypes.get(name, {})
-        floats = [each.dtype for each in arguments.values() if isinstance(each, np.ndarray) and is_float(each.dtype)]
+        floats = [each.dtype for each in float_arrays(arguments).values()]
         (native,), (widened,) = (vetter.ask([Query(arguments, is_quick=True, is_native=x)]) for x in (True, False))
         wanted = {
             result: native.dtypes.get(result, floats[0] if floats and dtype == op.widest_float else dtype)

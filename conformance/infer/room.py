@@ -1,6 +1,7 @@
 """Axes that may be longer than the other sizes need. An example that fills them exactly does so by chance."""
 
-from conformance.cases.domains.listed import OneOf
+from conformance.cases.domains.floats import Floats
+from conformance.cases.domains.listed import OneOf, RowsOf
 from conformance.infer.axes import SizeUse, effect_of, grown_to, places_of
 from conformance.infer.guess import Guess
 from conformance.session.runner.vetter import same_results
@@ -45,6 +46,15 @@ def find_room_for_offsets(guess: Guess, kept: set[str]) -> None:
             guess.sizes[size], guess.reasons[size] = f"{guess.axes[tensor][axis]} + {offset}", f"room for {name}"
             for each in places:
                 guess.axes[each.name][axis] = size
+                if each.name in guess.outs:
+                    _as_partly_written(guess, each.name)
+
+
+def _as_partly_written(guess: Guess, name: str) -> None:
+    """Make an output an input too, since the op leaves what lies before the offset as it is."""
+    guess.outs.discard(name)
+    guess.written.add(name)
+    guess.state(name, Floats() if is_float(guess.tensors[name].dtype) else RowsOf(guess.tensors[name]))
 
 
 def _twin_axes(guess: Guess, kept: set[str]) -> list[list[SizeUse]]:

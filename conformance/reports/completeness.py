@@ -1,5 +1,6 @@
 """Finding what is missing from the results of all jobs together: shards, and what the config requires."""
 
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from conformance.files.results import Run
@@ -22,9 +23,16 @@ def missing_shards(runs: Sequence[Run], executed: Collection[SubjectKey]) -> lis
 
 
 def doubts_of_every_shard(runs: Sequence[Run]) -> list[str]:
-    """Return the doubts that all the shards of a run have. An output is a gap only if no shard really compared it."""
-    wholes = _wholes(runs).values()
-    return [doubt for shards in wholes for doubt in shards[0].doubts if all(doubt in run.doubts for run in shards)]
+    """Return a message for each output that no shard of a run really compared."""
+    messages = []
+    for shards in _wholes(runs).values():
+        # Shards may doubt one output for different reasons. An older file has only the message to go by.
+        by_shard = [{run.doubted.get(each, (None, each)): each for each in run.doubts} for run in shards]
+        for (subject, output), message in ChainMap(*by_shard).items():
+            pairs = zip(shards, by_shard, strict=True)
+            if all((subject, output) in doubts or subject in run.absent for run, doubts in pairs):
+                messages.append(message)
+    return messages
 
 
 def _wholes(runs: Sequence[Run]) -> dict[tuple[str, int], list[Run]]:

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from conformance.backends import cxx
 from conformance.backends.cxx import build_library
 
 
@@ -63,3 +64,15 @@ def test_a_header_that_is_only_asked_about_gives_a_new_build(cli, value):
     assert value(source, "")[0] == 1
     cli.write("src/fast.h", "")
     assert value(source, "")[0] == 2
+
+
+def test_a_source_that_is_saved_during_its_build_is_built_again(cli, value, monkeypatch):
+    def compile_and_save(source, command, compile=cxx.run_compiler):
+        printed = compile(source, command)
+        source.write_text(FUNCTION.replace("VALUE", "2"))
+        return printed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cxx, "run_compiler", compile_and_save)
+        assert value(FUNCTION.replace("VALUE", "1"), "")[0] == 1
+    assert value(FUNCTION.replace("VALUE", "2"), "")[0] == 2

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conformance import In, Out, Scalar, Size, int32, op
+from conformance import In, InOut, Out, Scalar, Size, int32, op
 from conformance.cases.binding import bind_sizes, conform
 from conformance.spec.errors import UsageError
 
@@ -35,6 +35,14 @@ def test_a_size_within_an_expression_may_be_zero():
     def partial(x: In[int32, "2 * N + REST"], y: Out[int32, "N"]) -> None: ...
 
     assert bind_sizes(partial, {"x": np.zeros(6, np.int32), "y": np.zeros(3, np.int32)}) == {"N": 3, "REST": 0}
+
+
+def test_plain_sizes_are_bound_before_an_expression_that_many_values_would_fit():
+    @op
+    def grouped(scales: In[int32, "ceil_div(N, G)"], x: InOut[int32, "N"], group: Scalar[int, "G"]) -> None: ...
+
+    arguments = {"scales": np.zeros(2, np.int32), "x": np.zeros(8, np.int32), "group": 5}
+    assert bind_sizes(grouped, arguments) == {"N": 8, "G": 5}
 
 
 def test_an_out_tensor_that_is_left_out_gets_the_solved_shape():

@@ -232,3 +232,15 @@ def test_an_update_below_the_limit_is_inconclusive_until_it_has_a_tolerance():
             check(partial(step, sign=sign), example, step)
     check(step, example, step, compare={"weights": conformance.Tolerance(rtol=1e-6)})
     fails("weights", partial(step, sign=-1), example, step, compare={"weights": conformance.Tolerance(rtol=1e-6)})
+
+
+def test_a_transposed_view_of_a_square_argument_is_not_that_argument():
+    def doubled(x):
+        x *= 2
+        return x
+
+    options = {"targets": ["numpy"], "reference": doubled}
+    example = {"x": np.arange(16, dtype=np.float32).reshape(4, 4)}
+    conformance.check(lambda x: doubled(x)[...], example, **options)
+    with pytest.raises(AssertionError, match="These differ: return"):
+        conformance.check(lambda x: doubled(x).T, example, **options)

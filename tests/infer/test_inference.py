@@ -262,6 +262,14 @@ def test_an_axis_that_can_only_be_broadcast_is_fixed():
     assert guessed.always(lambda points: points.shape[1] == 3) and guessed.sometimes(lambda points: len(points) != 5)
 
 
+def test_an_output_with_room_for_an_offset_is_only_partly_written():
+    def stored(x, out, start):
+        out[start : start + len(x)] = x
+
+    guessed = Guessed(stored, x=normal(6), out=np.zeros(6, np.float32), start=0)
+    assert "out: InOut[" in guessed.source and guessed.sometimes(lambda x, out, start: start > 0)
+
+
 def segment_sums(x, offsets, lengths):
     return np.stack([x[start : start + length].sum(0) for start, length in zip(offsets, lengths, strict=False)])
 

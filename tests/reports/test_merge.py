@@ -155,3 +155,24 @@ def test_two_models_of_device_never_share_a_name(cli):
     cli.write("newer-0", "")
     cli(*words, "--shard", "2/2", "--json", "2.json", env=env).expect(0)
     cli("report", "1.json", "2.json").expect(2, "acme:0 is Acme in 1.json, and Acme 2 in 2.json")
+
+
+ONLY_NAN = """
+    import numpy as np
+    from conformance import Implementation, In, Returned, Size, float32, op
+
+    @op(sizes={"N": Size(only=[4])}, implementations=[Implementation("reference")])
+    def scaled(x: In[float32, "N"]) -> Returned[float32, "y", "N"]:
+        return x * FACTOR
+"""
+
+
+@pytest.mark.parametrize(("factor", "status"), [("np.nan", 2), ("2", 0)])
+def test_a_shard_with_no_case_lifts_no_doubt_of_the_others(cli, factor, status):
+    cli.write("op.py", ONLY_NAN.replace("FACTOR", factor))
+    words = ("run", "--ops", "op.py", "--level", "quick", "--case", "N=4,[th]*", "--in-process", "--no-coverage")
+    for shard in range(1, 6):
+        cli(*words, "--shard", f"{shard}/5", "--json", f"{shard}.json")
+    files = [f"{shard}.json" for shard in range(1, 6)]
+    assert any(json.loads((cli.folder / each).read_text())["runs"][0]["absent"] for each in files)
+    cli("report", *files).expect(status, *["nothing was compared"] * bool(status))

@@ -2,12 +2,13 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
+from conformance.session.runner.progress import Progress
 from conformance.spec.errors import UsageError
 from conformance.spec.text import for_log, printable
 
@@ -70,7 +71,7 @@ def conclude(results: "Results", overview: "Overview", files: "ReportFiles") -> 
 
 
 @contextmanager
-def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int | None], None]]:
+def progress_bar(enabled: bool = True) -> Iterator[Progress]:
     if not (enabled and sys.stderr.isatty()):
         yield lambda *_: None
         return

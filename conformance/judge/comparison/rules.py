@@ -139,7 +139,7 @@ class Unordered:
     def judge(self, name: str, actual: Array, unspecified: Array | None) -> Verdict:
         if not actual.size:
             return PASSED
-        places = unordered.places_in(self.value, actual, int(self.axis), unspecified)
+        places = unordered.places_in(self.value, actual, int(self.axis), unspecified, self.limit)
         value = self.value.reshape(-1)[places]
         if self.limit is None:
             return SameBits(value).judge(name, actual, unspecified)

@@ -168,6 +168,8 @@ class Account:
             idle[GIANT_OPTION] = reason
         if self._not_timed:
             idle[BENCH_OPTION] = self._not_timed[0]
+        is_a_shard = self.outline.header.shard is not None
+        doubted = self._doubts_of_a_shard() if is_a_shard else {}
         return replace(
             self.run_so_far(),
             timings=self._timings,
@@ -180,7 +182,9 @@ class Account:
             coverage=[each for _, of_op in sorted(self._coverage.items()) for each in of_op],
             used_options=[option for option in idle if option in used],
             idle_options={option: why for option, why in idle.items() if option not in used},
-            doubts=list(self._doubts_of_a_shard()) if self.outline.header.shard else [],
+            doubts=list(doubted),
+            doubted=doubted,
+            absent=[key for key, each in self._records.items() if is_a_shard and not each.executed_cases],
         )
 
     def _cases_that_never_ran(self, ending: Ending) -> Iterator[Gap]:
@@ -256,7 +260,7 @@ class Account:
             is_of_use = any(self._records[other].statuses - {"skip"} for other in subject.is_reference_of)
             if record.executed_cases and not (record.compared or record.failed or is_of_use):
                 found[key] = [f"{key.title}: nothing was compared: {_why_not_compared(subject, record)}"]
-            found.setdefault(key, []).extend(self._doubts_about(key, over_many_cases=False))
+            found.setdefault(key, []).extend(message for _, message in self._doubts_about(key, over_many_cases=False))
         return found
 
     def _is_excused(self, key: SubjectKey) -> bool:
@@ -267,12 +271,16 @@ class Account:
         others = (each for other, each in self._records.items() if other.op != key.op and other.target == key.target)
         return self.outline.subjects[key].is_built_in and any(None in each.doubts.values() for each in others)
 
-    def _doubts_of_a_shard(self) -> Iterator[str]:
-        for key in (key for key in self._records if not self._is_excused(key)):
-            yield from self._doubts_about(key, over_many_cases=True)
+    def _doubts_of_a_shard(self) -> dict[str, tuple[SubjectKey, str]]:
+        return {
+            message: (key, output)
+            for key in self._records
+            if not self._is_excused(key)
+            for output, message in self._doubts_about(key, over_many_cases=True)
+        }
 
-    def _doubts_about(self, key: SubjectKey, over_many_cases: bool) -> Iterator[str]:
-        """Yield a message for each output that no case really compared.
+    def _doubts_about(self, key: SubjectKey, over_many_cases: bool) -> Iterator[tuple[str, str]]:
+        """Yield each output that no case really compared, with a message.
 
         `over_many_cases` judges a few cases as if they were many, for the merge of shards to decide.
         """
@@ -281,7 +289,7 @@ class Account:
         doubts = {} if record.failed else _decisive(self.outline.subjects[key], record, has_many)
         for output, doubt in doubts.items():
             remedy = ". Give it a Tolerance of its own" if doubt in (NotCompared.WEAK, NotCompared.FAINT) else ""
-            yield f"{key.title}: nothing was compared: in every case, {output} {doubt.value}{remedy}"
+            yield output, f"{key.title}: nothing was compared: in every case, {output} {doubt.value}{remedy}"
 
     def _has_many_cases(self, record: _Record) -> bool:
         return record.executed_cases >= _MANY_CASES or not (self._is_narrowed or self.outline.header.shard)

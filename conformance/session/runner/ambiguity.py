@@ -10,7 +10,7 @@ from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer, Query
 from conformance.session.runner.vetter import Vetter
 from conformance.spec.call import Arguments, Outputs
-from conformance.spec.dtypes import FLOAT64, Array, convert, is_float
+from conformance.spec.dtypes import FLOAT64, Array, convert, float_arrays, is_float
 
 _PAIRS_OF_RUNS = 4
 # It survives a cast to float32, and crosses no gap between two values of a half type.
@@ -78,7 +78,7 @@ def tied_elements(vetter: Vetter, arguments: Arguments) -> Outputs:
 
     All values move outwards, each by another amount. So a value that sits on a fixed threshold is no tie.
     """
-    floats = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
+    floats = float_arrays(arguments)
     tied: dict[str, Array] = {}
     runs: list[Answer] = []
     for pair in range(_PAIRS_OF_RUNS if floats else 0):

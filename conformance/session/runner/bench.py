@@ -1,7 +1,7 @@
 """`--bench`: timing the kernels that passed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from conformance.session.planning.subject import Subject
 from conformance.session.planning.trial import Trial, for_timing
 from conformance.session.runner.entry import Entry, Slot
 from conformance.session.runner.labels import labelled
+from conformance.session.runner.progress import Progress
 from conformance.session.runner.session import Session
 from conformance.spec.case import EXTREME, GIANT, GIVEN, OFFSET, PRODUCTION, STRIDED, Case
 from conformance.spec.errors import DeviceLost, Unavailable, UsageError
@@ -33,7 +34,7 @@ class Bench:
         self._optimised = {each: _optimised(each) if each.is_cpp else each for each in passed}
         self._refused: set[Subject] = set()
 
-    def run(self, progress: Callable[[str, int, int | None], None]) -> Iterator[Entry]:
+    def run(self, progress: Progress) -> Iterator[Entry]:
         by_op: defaultdict[Op, list[Subject]] = defaultdict(list)
         for subject in self._passed:
             if reason := self._why_not(subject):

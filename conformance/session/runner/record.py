@@ -14,7 +14,7 @@ from conformance.session.planning.schedule import Schedule, space_of
 from conformance.session.planning.subject import OWN_REFERENCE, OtherSubject, Subject
 from conformance.session.runner.failures.bundling import save_case
 from conformance.session.runner.failures.departure import steps_in_words
-from conformance.session.runner.run import Progress
+from conformance.session.runner.progress import Progress
 from conformance.session.runner.session import Session
 from conformance.session.runner.starvation import starvation, steps_of
 from conformance.session.runner.steps import what_varies

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from conformance.files.results import Results
@@ -17,6 +17,7 @@ from conformance.session.runner.failures.explainer import Explainer
 from conformance.session.runner.interruptions import uninterrupted
 from conformance.session.runner.ledger import Ledger
 from conformance.session.runner.parallel import run_in_parallel
+from conformance.session.runner.progress import Progress, no_progress
 from conformance.session.runner.session import Session
 from conformance.session.runner.steps import summary
 from conformance.spec.case import SEARCH, Case
@@ -27,13 +28,6 @@ from conformance.workers.execution.pool import Pool
 
 # They show what else fails, and what the failures have in common.
 _STEPS_AFTER_A_FAILURE = 12
-
-#: Told what is happening, with the steps done and their total where it is known.
-Progress = Callable[[str, int, int | None], None]
-
-
-def no_progress(activity: str, done: int, total: int | None) -> None:
-    """For a run that nobody watches."""
 
 
 def results_of(plan: Plan) -> Results:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import conformance
 from conformance import (
     AnyOrder,
     Follows,
@@ -18,6 +19,8 @@ from conformance import (
     int64,
     op,
 )
+from conformance.judge.oracles.answers import expectations_for
+from conformance.judge.oracles.question import Question
 from conformance.session.planning.plan import make_plan
 from conformance.session.planning.request import Request
 from conformance.session.planning.selection import Selection
@@ -70,6 +73,29 @@ def test_an_order_is_free_only_along_its_axis():
     third = np.float32(1 / 3)
     assert not failures(run(shuffled, lambda x: (x[::-1].copy(), x[:, ::-1] * third)))
     assert len(failures(run(shuffled, lambda x: (x[:, ::-1].copy(), x[::-1] * third)))) == 2
+
+
+@pytest.mark.usefixtures("in_a_scratch_folder")
+def test_rows_in_any_order_are_paired_although_rounding_swaps_their_first_elements():
+    options = {"targets": ["numpy"], "reference": lambda x: np.tanh(x), "compare": {"return": AnyOrder(axis=0)}}
+    x = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float16)
+    conformance.check(lambda x: np.tanh(x[::-1]), (x,), **options)
+    with pytest.raises(AssertionError, match="of 800 elements differ"):
+        conformance.check(lambda x: np.tanh(x[np.arange(200).clip(1)]), (x,), **options)
+
+
+def test_unspecified_elements_stay_so_beside_those_of_a_tie_or_of_a_nan():
+    first_row = {"y": lambda x: np.arange(3)[:, None] == 0}
+
+    @op(unspecified=first_row, compare={"y": TopK(lambda x: x)})
+    def best(x: In[float32, 3, "N"]) -> Returned[int64, "y", 3, 1]:
+        return x.argmax(-1)[:, None]
+
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    tied = Question({"x": x}, unsteady={"y": np.arange(3)[:, None] == 2})
+    with_nan = Question({"x": np.where(x == 8, np.float32("nan"), x)}, has_nonfinite=True)
+    for (expected,) in expectations_for(best, [tied, with_nan]):
+        assert expected["y"].unspecified.ravel().tolist() == [True, False, True]
 
 
 def sorts_the_same(x, after):

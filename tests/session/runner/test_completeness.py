@@ -6,6 +6,10 @@ import subprocess
 
 import pytest
 
+from conformance import In, Returned, float32, op
+from conformance.session.planning.plan import make_plan
+from conformance.session.planning.request import Request
+from conformance.session.planning.selection import Selection
 from tests.commands import COMMAND
 from tests.support import CLEAR, VECTORS
 
@@ -233,3 +237,13 @@ def test_a_graph_does_not_swap_the_users_stage_kernel_for_the_ops_own(cli, run):
 def test_a_run_says_where_only_the_reference_ran(cli, run):
     (cli.folder / "ops.py").write_text((cli.folder / "ops.py").read_text().replace('declared(vendor="absent")', "[]"))
     run("one", "two", "--target", "numpy").expect(0, "Only the reference ran for two")
+
+
+@pytest.mark.parametrize("first", ["paddle:cpu", "paddle:gpu:0"])
+def test_a_port_gets_the_varied_cases_whichever_target_is_its_reference(first):
+    @op(around={"N": 8})
+    def twice(x: In[float32, "N"]) -> Returned[float32, "y", "N"]:
+        """It has no reference."""
+
+    plan = make_plan(Request(Selection([twice], [lambda x: x + x], [first, "paddle:xpu:0"])))
+    assert [bool(plan.schedule.cases(each)) for each in plan.subjects] == [False, True]

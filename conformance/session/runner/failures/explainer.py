@@ -1,7 +1,7 @@
 """For each cause of failure: one message that says what is known, and one bundle."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from conformance.session.runner.failures.remedies import remedies, worst_case
 from conformance.session.runner.failures.reproduction import Reproducer, Reproduction
 from conformance.session.runner.failures.separation import separate
 from conformance.session.runner.labels import message_of, tf32_hint
+from conformance.session.runner.progress import Progress, no_progress
 from conformance.session.runner.session import Session
 from conformance.session.runner.vetted_trials import origin_of
 from conformance.spec.argument import Role
@@ -60,9 +61,7 @@ class Explainer:
                 self._failures.setdefault(subject, []).append(Failure(result, case, position))
                 self._entries[Slot(subject.key, case.id)] = entry
 
-    def explain(
-        self, all_cases_ran: bool, progress: Callable[[str, int, int | None], None] = lambda *_: None
-    ) -> Iterator[Entry]:
+    def explain(self, all_cases_ran: bool, progress: Progress = no_progress) -> Iterator[Entry]:
         """Yield the entries that have failed since the last call, with their causes and bundles added."""
         causes = [
             (subject, group) for subject, found in self._failures.items() for group in group_by_cause(subject.op, found)
