@@ -40,7 +40,7 @@ _MIXED_SIZES = (1, 2, 3, 5, 8, 17, 24, 33, 48, 70, 96, 130, 256, 300, 640, 1100)
 # Other sizes shrink while a case has more work than the first of these. It is left out past the second.
 _ENOUGH_WORK, _MOST_WORK = 1 << 16, {"quick": 1 << 18, "standard": 1 << 21, "full": 1 << 23}
 _LARGE_WORK = 1 << 17
-_SHORTEST_ROW, _USUAL_ROW = 8, 64
+_SHORTEST_ROW, _USUAL_PAGE, _USUAL_ROW = 8, 16, 64
 
 
 def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Constants] = ()) -> list[Case]:
@@ -80,9 +80,10 @@ def case_with(space: Space, steps: _Steps, most_work: int) -> Case | None:
     outer = [name for name in free if not _is_inner(space, name)]
     try:
         case = space.case(wanted, pinned=steps)
-        # A kernel is tuned for the width of its rows and for its scalars, so those change last.
+        # A kernel is tuned for its pages and heads, and more so for the width of its rows and for its scalars.
         for names, floor, work in (
-            (outer, 2, _ENOUGH_WORK),
+            ([name for name in outer if not _is_a_middle_axis(space, name)], 2, _ENOUGH_WORK),
+            (outer, _USUAL_PAGE, _ENOUGH_WORK),
             (free, _USUAL_ROW, 4 * _ENOUGH_WORK),
             (outer, 1, 8 * _ENOUGH_WORK),
             (free, _SHORTEST_ROW, most_work // 2),
@@ -112,6 +113,11 @@ def _halved(
         if (option := space.case(params, pinned=pinned)) and cost(option) < 0.95 * cost(case):
             return params, option
     return None
+
+
+def _is_a_middle_axis(space: Space, size: str) -> bool:
+    shapes = [each.shape for each in space.op.tensors if each.shape]
+    return any(size in each[1:-1] for each in shapes) and not any(size == each[0] for each in shapes)
 
 
 def _is_inner(space: Space, size: str) -> bool:

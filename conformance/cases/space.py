@@ -125,6 +125,8 @@ class Space:
     def _finish(self, params: dict[str, Any], tags: Collection[str], prefix: tuple[str, ...]) -> Case | None:
         for name, expression in self.op.derived.items():
             params.setdefault(name, evaluate(expression, params))
+        if any(params[name] < 0 for name in self.op.derived):
+            return None
         all_tags = frozenset(tags) | _family_tags(params.get("values", "ordinary"))
         if all_tags & self.without or not self.admits(params):
             return None

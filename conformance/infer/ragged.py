@@ -58,6 +58,8 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
         has_slots = len(first) > 2 and total > 0 and len(first) - 1 in {*slots, *map(len, others)}
         # Sorted lengths may end in a size too, but that is a width, and their sum is no size.
         is_leading = any(total == len(each) for each in others) and len(np.unique(first)) > 2
+        # Beside offsets that are one longer, it has a value for each slot.
+        is_a_total &= not any(_rises_from_zero(each) and len(each) == len(first) + 1 for each in others)
         if (is_a_total or has_slots) if from_zero else is_leading and _are_ends(guess, name):
             found[name] = bool(from_zero)
     return found

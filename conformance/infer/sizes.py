@@ -15,7 +15,7 @@ from conformance.spec.sizes import Size
 
 _NEEDED, _NO_MORE = "the reference takes no other", "the reference takes no more"
 _FORMULAS = {
-    1: ("{0} + 1", "{0} // 2 + 1"),
+    1: ("{0} + 1", "{0} - 1", "{0} // 2 + 1"),
     2: ("ceil_div({0}, {1})", "{0} + {1}", "{0} + {1} - 1", "{0} + 2 * {1}", "{0} - {1} + 1"),
     3: ("({0} + 2 * {1}) * {2}", "({0} + {1}) * {2}", "{0} + {1} + {2}"),
 }
@@ -45,7 +45,8 @@ class Sizes:
     def make_room_for_distinct_values(self) -> None:
         """Make a size that distinct indices point into grow with their number, as a cache does with its block table."""
         guess = self._guess
-        for name, domain in guess.domains.items():
+        # Indices that must keep apart from others need twice the room, so they come first.
+        for name, domain in sorted(guess.domains.items(), key=lambda each: not isinstance(each[1], Apart)):
             ids = domain.ids if isinstance(domain, Apart | BlockTable) else domain
             if not isinstance(ids, Ints) or not ids.distinct or not isinstance(ids.high, str) or name not in guess.axes:
                 continue

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from conformance.cases.constants import Constants
 from conformance.cases.plan import plan_cases
 from conformance.cases.space import Space
 from conformance.infer.declaration_text import guess_files
@@ -268,6 +269,37 @@ def test_an_output_with_room_for_an_offset_is_only_partly_written():
 
     guessed = Guessed(stored, x=normal(6), out=np.zeros(6, np.float32), start=0)
     assert "out: InOut[" in guessed.source and guessed.sometimes(lambda x, out, start: start > 0)
+
+
+def test_a_bound_on_values_that_set_the_size_of_a_result_counts_as_work():
+    guessed = Guessed(lambda x: np.bincount(x), x=RNG.integers(0, 16, 256))
+    cases = plan_cases(Space(guessed.op), "standard", sources=[Constants(tested=(1 << 31,))])
+    assert 1 << 16 < max(each.params["longest_x"] for each in cases) < 1 << 24
+
+
+def test_a_page_keeps_its_size_while_another_size_grows():
+    guessed = Guessed(lambda cache: cache.sum(axis=1), cache=normal(16, 16, 256))
+    cases = [each for each in plan_cases(Space(guessed.op), "quick") if each.params["cache_0"] == 70]
+    assert cases and all(each.params["cache_1"] == 16 for each in cases)
+
+
+def test_a_start_for_each_slot_is_no_offset_and_a_state_is_one_shorter_than_its_filter():
+    def filtered(state, taps, offsets, starts):
+        return np.concatenate([state, state[:1]]) * taps[:, None], np.diff(offsets) + starts
+
+    guessed = Guessed(filtered, state=normal(3, 16), taps=normal(4), offsets=ints(0, 32, 48), starts=ints(0, 16))
+    assert "Offsets" not in guessed.domain("starts")
+    assert guessed.always(lambda state, taps, **_: len(taps) == len(state) + 1)
+    assert guessed.sometimes(lambda starts, **_: len(starts) != 2)
+
+
+def test_a_pool_has_room_for_sources_and_for_destinations():
+    def copied(pool, sources, targets):
+        for source, target in zip(sources, targets, strict=True):
+            pool[target] = pool[source]
+
+    guessed = Guessed(copied, pool=normal(8, 5), sources=ints(1, 4), targets=ints(2, 5))
+    assert guessed.sometimes(lambda pool, sources, targets: len(sources) == 70)
 
 
 def segment_sums(x, offsets, lengths):

@@ -46,7 +46,9 @@ def test_one_recorded_call_and_the_cpu_catch_a_cpp_kernel_on_the_emulated_device
     class Test(unittest.TestCase):
         def runTest(self):
             options = {"targets": ["paddle:cpu", "paddle:sim"], "host": ["not_need_stop"], "subtests": self}
-            conformance.check(cpp_port, fastdeploys_example(), vary=True, **options)
+            # Only the standard level has over 256 slots.
+            level = "standard" if output == "seq_lens_decoder" else "quick"
+            conformance.check(cpp_port, fastdeploys_example(), vary=True, level=level, **options)
 
     result = Test().run(unittest.TestResult())
     failed = [test.params["output"] for test, _ in result.failures]

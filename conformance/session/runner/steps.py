@@ -52,7 +52,7 @@ _EDGE_WORDS = {
     PRESENT: "is given",
 }
 _BEYOND_THE_RANGE = ("new", "lowest", "highest", "growing")
-_MOST_NAMES = 30
+_MOST_NAMES, _MOST_REASONS = 30, 6
 
 
 def in_words(space: Space, case: Case, param: str) -> str:
@@ -182,6 +182,7 @@ def summary(op: Op, cases: Sequence[Case], results: Sequence[Result]) -> str:
     ids = {case.id for case in cases if op.is_a_step(case)}
     own = [each for each in results if each.case in ids]
     reasons = Counter(message for _, message in {(each.case, each.message) for each in own if each.check == AVAILABLE})
+    commonest = sorted(reasons.items(), key=lambda each: (-each[1], str(each[0])))[:_MOST_REASONS]
     rejected, refused = (
         len({each.case for each in own if each.kind == kind}) for kind in (Kind.REJECTED, Kind.REFUSED)
     )
@@ -189,7 +190,10 @@ def summary(op: Op, cases: Sequence[Case], results: Sequence[Result]) -> str:
     lines = [
         f"{op.name}: {ran} ran. The reference rejected {rejected:,}, and the kernel refused {refused:,}.",
         what_varies(op),
-        *(f"{counted(count, 'case')}: {message}" for message, count in sorted(reasons.items(), key=str)),
+        *(f"{counted(count, 'case')}: {message}" for message, count in commonest),
+        f"{counted(rare, 'case')}: other reasons"
+        if (rare := reasons.total() - sum(dict(commonest).values()))
+        else None,
         refusals(op, cases, own),
     ]
     return "\n".join(filter(None, lines))
