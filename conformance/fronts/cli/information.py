@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from conformance.fronts.cli import options
 from conformance.fronts.cli.console import print_line
-from conformance.session.planning.constants.sources import constants_of_reference
 from conformance.spec.case import LEVELS
 from conformance.spec.errors import one_of
 
@@ -28,6 +27,7 @@ def list_ops(
     from conformance.cases.space import Space
     from conformance.declaration.discovery import catalogue, pick_op
     from conformance.reports.signature import signature_lines
+    from conformance.session.planning.constants.sources import constants_of_reference
 
     config = options.load_config(config_file)
     own = _ops_at([*config.op_paths, *(op_paths or ())])

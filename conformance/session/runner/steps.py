@@ -201,7 +201,8 @@ def summary(op: Op, cases: Sequence[Case], results: Sequence[Result]) -> str:
 
 def what_varies(op: Op) -> str:
     sizes = [op.place_of(name) or name for name, size in op.sizes.items() if len(size.only) != 1]
-    others = [name.strip("():") for name, values in Space(op).choices.items() if len(values) > 1]
+    choices = [name for name, values in Space(op).choices.items() if len(values) > 1]
+    others = ["the kind of floats" if name == "values" else name.strip("():") for name in choices]
     varied, fixed = (
         listed(list(dict.fromkeys(each)), _MOST_NAMES) or "nothing" for each in ([*sizes, *others], _fixed(op))
     )

@@ -6,6 +6,7 @@ the frameworks' own data loaders do before they fork. A real device's runtime ma
 
 import atexit
 import importlib
+import inspect
 import os
 import secrets
 import select
@@ -26,12 +27,15 @@ from conformance.workers.serving.channel import Channel, python_command, search_
 from conformance.workers.serving.keeper import keep_worker
 from conformance.workers.serving.memory import importing
 
-# The runner sends functions of the oracles to workers.
+# The runner sends functions of the oracles to workers, and they trace lines.
 _IMPORTED = (
     "conformance.workers.serving.server",
     "conformance.judge.oracles.answers",
     "conformance.judge.oracles.vetting",
+    "coverage",
 )
+# A kernel in a test file makes each of its workers import that file, and so these.
+_IMPORTED_BY_TESTS = ("pytest", "conformance._api", "conformance.infer.examples")
 _PRELOADED = (None, Target("torch", "cpu"), Target("paddle", "cpu"), Target("paddle", "sim", 0))
 _DESCRIPTORS = 5
 _CLOSING_SECONDS = 2.0
@@ -50,9 +54,10 @@ class Template:
     def __init__(self, environment: Mapping[str, str], target: Target | None, output: int) -> None:
         self._environment, self._target = environment, target
         self._socket, theirs = socket.socketpair()
+        is_for_tests = int("pytest" in sys.modules)
         with theirs:
             self._process = subprocess.Popen(
-                python_command(serve_as_template, [theirs.fileno(), _PRELOADED.index(target)]),
+                python_command(serve_as_template, [theirs.fileno(), _PRELOADED.index(target), is_for_tests]),
                 env=environment,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -101,12 +106,14 @@ class Template:
             self._process.wait(_CLOSING_SECONDS)
 
 
-def serve_as_template(descriptor: int, preloaded: int) -> None:
+def serve_as_template(descriptor: int, preloaded: int, is_for_tests: int) -> None:
     with importing():
-        for name in _IMPORTED:
+        for name in (*_IMPORTED, *(_IMPORTED_BY_TESTS if is_for_tests else ())):
             importlib.import_module(name)
         if target := _PRELOADED[preloaded]:
             _import_framework(target)
+        # coverage.py asks for the stack as it starts. The first such call resolves the path of every module.
+        inspect.stack()
     os.chdir("/")
     _write_output_to(os.open(os.devnull, os.O_WRONLY))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system then clears away the keepers that end
