@@ -16,6 +16,8 @@ _MOST_CASES = {"quick": 0, "standard": 30, "full": 150}
 _LEAST, _MOST_PLACINGS = 3, 6
 # Any size that bounds a smaller value has this length in some other case.
 _LARGE_ELEMENT = 64
+#: The largest size that a constant gives. One that is no axis of an input counts as no work, yet may size a result.
+LARGEST_SIZE = 1 << 23
 
 Steps = dict[str, Any]
 
@@ -47,6 +49,7 @@ def cases_at(
     cases: dict[str, Case] = {}
     for constants in sources:
         wanted = (steps for steps in _steps_at(constants, space) if len(steps) > 1 or lengths.isdisjoint(steps.items()))
+        wanted = (steps for steps in wanted if all(steps.get(name, 0) <= LARGEST_SIZE for name in space.sizes))
         made = (case for case in map(case_with, _distinct(wanted)) if case and case.id not in known)
         for case in itertools.islice(made, _MOST_CASES[level]):
             cases[case.id] = replace(case, tags=case.tags | {ADDED, FROM_SOURCE})

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases.constants import Constants
+from conformance.cases.constants import LARGEST_SIZE, Constants
 from conformance.cases.generate import generate
 from conformance.cases.space import Space
 from conformance.cases.stream import Stream
@@ -79,7 +79,8 @@ def _takes_integers(space: Space) -> bool:
 
 def _other_length(length: int, hints: Hints, stream: Stream) -> int:
     number = hints.number(stream) if stream.number(2) else None
-    return max(number or stream.pick((length + 1, length - 1, 2 * length, length // 2, 1, 1 + stream.number(16))), 1)
+    other = number or stream.pick((length + 1, length - 1, 2 * length, length // 2, 1, 1 + stream.number(16)))
+    return max(other, 1) if other <= LARGEST_SIZE else length
 
 
 def _edit(values: tuple[int | str, ...], space: Space, stream: Stream) -> Edit:

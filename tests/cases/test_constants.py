@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from conformance import In, Ints, Out, Size, int32, int64, op
+from conformance import In, Ints, Out, Returned, Size, int32, int64, op
 from conformance.cases.constants import Constants
 from conformance.cases.generate import generate
 from conformance.cases.plan import plan_cases
@@ -79,3 +79,12 @@ def test_a_cuda_kernel_that_is_wrong_at_one_size_or_one_value_fails(cli):
     )
     cases = {each["case"] for each in cli("run", "--ops", "my_op").expect(1).having("fail")}
     assert "B=344" in cases and any("holds=50257" in case for case in cases)
+
+
+def test_a_huge_constant_is_no_size_even_where_no_input_has_that_size():
+    @op(domains={"x": Ints(0, "V - 1")}, sizes={"V": Size()})
+    def counts(x: In[int32, "N"]) -> Returned[int64, "y", "M"]:
+        return np.bincount(x)
+
+    cases = plan_cases(Space(counts), "standard", sources=[Constants(tested=(1 << 31, 151_936))])
+    assert 151_936 <= max(each.params["V"] for each in cases) < 1 << 20
