@@ -36,7 +36,7 @@ class _Hung(BaseException):
 
 
 @dataclass(eq=False)
-class Sample:
+class AuditCall:
     """One call of one case. The samples of one set of inputs share a trial of that set alone, and its oracle."""
 
     trial: Trial
@@ -79,7 +79,7 @@ class Examiner:
         by_work = sorted(trials, key=lambda trial: trial.case.work)
         self.samples = [sample for trial in by_work for sample in _samples_of(trial, timeout)]
 
-    def catches(self, kernel: Callable[[Sample], Outputs], is_mutant: bool = False) -> bool:
+    def catches(self, kernel: Callable[[AuditCall], Outputs], is_mutant: bool = False) -> bool:
         """Return whether some case fails the kernel. One that raises or hangs is caught too, as it would be in a run.
 
         An error in simulating a generic fault is not a catch: it only shows that the fault does not fit the case.
@@ -100,12 +100,14 @@ class Examiner:
         return False
 
 
-def _samples_of(trial: Trial, timeout: float) -> Iterator[Sample]:
+def _samples_of(trial: Trial, timeout: float) -> Iterator[AuditCall]:
     first_call = Call(0, Purpose.FIRST)
     alone = [replace(trial, op=trial.op.forward, inputs=[inputs], calls=[first_call]) for inputs in trial.inputs]
     oracles = list(map(oracle_in_this_process, alone))
     for number, fill in dict.fromkeys((call.input_set, call.fill) for call in trial.calls):
-        yield Sample(alone[number], oracles[number], refilled(trial.op, trial.inputs[number].arguments, fill), timeout)
+        yield AuditCall(
+            alone[number], oracles[number], refilled(trial.op, trial.inputs[number].arguments, fill), timeout
+        )
 
 
 @contextmanager

@@ -20,7 +20,7 @@ _NARROWINGS = (("int64", "int32"), ("int32", "int16"), ("float32", "bfloat16"))
 
 
 @dataclass(frozen=True)
-class Fault:
+class SeededFault:
     name: str
     description: str
     _: KW_ONLY
@@ -29,45 +29,49 @@ class Fault:
     on_outputs: Callable[[Arguments, Outputs], Outputs] | None = None
 
 
-def generic_faults(op: Op) -> Iterator[Fault]:
+def generic_faults(op: Op) -> Iterator[SeededFault]:
     yield from _wrong_outputs(op)
     yield from _early_stops(op)
     for size in op.sizes:
         if _can_be(op, size, _MODEL_WIDTH):
             description = f"goes wrong where {size} is a large multiple of 64 and no power of two"
-            yield Fault(f"wide-{size}", description, on_outputs=partial(_wrong_at_model_widths, op, size))
+            yield SeededFault(f"wide-{size}", description, on_outputs=partial(_wrong_at_model_widths, op, size))
     yield from _lost_precision(op)
 
 
-def _wrong_outputs(op: Op) -> Iterator[Fault]:
+def _wrong_outputs(op: Op) -> Iterator[SeededFault]:
     for output in op.outputs:
         if output.position:
             continue
         name = output.name
         unwritten = partial(_stop_at, op, [name], 0)
-        yield Fault(f"{name}-unwritten", f"never writes {name}", argument=name, on_outputs=unwritten)
-        yield Fault(f"{name}-zeros", f"fills {name} with zeros", argument=name, on_outputs=partial(_scale, name, 0.0))
+        yield SeededFault(f"{name}-unwritten", f"never writes {name}", argument=name, on_outputs=unwritten)
+        yield SeededFault(
+            f"{name}-zeros", f"fills {name} with zeros", argument=name, on_outputs=partial(_scale, name, 0.0)
+        )
         if any(map(is_float, output.dtypes)):
             scaled = partial(_scale, name, 1.1)
-            yield Fault(f"{name}-scaled", f"gives {name} 10% too large", argument=name, on_outputs=scaled)
+            yield SeededFault(f"{name}-scaled", f"gives {name} 10% too large", argument=name, on_outputs=scaled)
 
 
-def _early_stops(op: Op) -> Iterator[Fault]:
+def _early_stops(op: Op) -> Iterator[SeededFault]:
     leading = {output.name: output.shape[0] for output in op.outputs if output.shape and not output.shape[0].isdigit()}
     for axis in dict.fromkeys(leading.values()):
         names = [name for name, first in leading.items() if first == axis]
-        yield Fault(f"last-{axis}", f"leaves out the last {axis}", on_outputs=partial(_stop_at, op, names, -1))
+        yield SeededFault(f"last-{axis}", f"leaves out the last {axis}", on_outputs=partial(_stop_at, op, names, -1))
         for limit in _LAUNCH_LIMITS:
             if _can_exceed(op, axis, limit):
                 stop = partial(_stop_at, op, names, limit)
-                yield Fault(f"first-{limit}-{axis}", f"handles only the first {limit} along {axis}", on_outputs=stop)
+                yield SeededFault(
+                    f"first-{limit}-{axis}", f"handles only the first {limit} along {axis}", on_outputs=stop
+                )
 
 
-def _lost_precision(op: Op) -> Iterator[Fault]:
+def _lost_precision(op: Op) -> Iterator[SeededFault]:
     for scalar in filter(_may_be_small, op.arguments):
         name = scalar.name
         flush = partial(_flush_scalar, name)
-        yield Fault(f"small-{name}", f"takes a small {name} for zero", argument=name, on_inputs=flush)
+        yield SeededFault(f"small-{name}", f"takes a small {name} for zero", argument=name, on_inputs=flush)
     if op.wiring is not None:  # a graph's first stages may round its inputs anyway
         return
     read = [tensor for tensor in op.tensors if tensor.role is not Role.OUT]
@@ -75,7 +79,7 @@ def _lost_precision(op: Op) -> Iterator[Fault]:
         wide, narrow = map(as_dtype, pair)
         if any(wide in tensor.dtypes for tensor in read):
             description = f"passes {wide} values through {narrow}"
-            yield Fault(f"through-{narrow}", description, on_inputs=partial(_narrow, wide, narrow))
+            yield SeededFault(f"through-{narrow}", description, on_inputs=partial(_narrow, wide, narrow))
 
 
 def _can_be(op: Op, size: str, length: int) -> bool:

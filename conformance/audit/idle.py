@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.audit.examiner import Examiner, Sample
+from conformance.audit.examiner import AuditCall, Examiner
 from conformance.spec.argument import Argument, Role, Trait
 from conformance.spec.call import Outputs
 from conformance.spec.dtypes import Array, is_float, same_bits
@@ -21,7 +21,7 @@ class Idle(NamedTuple):
     argument: str
 
 
-def idle_outputs(op: Op, samples: Sequence[Sample]) -> Iterator[Idle]:
+def idle_outputs(op: Op, samples: Sequence[AuditCall]) -> Iterator[Idle]:
     for name in (output.name for output in op.outputs):
         pairs = [
             (each.trial.inputs[0].arguments.get(name), each.outputs[name]) for each in samples if name in each.outputs
@@ -52,7 +52,7 @@ def idle_inputs(op: Op, examiner: Examiner) -> Iterator[Idle]:
                 yield Idle("irrelevant", message, argument.name)
 
 
-def _with_other_values(argument: Argument, variant: int, sample: Sample) -> Outputs:
+def _with_other_values(argument: Argument, variant: int, sample: AuditCall) -> Outputs:
     value = sample.arguments[argument.name]
     if value is None:
         return sample.outputs

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from conformance.audit.examiner import Examiner, Sample
-from conformance.audit.faults import Fault, generic_faults
+from conformance.audit.examiner import AuditCall, Examiner
+from conformance.audit.faults import SeededFault, generic_faults
 from conformance.audit.idle import idle_inputs, idle_outputs
 from conformance.audit.mutants import Mutant, ReferenceSource
 from conformance.cases.plan import plan_cases
@@ -33,7 +33,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Finding:
+class AuditFinding:
     kind: str  # unexercised, constant, irrelevant, mutant or fault
     message: str
     argument: str | None
@@ -46,8 +46,8 @@ class Audit:
     cases: int
     faults: int = 0
     caught: int = 0
-    findings: list[Finding] = field(default_factory=list)
-    equivalent: list[Finding] = field(default_factory=list)
+    findings: list[AuditFinding] = field(default_factory=list)
+    equivalent: list[AuditFinding] = field(default_factory=list)
     not_tried: list[str] = field(default_factory=list)  # the kinds of input that only `--probe` adds
 
 
@@ -68,9 +68,9 @@ def audit_op(op: Op, files: Sequence[Path], settings: Settings, progress: Progre
     source = ReferenceSource(body)
     audit = Audit(len(cases), not_tried=[] if files else kinds_left_to_probe(op))
 
-    def finding(kind: str, message: str, argument: str | None, line: int) -> Finding:
+    def finding(kind: str, message: str, argument: str | None, line: int) -> AuditFinding:
         place = f"{op.file}:{line}: {source.lines[line - 1].strip()}"
-        return Finding(kind, f"{message}\n  {place}", argument, str(op.file), line)
+        return AuditFinding(kind, f"{message}\n  {place}", argument, str(op.file), line)
 
     for kind, message, argument in (*idle_outputs(op, examiner.samples), *idle_inputs(op, examiner)):
         audit.findings.append(finding(kind, message, argument, source.line_of(argument)))
@@ -106,11 +106,11 @@ def _trials(op: Op, cases: Sequence[Case], settings: Settings) -> Iterator[Trial
                 yield trials.of(subject, case)
 
 
-def _mutated(op: Op, mutant: Mutant) -> Callable[[Sample], Outputs]:
+def _mutated(op: Op, mutant: Mutant) -> Callable[[AuditCall], Outputs]:
     mutated = replace(op, reference=mutant.build())
     return lambda sample: sample.run(mutated, sample.arguments)
 
 
-def _with_fault(fault: Fault, sample: Sample) -> Outputs:
+def _with_fault(fault: SeededFault, sample: AuditCall) -> Outputs:
     outputs = sample.run(sample.trial.op, fault.on_inputs(sample.arguments)) if fault.on_inputs else sample.outputs
     return fault.on_outputs(sample.arguments, outputs) if fault.on_outputs else outputs

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from conformance.capture.origins import way_to
-from conformance.files.capture import JOURNAL, SEEN_BEFORE, CaptureFolder, Manifest, start_capture
+from conformance.files.capture import JOURNAL, SEEN_BEFORE, CaptureFolder, CaptureManifest, start_capture
 from conformance.files.files import PRIVATE, in_mebibytes
 from conformance.spec.errors import UsageError
 from conformance.spec.text import counted, listed
@@ -36,7 +36,7 @@ def run_captured(command: Sequence[str], watch: Sequence[str], folder: Path, mos
         raise UsageError("capture needs a command after --, as in: --out calls -- pytest tests")
     if shutil.which(command[0]) is None:
         raise UsageError(f"there is no such command: {command[0]}")
-    start_capture(folder, Manifest(watch, most_bytes, project=way_to(Path.cwd(), folder)))
+    start_capture(folder, CaptureManifest(watch, most_bytes, project=way_to(Path.cwd(), folder)))
     with suppress(PermissionError):  # an empty folder that was there may be another user's
         folder.chmod(PRIVATE)
     settings = {"folder": str(folder.resolve()), "watch": list(watch), "start": str(Path.cwd())}

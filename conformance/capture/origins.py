@@ -18,7 +18,7 @@ _SCRIPTS = ("__main__", "__mp_main__")
 
 
 @dataclass(frozen=True)
-class Origin:
+class CallSite:
     layer: str | None
     test: str | None
     line: str | None
@@ -35,12 +35,12 @@ def frames() -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
 
 
-def origin_of_call(start: Path) -> Origin:
+def origin_of_call(start: Path) -> CallSite:
     stack = frames()
     owners = [frame.f_locals.get("self") for frame in stack if frame.f_code.co_varnames[:1] == ("self",)]
     own = (each for each in stack if "_relayed" not in each.f_code.co_varnames and _is_users(each.f_code.co_filename))
     line = next((f"{_shown(each.f_code.co_filename, start)}:{each.f_lineno}" for each in own), None)
-    return Origin(_layer(owners), _test(owners), line)
+    return CallSite(_layer(owners), _test(owners), line)
 
 
 def _is_users(file: str) -> bool:

@@ -17,7 +17,7 @@ from conformance.capture.frameworks import framework_of
 from conformance.capture.journal import CALLS_PER_SIGNATURE, Journal
 from conformance.capture.layers import state_of
 from conformance.capture.origins import origin_of_call
-from conformance.capture.sampling import Sample, Signature, Step
+from conformance.capture.sampling import KeptCalls, LoopStep, SeenSignature
 from conformance.capture.snapshot import Snapshot
 from conformance.capture.watched import CannotCapture, Watched
 from conformance.files.capture import RAISED, SEEN_BEFORE, THINNED
@@ -37,7 +37,7 @@ class Recorder:
     def __init__(self, folder: Path, start: Path) -> None:
         self.start = start
         self.journal, self._thread = Journal(folder), _Thread()
-        self._samples: dict[Watched, Sample] = {}
+        self._samples: dict[Watched, KeptCalls] = {}
         atexit.register(self.journal.close)
 
     def call(
@@ -64,7 +64,7 @@ class Recorder:
         __tracebackhide__ = True
         number, reason = next(self.journal.numbers[watched.source]), watched.why_left_out
         if reason is None:
-            sample = self._samples.get(watched) or self._samples.setdefault(watched, Sample(watched.is_layer))
+            sample = self._samples.get(watched) or self._samples.setdefault(watched, KeptCalls(watched.is_layer))
             key = _signature(args, kwargs)
             signature = sample.signature(key, (args, kwargs))
             if signature.tries < CALLS_PER_SIGNATURE or (signature.has_state and not signature.problem):
@@ -86,7 +86,7 @@ class Recorder:
         sample, snapshot = self._samples[watched], None
         signature = sample.signature(key, (args, kwargs))
         with self._recording(watched, signature):
-            if isinstance(step := sample.step(key, number, args, kwargs), Step):
+            if isinstance(step := sample.step(key, number, args, kwargs), LoopStep):
                 kept = (state_of(args[0]), *args[1:]) if watched.is_layer else args
                 snapshot, signature.problem = Snapshot(watched, kept, kwargs, self.journal.most_bytes), None
             else:
@@ -97,7 +97,7 @@ class Recorder:
             if snapshot is not None:
                 self._leave_out(watched, RAISED)
             raise
-        if snapshot is not None and isinstance(step, Step):
+        if snapshot is not None and isinstance(step, LoopStep):
             with self._recording(watched, signature):
                 if not sample.keeps(key, step, snapshot.before, snapshot.changed):
                     raise CannotCapture(THINNED)
@@ -108,7 +108,7 @@ class Recorder:
         return result
 
     @contextmanager
-    def _recording(self, watched: Watched, signature: Signature) -> Iterator[None]:
+    def _recording(self, watched: Watched, signature: SeenSignature) -> Iterator[None]:
         self._thread.is_recording = True
         try:
             yield

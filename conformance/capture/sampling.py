@@ -32,44 +32,44 @@ _SPREAD = 1 / 8
 
 
 @dataclass
-class Signature:
+class SeenSignature:
     has_state: bool
     tries: int = 0
     problem: str | None = None  # why its latest call could not be captured
 
 
 @dataclass(frozen=True)
-class Step:
+class LoopStep:
     state: str  # a digest of its integers and flags
     number: int
     size: int  # in bytes
     is_wanted: bool  # whatever it does
 
 
-class Sample:
+class KeptCalls:
     def __init__(self, is_layer: bool) -> None:
         self._is_layer = is_layer
-        self._signatures: dict[Hashable, Signature] = {}
+        self._signatures: dict[Hashable, SeenSignature] = {}
         self._states: set[tuple[Hashable, str]] = set()  # of the steps that were kept
         self._spent = 0  # bytes that were read
         self._due = self._growth = 0.0  # once the cheap steps are used up
         self._behaviours: Counter[Hashable] = Counter()
         self._latest: Mapping[str, Array] = {}
 
-    def signature(self, key: Hashable, arguments: Any) -> Signature:
+    def signature(self, key: Hashable, arguments: Any) -> SeenSignature:
         if key not in self._signatures:
             if len(self._signatures) >= _MOST_SIGNATURES:
-                return Signature(False, CALLS_PER_SIGNATURE, _TOO_MANY)
-            self._signatures[key] = Signature(self._is_layer or bool(_integers_in(_tensors_in(arguments))))
+                return SeenSignature(False, CALLS_PER_SIGNATURE, _TOO_MANY)
+            self._signatures[key] = SeenSignature(self._is_layer or bool(_integers_in(_tensors_in(arguments))))
         return self._signatures[key]
 
-    def step(self, key: Hashable, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | str:
-        """Return a `Step` for a call that may be kept, or the reason if it can be left out before it is made."""
+    def step(self, key: Hashable, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LoopStep | str:
+        """Return a step for a call that may be kept, or the reason if it can be left out before it is made."""
         signature, is_cheap = self._signatures[key], self._has_spent_under(1)
         is_early = signature.tries < CALLS_PER_SIGNATURE
         signature.tries += 1
         if not signature.has_state:
-            return Step("", number, 0, is_wanted=True)
+            return LoopStep("", number, 0, is_wanted=True)
         tensors = _tensors_in((args, kwargs))
         integers = {name: x for name, x in _integers_in(tensors).items() if is_cheap or _elements(x) <= _SMALL_ELEMENTS}
         arrays = {name: to_numpy(each) for name, each in integers.items() if _holds_values(each)}
@@ -85,9 +85,9 @@ class Sample:
             is_wanted |= self._is_new(self._latest, small)
             self._latest = small
         may_be_new = size <= _LIGHT_BYTES and bool(arrays) and self._has_spent_under(2)
-        return Step(state, number, size, is_wanted) if is_wanted or may_be_new else THINNED
+        return LoopStep(state, number, size, is_wanted) if is_wanted or may_be_new else THINNED
 
-    def keeps(self, key: Hashable, step: Step, before: Mapping[str, Array], changed: Mapping[str, Array]) -> bool:
+    def keeps(self, key: Hashable, step: LoopStep, before: Mapping[str, Array], changed: Mapping[str, Array]) -> bool:
         if not step.state:
             return True
         if not ((step.size <= _LIGHT_BYTES and self._is_new(before, changed)) or step.is_wanted):

@@ -24,7 +24,7 @@ _PLAIN_VALUES: tuple[int | str, ...] = (0, 1, -1, 2, 3, LOWEST, HIGHEST)
 
 
 @dataclass(frozen=True)
-class Hints:
+class SearchHints:
     """What the sources of a kernel and its reference hold."""
 
     constants: Sequence[Constants] = ()
@@ -43,7 +43,7 @@ def edited(case: Case, edits: Edits) -> Case:
     )
 
 
-def step_from(start: Case, space: Space, hints: Hints, stream: Stream, seed: int) -> Case | None:
+def step_from(start: Case, space: Space, hints: SearchHints, stream: Stream, seed: int) -> Case | None:
     """Return None if the step leads to no valid case."""
     edits = start.edits or Edits(start.id, stream.number(_INPUT_SETS))
     params = {name: value for name, value in start.params.items() if name != "draw"}
@@ -77,7 +77,7 @@ def _takes_integers(space: Space) -> bool:
     return any(each.scalar_type is int or any(dtype.kind in "iub" for dtype in each.dtypes) for each in read)
 
 
-def _other_length(length: int, hints: Hints, stream: Stream) -> int:
+def _other_length(length: int, hints: SearchHints, stream: Stream) -> int:
     number = hints.number(stream) if stream.number(2) else None
     other = number or stream.pick((length + 1, length - 1, 2 * length, length // 2, 1, 1 + stream.number(16)))
     return max(other, 1) if other <= LARGEST_SIZE else length
@@ -88,7 +88,9 @@ def _edit(values: tuple[int | str, ...], space: Space, stream: Stream) -> Edit:
     return Edit(stream.number(1 << 32), max(one_in, 1), stream.pick((0.125, 0.5, 0.5, 1.0)), values)
 
 
-def _values(start: Case, space: Space, hints: Hints, stream: Stream, seed: int, input_set: int) -> tuple[Any, ...]:
+def _values(
+    start: Case, space: Space, hints: SearchHints, stream: Stream, seed: int, input_set: int
+) -> tuple[Any, ...]:
     """Return a few values. Arguments that are made of the same few are often equal, and that is what branches ask."""
     arguments = generate(space.op.forward, start, seed, input_set)
     read = (np.asarray(arguments[each.name]) for each in space.op.forward.tensors if each.role is not Role.OUT)

@@ -52,7 +52,7 @@ FrameworkName = Literal["numpy", "torch", "paddle"]
 
 
 @dataclass(frozen=True)
-class Manifest:
+class CaptureManifest:
     watch: Sequence[str]
     most_bytes: int
     project: str | None = None  # the way from the folder to where the command ran
@@ -135,7 +135,7 @@ _DECODER: msgspec.json.Decoder[CapturedCall | LeftOut] = msgspec.json.Decoder(Ca
 @dataclass(frozen=True)
 class CaptureFolder:
     path: Path
-    manifest: Manifest
+    manifest: CaptureManifest
     calls: Sequence[CapturedCall]
     left_out: Mapping[tuple[str, str], int]  # by op and reason
     made: Mapping[str, Mapping[str, int]]  # by callable and process, the number of calls that the program made
@@ -220,15 +220,15 @@ def is_capture(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
 
-def start_capture(folder: Path, manifest: Manifest) -> None:
+def start_capture(folder: Path, manifest: CaptureManifest) -> None:
     write_file(folder / JOURNAL, b"", PRIVATE)
     write_file(folder / MANIFEST, json.dumps({"format": FORMAT, **asdict(manifest)}, indent=1) + "\n", PRIVATE)
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> CaptureManifest:
     document = read_versioned_json(folder / MANIFEST, "capture", FORMAT, _MOST_MANIFEST_BYTES)
     with refusing(folder, "capture"):
-        return decode(document, Manifest)
+        return decode(document, CaptureManifest)
 
 
 def as_line(record: CapturedCall | LeftOut) -> bytes:

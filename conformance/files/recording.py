@@ -38,7 +38,7 @@ class Varied:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class RecordingManifest:
     target: str
     seed: int
     level: str
@@ -56,14 +56,14 @@ class Recording:
     """
 
     folder: Path
-    manifest: Manifest
+    manifest: RecordingManifest
     mode: int = USUAL  # of the files that it writes
 
     @classmethod
     def read(cls, folder: Path) -> "Recording":
         manifest = read_versioned_json(folder / MANIFEST, "recording", FORMAT, _MOST_MANIFEST_BYTES)
         with refusing(folder, "recording"):
-            return cls(folder, decode(manifest, Manifest))
+            return cls(folder, decode(manifest, RecordingManifest))
 
     def add(self, op: str, digest: str, outputs: Mapping[str, Array]) -> None:
         contents = to_safetensors("out", outputs)

@@ -40,7 +40,7 @@ _UNKNOWN_NAME = re.compile(r"was not declared|is not a member of|does not name a
 
 
 @dataclass(frozen=True)
-class Framework:
+class BuildSettings:
     """How to build against Paddle or torch."""
 
     folder: Path
@@ -65,7 +65,7 @@ def runtime_library() -> Path:
     return build_library(_RUNTIME / "scheduler.cc", [*sources, f"-I{INCLUDE}", "-ldl"], flags)
 
 
-def runtime_extension(name: str, framework: Framework) -> Path:
+def runtime_extension(name: str, framework: BuildSettings) -> Path:
     flags = [f"-I{INCLUDE}", *framework.compile_flags, str(runtime_library()), *framework.link_flags]
     return build_library(_RUNTIME / name, flags)
 
@@ -73,7 +73,7 @@ def runtime_extension(name: str, framework: Framework) -> Path:
 class Builder:
     """Compiles and links a project's sources for the emulator. `flags` are the user's include folders and defines."""
 
-    def __init__(self, project: Project, framework: Framework, flags: Sequence[str]) -> None:
+    def __init__(self, project: Project, framework: BuildSettings, flags: Sequence[str]) -> None:
         self._project, self._framework, self._flags = project, framework, flags
         self._searched = [Path(each.removeprefix("-I")) for each in flags if each.startswith("-I")]
         self._libraries = [ctypes.CDLL(str(each)) for each in (runtime_library(), *framework.libraries)]
@@ -150,7 +150,7 @@ class Builder:
         return {symbol for kind, symbol, _ in rows if kind != "U"}, needed
 
 
-def _rewriter_version(framework: Framework) -> str:
+def _rewriter_version(framework: BuildSettings) -> str:
     return short_hash([each.read_text() for each in sorted(_HERE.glob("*.py"))], framework.renames)
 
 

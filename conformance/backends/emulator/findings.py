@@ -39,7 +39,7 @@ _NOWHERE = "an address in no tensor, as through a wild index, or a pointer to ho
 _MOST_CALLERS = 2
 
 
-class Space(IntEnum):
+class MemoryKind(IntEnum):
     TENSOR, ALLOCATION, SHARED, LOCAL, GLOBAL, STATIC = range(6)
 
 
@@ -52,10 +52,10 @@ class Access:
 
 
 @dataclass(frozen=True)
-class Place:
+class Touched:
     """The part of a tensor or a variable that an access touched. Sizes are in bytes."""
 
-    space: Space
+    space: MemoryKind
     key: str
     number: int
     extent: int
@@ -64,7 +64,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Finding:
+class ReportLine:
     """One line of the runtime's report."""
 
     kind: str
@@ -76,13 +76,13 @@ class Finding:
     block_size: tuple[int, int, int]
     by: Access
     other: Access | None = None
-    place: Place | None = None
+    place: Touched | None = None
 
 
 class Wording:
-    def __init__(self, finding: Finding, library: Path, extents: Sequence[Extent]) -> None:
+    def __init__(self, finding: ReportLine, library: Path, extents: Sequence[Extent]) -> None:
         self._finding, self._library, place = finding, library, finding.place
-        self._tensor = extents[place.number] if place and place.space is Space.TENSOR else None
+        self._tensor = extents[place.number] if place and place.space is MemoryKind.TENSOR else None
 
     @property
     def fault(self) -> Fault:
@@ -159,13 +159,13 @@ class Wording:
         place = self._finding.place
         if place is None or self._tensor:
             return self._tensor.name if self._tensor else None
-        return "allocated memory" if place.space is Space.ALLOCATION else _NAMES.get(place.key, place.key)
+        return "allocated memory" if place.space is MemoryKind.ALLOCATION else _NAMES.get(place.key, place.key)
 
     @property
     def _whole(self) -> str:
         place = self._finding.place
         assert place is not None
-        if place.space is Space.ALLOCATION:
+        if place.space is MemoryKind.ALLOCATION:
             return "memory that the op allocated"
         return f"{self._name}" if self._tensor or place.key in _NAMES else f"{place.space.name.lower()} {self._name}"
 

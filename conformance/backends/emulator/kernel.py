@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from conformance.backends.emulator.build import runtime_library
-from conformance.backends.emulator.findings import Finding, Wording
+from conformance.backends.emulator.findings import ReportLine, Wording
 from conformance.spec.call import Extent, Fault, Stopped
 from conformance.spec.errors import CannotCall
 
@@ -47,7 +47,7 @@ class EmulatedKernel:
     watch_allocations: Callable[[bool], object] = bool
 
     def __post_init__(self) -> None:
-        self._findings: list[Finding] = []
+        self._findings: list[ReportLine] = []
         self._extents: Sequence[Extent] = ()
         self._refilled: tuple[Collection[str], int] = ((), 0)
 
@@ -65,7 +65,7 @@ class EmulatedKernel:
             yield
         finally:
             self.watch_allocations(False)
-            self._findings = [msgspec.json.decode(line, type=Finding) for line in runtime().emu_end().splitlines()]
+            self._findings = [msgspec.json.decode(line, type=ReportLine) for line in runtime().emu_end().splitlines()]
             for finding in (each for each in self._findings if each.stops):
                 raise self._as_error(finding) from None
 
@@ -97,7 +97,7 @@ class EmulatedKernel:
             faults.append(replace(fault, message=f"{fault.message}\nThe results depend on that value."))
         return faults
 
-    def _as_error(self, finding: Finding) -> Exception:
+    def _as_error(self, finding: ReportLine) -> Exception:
         wording = Wording(finding, self.library, self._extents)
         if finding.kind == "not-modelled":
             return CannotCall(f"{wording.line}: the emulator does not model {finding.detail}")

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from conformance.backends import paddle_build
-from conformance.backends.emulator.build import Builder, Framework
+from conformance.backends.emulator.build import Builder, BuildSettings
 from conformance.backends.emulator.kernel import EmulatedKernel, runtime
 from conformance.backends.emulator.project import Project
 from conformance.backends.sim.controls import plug_in
@@ -46,7 +46,9 @@ def paddle_kernel(source: Path, name: str, flags: Sequence[str], target: Target)
 
 def builder_for(project: Project, flags: Sequence[str]) -> Builder:
     folder, link_flags = paddle_build.paddle_folder(), paddle_build.link_flags()
-    framework = Framework(folder, paddle_build.compile_flags(), link_flags, [folder / "base/libpaddle.so"], _RENAMES)
+    framework = BuildSettings(
+        folder, paddle_build.compile_flags(), link_flags, [folder / "base/libpaddle.so"], _RENAMES
+    )
     return Builder(project, framework, flags)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.backends import blocks
-from conformance.backends.emulator.build import Builder, Framework, runtime_extension
+from conformance.backends.emulator.build import Builder, BuildSettings, runtime_extension
 from conformance.backends.emulator.kernel import EmulatedKernel
 from conformance.backends.emulator.project import Project, Registration
 from conformance.spec.errors import Unavailable
@@ -32,11 +32,11 @@ def torch_kernel(torch: Any, source: Path, name: str, flags: Sequence[str], targ
     return EmulatedKernel(function, library, watch_allocations=allocator.emu_watch_allocations)
 
 
-def _framework(torch: Any) -> Framework:
+def _framework(torch: Any) -> BuildSettings:
     folder = Path(torch.__file__).parent
     includes = (folder / "include", folder / "include/torch/csrc/api/include", sysconfig.get_path("include"))
     defines = (f"{_MODULE_MACRO}={_MODULE}", f"_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}")
-    return Framework(
+    return BuildSettings(
         folder,
         compile_flags=["-std=c++20", *(f"-I{each}" for each in includes), *(f"-D{each}" for each in defines)],
         link_flags=[f"-L{folder / 'lib'}", f"-Wl,-rpath,{folder / 'lib'}", *(f"-l{each}" for each in _LIBRARIES)],

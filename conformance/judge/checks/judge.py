@@ -7,9 +7,9 @@ from conformance.judge.checks.agreement import check_agreement
 from conformance.judge.checks.finding import Evidence, Finding, which_call
 from conformance.judge.checks.memory import check_emulated, check_guards, check_read_only
 from conformance.judge.checks.values import check_values
-from conformance.judge.oracles.choice import first_look
+from conformance.judge.oracles.choice import first_effort
+from conformance.judge.oracles.effort import Effort, are_clear_passes, are_near_misses
 from conformance.judge.oracles.kinds import Oracle
-from conformance.judge.oracles.looks import Look, are_clear_passes, are_near_misses
 from conformance.session.planning.trial import Trial
 from conformance.spec.call import Outcome
 from conformance.spec.kind import Basis
@@ -32,11 +32,11 @@ def judge(trial: Trial, outcome: Outcome, oracle: Oracle, skipped: Collection[st
         return _run_checks(Evidence(trial, outcome, expectations), skipped)
 
     found = findings_by(oracle)
-    if first_look(trial.op) is Look.GLANCE and not _values_clearly_pass(found):
-        found = findings_by(oracle.at(Look.USUAL))
+    if first_effort(trial.op) is Effort.ONE_RUN and not _values_clearly_pass(found):
+        found = findings_by(oracle.at(Effort.USUAL))
     shares = [each.share for each in found if each.status == "fail"]
     if are_near_misses(shares):
-        found = findings_by(oracle.at(Look.CLOSER))
+        found = findings_by(oracle.at(Effort.MANY_RUNS))
     if oracle.provenance.basis is Basis.CAPTURED:
         return [each._replace(source=oracle.provenance.name) if each.check == VALUES else each for each in found]
     return found

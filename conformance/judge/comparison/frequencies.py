@@ -20,7 +20,7 @@ _BY_POSITION, _BY_CHANCE = "by position", "from the likeliest down"
 
 
 @dataclass(frozen=True)
-class Tally:
+class SumOfDraws:
     """A sum over draws, with its mean and its variance. Arrays hold one sum for each position."""
 
     observed: Array
@@ -29,8 +29,10 @@ class Tally:
     draws: int
     slack: float  # how far the kernel's rounding may move the mean
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+    def __add__(self, other: "SumOfDraws") -> "SumOfDraws":
+        return SumOfDraws(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     def problem(self, subject: str) -> str | None:
         rarity = math.log(2 * self.mean.size / CHANCE_OF_FALSE_ALARM)
@@ -95,25 +97,27 @@ class Sample:
         return self._picked(self.distribution.chances) > 0
 
     @cached_property
-    def tallies(self) -> dict[str, Tally]:
+    def tallies(self) -> dict[str, SumOfDraws]:
         counts, distribution = self.counts, self.distribution
         draws = int(counts.sum())
         slack, chances = draws * distribution.rounding, distribution.chances[counts]
         tallies = {
-            name: Tally(self._picked(value)[counts].sum(), mean[counts].sum(), variance[counts].sum(), draws, slack)
+            name: SumOfDraws(
+                self._picked(value)[counts].sum(), mean[counts].sum(), variance[counts].sum(), draws, slack
+            )
             for name, (value, mean, variance) in distribution.features.items()
         }
         drawn = np.bincount(self.picks[counts], minlength=chances.shape[1])
-        by_position = Tally(drawn, chances.sum(axis=0), (chances * (1 - chances)).sum(axis=0), draws, slack)
+        by_position = SumOfDraws(drawn, chances.sum(axis=0), (chances * (1 - chances)).sum(axis=0), draws, slack)
         return {**tallies, "the share of position {position}": by_position}
 
-    def together_with(self, other: "Sample", rows: Array, other_rows: Array) -> Iterator[tuple[str, Tally]]:
+    def together_with(self, other: "Sample", rows: Array, other_rows: Array) -> Iterator[tuple[str, SumOfDraws]]:
         """The sum of the products of two rows' quantiles. No row may be in two pairs."""
         for order in (_BY_POSITION, _BY_CHANCE):
             (mine, my_variance), (theirs, their_variance) = self._centred[order], other._centred[order]
             variance = (my_variance[rows] * their_variance[other_rows]).sum()
             slack = len(rows) * self.distribution.rounding
-            yield order, Tally((mine[rows] * theirs[other_rows]).sum(), np.zeros(()), variance, len(rows), slack)
+            yield order, SumOfDraws((mine[rows] * theirs[other_rows]).sum(), np.zeros(()), variance, len(rows), slack)
 
     @cached_property
     def _centred(self) -> dict[str, tuple[Array, Array]]:
@@ -143,7 +147,7 @@ def problem_with_draws(samples: Sequence[Sample]) -> str | None:
 def problem_between_calls(pairs: Sequence[tuple[Sample, Sample]]) -> str | None:
     """Return how the two samples of the pairs depend on each other, or None. No sample may be in two pairs."""
 
-    def tallies(one: Sample, other: Sample) -> Iterator[tuple[str, Tally]]:
+    def tallies(one: Sample, other: Sample) -> Iterator[tuple[str, SumOfDraws]]:
         rows = np.arange(len(one.picks))
         for words, mine, theirs in (
             ("the same row", rows, rows),
@@ -156,7 +160,7 @@ def problem_between_calls(pairs: Sequence[tuple[Sample, Sample]]) -> str | None:
     return _first_problem(each for pair in pairs for each in tallies(*pair))
 
 
-def _between_rows(sample: Sample) -> Iterator[tuple[str, Tally]]:
+def _between_rows(sample: Sample) -> Iterator[tuple[str, SumOfDraws]]:
     """Yield the covariances of rows that are 1, 2, 4 and so on apart.
 
     A generator that serves a whole warp, or that starts again in each block, repeats at a power of two.
@@ -168,8 +172,8 @@ def _between_rows(sample: Sample) -> Iterator[tuple[str, Tally]]:
             yield f"the covariance of rows that are {distance:,} apart, {order},", tally
 
 
-def _first_problem(tallies: Iterable[tuple[str, Tally]]) -> str | None:
-    pooled: dict[str, Tally] = {}
+def _first_problem(tallies: Iterable[tuple[str, SumOfDraws]]) -> str | None:
+    pooled: dict[str, SumOfDraws] = {}
     for name, tally in tallies:
         pooled[name] = pooled[name] + tally if name in pooled else tally
     return next(filter(None, (tally.problem(name) for name, tally in pooled.items())), None)

@@ -23,11 +23,11 @@ from conformance.judge.comparison.rules import (
 from conformance.judge.comparison.stated import stated_limit
 from conformance.judge.comparison.storage import restored
 from conformance.judge.oracles.chances import drawn_rule
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.followers import follower_estimate
 from conformance.judge.oracles.gradients import gradient_estimates
 from conformance.judge.oracles.graph_estimates import graph_estimates
 from conformance.judge.oracles.kernel_estimates import kernel_estimates
-from conformance.judge.oracles.looks import Look
 from conformance.judge.oracles.nonfinite import with_rows_left_open
 from conformance.judge.oracles.op_estimates import op_estimates
 from conformance.judge.oracles.question import Estimate, Estimates, Question
@@ -89,7 +89,7 @@ def _expectations(op: Op, question: Question) -> Expectations:
         found = [
             _unknown(op)
             | {
-                name: _expectation(op, each, of_rank, question.look)
+                name: _expectation(op, each, of_rank, question.effort)
                 for name, each in of_rank.items()
                 if name not in op.followers
             }
@@ -132,7 +132,7 @@ def _of_follower(op: Op, name: str, question: Question) -> Expectation | Unknown
         estimates = [{name: follower_estimate(op, name, question)}]
     except DefinitionError as error:
         return Unknown(f"the expected {name} cannot be worked out: {error}", after=op.followers[name].names)
-    return _expectation(op, _with_open_rows(op, question, estimates)[0][name], {}, question.look)
+    return _expectation(op, _with_open_rows(op, question, estimates)[0][name], {}, question.effort)
 
 
 def _values(op: Op, question: Question) -> Outputs:
@@ -144,8 +144,8 @@ def _values(op: Op, question: Question) -> Outputs:
     return {name: np.stack([values[name] for values in by_rank]) for name in by_rank[0]}
 
 
-def _expectation(op: Op, estimate: Estimate, siblings: Mapping[str, Estimate], look: Look) -> Expectation:
-    rule = estimate.rule or _rule(estimate, look)
+def _expectation(op: Op, estimate: Estimate, siblings: Mapping[str, Estimate], effort: Effort) -> Expectation:
+    rule = estimate.rule or _rule(estimate, effort)
     if isinstance(rule, UsersOwn) and _asks_for_every_output(estimate):
         values = {name: _rounded_value(each) for name, each in siblings.items() if each.value is not None}
         rule = replace(rule, after_reference=with_lists(op.outputs, values))
@@ -166,10 +166,10 @@ def _asks_for_every_output(estimate: Estimate) -> bool:
     return "after" in inspect.signature(estimate.comparison).parameters and "after" not in estimate.owner.arguments
 
 
-def _rule(estimate: Estimate, look: Look) -> Rule:
+def _rule(estimate: Estimate, effort: Effort) -> Rule:
     comparison, owner = estimate.comparison, estimate.owner
     if isinstance(comparison, TopK):
-        return _highest(estimate, comparison, look)
+        return _highest(estimate, comparison, effort)
     if isinstance(comparison, Sampled):
         return drawn_rule(estimate, comparison)
     assert estimate.value is not None
@@ -200,11 +200,11 @@ def _zeros_would_pass(rule: Within, dtype: DType) -> bool:
         return bool((magnitudes <= rule.limit).all() and convert(magnitudes, dtype).any())
 
 
-def _highest(estimate: Estimate, comparison: TopK, look: Look) -> Highest:
+def _highest(estimate: Estimate, comparison: TopK, effort: Effort) -> Highest:
     owner = estimate.owner
     if not math.prod(owner.shape):
         return Highest(np.empty((0, 0)), np.empty((0, 0)), comparison.padding)
-    scores, slack = scores_with_slack(comparison, owner.arguments, look)
+    scores, slack = scores_with_slack(comparison, owner.arguments, effort)
     rows = math.prod(owner.shape[:-1])
     if not scores.ndim or scores.size != rows * scores.shape[-1]:
         raise DefinitionError(f"the scores of {owner.output} have shape {scores.shape}, and need {rows} rows")

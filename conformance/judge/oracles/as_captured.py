@@ -11,8 +11,8 @@ import numpy as np
 
 from conformance.judge.comparison.rules import Between, Expectation, Expectations, Rule, SameBits, Unknown, Within
 from conformance.judge.comparison.stated import stated_limit
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.kinds import FromInputs
-from conformance.judge.oracles.looks import Look
 from conformance.session.planning.subject import CAPTURED_OUTPUTS
 from conformance.session.planning.trial import Trial
 from conformance.spec.call import Outcome, Outputs
@@ -38,8 +38,8 @@ class AsCaptured:
     def require_answer(self) -> None:
         self.usual.require_answer()
 
-    def at(self, look: Look) -> "AsCaptured":
-        return replace(self, usual=self.usual.at(look))
+    def at(self, effort: Effort) -> "AsCaptured":
+        return replace(self, usual=self.usual.at(effort))
 
     @cached_property
     def by_input_set(self) -> list[Expectations]:

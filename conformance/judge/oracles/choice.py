@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from conformance.judge.oracles.as_captured import AsCaptured
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.kinds import Ask, FromInputs, FromOutcome, NoValues, Oracle, WithFollowers
-from conformance.judge.oracles.looks import Look
 from conformance.judge.oracles.question import Question
 from conformance.judge.oracles.stored_outputs import stored_outputs
 from conformance.session.planning.settings import Settings
@@ -17,7 +17,7 @@ from conformance.session.planning.subject import (
     CAPTURED_OUTPUTS,
     OWN_REFERENCE,
     CapturedOutputs,
-    NotCompared,
+    IsTheReference,
     OtherSubject,
     Recorded,
     Subject,
@@ -90,14 +90,14 @@ class Oracles:
 
     def _oracle(self, subject: Subject, trial: Trial) -> Oracle:
         source, ask = subject.expected_from, partial(self._ask, subject.op)
-        questions = questions_about(trial, subject, first_look(trial.op))
+        questions = questions_about(trial, subject, first_effort(trial.op))
         if stored := stored_outputs(trial, self._settings.memory_limit):
             questions = _given(questions, stored.outputs, is_truth=stored.provenance.basis is Basis.TRUTH)
             if stored.rules:
                 questions = [replace(each, rules=rules) for each, rules in zip(questions, stored.rules, strict=True)]
             return FromInputs(stored.provenance, trial, questions, ask)
         match source:
-            case NotCompared():
+            case IsTheReference():
                 return NoValues(Provenance(source.name), trial, source.reason)
             case OtherSubject():
                 given = self._executors.outputs(source.subject, trial)
@@ -193,7 +193,7 @@ def oracle_in_this_process(trial: Trial) -> Oracle:
     def ask(function: Callable[[Op, Any], Any], questions: Sequence[Question]) -> Callable[[], Any]:
         return partial(function, trial.op, questions)
 
-    oracle = _of_own_reference(trial, questions_about(trial, look=first_look(trial.op)), ask)
+    oracle = _of_own_reference(trial, questions_about(trial, effort=first_effort(trial.op)), ask)
     return _with_followers(oracle, trial, None, ask)
 
 
@@ -205,19 +205,21 @@ def _of_own_reference(trial: Trial, questions: Sequence[Question], ask: Ask) -> 
 def _with_followers(oracle: Oracle, trial: Trial, subject: Subject | None, ask: Ask) -> Oracle:
     if not trial.op.followers or isinstance(oracle, NoValues):
         return oracle
-    questions = [replace(each, about_followers=True) for each in questions_about(trial, subject, first_look(trial.op))]
+    questions = [
+        replace(each, about_followers=True) for each in questions_about(trial, subject, first_effort(trial.op))
+    ]
     return WithFollowers(oracle, FromOutcome(oracle.provenance, trial, questions, ask))
 
 
-def first_look(op: Op) -> Look:
+def first_effort(op: Op) -> Effort:
     """Return how much calibration to start with.
 
-    Most kernels are well within their limits, and a glance shows that. With no floats, nothing is calibrated.
+    Most kernels are well within their limits, and one run shows that. With no floats, nothing is calibrated.
     """
-    return Look.GLANCE if op.takes_floats or op.has_open_signature else Look.USUAL
+    return Effort.ONE_RUN if op.takes_floats or op.has_open_signature else Effort.USUAL
 
 
-def questions_about(trial: Trial, subject: Subject | None = None, look: Look = Look.USUAL) -> list[Question]:
+def questions_about(trial: Trial, subject: Subject | None = None, effort: Effort = Effort.USUAL) -> list[Question]:
     """Return a question for each of the trial's sets of inputs."""
     return [
         Question(
@@ -231,7 +233,7 @@ def questions_about(trial: Trial, subject: Subject | None = None, look: Look = L
             is_extreme=EXTREME in trial.case.tags,
             tolerances={} if subject is None else subject.tolerances,
             allowances={} if subject is None else subject.allowances,
-            look=look,
+            effort=effort,
         )
         for inputs in trial.inputs
     ]

@@ -39,7 +39,7 @@ def follower_estimate(op: Op, name: str, question: Question) -> Estimate:
         sum_length=question.sum_length,
         tolerances={result.name: question.tolerances[name]} if name in question.tolerances else {},
         allowances={result.name: op.allowance_for(name, question.allowances)},
-        look=question.look,
+        effort=question.effort,
     )
     return replace(op_estimates(small_op, small_question)[0][result.name], after=follows.names)
 

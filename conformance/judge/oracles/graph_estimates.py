@@ -86,7 +86,7 @@ class _Estimator:
         # With drift, the limit is measured over all the stages, and the last one's own is of no use.
         needs_limits = question.needs_limits and reference is None
         usual = Question({}, sum_length=question.sum_length, ranks=question.ranks, needs_values=True)
-        usual = replace(usual, allowances={value.name: allowance}, look=question.look)
+        usual = replace(usual, allowances={value.name: allowance}, effort=question.effort)
         questions = [replace(usual, arguments=call, needs_limits=needs_limits) for call in calls]
         estimates = [of_rank[value.name] for each in questions for of_rank in op_estimates(stage.op, each)]
         return (

@@ -10,7 +10,7 @@ import numpy as np
 from conformance.declaration.tracing import trace
 from conformance.judge.comparison.rules import Expectation, Expectations, Unknown, UsersOwn
 from conformance.judge.oracles.answers import expectations_for, values_for
-from conformance.judge.oracles.looks import Look
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.question import Question
 from conformance.session.planning.trial import Trial
 from conformance.spec.call import Observation, Outcome, Outputs
@@ -36,7 +36,7 @@ class Oracle(Protocol):
     def require_answer(self) -> None:
         """Raise now, before any kernel is called, if the reference does not take these inputs."""
 
-    def at(self, look: Look) -> "Oracle":
+    def at(self, effort: Effort) -> "Oracle":
         """The same oracle, with limits that rest on that much calibration."""
 
 
@@ -45,7 +45,7 @@ class FromInputs:
 
     def __init__(self, provenance: Provenance, trial: Trial, questions: Sequence[Question], ask: Ask) -> None:
         self.provenance, self._trial, self._questions, self._ask = provenance, trial, questions, ask
-        self._at_other_looks: dict[Look, FromInputs] = {}
+        self._at_other_efforts: dict[Effort, FromInputs] = {}
         # The reference works while the kernel does.
         self._wait = ask(expectations_for, questions)
 
@@ -65,12 +65,14 @@ class FromInputs:
         """For the first set of inputs, what another kernel or a file gave."""
         return self._questions[0].given
 
-    def at(self, look: Look) -> "FromInputs":
-        if look is self._questions[0].look:
+    def at(self, effort: Effort) -> "FromInputs":
+        if effort is self._questions[0].effort:
             return self
-        if look not in self._at_other_looks:
-            self._at_other_looks[look] = FromInputs(self.provenance, self._trial, _at(look, self._questions), self._ask)
-        return self._at_other_looks[look]
+        if effort not in self._at_other_efforts:
+            self._at_other_efforts[effort] = FromInputs(
+                self.provenance, self._trial, _at(effort, self._questions), self._ask
+            )
+        return self._at_other_efforts[effort]
 
     @cached_property
     def by_input_set(self) -> list[Expectations]:
@@ -106,8 +108,8 @@ class FromOutcome:
     def require_answer(self) -> None:
         self.values()
 
-    def at(self, look: Look) -> Oracle:
-        return replace(self, questions=_at(look, self.questions))
+    def at(self, effort: Effort) -> Oracle:
+        return replace(self, questions=_at(effort, self.questions))
 
     def _stacked(self, by_rank: Sequence[Observation], input_set: int) -> Outputs:
         """Return one call's outputs and inner values, stacked by rank, without those of the wrong form.
@@ -146,8 +148,8 @@ class WithFollowers:
     def require_answer(self) -> None:
         self.others.require_answer()
 
-    def at(self, look: Look) -> Oracle:
-        return WithFollowers(self.others.at(look), self.followers.at(look))
+    def at(self, effort: Effort) -> Oracle:
+        return WithFollowers(self.others.at(effort), self.followers.at(effort))
 
 
 @dataclass(frozen=True)
@@ -168,12 +170,12 @@ class NoValues:
     def require_answer(self) -> None:
         """There is no reference to ask."""
 
-    def at(self, look: Look) -> Oracle:
+    def at(self, effort: Effort) -> Oracle:
         return self
 
 
-def _at(look: Look, questions: Sequence[Question]) -> list[Question]:
-    return [replace(question, look=look) for question in questions]
+def _at(effort: Effort, questions: Sequence[Question]) -> list[Question]:
+    return [replace(question, effort=effort) for question in questions]
 
 
 def _is_same(one: Question, other: Question) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.cases.stream import Stream
 from conformance.judge.comparison import calibration
-from conformance.judge.oracles.looks import NEAR_MISS, Look
+from conformance.judge.oracles.effort import NEAR_MISS, Effort
 from conformance.judge.oracles.noise import Perturb, measure_noise
 from conformance.judge.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored
 from conformance.judge.oracles.question import Question
@@ -37,11 +37,11 @@ def calibrated_limits(
     probed: Probed, wanted: Mapping[str, Wanted], coarsest_input: DType | None, question: Question
 ) -> dict[str, Array]:
     precisions = {name: each.precision for name, each in wanted.items()}
-    noise = measure_noise(probed.run, probed.truth, precisions, coarsest_input, question.look)
+    noise = measure_noise(probed.run, probed.truth, precisions, coarsest_input, question.effort)
     for outputs in probed.further_runs:
         for name in noise:
             noise[name].add(outputs[name])
-    if question.look is Look.GLANCE:
+    if question.effort is Effort.ONE_RUN:
         return {name: noise[name].limit(each.dtype) for name, each in wanted.items()}
     widening, floors = _widening_for_sums(probed, wanted, question.sum_length), _floors(probed, wanted)
     limits = {
@@ -50,7 +50,7 @@ def calibrated_limits(
     for name, run in probed.narrowed_runs():
         if name in wanted and wanted[name].precision != FLOAT64:
             limits[name] = np.maximum(limits[name], _narrowed_limit(run, probed.truth[name]))
-    return _closer_limits(probed, precisions, limits) if question.look is Look.CLOSER else limits
+    return _closer_limits(probed, precisions, limits) if question.effort is Effort.MANY_RUNS else limits
 
 
 def _narrowed_limit(run: Array, truth: Array) -> Array:

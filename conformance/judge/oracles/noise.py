@@ -8,7 +8,7 @@ import numpy as np
 from conformance.cases.stream import Stream
 from conformance.judge.comparison import calibration
 from conformance.judge.comparison.calibration import Noise, widen
-from conformance.judge.oracles.looks import Look
+from conformance.judge.oracles.effort import Effort
 from conformance.spec.call import Outputs
 from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, convert
 from conformance.spec.errors import DefinitionError
@@ -23,7 +23,11 @@ def unperturbed(name: str, array: Array, precision: DType) -> Array:
 
 
 def measure_noise(
-    run: Run, truth: Outputs, precisions: Mapping[str, DType], coarsest_input: DType | None, look: Look = Look.USUAL
+    run: Run,
+    truth: Outputs,
+    precisions: Mapping[str, DType],
+    coarsest_input: DType | None,
+    effort: Effort = Effort.USUAL,
 ) -> dict[str, Noise]:
     """Return the noise of each output in `precisions`. `coarsest_input` is None where no input is a float."""
 
@@ -37,7 +41,7 @@ def measure_noise(
     is_narrow = coarsest_input.itemsize < 4
     noise, nudged = silence(), _Nudger(count, is_narrow)
     _add(noise, run(nudged))
-    if look is Look.GLANCE:
+    if effort is Effort.ONE_RUN:
         for each in noise.values():
             each.drop_possible_steps()
         return noise

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from conformance.judge.comparison.rules import Rule
-from conformance.judge.oracles.looks import Look
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.unstable import Span
 from conformance.spec.call import Arguments, Outputs
 from conformance.spec.comparisons import Allowance, Comparison, Tolerance
@@ -36,7 +36,7 @@ class Question:
     needs_values: bool = False  # even for an output whose rule does without
     needs_limits: bool = True  # otherwise every calibrated limit is zero
     is_extreme: bool = False  # its values are so large that only a calibrated limit is fair
-    look: Look = Look.USUAL
+    effort: Effort = Effort.USUAL
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 from conformance.cases.binding import bind_sizes, without_column
 from conformance.cases.poison import poison_value
 from conformance.judge.comparison import calibration
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.limits import Wanted, calibrated_limits
-from conformance.judge.oracles.looks import Look
 from conformance.judge.oracles.narrowing import narrowed
 from conformance.judge.oracles.noise import Perturb
 from conformance.judge.oracles.probes import Probed, copied_elements, marks, possible_copies
@@ -94,7 +94,7 @@ class ReferenceRuns:
                 wanted[name] = Wanted(dtype, self.precision(dtype), allowance)
             elif is_quantized(self._op.compare.get(name), self._arguments):
                 wanted[name] = Wanted(self.precision(dtype), self.precision(dtype), allowance)
-        find_copies = possible_copies if self._question.look is Look.GLANCE else copied_elements
+        find_copies = possible_copies if self._question.effort is Effort.ONE_RUN else copied_elements
         copies = find_copies(self._probed, floats)
         computed = {name: each for name, each in wanted.items() if name not in copies or not copies[name].all()}
         limits = calibrated_limits(self._probed, computed, self._coarsest, self._question) if computed else {}
@@ -111,7 +111,7 @@ class ReferenceRuns:
         """The values allowed in each integer or boolean output that the rounding of floats can change."""
         dtypes = {name: self.dtype(name) for name in self.truth if name not in self._op.compare}
         dtypes = {name: dtype for name, dtype in dtypes.items() if not is_float(dtype)}
-        if not self._question.needs_limits or self._question.look is Look.GLANCE:
+        if not self._question.needs_limits or self._question.effort is Effort.ONE_RUN:
             return {}
         if not (dtypes and self._coarsest is not None and self._computes_with_floats()):
             return {}

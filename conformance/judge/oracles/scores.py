@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from conformance.judge.comparison import calibration, topk
-from conformance.judge.oracles.looks import Look
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.noise import Perturb, measure_noise, unperturbed
 from conformance.spec.call import Arguments, Outputs
 from conformance.spec.comparisons import TopK
@@ -31,7 +31,7 @@ def has_overflowed(comparison: TopK, arguments: Arguments) -> bool:
     return bool(is_lost.any() and np.isfinite(_call(comparison, arguments, within_one)[0][is_lost]).any())
 
 
-def scores_with_slack(comparison: TopK, arguments: Arguments, look: Look) -> tuple[Array, Array]:
+def scores_with_slack(comparison: TopK, arguments: Arguments, effort: Effort) -> tuple[Array, Array]:
     """The scores, and how far a kernel's rounding may move each."""
     scores, magnitudes = _call(comparison, arguments, unperturbed)
     slack = topk.slack_of(scores, magnitudes)
@@ -42,12 +42,12 @@ def scores_with_slack(comparison: TopK, arguments: Arguments, look: Look) -> tup
     def run(perturb: Perturb) -> Outputs:
         return {"scores": _call(comparison, arguments, perturb)[0]}
 
-    return scores, slack + _error_of_computing(run, scores, dtypes, look)
+    return scores, slack + _error_of_computing(run, scores, dtypes, effort)
 
 
-def _error_of_computing(run: Callable[[Perturb], Outputs], scores: Array, dtypes: list[DType], look: Look) -> Array:
+def _error_of_computing(run: Callable[[Perturb], Outputs], scores: Array, dtypes: list[DType], effort: Effort) -> Array:
     precision = calibration.coarsest(dtype for dtype in dtypes if dtype.itemsize > 1)
-    of_outputs = measure_noise(run, {"scores": scores}, {"scores": precision}, calibration.coarsest(dtypes), look)
+    of_outputs = measure_noise(run, {"scores": scores}, {"scores": precision}, calibration.coarsest(dtypes), effort)
     noise = of_outputs["scores"]
     best = np.nan_to_num(np.abs(scores), nan=0.0, posinf=0.0).max(axis=-1, keepdims=True, initial=0.0)
     return np.asarray(noise.own_limit(precision) + calibration.flushed_below(FLOAT32) + calibration.NEGLIGIBLE * best)

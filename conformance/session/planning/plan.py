@@ -10,7 +10,7 @@ from conformance.session.planning.demands import Demand, demands_of, shortfalls_
 from conformance.session.planning.request import Request
 from conformance.session.planning.schedule import Schedule, Task
 from conformance.session.planning.stored_cases import passed_over, recorded_cases, stored_cases
-from conformance.session.planning.subject import NUMPY, OWN_REFERENCE, NotCompared, OtherSubject, Subject
+from conformance.session.planning.subject import NUMPY, OWN_REFERENCE, IsTheReference, OtherSubject, Subject
 from conformance.session.planning.trial import make_trial, outputs_in_file
 from conformance.spec.case import LEVELS, Case
 from conformance.spec.errors import UsageError
@@ -109,7 +109,7 @@ def _require_something_to_compare_with(subjects: Sequence[Subject]) -> None:
     sources = [subject.expected_from for subject in subjects]
     references = [source.subject for source in sources if isinstance(source, OtherSubject)]
     for subject in subjects:
-        is_alone = isinstance(subject.expected_from, NotCompared) and not subject.op.has_open_signature
+        is_alone = isinstance(subject.expected_from, IsTheReference) and not subject.op.has_open_signature
         if is_alone and not any(map(subject.runs_the_same_code_as, references)):
             raise UsageError(
                 f"{subject.op.name} has no NumPy reference, and {subject.implementation.name} on {subject.target} "

@@ -8,7 +8,7 @@ from conformance.session.planning.subject import (
     OWN_REFERENCE,
     CapturedOutputs,
     ExpectedFrom,
-    NotCompared,
+    IsTheReference,
     OtherSubject,
     Subject,
     Widened,
@@ -47,7 +47,7 @@ def with_references(subjects: Sequence[Subject], named_reference: Callable[[Subj
             return OtherSubject(name, reference)
         if op.capture:
             return as_captured(op)
-        return OWN_REFERENCE if op.has_reference else NotCompared(name)
+        return OWN_REFERENCE if op.has_reference else IsTheReference(name)
 
     return [replace(subject, expected_from=expected_from(subject)) for subject in subjects]
 

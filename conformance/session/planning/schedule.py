@@ -11,7 +11,7 @@ from conformance.cases.giant import giant_cases
 from conformance.cases.plan import fuzz_cases, plan_cases, production_cases
 from conformance.cases.space import Space
 from conformance.session.planning.settings import Scope, Settings
-from conformance.session.planning.subject import NotCompared, OtherSubject, OwnReference, Subject, Widened
+from conformance.session.planning.subject import IsTheReference, OtherSubject, OwnReference, Subject, Widened
 from conformance.spec.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, RECORDED, SEARCH_CASE, Case
 from conformance.spec.dtypes import is_float
 from conformance.spec.implementation import REFERENCE, Limits
@@ -85,7 +85,7 @@ class Schedule:
     def left_out(self, subject: Subject) -> Result | None:
         """A skip that says which parts of its op's space the subject does not get."""
         notes, is_generated = [], not self._scope.inputs
-        is_compared = not isinstance(subject.expected_from, NotCompared)
+        is_compared = not isinstance(subject.expected_from, IsTheReference)
         if subject.implementation.source is None and not subject.is_staged and subject.key.impl != REFERENCE:
             notes.append("it has no source, so the op's own reference runs in its place")
         if is_generated and subject.implementation.limits:
@@ -135,7 +135,7 @@ class Schedule:
 
 def _only_vets_new_inputs(subject: Subject) -> bool:
     """Return whether the kernel is the reference of varied cases. It sees each input first, and is not tested on it."""
-    return subject.op.around is not None and isinstance(subject.expected_from, NotCompared)
+    return subject.op.around is not None and isinstance(subject.expected_from, IsTheReference)
 
 
 def _place_in_the_program(task: Task) -> float:

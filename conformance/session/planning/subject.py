@@ -60,14 +60,14 @@ class Recorded:
 
 
 @dataclass(frozen=True)
-class NotCompared:
+class IsTheReference:
     """The subject is the reference. Its own live run says nothing about its values."""
 
     name: str
     reason: str = "it is the reference, and is not compared with itself"
 
 
-ExpectedFrom = OwnReference | OtherSubject | Widened | CapturedOutputs | Recorded | NotCompared
+ExpectedFrom = OwnReference | OtherSubject | Widened | CapturedOutputs | Recorded | IsTheReference
 OWN_REFERENCE = OwnReference()
 
 

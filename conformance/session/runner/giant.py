@@ -19,7 +19,7 @@ from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.choice import Oracles
 from conformance.session.planning.schedule import space_of
 from conformance.session.planning.settings import Settings
-from conformance.session.planning.subject import NotCompared, Subject
+from conformance.session.planning.subject import IsTheReference, Subject
 from conformance.session.planning.trial import Trial, one_call_each
 from conformance.spec.call import Call, Outcome, Purpose, Tiling
 from conformance.spec.case import GIANT_POOL, Case
@@ -37,7 +37,7 @@ def giant_trial(
         raise Unavailable("no giant case: an op with ranks has none, and nor has a graph that runs stage by stage")
     if op.sampled:
         raise Unavailable("no giant case: a random op does not repeat its rows")
-    if isinstance(subject.expected_from, NotCompared):
+    if isinstance(subject.expected_from, IsTheReference):
         raise Unavailable(f"no giant case: {subject.expected_from.reason}")
     needed, is_pool = [], case.id == GIANT_POOL
     for size, small in small_cases(space, is_pool):

@@ -7,7 +7,7 @@ from pathlib import Path
 from conformance.cases.probing import kind_of
 from conformance.cases.stream import GENERATOR_VERSION
 from conformance.files.files import PRIVATE, USUAL, withdraw
-from conformance.files.recording import CASES, MANIFEST, Manifest, Recording, Varied, VariedCase
+from conformance.files.recording import CASES, MANIFEST, Recording, RecordingManifest, Varied, VariedCase
 from conformance.session.planning.plan import make_plan
 from conformance.session.planning.request import Request
 from conformance.session.planning.schedule import Schedule, space_of
@@ -42,7 +42,7 @@ def record(request: Request, folder: Path, progress: Progress, vary: Vary) -> tu
         tasks = make_plan(request, chosen).tasks
         if not tasks:
             raise UsageError("no case matches, so there is nothing to record")
-        manifest = Manifest(str(chosen[0].target), settings.seed, settings.level, GENERATOR_VERSION)
+        manifest = RecordingManifest(str(chosen[0].target), settings.seed, settings.level, GENERATOR_VERSION)
         recording = Recording(folder, manifest, PRIVATE if any(each.op.capture for each in chosen) else USUAL)
         withdraw(folder / MANIFEST)
         recorded = 0

@@ -45,7 +45,7 @@ from conformance.spec.result import (
     VALUES,
     Result,
 )
-from conformance.workers.execution.direct import Step
+from conformance.workers.execution.direct import CallSequence
 from conformance.workers.execution.executors import Executors, cannot_be_the_reference
 from conformance.workers.execution.pool import Pool
 
@@ -276,7 +276,7 @@ def _may_excuse(vetted: Trial, first: Trial) -> bool:
     return outputs != known or inputs.is_rejected or inputs.unsteady.keys() != first.inputs[0].unsteady.keys()
 
 
-def _as_part_of(trial: Trial, step: Step, finding: Finding) -> Finding:
+def _as_part_of(trial: Trial, step: CallSequence, finding: Finding) -> Finding:
     """A stage's finding, in terms of the whole graph's ranks and calls."""
     if step.trial is trial:
         return finding

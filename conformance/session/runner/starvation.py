@@ -15,7 +15,7 @@ _MOST_BLAMED = 4
 
 
 @dataclass(frozen=True)
-class Change:
+class VariedPart:
     """The cases that change one parameter."""
 
     place: str
@@ -29,7 +29,7 @@ class Steps:
     """What one subject is planned to try."""
 
     cases: frozenset[str]
-    steps: Sequence[Change]
+    steps: Sequence[VariedPart]
     drawn: Sequence[str]  # the arguments whose values are new even in a case with no step
     front: Front
 
@@ -45,7 +45,7 @@ def steps_of(space: Space, cases: Sequence[Case]) -> Steps:
     for param, own in by_param.items():
         keep, domains = ruled_out_by(op, own[0] if own else cases[0], param)
         if places := [*keep, *domains]:
-            steps.append(Change(places[0], frozenset(case.id for case in own), places, param in open_sizes))
+            steps.append(VariedPart(places[0], frozenset(case.id for case in own), places, param in open_sizes))
     integers = [each.name for each in op.tensors if any(dtype.kind in "iu" for dtype in each.dtypes)]
     drawn = [name for name in integers or op.domains if not isinstance(op.domains.get(name), Equals | OneOf | None)]
     return Steps(frozenset(case.id for case in cases), steps, drawn, front_of(op))
@@ -53,7 +53,7 @@ def steps_of(space: Space, cases: Sequence[Case]) -> Steps:
 
 def recorded_steps(cases: Sequence[VariedCase]) -> Steps:
     places = dict.fromkeys(place for case in cases for place in case.changes)
-    steps = [Change(x, frozenset(case.id for case in cases if x in case.changes), [x], True) for x in places]
+    steps = [VariedPart(x, frozenset(case.id for case in cases if x in case.changes), [x], True) for x in places]
     return Steps(frozenset(case.id for case in cases), steps, [], Front.NOWHERE_YET)
 
 

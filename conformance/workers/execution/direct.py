@@ -34,7 +34,7 @@ class NotReached:
 
 
 @dataclass(frozen=True)
-class Step:
+class CallSequence:
     """A sequence of calls that can be judged by itself. The next step may be taken only if this one holds."""
 
     subject: Subject
@@ -71,8 +71,8 @@ class DirectExecutor:
     def restart(self) -> None:
         self._pool.restart(self._worker_key)
 
-    def steps(self, trial: Trial) -> Iterator[Step]:
-        yield Step(self._subject, trial, partial(self.call, trial, 0))
+    def steps(self, trial: Trial) -> Iterator[CallSequence]:
+        yield CallSequence(self._subject, trial, partial(self.call, trial, 0))
 
     def call(self, trial: Trial, first_rank: int) -> Outcome:
         """Make the trial's calls, and return their outcome.

@@ -13,7 +13,7 @@ from conformance.spec.case import OFFSET, STRIDED
 from conformance.spec.errors import BrokenReference, UsageError
 from conformance.spec.result import EXCEPTION
 from conformance.spec.text import first_line
-from conformance.workers.execution.direct import DirectExecutor, Step, Tracker, first_outputs
+from conformance.workers.execution.direct import CallSequence, DirectExecutor, Tracker, first_outputs
 from conformance.workers.execution.pool import Pool
 from conformance.workers.execution.staged import StagedExecutor
 
@@ -25,7 +25,7 @@ class Executor(Protocol):
         Raises `Unavailable` where the subject cannot run here, and `UsageError` where it is broken.
         """
 
-    def steps(self, trial: Trial) -> Iterator[Step]:
+    def steps(self, trial: Trial) -> Iterator[CallSequence]:
         """Yield the steps of a trial. The last one holds the op's own outputs."""
 
     def restart(self) -> None:

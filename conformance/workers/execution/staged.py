@@ -17,7 +17,7 @@ from conformance.spec.graph import Stage, Trace, Value, stages_behind
 from conformance.spec.implementation import Implementation
 from conformance.spec.op import Op
 from conformance.spec.result import GUARDS, READONLY
-from conformance.workers.execution.direct import DirectExecutor, NotReached, Step, first_outputs
+from conformance.workers.execution.direct import CallSequence, DirectExecutor, NotReached, first_outputs
 from conformance.workers.execution.graph_values import Values, input_values, rearranged, stacked_outputs, stage_calls
 from conformance.workers.execution.pool import Pool, WorkerKey
 
@@ -43,7 +43,7 @@ class StagedExecutor:
     def restart(self) -> None:
         self._pool.restart(self._worker_key)
 
-    def steps(self, trial: Trial) -> Iterator[Step]:
+    def steps(self, trial: Trial) -> Iterator[CallSequence]:
         """Yield a step for each op stage and rank, and a last one that holds the graph's own outputs."""
         traced = trace(trial.op, trial.inputs[0].arguments)
         values = [input_values(trial.op, traced, inputs.arguments, trial.ranks) for inputs in trial.inputs]
@@ -67,7 +67,7 @@ class StagedExecutor:
         graph_trial: Trial,
         values: list[Values],
         makers: dict[Value, _Maker],
-    ) -> Iterator[Step]:
+    ) -> Iterator[CallSequence]:
         """Yield a stage's step for each rank. Once they have held, the stage's outputs are added to `values`."""
         op = stage.op
         assert op is not None
@@ -77,7 +77,7 @@ class StagedExecutor:
             executor = DirectExecutor(subject, self._pool, self._worker_key, self._settings)
             run = cache(partial(executor.call, trial, rank))
             if_failed = partial(_not_reached, traced, stage, rank + trial.ranks, graph_trial.ranks)
-            yield Step(subject, trial, run, stage=traced.stages[stage], rank=rank, if_failed=if_failed)
+            yield CallSequence(subject, trial, run, stage=traced.stages[stage], rank=rank, if_failed=if_failed)
             outputs.append([first_outputs(trial, run(), number) for number in range(len(values))])
             makers |= {value: _Maker(subject.implementation, value.name) for value in stage.outputs}
         for number, known in enumerate(values):
@@ -124,7 +124,7 @@ class StagedExecutor:
                 return candidate
         raise Unavailable(f"the stage {op.name} has no implementation for {graph.target}{''.join(reasons)}")
 
-    def _whole(self, traced: Trace, trial: Trial, values: list[Values], makers: Mapping[Value, _Maker]) -> Step:
+    def _whole(self, traced: Trace, trial: Trial, values: list[Values], makers: Mapping[Value, _Maker]) -> CallSequence:
         """Return the last step, which holds the graph's own outputs and makes no call.
 
         An output keeps the tolerance and the allowance of the implementation that its stage ran.
@@ -142,7 +142,7 @@ class StagedExecutor:
         outcome = Outcome(
             {rank: [_observation(traced, known, rank) for known in values] for rank in range(trial.ranks)}
         )
-        return Step(
+        return CallSequence(
             subject=replace(self._graph, implementation=implementation),
             trial=replace(trial, calls=one_call_each(trial)),
             run=lambda: outcome,

@@ -25,7 +25,7 @@ from conformance.workers.serving.layers import taking_a_state
 from conformance.workers.serving.messages import Loaded, LoadKernel
 from conformance.workers.serving.reference import ReferenceKernel
 from conformance.workers.serving.timing import Timer
-from conformance.workers.serving.tracing import Trace, installed_package_of
+from conformance.workers.serving.tracing import LineTrace, installed_package_of
 
 
 class Kernel:
@@ -66,11 +66,11 @@ class Kernel:
         """
         return with_gradients(self.start_forward_calls(omit_defaults, timer), self._backend, self.request)
 
-    def new_trace(self) -> Trace:
+    def new_trace(self) -> LineTrace:
         source = self.request.source
         place = split_source(source)[0] if isinstance(source, str) else None
         is_built = isinstance(place, Path) and place.suffix not in (".py", ".json")
-        return Trace(installed_package_of(self._callable), has_python=not is_built)
+        return LineTrace(installed_package_of(self._callable), has_python=not is_built)
 
     def watching(self, extents: Callable[[], Sequence[Extent] | None]) -> AbstractContextManager[None]:
         return self.emulated.watching(extents()) if self.emulated else nullcontext()

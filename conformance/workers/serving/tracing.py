@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
 _PACKAGE = Path(__file__).parents[2]
 _FRAMEWORKS = frozenset({"conformance", "numpy", "paddle", "torch", "triton", *sys.stdlib_module_names})
-_of_the_reference: ContextVar["Trace | None"] = ContextVar("the trace of the reference", default=None)
+_of_the_reference: ContextVar["LineTrace | None"] = ContextVar("the trace of the reference", default=None)
 _unread: set["Coverage"] = set()
 
 
-class Trace:
+class LineTrace:
     """The code that some calls ran. Installed Python is left out, but for the `package` that holds the code."""
 
     def __init__(self, package: Path | None = None, has_python: bool = True) -> None:
@@ -88,7 +88,7 @@ def installed_package_of(code: object) -> Path | None:
 def with_reach(function: Callable[[Op, Any], Any], op: Op, argument: Any) -> tuple[Any, Reach]:
     """Return `function(op, argument)`, and what the runs inside `tracing_the_reference` have reached."""
     is_installed = op.file is not None and is_library_file(str(op.file))
-    trace = Trace(op.file.parent if op.file and is_installed else None)
+    trace = LineTrace(op.file.parent if op.file and is_installed else None)
     token = _of_the_reference.set(trace)
     try:
         return function(op, argument), trace.reach()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from conformance import In, InOut, Ints, check, int32, op
-from conformance.cases.edits import Hints, step_from
+from conformance.cases.edits import SearchHints, step_from
 from conformance.cases.generate import generate
 from conformance.cases.plan import plan_cases
 from conformance.cases.space import Space
@@ -141,7 +141,7 @@ def test_every_step_keeps_the_domains_and_the_rules_of_an_inputs_function():
         space, stream = Space(declared), Stream("steps")
         case = plan_cases(space, "quick")[1]
         for _ in range(150):
-            case = step_from(case, space, Hints(), stream, 0) or case
+            case = step_from(case, space, SearchHints(), stream, 0) or case
             assert is_valid(generate(declared, case, 0))
         assert case.edits.changes
 

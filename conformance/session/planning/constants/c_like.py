@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from conformance.backends.emulator.project import Project
-from conformance.session.planning.constants.tally import Tally
+from conformance.session.planning.constants.tally import NumberTally
 from conformance.spec.errors import UsageError
 
 SUFFIXES = (".cc", ".cpp", ".cu", ".xpu", ".cl")
@@ -20,13 +20,13 @@ _COMPARISON = re.compile(rf"(==|!=|<=|>=|(?<![<-])[<>](?![<>])|%)\s*({_TERM})|(\
 _KERNEL_KEYWORD = re.compile(r"\b(__kernel|__global__|kernel\s+void)\b")
 
 
-def read_op(tally: Tally, place: Path, name: str) -> None:
+def read_op(tally: NumberTally, place: Path, name: str) -> None:
     with suppress(OSError, UsageError):  # loading the kernel reports that
         project = Project(place)
         _read(tally, map(project.text_of, project.files_behind(name)))
 
 
-def read_named(tally: Tally, text: str, folder: Path) -> None:
+def read_named(tally: NumberTally, text: str, folder: Path) -> None:
     """Add the numbers of a kernel to the tally, if a Python string is its source or the name of its file."""
     if _KERNEL_KEYWORD.search(text):
         _read(tally, [text])
@@ -35,7 +35,7 @@ def read_named(tally: Tally, text: str, folder: Path) -> None:
             _read(tally, [(folder / text).read_text("utf-8", "replace")])
 
 
-def _read(tally: Tally, texts: Iterable[str]) -> None:
+def _read(tally: NumberTally, texts: Iterable[str]) -> None:
     for text in texts:
         tally.read_variables(text)
         code = _LITERAL.sub(lambda match: str(int(match[1].replace("'", ""), 0)), _NOT_CODE.sub(" ", text))

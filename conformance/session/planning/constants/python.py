@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from conformance.session.planning.constants import c_like
-from conformance.session.planning.constants.tally import Tally
+from conformance.session.planning.constants.tally import NumberTally
 
 _DECLARING = ("op", "graph")
 
@@ -46,7 +46,7 @@ class _File:
 
 
 class _Reader:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: NumberTally) -> None:
         self._tally = tally
         self._files: dict[Path, _File] = {}
         self._reached: set[ast.AST] = set()
@@ -84,7 +84,7 @@ class _Reader:
                 self.visit(*each)
 
 
-def read(tally: Tally, path: Path, entry: str | int) -> None:
+def read(tally: NumberTally, path: Path, entry: str | int) -> None:
     """Add the numbers of a function to the tally. `entry` is its name, or the line that it starts on."""
     reader = _Reader(tally)
     file = reader.file_at(path)

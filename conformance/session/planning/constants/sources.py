@@ -6,14 +6,14 @@ from pathlib import Path
 
 from conformance.cases.constants import Constants
 from conformance.session.planning.constants import c_like, python
-from conformance.session.planning.constants.tally import Tally
+from conformance.session.planning.constants.tally import NumberTally
 from conformance.spec.op import Op
 from conformance.workers.loading.sources import is_library_file, source_text, split_source
 
 
 def constants_of(source: object) -> Constants:
     """Return the constants in the code of a callable, or of one that `source` names. A library's function has none."""
-    _read(tally := Tally(), source)
+    _read(tally := NumberTally(), source)
     return tally.constants
 
 
@@ -25,11 +25,11 @@ def constants_of_reference(op: Op) -> Constants:
     if op.around is not None or not inspect.isfunction(op.reference):
         return constants_of(op.reference)
     code = inspect.unwrap(op.reference).__code__
-    python.read(tally := Tally(), Path(code.co_filename), code.co_firstlineno)
+    python.read(tally := NumberTally(), Path(code.co_filename), code.co_firstlineno)
     return tally.constants
 
 
-def _read(tally: Tally, source: object) -> None:
+def _read(tally: NumberTally, source: object) -> None:
     if isinstance(source, partial):
         for each in filter(callable, (source.func, *source.args)):
             _read(tally, each)

@@ -39,7 +39,7 @@ def number_of(node: ast.AST | None, lookup: Lookup, depth: int = 4) -> int | Non
     return None
 
 
-class Tally:
+class NumberTally:
     def __init__(self) -> None:
         self._branches, self._tested, self._others = list[tuple[int, ...]](), list[int](), list[int]()
         self._variables: list[str] = []

@@ -13,8 +13,8 @@ from conformance.files.examples import stored_signature
 from conformance.judge.checks.finding import Finding
 from conformance.judge.comparison.storage import stored_rules
 from conformance.judge.oracles.as_captured import AsCaptured
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.kinds import FromInputs, WithFollowers
-from conformance.judge.oracles.looks import Look
 from conformance.judge.oracles.stored_outputs import uses_stored_rules
 from conformance.session.planning.request import Request
 from conformance.session.planning.subject import Subject
@@ -45,7 +45,7 @@ def bundle_of(session: Session, subject: Subject, reproduction: Reproduction, me
             setup = replace(setup, may_share=None if pairs is None else sorted(pairs))
         oracle = oracle.others if isinstance(oracle, WithFollowers) else oracle
         if uses_stored_rules(subject.op) and isinstance(oracle, FromInputs | AsCaptured):
-            rules = [stored_rules(oracle.at(Look.CLOSER).by_input_set[number][0]) for number in order]
+            rules = [stored_rules(oracle.at(Effort.MANY_RUNS).by_input_set[number][0]) for number in order]
     except (UsageError, Unavailable, DeviceLost):
         # A crash is worth keeping even where the reference breaks down too.
         expected_from, expected = Provenance(subject.expected_from.name), [{} for _ in trial.inputs]

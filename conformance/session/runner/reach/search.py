@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from conformance.cases.edits import Hints, step_from
+from conformance.cases.edits import SearchHints, step_from
 from conformance.cases.stream import Stream
 from conformance.session.planning.schedule import space_of
 from conformance.session.planning.subject import Subject
@@ -39,7 +39,7 @@ class Search:
         # Fuzzing has many short rounds, between its random cases.
         patience, most = _TRIES["quick" if session.request.scope.fuzz_seconds else session.settings.level]
         space, reached = space_of(subject, session.settings), session.coverage.behind(subject)
-        hints = Hints(subject.constants, subject.shared_variables)
+        hints = SearchHints(subject.constants, subject.shared_variables)
         kept, spent, spent_at_last_find = list[Case](), 0, 0
         while spent < min(most, spent_at_last_find + patience):
             if not (closest := [cases for each in reached for cases in each.closest_cases()]):

@@ -1,4 +1,4 @@
-"""A glance saves runs of the reference, and never changes a verdict."""
+"""A limit from one run saves time, and never changes a verdict."""
 
 from dataclasses import replace
 
@@ -11,25 +11,25 @@ from conformance.cases.space import Space
 from conformance.judge.comparison.rules import Within
 from conformance.judge.oracles.answers import expectations_for
 from conformance.judge.oracles.choice import questions_about
-from conformance.judge.oracles.looks import Look
+from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.question import Question
 from conformance.session.planning.settings import Settings
 from conformance.session.planning.trial import make_trial
 from tests.support import failures, run
 
 
-def limits(declared, question, look):
-    ((expectations,),) = expectations_for(declared, [replace(question, look=look)])
+def limits(declared, question, effort):
+    ((expectations,),) = expectations_for(declared, [replace(question, effort=effort)])
     return {name: each.rule.limit for name, each in expectations.items() if isinstance(each.rule, Within)}
 
 
 @pytest.mark.parametrize("name", ["add_rms_norm", "flash_attention", "get_token_penalty_multi_scores", "copy_blocks"])
-def test_no_limit_is_wider_at_a_glance(name):
+def test_no_limit_is_wider_from_one_run(name):
     declared, compared = find_op(name), 0
     for case in plan_cases(Space(declared), "quick"):
         for question in questions_about(make_trial(declared, case, Settings())):
-            usual = limits(declared, question, Look.USUAL)
-            for output, limit in limits(declared, question, Look.GLANCE).items():
+            usual = limits(declared, question, Effort.USUAL)
+            for output, limit in limits(declared, question, Effort.ONE_RUN).items():
                 assert not (limit > usual[output]).any(), case.id
                 compared += 1
     assert compared
@@ -40,10 +40,10 @@ def stairs(x: In[float32, "N"]) -> Returned[float32, "y", "N"]:
     return np.floor(x) + np.sign(x)
 
 
-def test_a_step_does_not_widen_a_limit_at_a_glance():
+def test_a_step_does_not_widen_a_limit_from_one_run():
     question = Question({"x": np.arange(-8, 8, dtype=np.float32)})
-    glance, usual = (limits(stairs, question, look)["y"] for look in (Look.GLANCE, Look.USUAL))
-    assert (glance <= usual).all() and usual.max() < 0.01
+    of_one_run, usual = (limits(stairs, question, effort)["y"] for effort in (Effort.ONE_RUN, Effort.USUAL))
+    assert (of_one_run <= usual).all() and usual.max() < 0.01
 
 
 def test_a_clear_pass_takes_two_runs_of_the_reference_and_a_failure_takes_more():

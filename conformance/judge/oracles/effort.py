@@ -3,23 +3,23 @@
 from collections.abc import Iterable
 from enum import Enum, auto
 
-# A glance settles a pass only up to this share of its limit. So any larger share in the results is a final one.
+# One run settles a pass only up to this share of its limit. So any larger share in the results is a final one.
 _CLEAR_PASS = 0.5
 #: An error of more than this many limits is no matter of rounding.
 NEAR_MISS = 16
 
 
-class Look(Enum):
-    GLANCE = auto()  # one nudged run, and none of the probes that widen a limit
+class Effort(Enum):
+    ONE_RUN = auto()  # one nudged run, and none of the probes that widen a limit
     USUAL = auto()
-    CLOSER = auto()  # many more runs, for a kernel that is just past its limit
+    MANY_RUNS = auto()  # many more runs, for a kernel that is just past its limit
 
 
 def are_clear_passes(shares: Iterable[float | None]) -> bool:
-    """Return whether a glance settles these passes. Each share is an output's worst error, over its limit."""
+    """Return whether one run settles these passes. Each share is an output's worst error, over its limit."""
     return all(share is None or share <= _CLEAR_PASS for share in shares)
 
 
 def are_near_misses(shares: Iterable[float | None]) -> bool:
-    """Return whether some failure is close enough to look again. Each share is its worst error, over its limit."""
+    """Return whether some failure is close enough for more runs. Each share is its worst error, over its limit."""
     return any(share is not None and 1 < share <= NEAR_MISS for share in shares)
