@@ -300,3 +300,19 @@ def test_the_lines_of_a_lambda_are_not_those_of_the_test_around_it(capsys):
     printed = capsys.readouterr().out
     assert "100% of 1 line ran" in printed
     assert "Never ran" not in printed
+
+
+def test_a_reference_that_reads_far_outside_a_tensor_blames_no_kernel():
+    def peek(x):
+        """It stands for native code that reads 40,000 bytes too far. Beyond the buffer, it finds zeros every time."""
+        memory = (x if x.base is None else x.base).reshape(-1)
+        far = (x.ctypes.data - memory.ctypes.data + 40_000) // memory.itemsize
+        return x * 2 + (np.nan_to_num(memory[far]) if len(x) == 17 and far < len(memory) else 0)
+
+    def kernel(x):
+        return x * 2 + (len(x) == 17)
+
+    example, keep = {"x": X.astype(np.float32)}, ["x.shape[1]", "x.dtype", "x.strides"]
+    assert checked(kernel, example, lambda x: x * 2, keep=keep)[0]
+    failed, summary = checked(kernel, example, peek, keep=keep)
+    assert not failed and "memory outside its tensors" in summary

@@ -63,6 +63,7 @@ class Query:
     most_lines: float = math.inf
     measures_memory: bool = False
     tries_other_guards: bool = False  # a second run shows whether it reads outside its tensors
+    least_guard_bytes: int = 0
     is_native: bool = False  # the reference gets its floats in their own dtypes
     layouts: Mapping[str, str] = field(default_factory=dict)
     is_quick: bool = False  # its outputs are sent back, and its scores are not looked at
@@ -253,7 +254,8 @@ def _observed(op: Op, query: Query, arguments: Arguments, guard_variant: int) ->
     clock.start()
     try:
         with np.errstate(all="ignore"):
-            seen = observe_reference(op, _as_taken(op, query, arguments), Setup(layouts=query.layouts), guard_variant)
+            setup = Setup(layouts=query.layouts)
+            seen = observe_reference(op, _as_taken(op, query, arguments), setup, guard_variant, query.least_guard_bytes)
         outputs = outputs_of(op, seen)
     except DefinitionError as error:
         raise _RunFailed(Rejection.OVERRUNS) from error

@@ -34,6 +34,8 @@ from conformance.spec.text import first_line
 _SMALL_WORK, _LARGE_WORK = 1 << 10, 1 << 17
 # A model's weights take seconds to calibrate, and the call before has shown the op new data.
 _MOST_ELEMENTS_TWICE = 1 << 20
+# A wrong index may lead many rows past a usual guard zone, to memory that happens to be the same in two runs.
+_WIDE_GUARD_BYTES = 1 << 20
 
 
 def integers_that_are_read(vetter: Vetter) -> set[str]:
@@ -167,7 +169,7 @@ def vetted_trial(
 def _hidden_rejection(vetter: Vetter, case: Case, arguments: Arguments) -> Rejection | None:
     # A wrapper around native code may copy floats that are widened, and the copy has no guard zones.
     query = replace(vetter.query(arguments), is_quick=True, is_native=True)
-    (native,) = vetter.ask([replace(query, tries_other_guards=True)])
+    (native,) = vetter.ask([replace(query, tries_other_guards=True, least_guard_bytes=_WIDE_GUARD_BYTES)])
     if native.rejection is Rejection.READS_OUTSIDE or native.has_crashed:
         return native.rejection
     if not native.rejection and (layouts := setup_for(vetter.op.forward, case).layouts):

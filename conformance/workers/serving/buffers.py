@@ -43,9 +43,15 @@ class Buffers:
     """The buffers of one sequence of calls."""
 
     def __init__(
-        self, backend: Backend, signature: Signature, setup: Setup, guard_variant: int = 0, has_guards: bool = True
+        self,
+        backend: Backend,
+        signature: Signature,
+        setup: Setup,
+        guard_variant: int = 0,
+        has_guards: bool = True,
+        least_guard_bytes: int = 0,
     ) -> None:
-        self._backend, self._has_guards = backend, has_guards
+        self._backend, self._has_guards, self._least_guard_bytes = backend, has_guards, least_guard_bytes
         self._allocator = backend if has_guards and isinstance(backend, Allocator) else None
         # A declared op's case asks for its layouts. Those of an inferred op come from a call that was given.
         self._layouts = {} if signature.has_open_signature else setup.layouts
@@ -137,7 +143,8 @@ class Buffers:
     def _place(self, argument: Argument, array: Array, new_buffer: bool) -> Any:
         name = argument.name
         kind = self._layouts.get(name) or self._given_layouts.get(name)
-        layout = layout_for(array.shape, array.itemsize, kind, self._has_guards, self._starts.get(name, 0))
+        start = self._starts.get(name, 0)
+        layout = layout_for(array.shape, array.itemsize, kind, self._has_guards, start, self._least_guard_bytes)
         contents = layout.fill(array, name, self._calls % 2)
         old = self._placed.get(name)
         if old and not new_buffer and old.layout == layout and old.contents.dtype == array.dtype and old.address:

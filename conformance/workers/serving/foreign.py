@@ -24,11 +24,19 @@ def backend_for(target: Target) -> Backend:
     return backend_class(target.backend)(target)
 
 
-def observe_reference(op: Op, values: Arguments, setup: Setup, guard_variant: int = 0) -> Observation:
+def observe_reference(
+    op: Op, values: Arguments, setup: Setup, guard_variant: int = 0, least_guard_bytes: int = 0
+) -> Observation:
     """Call the op's reference as a kernel is called. It gets guard zones, as it may be a native kernel."""
     assert op.reference is not None
     backend = backend_for(op.reference_target or Target("numpy"))
-    buffers = Buffers(backend, op if op.reference_is_kernel else _unpacked(op), setup, guard_variant)
+    buffers = Buffers(
+        backend,
+        op if op.reference_is_kernel else _unpacked(op),
+        setup,
+        guard_variant,
+        least_guard_bytes=least_guard_bytes,
+    )
     # Rebinding frees the widened arrays, which the buffers have copied.
     values = buffers.place(values, new_buffers=True)
     return buffers.observe(op.reference(**assembled(values)))

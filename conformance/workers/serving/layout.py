@@ -80,7 +80,12 @@ class Layout:
 
 @lru_cache(maxsize=1024)
 def layout_for(
-    shape: tuple[int, ...], itemsize: int, kind: str | tuple[int, ...] | None, has_guards: bool = True, start: int = 0
+    shape: tuple[int, ...],
+    itemsize: int,
+    kind: str | tuple[int, ...] | None,
+    has_guards: bool = True,
+    start: int = 0,
+    least_guard_bytes: int = 0,
 ) -> Layout:
     """Return the layout of a tensor between its guard zones. `start` is added to the offset.
 
@@ -88,7 +93,8 @@ def layout_for(
     also be the order of the axes in memory, such as `order=1,0`.
     """
     row_bytes = math.prod(shape[1:]) * itemsize
-    guard = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES) // itemsize
+    guard_bytes = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES)
+    guard = max(guard_bytes, least_guard_bytes) // itemsize
     # No backend allocates nothing.
     guard = guard if has_guards or 0 in shape else 0
     shape = (*shape, 1) if kind == "column" else shape
