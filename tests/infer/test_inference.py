@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from conformance.cases.constants import Constants
+from conformance.cases.generate import generate
 from conformance.cases.plan import plan_cases
 from conformance.cases.space import Space
 from conformance.infer.declaration_text import guess_files
@@ -300,6 +301,14 @@ def test_a_pool_has_room_for_sources_and_for_destinations():
 
     guessed = Guessed(copied, pool=normal(8, 5), sources=ints(1, 4), targets=ints(2, 5))
     assert guessed.sometimes(lambda pool, sources, targets: len(sources) == 70)
+
+
+def test_values_that_are_tiny_already_get_no_smaller():
+    op = Guessed(lambda x: x * 2, x=normal(4, 64).astype(np.float16)).op
+    space = Space(op)
+    for steps in ({"x:": "tiny"}, {"x:": "tiny", "values": "tiny"}):
+        typical = np.median(np.abs(generate(op, space.case({**space.usual, **steps}), seed=0)["x"]))
+        assert np.finfo(np.float16).smallest_normal < typical < 0.01
 
 
 def segment_sums(x, offsets, lengths):

@@ -66,6 +66,8 @@ class Floats(BaseDomain):
     def step(self, edge: str, values: Array, drawing: Drawing) -> Array:
         (low, high), source, values = self._ends(drawing), drawing.source, values.astype(FLOAT64)
         tiny, huge = extreme_scales(drawing.dtype)
+        # Tiny twice over is subnormal in float16, where a correct kernel that scales an input loses its digits.
+        tiny = 1.0 if drawing.family == "tiny" else tiny
         if edge == "new":
             return self.draw(drawing)
         if edge in ("lowest", "highest"):
