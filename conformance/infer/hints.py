@@ -5,7 +5,7 @@ import inspect
 import itertools
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,18 +62,23 @@ def _name_in(node: ast.expr) -> str:
 
 
 def _tested_against_an_end(tree: ast.AST) -> Iterator[str]:
-    for node in (each for each in ast.walk(tree) if isinstance(each, ast.Compare)):
-        for left, operator, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
-            if isinstance(operator, ast.Lt | ast.GtE) and not _constants(right):
-                yield _name_in(left)
+    for left, operator, right in itertools.chain.from_iterable(map(_pairs_compared, ast.walk(tree))):
+        if isinstance(operator, ast.Lt | ast.GtE) and not _constants(right):
+            yield _name_in(left)
+
+
+def _pairs_compared(node: ast.AST) -> Iterable[tuple[ast.expr, ast.cmpop, ast.expr]]:
+    """Return each link of a comparison, as `a < b < c` has two. Any other node has none."""
+    if not isinstance(node, ast.Compare):
+        return ()
+    return zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
 
 
 def _comparisons(tree: ast.AST) -> Iterator[tuple[ast.expr, ast.cmpop, Any]]:
     for node in ast.walk(tree):
         match node:
             case ast.Compare():
-                sides = [node.left, *node.comparators]
-                for left, operator, right in zip(sides, node.ops, sides[1:], strict=False):
+                for left, operator, right in _pairs_compared(node):
                     yield from ((left, operator, each) for each in _constants(right))
                     turned = ast.GtE() if isinstance(operator, ast.LtE) else ast.Gt()
                     yield from ((right, turned, each) for each in _constants(left))

@@ -1,0 +1,150 @@
+"""The indices, lengths and offsets that are guessed from one example."""
+
+import numpy as np
+
+from tests.infer.examples import RNG, ints
+from tests.infer.guessed import Guessed, add_rows, normal
+
+
+def test_counts_that_set_the_size_of_a_result_grow():
+    guessed = Guessed(lambda x, counts: np.repeat(x, counts), x=normal(4), counts=ints(3, 9, 5, 2))
+    assert guessed.sometimes(lambda x, counts: counts.max() > 64)
+
+
+def test_padding_is_found_where_it_gives_what_the_last_index_gives():
+    def routed(x, ids, is_local):
+        return np.where((ids >= 0) & (is_local[np.maximum(ids, 0)] > 0), x, 0)
+
+    guessed = Guessed(routed, x=normal(6), ids=ints(0, 3, 1, 1, 2, 0), is_local=ints(1, 1, 0, 0))
+    assert "pad=-1" in guessed.domain("ids")
+
+
+def test_ids_that_are_only_copied_stay_below_a_count_that_the_kernel_is_told():
+    ids = (np.arange(66, dtype=np.int32) * 5 % 8).reshape(33, 2)
+    guessed = Guessed(lambda ids, num_experts: np.sort(ids.ravel()), ids=ids, num_experts=8)
+    assert guessed.always(lambda ids, num_experts: ids.max() < num_experts)
+
+
+def write_rows(out, idx, v):
+    out[idx] = v
+
+
+def test_indices_are_distinct_only_if_that_is_needed_or_shown():
+    example = {"out": normal(32, 8), "idx": ints(3, 17, 9, 30), "v": normal(4, 8)}
+    assert Guessed(add_rows, **example).domain("idx") == 'Ints(0, "out_0 - 1")'
+    written = Guessed(write_rows, **example)
+    assert written.always(lambda idx, **_: len({*idx}) == len(idx)) and "depend on the order" in written.source
+    shown = Guessed(add_rows, out=normal(32, 8), idx=RNG.permutation(32)[:24], v=normal(24, 8))
+    assert "distinct=True" in shown.domain("idx") and "beyond chance" in shown.source
+
+
+def test_padding_is_tried_only_where_the_reference_tests_for_it():
+    def skipping(table, ids):
+        return table[ids] * (ids >= 0)[:, None]
+
+    example = {"table": normal(20, 4), "ids": ints(3, 17, 9)}
+    assert "pad=-1" in Guessed(skipping, **example).domain("ids")
+    assert "pad" not in Guessed(lambda table, ids: table[ids], **example).domain("ids")
+
+
+def test_integers_that_are_no_indices_get_the_mark_that_the_reference_tests_for():
+    example = {"x": normal(4, 8), "ids": ints(3, 17, 9, 2)}
+    assert Guessed(lambda x, ids: x * (ids[:, None] >= 0), **example).sometimes(lambda x, ids: -1 in ids)
+
+    def shifted(x, ids):
+        return np.where(ids == -100, 0, ids + 1), -x
+
+    assert Guessed(shifted, **example).sometimes(lambda x, ids: -100 in ids)
+    assert Guessed(lambda x, ids: (ids + 1, -x), **example).always(lambda x, ids: ids.min() >= 0)
+
+
+def test_indices_go_past_the_end_only_where_the_reference_tests_for_that():
+    def checked(table, ids):
+        return table[ids[(ids >= 0) & (ids < len(table))]].sum(axis=0)
+
+    def clipped(table, ids):
+        return table[ids.clip(0, len(table) - 1)].sum(axis=0)
+
+    example = {"table": normal(20, 4), "ids": RNG.permutation(40) % 20}
+    assert Guessed(checked, **example).sometimes(lambda table, ids: ids.max() >= len(table))
+    assert Guessed(clipped, **example).always(lambda table, ids: ids.max() < len(table))
+
+
+def test_a_length_that_is_only_a_mask_stays_within_its_row_and_may_be_zero():
+    guessed = Guessed(lambda x, n: (x * (np.arange(x.shape[1]) < n[:, None])).sum(1), x=normal(3, 20), n=ints(5, 17, 9))
+    assert guessed.domain("n") == 'Ints(0, "x_1")'
+
+
+def test_a_bound_that_several_sizes_equal_is_the_one_that_lifts_it():
+    guessed = Guessed(lambda table, ids: table[ids], table=normal(16, 16), ids=ints(3, 12, 9, 1))
+    assert guessed.domain("ids") == 'Ints(0, "table_0 - 1")'
+
+
+def test_offsets_beside_other_offsets_are_offsets_too():
+    def with_keys(x, starts, key_starts):
+        return x * np.repeat(np.diff(key_starts) > 0, np.diff(starts))[:, None]
+
+    guessed = Guessed(with_keys, x=normal(9, 5), starts=ints(0, 3, 5, 9), key_starts=ints(0, 64, 100, 164))
+    assert guessed.always(lambda x, starts, key_starts: (np.diff(key_starts) >= 0).all())
+    assert guessed.sometimes(lambda x, starts, key_starts: (np.diff(key_starts) == 0).any())
+
+
+def test_a_start_for_each_slot_is_no_offset_and_a_state_is_one_shorter_than_its_filter():
+    def filtered(state, taps, offsets, starts):
+        return np.concatenate([state, state[:1]]) * taps[:, None], np.diff(offsets) + starts
+
+    guessed = Guessed(filtered, state=normal(3, 16), taps=normal(4), offsets=ints(0, 32, 48), starts=ints(0, 16))
+    assert "Offsets" not in guessed.domain("starts")
+    assert guessed.always(lambda state, taps, **_: len(taps) == len(state) + 1)
+    assert guessed.sometimes(lambda starts, **_: len(starts) != 2)
+
+
+def test_a_pool_has_room_for_sources_and_for_destinations():
+    def copied(pool, sources, targets):
+        for source, target in zip(sources, targets, strict=True):
+            pool[target] = pool[source]
+
+    guessed = Guessed(copied, pool=normal(8, 5), sources=ints(1, 4), targets=ints(2, 5))
+    assert guessed.sometimes(lambda pool, sources, targets: len(sources) == 70)
+
+
+def segment_sums(x, offsets, lengths):
+    return np.stack([x[start : start + length].sum(0) for start, length in zip(offsets, lengths, strict=False)])
+
+
+def test_running_sums_and_totals_hold_and_a_segment_may_be_empty():
+    guessed = Guessed(segment_sums, x=normal(10, 6), offsets=ints(0, 3, 4, 8, 10), lengths=ints(3, 1, 4, 2))
+    assert guessed.always(
+        lambda x, offsets, lengths: offsets[-1] == len(x) and np.array_equal(np.diff(offsets), lengths)
+    )
+    assert guessed.sometimes(lambda lengths, **_: not lengths.all()) and guessed.sometimes(
+        lambda lengths, **_: len(lengths) > 64
+    )
+
+
+def test_scalars_that_the_reference_ignores_keep_to_what_they_count():
+    guessed = Guessed(lambda x, cu, rows, longest: x * 2, x=normal(32, 6), cu=ints(0, 4, 16, 32), rows=32, longest=16)
+    assert guessed.always(lambda x, cu, rows, longest: rows == len(x) == cu[-1] and np.diff(cu).max() <= longest)
+
+
+def test_a_padded_table_follows_its_lengths():
+    def paged(cache, table, lens):
+        size = cache.shape[1]
+        return np.stack([cache[row[: -(-n // size)]].reshape(-1)[:n].sum() for row, n in zip(table, lens, strict=True)])
+
+    table = np.array([[3, 7, 1, -1], [5, -1, -1, -1], [9, 11, -1, -1]], np.int32)
+    guessed = Guessed(paged, cache=normal(24, 16), table=table, lens=ints(40, 9, 23))
+    assert guessed.always(
+        lambda cache, table, lens: (
+            ((table >= 0).sum(1) == -(-lens // cache.shape[1])).all() and table.max() < len(cache)
+        )
+    )
+    assert guessed.sometimes(lambda lens, **_: lens.max() > 1000)
+
+
+def test_the_slots_of_a_state_stay_whole():
+    state = {name: RNG.integers(1, 50, 6, np.int32) for name in "abcdef"}
+    guessed = Guessed(lambda a, b, c, d, e, f: a + b * c - d * e + f, **state)
+    rows = {*zip(*state.values(), strict=True)}
+    assert guessed.always(lambda **each: {*zip(*each.values(), strict=True)} <= rows)
+    assert guessed.sometimes(lambda a, **_: len(a) > 64)

@@ -1,0 +1,173 @@
+"""The sizes that are guessed from one example, and the work that they cost."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from conformance.cases.constants import Constants
+from conformance.cases.plan import plan_cases
+from conformance.cases.space import Space
+from tests.infer.examples import RNG, ints
+from tests.infer.guessed import Guessed, normal
+
+
+def test_axes_that_are_equal_by_chance_part_and_those_that_must_agree_do_not():
+    guessed = Guessed(lambda a, b: a @ b, a=normal(8, 8), b=normal(8, 8))
+    (m, k), (same_k, n) = (guessed.op.named[name].shape for name in "ab")
+    assert k == same_k and len({m, k, n}) == 3 and guessed.op.returns[0].shape == (m, n)
+
+
+def test_axes_stay_together_where_the_reference_only_stops_at_the_shorter():
+    def paired(a, b, out):
+        for row, (one, other) in enumerate(zip(a, b, strict=False)):
+            out[row] += one * other
+
+    assert Guessed(paired, a=normal(5), b=normal(5), out=normal(5)).always(
+        lambda a, b, out: len(a) == len(b) == len(out)
+    )
+
+
+def test_a_batch_of_one_grows_and_a_broadcast_scale_does_not():
+    guessed = Guessed(lambda x, scale: x * scale, x=normal(1, 24), scale=normal(1))
+    assert guessed.sometimes(lambda x, scale: len(x) > 1) and guessed.always(lambda x, scale: scale.shape == (1,))
+
+
+def test_heads_stay_a_multiple_of_their_groups():
+    def grouped(q, k):
+        return (q.reshape(len(k), len(q) // len(k), q.shape[1]) * k[:, None]).sum(-1)
+
+    guessed = Guessed(grouped, q=normal(8, 5), k=normal(2, 5))
+    assert guessed.always(lambda q, k: len(q) % len(k) == 0) and guessed.sometimes(lambda q, k: len(q) == 5 * len(k))
+
+
+def test_a_block_of_128_stays_and_has_a_ragged_end_only_if_the_reference_takes_one():
+    example = {"x": normal(3, 256), "scales": normal(3, 2)}
+    whole = Guessed(lambda x, scales: x * np.repeat(scales, x.shape[1] // scales.shape[1], axis=1), **example)
+    assert whole.always(lambda x, scales: x.shape[1] == 128 * scales.shape[1])
+    ragged = Guessed(lambda x, scales: x * scales[:, np.arange(x.shape[1]) // 128], **example)
+    assert ragged.always(lambda x, scales: -(-x.shape[1] // 128) == scales.shape[1])
+    assert ragged.sometimes(lambda x, scales: x.shape[1] % 128)
+
+
+def test_a_count_stays_within_its_axis_although_numpy_forgives_the_slice():
+    guessed = Guessed(lambda x, k: np.sort(x)[:, :k], x=normal(3, 40), k=5)
+    assert guessed.always(lambda x, k: k <= x.shape[1]) and guessed.sometimes(lambda x, k: k > 40)
+
+
+def test_the_last_tile_of_a_loop_is_no_reach_outside():
+    def tiled(x):
+        return sum(x[start : start + 32].sum() for start in range(0, len(x), 32))
+
+    assert Guessed(tiled, x=normal(64)).sometimes(lambda x: len(x) % 32)
+
+
+def test_a_window_may_hang_over_the_end_and_a_mode_meets_each_remainder():
+    def pooled(x, width, padding, ceil_mode):
+        stop = len(x) + padding - (0 if ceil_mode else width - 1)
+        return np.array([x[max(start, 0) : start + width].sum() for start in range(-padding, stop, width)])
+
+    guessed = Guessed(pooled, x=normal(32), width=2, padding=0, ceil_mode=False)
+    assert guessed.sometimes(lambda padding, **_: padding > 0)
+    cases = [each.params for each in plan_cases(Space(guessed.op), "standard")]
+    assert any(each["ceil_mode:"] == "True" and (each["x_0"], each["width"]) == (32, 3) for each in cases)
+
+
+def test_an_axis_of_parts_stays_and_a_square_follows_its_side():
+    boxes = Guessed(lambda boxes: boxes[:, 2] - boxes[:, 0] + boxes[:, 3], boxes=normal(9, 4))
+    assert boxes.always(lambda boxes: boxes.shape[1] == 4) and boxes.sometimes(lambda boxes: len(boxes) > 9)
+    image = Guessed(lambda x, rows: x.reshape(len(rows), len(rows)) @ rows, x=normal(36), rows=normal(6))
+    assert image.always(lambda x, rows: len(x) == len(rows) ** 2) and image.sometimes(lambda x, rows: len(rows) > 6)
+
+
+def test_a_multiple_is_not_taken_for_a_square():
+    guessed = Guessed(lambda x, scales: x.reshape(len(scales), -1) * scales[:, None], x=normal(4), scales=normal(2))
+    assert guessed.sometimes(lambda x, scales: len(x) != len(scales) ** 2)
+
+
+def test_a_table_that_is_square_by_chance_gets_two_sizes():
+    def total(pages, table, lengths):
+        return np.array(
+            [pages[row[np.arange(n) // 8], np.arange(n) % 8].sum() for row, n in zip(table, lengths, strict=True)]
+        )
+
+    guessed = Guessed(total, pages=normal(4, 8), table=ints(0, 1, 2, 3).reshape(2, 2), lengths=ints(16, 16))
+    assert len(set(guessed.op.named["table"].shape)) == 2
+
+
+def test_each_axis_gets_a_long_case_where_work_and_elements_are_alike():
+    guessed = Guessed(
+        lambda q, k, v: np.tanh(q @ k.mT) @ v, q=normal(2, 128, 32), k=normal(2, 128, 32), v=normal(2, 128, 32)
+    )
+    op = replace(guessed.op, work="q_0 * q_1 * k_1 // 2")
+    assert any(each.params["k_1"] > 2**15 for each in plan_cases(Space(op), "standard"))
+
+
+def test_rows_part_from_a_width_that_is_tied_to_packed_weights():
+    guessed = Guessed(lambda x, packed: x @ np.repeat(packed, 8), x=normal(32, 32), packed=normal(4))
+    assert guessed.always(lambda x, packed: x.shape[1] == 8 * len(packed)) and guessed.sometimes(
+        lambda x, packed: len(x) % 8
+    )
+
+
+def test_one_row_is_also_tried_long_and_strided():
+    ids = [each.id for each in plan_cases(Space(Guessed(lambda x: x.sum(1), x=normal(4, 64)).op), "standard")]
+    assert {"x_0=1,x_1=32768", "x_0=1,padded=x", "x_1=1,padded=x"} <= set(ids)
+
+
+def test_rows_stay_tied_although_a_reshape_takes_twice_as_many():
+    def scaled(x, scales):
+        return x.reshape(len(scales), -1) * scales[:, None]
+
+    assert Guessed(scaled, x=normal(6, 32), scales=normal(6)).always(lambda x, scales: len(x) == len(scales))
+
+
+def test_a_first_axis_of_parts_is_fixed():
+    def summed(parts):
+        return sum(parts[axis] for axis in range(3))
+
+    assert Guessed(summed, parts=normal(3, 16)).always(lambda parts: len(parts) == 3)
+
+
+def test_an_axis_that_can_only_be_broadcast_is_fixed():
+    guessed = Guessed(lambda points: points * np.float32([1, 2, 4]), points=normal(5, 3))
+    assert guessed.always(lambda points: points.shape[1] == 3) and guessed.sometimes(lambda points: len(points) != 5)
+
+
+def test_an_output_with_room_for_an_offset_is_only_partly_written():
+    def stored(x, out, start):
+        out[start : start + len(x)] = x
+
+    guessed = Guessed(stored, x=normal(6), out=np.zeros(6, np.float32), start=0)
+    assert "out: InOut[" in guessed.source and guessed.sometimes(lambda x, out, start: start > 0)
+
+
+def test_a_bound_on_values_that_set_the_size_of_a_result_counts_as_work():
+    guessed = Guessed(lambda x: np.bincount(x), x=RNG.integers(0, 16, 256))
+    cases = plan_cases(Space(guessed.op), "standard", sources=[Constants(tested=(1 << 31,))])
+    assert 1 << 16 < max(each.params["longest_x"] for each in cases) < 1 << 24
+
+
+def test_a_page_keeps_its_size_while_another_size_grows():
+    guessed = Guessed(lambda cache: cache.sum(axis=1), cache=normal(16, 16, 256))
+    cases = [each for each in plan_cases(Space(guessed.op), "quick") if each.params["cache_0"] == 70]
+    assert cases and all(each.params["cache_1"] == 16 for each in cases)
+
+
+def test_work_that_grows_with_a_square_is_stated():
+    guessed = Guessed(lambda x: np.tril(x @ x.T).sum(1), x=normal(16, 8))
+    assert guessed.op.work.count("x_0") == 2
+    assert max(case.params["x_0"] for case in plan_cases(Space(guessed.op), "standard")) < 10_000
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_scalar_that_multiplies_the_result_stays_within_the_work_of_a_case(stride):
+    def spread(x, stride):
+        out = np.zeros((x.shape[0] * stride, x.shape[1] * stride), x.dtype)
+        out[::stride, ::stride] = x
+        return out
+
+    op = Guessed(spread, x=normal(8, 8), stride=stride).op
+    largest_stride = max(getattr(op.domains.get("stride"), "values", [0]))
+    for case in plan_cases(Space(op), "standard"):
+        assert case.params["x_0"] * case.params["x_1"] * case.params.get("stride", largest_stride) ** 2 < 1 << 27

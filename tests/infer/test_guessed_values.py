@@ -1,0 +1,73 @@
+"""The floats, scalars, dtypes and optional tensors that are guessed from one example."""
+
+import numpy as np
+import pytest
+
+from conformance.cases.generate import generate
+from conformance.cases.space import Space
+from tests.infer.examples import RNG, ints
+from tests.infer.guessed import Guessed, add_rows, normal
+
+
+def test_values_that_are_tiny_already_get_no_smaller():
+    op = Guessed(lambda x: x * 2, x=normal(4, 64).astype(np.float16)).op
+    space = Space(op)
+    for steps in ({"x:": "tiny"}, {"x:": "tiny", "values": "tiny"}):
+        typical = np.median(np.abs(generate(op, space.case({**space.usual, **steps}), seed=0)["x"]))
+        assert np.finfo(np.float16).smallest_normal < typical < 0.01
+
+
+@pytest.mark.parametrize(
+    "filling", [RNG.random((4, 16)), np.ones((4, 16)), np.zeros((4, 16)), np.arange(64.0).reshape(4, 16)]
+)
+def test_the_usual_ways_to_fill_a_tensor_are_no_evidence(filling):
+    assert Guessed(lambda x: x * 2, x=filling).domain("x") == "Floats()"
+
+
+def test_floats_keep_what_is_needed_or_shown():
+    weights = RNG.random((4, 16)) + 0.1
+    example = {"x": RNG.random((4, 16)), "scale": RNG.uniform(0.5, 2, 16), "p": weights / weights.sum(1, keepdims=True)}
+    guessed = Guessed(lambda x, scale, p: np.log(x) * scale * p, **example)
+    assert guessed.always(lambda x, scale, p: x.min() > 0 and scale.min() > 0 and np.allclose(p.sum(1), 1, atol=1e-4))
+
+
+def test_what_only_the_kernel_reads_stays_true_to_the_rest():
+    def backward(x, mean, grad):
+        return grad * (x - x.mean(1, keepdims=True))
+
+    x = normal(5, 12)
+    guessed = Guessed(backward, x=x, mean=x.mean(1), grad=normal(5, 12))
+    assert guessed.always(lambda x, mean, grad: np.allclose(x.mean(1), mean, atol=0.01))
+    assert guessed.sometimes(lambda x, **_: len(x) > 64)
+
+
+def test_scalars_optional_tensors_and_dtypes_vary():
+    def activated(x, bias, kind, axis, alpha):
+        y = x if bias is None else x + bias
+        return (np.tanh(y) if kind == "tanh" else y if kind == "none" else np.abs(y)).sum(axis) * alpha
+
+    calls = Guessed(activated, x=normal(4, 16), bias=normal(16), kind="tanh", axis=1, alpha=1.0).calls
+    seen = {name: {each[name] for each in calls} for name in ("kind", "axis", "alpha")}
+    assert seen["kind"] == {"tanh", "none"} and seen["axis"] == {0, 1} and len(seen["alpha"]) > 2
+    assert {each["bias"] is None for each in calls} == {True, False}
+    assert {each["x"].dtype.name for each in calls} == {"float32", "float16"}
+
+
+def test_none_becomes_a_tensor_if_one_shape_fits():
+    def gathered(x, weights):
+        return x.sum(1) if weights is None else np.einsum("ij,j->i", x, weights)
+
+    guessed = Guessed(gathered, x=normal(4, 16), weights=None)
+    assert guessed.sometimes(lambda x, weights: weights is not None and weights.shape == x.shape[1:])
+
+
+def test_keep_and_domains_override_single_guesses():
+    from conformance import Ints
+
+    options = {"keep": ["v.shape[1]", "v.dtype", "v.strides"], "domains": {"idx": Ints(distinct=True)}}
+    guessed = Guessed(add_rows, options, out=normal(32, 8), idx=ints(3, 17, 9, 30), v=normal(4, 8))
+    assert (
+        guessed.domain("idx") == 'Ints(0, "out_0 - 1", distinct=True)'
+        and 'In[float32, "idx_0", "out_1", Dense]' in guessed.source
+    )
+    assert guessed.always(lambda out, idx, v: v.shape[1] == 8) and guessed.sometimes(lambda idx, **_: len(idx) > 64)
