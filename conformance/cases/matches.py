@@ -16,11 +16,11 @@ _WIDE_RANGE, _MANY = 16, 70
 
 
 def two_tokens(op: Op) -> dict[str, Ints]:
-    """Return the domain that each tensor of tokens has in such a case."""
+    """Return the domain that each tensor of tokens has in such a case, and each scalar that may be a token."""
     ranges = {
         name: range(domain.low, domain.high)
         for name, domain in op.domains.items()
-        if isinstance(domain, Ints) and op.named[name].is_tensor and not (domain.distinct or domain.sorted)
+        if isinstance(domain, Ints) and not (domain.distinct or domain.sorted)
         if isinstance(domain.low, int) and isinstance(domain.high, int) and domain.high - domain.low > _WIDE_RANGE
     }
     low = max([1, *(each.start for each in ranges.values())])
@@ -32,6 +32,6 @@ def steps_with_matches(space: Space) -> Iterator[dict[str, Any]]:
 
     Which size counts the slots is not known, so each is large in turn.
     """
-    if len(names := two_tokens(space.op)) > 1:
+    if len(names := two_tokens(space.op)) > 1 and any(space.op.named[name].is_tensor for name in names):
         sizes = dict.fromkeys(size for name in names for size in space.op.named[name].size_names if size in space.sizes)
         yield from ({VARIANT: TWO_TOKENS, **each} for each in ({}, *({size: _MANY} for size in sizes)))

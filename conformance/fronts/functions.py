@@ -64,6 +64,7 @@ def check(
     compare: Mapping[str, Comparison] | None = None,
     allowance: Mapping[str, Allowance] | None = None,
     domains: Mapping[str, Domain] | None = None,
+    trust_refusals: bool = False,
     level: str | None = None,
     budget: float | None = None,
 ) -> None:
@@ -85,6 +86,8 @@ def check(
     - `keep` names what `vary` must not change, as in `["x", "y.shape[1]", "y.dtype", "y.strides"]`.
     - `domains` maps the name of an argument to its valid values, such as `Ints(0, "x.shape[0] - 1")`. Each replaces one
       guess.
+    - `trust_refusals` says that the kernel's own checks state what is valid. `vary` then learns from them, as it does
+      from the reference's.
     - `compare` maps the name of an output to its comparison, as in `op`. A returned tensor is named `return`, or
       `return[0]` and so on.
     - `allowance` maps the name of an output to an `Allowance`.
@@ -111,6 +114,7 @@ def check(
         compare=compare or {},
         allowance=allowance or {},
         domains=domains or {},
+        trust_refusals=trust_refusals,
     )
     run_check(request, level, budget, Path(sys._getframe(1).f_code.co_filename).parent, subtests)
 

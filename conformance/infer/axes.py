@@ -86,6 +86,8 @@ def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], l
     # A reference that reshapes takes twice as many rows, and reads them as wider ones.
     if all(each.axis == 0 for each in (*part, *rest)) and effect_of(guess, part, length + 1) is None:
         return False
+    if not one and _counts_pages(guess, part, rest):
+        return True
     other = effect_of(guess, rest, 2 * length)
     if one and other is None:
         # The rest may be tied to axes of other lengths, as packed weights are to their scales.
@@ -136,6 +138,13 @@ def _is_a_pool(guess: Guess, pool: Sequence[SizeUse], others: Sequence[SizeUse])
     # The rows of a table may have entries to spare, too.
     is_a_table = all(axis and is_integer(guess.tensors[name].dtype) for name, axis in own.items())
     return is_a_table or not theirs or is_order_free(guess.vetter, guess.given, theirs)
+
+
+def _counts_pages(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
+    """Return whether `part` is the first axis of caches, which by chance have as many pages as a page has slots."""
+    caches = {name: 0 for name, axis in part if axis == 0 and guess.tensors[name].ndim > 2}
+    is_square = len(caches) == len(part) and caches.keys() <= {name for name, _ in rest}
+    return is_square and bool(guess.open_tensors(is_integer)) and not is_order_free(guess.vetter, guess.given, caches)
 
 
 def _is_ignored(guess: Guess, place: SizeUse, length: int) -> bool:

@@ -252,30 +252,12 @@ class Column:
         marks = (x for x in tested if is_signed and type(x) is int and np.iinfo(self.array.dtype).min <= x < 0)
         return next((each for each in marks if self.takes(each) and self.tells_apart(each, self.most)), None)
 
-    def is_compared(self) -> bool:
-        """Return whether the values matter once they are small, or equal to another tensor's, as a stop token does."""
-        guess = self.guess
+    def matters_when_small(self) -> bool:
+        """Return whether values that have no effect get one once they are small, as a count of steps may."""
         own = self.as_argument(np.where(self.is_real, 1, self.values))
-        if self.from_zero is not None or self.highest <= 1 or (answer := guess.run(own)).rejection:
+        if self.from_zero is not None or self.highest <= 1 or (answer := self.guess.run(own)).rejection:
             return False
-        if guess.has_effect(own, answer):
-            return True
-        highest = {
-            name: int(array.max())
-            for name, array in guess.tensors.items()
-            if array.dtype == self.array.dtype and array.size and name not in {self.name, *guess.outs}
-        }
-        alone = ([name] for name in highest if self.least <= highest[name])
-        # A match may need several tensors at once: a stop sequence, the new tokens and the earlier ones.
-        as_wide = [name for name in highest if highest[name] * _FAR_BELOW > self.most]
-        return any(self._matters_beside(names) for names in (*alone, as_wide) if names)
-
-    def _matters_beside(self, names: list[str]) -> bool:
-        guess = self.guess
-        equal = {**guess.given, **{name: np.full_like(guess.tensors[name], self.least) for name in names}}
-        alone = guess.run(equal)
-        together = guess.run({**equal, **self.as_argument(np.where(self.is_real, self.least, self.values))})
-        return not (alone.rejection or same_results(equal, alone, equal, together))
+        return self.guess.has_effect(own, answer)
 
     def largest_carried(self) -> int | None:
         """Return a large bound if the values are only copied or added, so that they reach an output about as large."""

@@ -17,6 +17,7 @@ from conformance.infer.declaration_text import guess_files
 from conformance.infer.hints import hints_of
 from conformance.infer.inference import Inferred, Stated, infer
 from conformance.infer.outputs import with_floats_that_it_takes, with_what_the_reference_shows
+from conformance.infer.refusals import VetterWithRefusals
 from conformance.infer.weakness import only_a_status, weak_examples
 from conformance.session.planning.implementations import given_implementation
 from conformance.session.planning.plan import make_plan
@@ -64,6 +65,7 @@ class Check:
     vary: bool = False
     keep: Sequence[str] = ()
     domains: Mapping[str, Domain] = field(default_factory=dict)
+    trust_refusals: bool = False
     allowance: Mapping[str, Allowance] = field(default_factory=dict)
     compare: Mapping[str, Comparison] = field(default_factory=dict)
     config: Config = field(default_factory=Config)  # only what a build of a device's sources needs
@@ -133,7 +135,11 @@ def _checked(check: Check, settings: Settings, progress: Progress) -> Checked:
 def inferred_for(check: Check, settings: Settings, pool: Pool, op: Op) -> Inferred:
     has_a_framework = any(resolve_target(each) != NUMPY for each in check.targets)
     stated = Stated(check.keep, check.domains, missing_dtypes=() if has_a_framework else [BFLOAT16])
-    return infer(_vetter(check, settings, pool, op), stated, hints_of(check.reference))
+    if not check.trust_refusals:
+        return infer(_vetter(check, settings, pool, op), stated, hints_of(check.reference))
+    op = replace(op, shown=replace(op.shown, includes_refusals=True))
+    subjects = _request(check, settings, op, check.targets).selection.subjects()
+    return infer(VetterWithRefusals(subjects, pool, settings.timeout), stated, hints_of(check.reference))
 
 
 def _saved(inferred: Inferred, request: Request) -> str | None:
@@ -192,8 +198,8 @@ def _first_guess(check: Check, settings: Settings, keeps_sharing: bool) -> Op:
         raise UsageError("check needs targets: the reference, and those to compare with it")
     if check.reference is None and check.reference_target != "numpy":
         raise UsageError("reference_target says whose tensors `reference` takes, and there is no reference")
-    if (check.keep or check.domains) and not check.vary:
-        raise UsageError("keep and domains say what vary=True may change, and vary is not set")
+    if (check.keep or check.domains or check.trust_refusals) and not check.vary:
+        raise UsageError("keep, domains and trust_refusals say what vary=True may change, and vary is not set")
     if check.vary and check.reference is None and not resolve_target(check.targets[0]).is_host:
         raise UsageError("vary needs a reference, or a CPU as the first target, to try each input before a device does")
     if not (check.reference is None or callable(check.reference)):

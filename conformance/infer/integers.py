@@ -11,6 +11,7 @@ import numpy as np
 from conformance.cases.domains.integers import BlockTable, Ints, Offsets
 from conformance.cases.domains.listed import Equals, Flags, RowsOf
 from conformance.infer.bounds import Bound, Column, Use
+from conformance.infer.comparands import find_comparands, share_ranges
 from conformance.infer.guess import CHANCE, Guess, is_integer, is_vector
 from conformance.infer.indices import index_domains, keep_indices_apart
 from conformance.infer.ragged import find_spare_rows
@@ -66,6 +67,7 @@ class Integers:
         self._guess, self._offsets, self._summed = guess, offsets, summed
         self._bounds: dict[str, Bound] = {}
         self._columns: dict[str, Column] = {}
+        self._compared: set[str] = set()
 
     def state_domains(self) -> None:
         guess = self._guess
@@ -73,6 +75,8 @@ class Integers:
             share = round(float(guess.tensors[name].mean()), 2) if guess.tensors[name].size else 0.5
             guess.state(name, Flags(), usual=Flags(share if 0 < share < 1 else 0.75 if share else 0.25))
         names = guess.open_tensors(is_integer)
+        comparands = find_comparands(guess, but=self._offsets)
+        self._compared = {each.name for each in comparands}
         tables = {name: found for name in names if (found := self._filling(name, names))}
         for name, (_, lengths, block, _) in tables.items():
             capacity = f"{guess.axes[name][1]} * {block}".removesuffix(" * 1")
@@ -86,6 +90,7 @@ class Integers:
             ):
                 ids, usual_ids = (BlockTable(replace(each, pad=pad, sorted=False), used) for each in (valid, usual))
                 guess.state(name, ids, "filled as far as its lengths need, as in the examples", usual_ids)
+        share_ranges(guess, comparands, [name for name, bound in self._bounds.items() if bound.use is Use.DATA])
         self._state_orders()
         keep_indices_apart(guess, [name for name, bound in self._bounds.items() if bound.use is Use.INDEX])
 
@@ -178,7 +183,7 @@ class Integers:
         mark = column.mark_that_is_tested(is_counted) if pad is None else None
         pad = pad if mark is None else mark
         if not is_counted:
-            if mark is not None or column.is_compared():
+            if mark is not None or column.name in self._compared or column.matters_when_small():
                 return Ints(min(low, 1), high, pad=pad), RowsOf(array), "it is only compared"
             return RowsOf(array), RowsOf(array), "the reference shows nothing about it"
         if large := column.largest_carried():

@@ -33,6 +33,7 @@ class Shown:
     returned_dtypes: Mapping[str, Mapping[str, DType]] = field(default_factory=dict)  # by example
     overwritten: tuple[str, ...] = ()  # tensors whose old values did not matter
     unsteady: frozenset[str] = frozenset()  # outputs of a captured op that differed from call to call
+    includes_refusals: bool = False  # the kernel's own checks helped to guess its contract
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from conformance.session.runner.entry import (
 from conformance.session.runner.starvation import starvation
 from conformance.session.runner.steps import Front
 from conformance.spec.case import GIANT, GIANT_POOL
+from conformance.spec.kind import Kind
 from conformance.spec.result import BOUNDS, RACES, VALUES, Result, SubjectKey
 from conformance.spec.target import Device
 from conformance.spec.text import counted, listed
@@ -56,6 +57,7 @@ class _Record:
     digests: set[str | None] = field(default_factory=set)  # of those cases' inputs
     first_skip: str | None = None
     skips: dict[str, str] = field(default_factory=dict)  # by case that did not run, the reason
+    refused: set[str] = field(default_factory=set)  # of those cases
     shortfalls: Counter[str] = field(default_factory=Counter)
     without_verdict: Counter[str] = field(default_factory=Counter)  # by reason
     was_given_up: bool = False
@@ -77,6 +79,7 @@ class _Record:
             self.executed_cases += 1
         elif entry.results:
             self.skips[entry.slot.case] = entry.results[0].message or ""
+            self.refused |= {entry.slot.case} if entry.results[0].kind == Kind.REFUSED else set()
         for result in filter(None, (entry.obstacle, *entry.results)):
             self.statuses.add(result.status)
             if result.executed:
@@ -241,7 +244,7 @@ class Account:
             steps = self.outline.subjects[key].steps
             if steps and not (record.shortfalls or record.failed or record.without_verdict):
                 is_whole = not (self._is_narrowed or self.outline.header.shard)
-                starved = list(starvation(steps, record.compared, record.skips, is_whole))
+                starved = list(starvation(steps, record.compared, record.skips, is_whole, record.refused))
                 if not starved and is_whole and steps.front is Front.CHECK and len(record.digests) == 1:
                     starved = [_NOTHING_VARIED]
                 yield from (f"{key.title}: {each}" for each in starved)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from conformance.cases.domains.base import source_of
 from conformance.cases.domains.listed import Equals, OneOf
 from conformance.cases.space import Space
 from conformance.files.recording import VariedCase
@@ -12,6 +13,7 @@ from conformance.spec.case import Case
 from conformance.spec.text import counted
 
 _MOST_BLAMED = 4
+_TRUST_REFUSALS = "If the kernel's own checks state what is valid, pass trust_refusals=True."
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Steps:
     steps: Sequence[VariedPart]
     drawn: Sequence[str]  # the arguments whose values are new even in a case with no step
     front: Front
+    can_learn_refusals: bool = False
 
 
 def steps_of(space: Space, cases: Sequence[Case]) -> Steps:
@@ -48,7 +51,8 @@ def steps_of(space: Space, cases: Sequence[Case]) -> Steps:
             steps.append(VariedPart(places[0], frozenset(case.id for case in own), places, param in open_sizes))
     integers = [each.name for each in op.tensors if any(dtype.kind in "iu" for dtype in each.dtypes)]
     drawn = [name for name in integers or op.domains if not isinstance(op.domains.get(name), Equals | OneOf | None)]
-    return Steps(frozenset(case.id for case in cases), steps, drawn, front_of(op))
+    can_learn_refusals = front_of(op) is Front.CHECK and not op.shown.includes_refusals
+    return Steps(frozenset(case.id for case in cases), steps, drawn, front_of(op), can_learn_refusals)
 
 
 def recorded_steps(cases: Sequence[VariedCase]) -> Steps:
@@ -57,16 +61,30 @@ def recorded_steps(cases: Sequence[VariedCase]) -> Steps:
     return Steps(frozenset(case.id for case in cases), steps, [], Front.NOWHERE_YET)
 
 
-def starvation(planned: Steps, compared: Collection[str], skips: Mapping[str, str], is_whole: bool) -> Iterator[str]:
+def starvation(
+    planned: Steps, compared: Collection[str], skips: Mapping[str, str], is_whole: bool, refused: Collection[str] = ()
+) -> Iterator[str]:
     """Yield a message if too few varied cases were compared, or none that changes some size.
 
-    `skips` gives the reason for each case that did not run. With `is_whole`, no case was left to another run.
+    `skips` gives the reason for each case that did not run, and `refused` names those that the kernel refused.
+    With `is_whole`, no case was left to another run.
     """
     taken, skipped = planned.cases & set(compared), planned.cases & skips.keys()
 
     def advice(cases: Collection[str], keep: Sequence[str]) -> str:
         reasons = Counter(skips[case] for case in cases if case in skips).most_common(1)
-        return f"{f'Most often, {reasons[0][0]}. ' if reasons else ''}{how_to_narrow(planned.front, keep)}"
+        is_mostly_refused = 2 * sum(case in refused for case in cases) > len(cases)
+        sentences = [f"Most often, {reason}." for reason, _ in reasons]
+        if is_mostly_refused and planned.can_learn_refusals:
+            # To fix every size that it has refused would leave little to test.
+            return " ".join(
+                [
+                    *sentences,
+                    _TRUST_REFUSALS,
+                    f"To test less instead, pass keep={source_of(list(dict.fromkeys(keep)))}.",
+                ]
+            )
+        return " ".join([*sentences, how_to_narrow(planned.front, keep)])
 
     if len(skipped) > len(taken):
         starved = [each for each in planned.steps if len(each.cases & skipped) > 2 * len(each.cases & taken)]

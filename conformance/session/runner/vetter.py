@@ -18,11 +18,14 @@ _MOST_LINES, _MOST_TIMES_THE_LINES = 1 << 19, 8
 
 
 class Vetter:
-    """Asks whether inputs are valid. It asks the op's reference function, or else the kernel on the first target."""
+    """Asks whether inputs are valid.
 
-    def __init__(self, subject: Subject, pool: Pool, timeout: float) -> None:
+    Unless it is given a `kernel`, it asks the op's reference function, or else the kernel on the first target.
+    """
+
+    def __init__(self, subject: Subject, pool: Pool, timeout: float, kernel: Subject | None = None) -> None:
         self.op: Op = subject.op
-        self._kernel = subject.vetting_kernel
+        self._kernel = kernel or subject.vetting_kernel
         self.is_kernel = self._kernel is not None
         self.is_named = isinstance(subject.expected_from, OtherSubject)
         self.is_tested = subject.vets_its_own_inputs
