@@ -48,6 +48,7 @@ def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Consta
     wanted = [*_quick(space), *_layouts_and_probes(space, probe, level)]
     if level != "quick":
         wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
+        wanted += _round_factors(space)
         wanted += itertools.islice(_padding_with_other_integers(space), _MOST_EDGE_PAIRS)
         wanted += itertools.islice(_modes_with_each_size(space), _MOST_MODE_CASES)
         wanted += [*steps_with_the_same_tensors(space), *steps_with_matches(space)]
@@ -233,6 +234,13 @@ def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
     others = [{name: values[1]} for name, values in space.choices.items() if name in scalars and len(values) > 1]
     yield from ({**other, name: 1} for other, name in itertools.product(others, space.open_sizes))
     yield from ({**mode, **size} for mode, size in itertools.product([*modes, *pairs], remainders))
+
+
+def _round_factors(space: Space) -> Iterator[_Steps]:
+    """Yield steps with a factor of 1 and floats in quarters. Some then lie halfway, where ways to round differ."""
+    for name in sorted(_scalars(space)):
+        if "1.0" in space.choices.get(name, ()):
+            yield {name: "1.0", **with_family(space, "tied")}
 
 
 def _flags_together(space: Space) -> Iterator[_Steps]:

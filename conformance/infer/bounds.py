@@ -231,7 +231,8 @@ class Column:
 
     def lower_bound(self) -> int | str:
         """Return the least that a length may be."""
-        if self.least == 0 or self.takes(0):
+        # If all the lengths are zero, the result may be empty. One of them still may be.
+        if self.least == 0 or self._at(0).rejection in (None, Rejection.GIVES_NOTHING):
             return 0
         least = last_true(self.takes, self.least, 0) if self.takes(self.least) else self.least
         sizes = (

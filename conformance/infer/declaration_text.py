@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from conformance.cases.domains.base import source_of
-from conformance.cases.domains.listed import RowsOf
+from conformance.cases.domains.listed import OneOf, RowsOf
 from conformance.infer.inference import Inferred
 from conformance.infer.python_text import indented
 from conformance.session.runner.vetted_trials import example_behind
@@ -50,10 +50,15 @@ class Declaration:
         names = {}
         for name, value in self.example.items():
             is_plain = isinstance(value, int | float | str | np.number | np.bool_) and not is_leaf_name(name)
-            if self.op.named[name].dtypes or is_plain:
+            if self.op.named[name].dtypes or is_plain or self._is_a_varied_list(name):
                 word = re.sub(r"\W+", "_", name).rstrip("_")
                 names[name] = f"{word}_" if word in (*_TAKEN, self.name) or keyword.iskeyword(word) else word
         return names
+
+    def _is_a_varied_list(self, name: str) -> bool:
+        domain, value = self.op.domains.get(name), self.example.get(name)
+        is_varied = isinstance(domain, OneOf) and len(domain.values) > 1
+        return is_varied and isinstance(value, list | tuple) and all(type(each) is int for each in value)
 
     def files(self, options: Sequence[str], docstring: str, body: Sequence[str]) -> dict[str, bytes]:
         """Return `op.py`, and any stored example, by file name. `options` are further lines for `@op`."""
@@ -119,6 +124,8 @@ class Declaration:
     def _annotation(self, argument: Argument, name: str) -> str:
         if argument.equals:
             return f"Scalar[int, {source_of(self._spelled(argument.equals))}]"
+        if self._is_a_varied_list(argument.name):
+            return "list[int]"
         if not argument.dtypes:
             value = self.example[argument.name]
             return type(value.item() if isinstance(value, np.generic) else value).__name__

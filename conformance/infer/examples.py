@@ -136,10 +136,10 @@ def inferred_for(check: Check, settings: Settings, pool: Pool, op: Op) -> Inferr
     has_a_framework = any(resolve_target(each) != NUMPY for each in check.targets)
     stated = Stated(check.keep, check.domains, missing_dtypes=() if has_a_framework else [BFLOAT16])
     if not check.trust_refusals:
-        return infer(_vetter(check, settings, pool, op), stated, hints_of(check.reference))
+        return infer(_vetter(check, settings, pool, op), stated, hints_of(check.reference, check.fn))
     op = replace(op, shown=replace(op.shown, includes_refusals=True))
     subjects = _request(check, settings, op, check.targets).selection.subjects()
-    return infer(VetterWithRefusals(subjects, pool, settings.timeout), stated, hints_of(check.reference))
+    return infer(VetterWithRefusals(subjects, pool, settings.timeout), stated, hints_of(check.reference, check.fn))
 
 
 def _saved(inferred: Inferred, request: Request) -> str | None:
@@ -235,7 +235,11 @@ def _shared_defaults(kernel: object, reference: object) -> dict[str, Any]:
         }
         for function in (kernel, reference)
     )
-    plain = {name: value for name, value in theirs.items() if isinstance(value, int | float | str)}
+    plain = {
+        name: value
+        for name, value in theirs.items()
+        if all(isinstance(each, int | float | str | None) for each in flatten(name, value).values())
+    }
     return {name: value for name, value in plain.items() if repr(ours.get(name)) == repr(value)}
 
 

@@ -1,4 +1,4 @@
-"""What the source of a reference says about its arguments. A hint only suggests a value, and a run then tries it."""
+"""What the sources say about the arguments. A hint only suggests a value, and the reference then tries it."""
 
 import ast
 import inspect
@@ -6,7 +6,7 @@ import itertools
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 _MOST_KEYS = 16
@@ -21,9 +21,19 @@ class Hints:
     tests_a_sign: bool = False  # of any value, as a test for padding does
     numbers: frozenset[int] = frozenset()  # the integers in it
     range_checked: frozenset[str] = frozenset()  # those that are tested for being negative, and for being too large
+    works_on_bits: bool = False
+    annotations: dict[str, str] = field(default_factory=dict)  # by argument, of the reference or else of the kernel
+    #: By argument, the strings that the kernel compares it with.
+    modes_of_kernel: dict[str, list[str]] = field(default_factory=dict)
 
 
-def hints_of(function: Callable[..., Any] | None) -> Hints:
+def hints_of(reference: Callable[..., Any] | None, kernel: object) -> Hints:
+    hints, of_kernel = _hints_in(reference), _hints_in(kernel if callable(kernel) else None)
+    modes = {name: [x for x in dict.fromkeys(each) if isinstance(x, str)] for name, each in of_kernel.compared.items()}
+    return replace(hints, annotations=of_kernel.annotations | hints.annotations, modes_of_kernel=modes)
+
+
+def _hints_in(function: Callable[..., Any] | None) -> Hints:
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))  # type: ignore[arg-type]
         parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
@@ -53,7 +63,11 @@ def hints_of(function: Callable[..., Any] | None) -> Hints:
     unused = frozenset(parameters.keys() - names if "locals" not in names else ())
     numbers = frozenset(x.value for x in ast.walk(tree) if isinstance(x, ast.Constant) and type(x.value) is int)
     range_checked = frozenset(name for name in _tested_against_an_end(tree) if -1 in compared.get(name, ()))
-    return Hints(dict(compared), frozenset(choices), unused, tests_a_sign, numbers, range_checked)
+    works_on_bits = any(isinstance(node, ast.RShift) for node in ast.walk(tree))
+    annotations = {name: str(each.annotation) for name, each in parameters.items() if each.annotation is not each.empty}
+    return Hints(
+        dict(compared), frozenset(choices), unused, tests_a_sign, numbers, range_checked, works_on_bits, annotations
+    )
 
 
 def _name_in(node: ast.expr) -> str:

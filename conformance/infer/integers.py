@@ -178,7 +178,9 @@ class Integers:
             # Values that fill most of some bits may fill them all.
             top = min((1 << max(high, -low - 1).bit_length()) - 1, limits.max)
             usual = Ints(0 if low >= 0 else -top, top)
-            return Ints(0 if low >= 0 else -top - 1, top), usual, "as many bits as in the examples"
+            # The sign of a word of flags is one more flag.
+            is_signed = low < 0 or (top == limits.max and limits.min < 0 and self._guess.hints.works_on_bits)
+            return Ints(-top - 1 if is_signed else 0, top), usual, "as many bits as in the examples"
         is_counted = self._guess.has_effect(column.as_argument(column.values + 1))
         mark = column.mark_that_is_tested(is_counted) if pad is None else None
         pad = pad if mark is None else mark
@@ -190,7 +192,9 @@ class Integers:
             return Ints(-large if low < 0 else min(low, 1), large, pad=pad), RowsOf(array), "it is only copied or added"
         if low == high:
             low, high = min(low, 1), min(max(2 * high, 7), limits.max)
-        return Ints(low, high, pad=pad), RowsOf(array), "the range of the examples"
+        # A padded slot has a length of zero, and an example seldom has such a slot.
+        low = next((each for each in (0, 1) if each < low and each != pad and column.takes(each)), low)
+        return Ints(low, high, pad=pad), RowsOf(array), "up to the largest in the examples"
 
     def _state_orders(self) -> None:
         """Bound one vector by another where it is at most that one in each slot, as one length may be."""

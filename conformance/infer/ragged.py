@@ -60,7 +60,10 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
         is_leading = any(total == len(each) for each in others) and len(np.unique(first)) > 2
         # Beside offsets that are one longer, it has a value for each slot.
         is_a_total &= not any(_rises_from_zero(each) and len(each) == len(first) + 1 for each in others)
-        if (is_a_total or has_slots) if from_zero else is_leading and _are_ends(guess, name):
+        is_alone = len(first) > 2 and _rises_from_zero(first) and not others
+        if from_zero and (is_a_total or has_slots):
+            found[name] = True
+        elif (is_alone or (is_leading and not from_zero)) and _are_ends(guess, name):
             found[name] = bool(from_zero)
     return found
 
@@ -178,9 +181,24 @@ def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:
         if equal:
             summed |= guess.needs(name) & guess.tensors.keys()
         _state_single_values(guess, total)
+    _count_flags(guess)
     for name in offsets:
         _state_longest(guess, f"max(diff({name}))")
     return summed
+
+
+def _count_flags(guess: Guess) -> None:
+    """Make a size follow from a mask, where the reference needs one row for each flag that is set."""
+    for name in guess.open_tensors(lambda dtype: dtype.kind == "b"):
+        flags, leading = guess.tensors[name], {axes[0] for axes in guess.axes.values() if axes}
+        sizes = [size for size in guess.free_sizes() if size in leading - guess.needs(name)]
+        if not name.isidentifier() or flags.all() or flags.sum() < 2:
+            continue
+        equal = [size for size in sizes if guess.holds(f"{size} == sum({name})")]
+        one_more = flags.copy()
+        one_more.flat[flags.argmin()] = True
+        for size in equal if equal and guess.run({name: one_more}).rejection else ():
+            guess.sizes[size], guess.reasons[size] = f"sum({name})", "the reference takes no other"
 
 
 def _are_lengths(guess: Guess, name: str) -> bool:

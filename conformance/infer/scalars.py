@@ -1,21 +1,48 @@
 """The values of the arguments that are neither tensors nor sizes. Each is one that the reference has taken."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from conformance.cases.domains.listed import OneOf
 from conformance.infer.guess import Guess
 from conformance.judge.oracles.vetting import Answer
 from conformance.session.runner.vetter import same_results
+from conformance.spec.call import Arguments
+from conformance.spec.leaves import rebuilt
 
 # A round number times this is not exact in float16 or bfloat16.
-_ODD_SCALE = 0.7313
+ODD_SCALE = 0.7313
 # A smaller float only keeps a divisor away from zero.
 _EPSILON = 2.0**-10
 _SMALL_INTEGERS = (1, 2, 3, 5, 16, 65)
 _MOST_GROWTH, _FEW_ELEMENTS = 16, 64
+# A longer list is data, and no setting for each axis.
+_MOST_ITEMS, _VALUES_OF_AN_ITEM = 6, 4
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """A scalar argument, or one item of a short list such as a stride for each axis."""
+
+    guess: Guess
+    name: str
+    item: int | None = None
+
+    def value_in(self, call: Arguments) -> Any:
+        return call[self.name] if self.item is None else call[self.name][self.item]
+
+    @property
+    def value(self) -> Any:
+        return self.value_in(self.guess.example)
+
+    def at(self, value: Any) -> dict[str, Any]:
+        given = self.guess.given[self.name]
+        if self.item is None:
+            return {self.name: type(given)(value)}
+        return {self.name: rebuilt("", given, {f"[{self.item}]": value})}
 
 
 def state_scalars(guess: Guess, is_state: bool) -> None:
@@ -29,9 +56,20 @@ def state_scalars(guess: Guess, is_state: bool) -> None:
         elif is_ignored or name in guess.hints.choices or {0, -1} & set(guess.hints.compared.get(name, ())):
             guess.drop_size(size)
     for name, value in guess.example.items():
-        if name not in {*guess.tensors, *guess.scalars, *guess.domains} and isinstance(value, int | float | str):
-            others = [] if is_state and type(value) is not bool else _other_values(guess, name)
-            guess.state(name, OneOf(*map(type(guess.given[name]), (value, *others))))
+        if name in {*guess.tensors, *guess.scalars, *guess.domains}:
+            continue
+        if isinstance(value, int | float | str):
+            others = [] if is_state and type(value) is not bool else _other_values(_Setting(guess, name))
+            guess.state(name, OneOf(guess.given[name], *others))
+        elif not is_state and _holds_settings(guess, name):
+            items = (_other_values(_Setting(guess, name, item)) for item in range(len(value)))
+            guess.state(name, OneOf(value, *(each for item in items for each in islice(item, _VALUES_OF_AN_ITEM))))
+
+
+def _holds_settings(guess: Guess, name: str) -> bool:
+    lists = [call[name] for call in guess.calls]
+    is_short = isinstance(lists[0], list | tuple) and all(len(each) == len(lists[0]) <= _MOST_ITEMS for each in lists)
+    return is_short and all(type(each) in (int, float) for each in lists[0])
 
 
 def _product_that_is(guess: Guess, size: str) -> str | None:
@@ -51,29 +89,45 @@ def _product_that_is(guess: Guess, size: str) -> str | None:
     )
 
 
-def _other_values(guess: Guess, name: str) -> list[Any]:
-    value = guess.example[name]
-    hinted = [*(call[name] for call in guess.calls), *guess.hints.compared.get(name, ())]
+def _other_values(setting: _Setting) -> Iterator[Any]:
+    """Yield the argument with each other value of the setting that the reference takes."""
+    guess, name, value = setting.guess, setting.name, setting.value
+    hinted = [*map(setting.value_in, guess.calls), *guess.hints.compared.get(name, ())]
     hinted = [
         type(value)(each) for each in hinted if type(each) is type(value) or (type(value), type(each)) == (float, int)
     ]
+    wanted: list[Any]
     if type(value) is bool:
         wanted = [not value]
-    elif isinstance(value, str) or name in guess.hints.choices:
+    elif isinstance(value, str):
+        wanted = [*hinted, *_modes_of_the_kernel(setting, hinted)]
+    elif name in guess.hints.choices:
         wanted = hinted
     else:
-        wanted = [*(_floats(value) if isinstance(value, float) else _integers(guess, name)), *hinted]
+        near = list(_floats(value) if isinstance(value, float) else _integers(setting))
+        wanted = [*near, *hinted] if setting.item is None else [*hinted, *near]
     taken: dict[Any, Answer] = {value: guess.vetter.usual}
     for each in dict.fromkeys(wanted):
-        if each not in taken and keeps_results(guess, {name: each}, answer := guess.run({name: each})):
-            # The plan counts the work of sizes alone, and a stride or a dilation can multiply that.
-            if _elements_of(answer) > _MOST_GROWTH * max(_elements_of(guess.vetter.usual), _FEW_ELEMENTS):
-                continue
-            # A small integer that gives nothing new is past the end of some list of modes.
-            is_new = not any(same_results(guess.given, answer, guess.given, other) for other in taken.values())
-            if is_new or type(value) is not int or value > 1 or each in hinted or name in guess.hints.unused:
-                taken[each] = answer
-    return list(taken)[1:]
+        if each in taken or not keeps_results(guess, changes := setting.at(each), answer := guess.run(changes)):
+            continue
+        # The plan counts the work of sizes alone, and a stride or a dilation can multiply that.
+        if _elements_of(answer) > _MOST_GROWTH * max(_elements_of(guess.vetter.usual), _FEW_ELEMENTS):
+            continue
+        # A small integer that gives nothing new is past the end of some list of modes. An item may repeat a shape.
+        is_new = not any(same_results(guess.given, answer, guess.given, other) for other in taken.values())
+        is_harmless = type(value) is not int or abs(value) > 1 or name in guess.hints.unused
+        if is_new or each in hinted or (is_harmless and setting.item is None):
+            taken[each] = answer
+            yield changes[name]
+
+
+def _modes_of_the_kernel(setting: _Setting, known: Sequence[str]) -> list[str]:
+    """Return the modes that only the kernel's source names, if the reference can be told to mean them too.
+
+    It does if it rejects an unknown mode. If it has an `else` for all others, that can stand for only one.
+    """
+    modes = [each for each in setting.guess.hints.modes_of_kernel.get(setting.name, ()) if each not in known]
+    return modes if len(modes) == 1 or (modes and setting.guess.run(setting.at("no such mode")).rejection) else []
 
 
 def _elements_of(answer: Answer) -> int:
@@ -104,12 +158,12 @@ def _floats(value: float) -> Iterator[float]:
     A value keeps its sign, and a share stays at most 1. Kernels have short cuts for a factor of exactly 1.
     """
     if not value:
-        yield from (0.5, _ODD_SCALE / 8)
+        yield from (0.5, ODD_SCALE / 8)
         return
-    factors = [_ODD_SCALE, 1 / 8]
+    factors = [ODD_SCALE, 1 / 8]
     if abs(value) >= 1:
         factors = [
-            _ODD_SCALE if abs(value) * _ODD_SCALE > 1 or abs(value) == 1 else 1.1,
+            ODD_SCALE if abs(value) * ODD_SCALE > 1 or abs(value) == 1 else 1.1,
             2.5,
             *([1 / 8] if abs(value) > 16 else []),
         ]
@@ -121,19 +175,18 @@ def _floats(value: float) -> Iterator[float]:
     yield from [math.copysign(1.0, value)] if abs(value) >= _EPSILON else []
 
 
-def _integers(guess: Guess, name: str) -> Iterator[int]:
-    value, rank = guess.example[name], max((each.ndim for each in guess.tensors.values()), default=0)
+def _integers(setting: _Setting) -> Iterator[int]:
+    guess, value = setting.guess, setting.value
+    rank = max((each.ndim for each in guess.tensors.values()), default=0)
     if value > 1:
         yield from (2 * value, 4 * value, value // 2)
-        is_used = guess.has_effect({name: 2 * value}) or guess.has_effect({name: value // 2})
+        is_used = guess.has_effect(setting.at(2 * value)) or guess.has_effect(setting.at(value // 2))
         yield from (*_SMALL_INTEGERS, value + 1, value - 1) if is_used or value & (value - 1) else ()
-        return
-    is_an_axis = (
-        -rank <= value < rank and guess.run({name: rank + 1}).rejection and guess.run({name: -rank - 2}).rejection
-    )
-    if is_an_axis:
-        yield from range(-rank, rank) if value < 0 else range(rank)
+    elif -rank <= value < rank and all(guess.run(setting.at(each)).rejection for each in (rank + 1, -rank - 2)):
+        yield from range(-rank, rank) if value < 0 else range(rank)  # it is an axis
     elif value >= -1:
         yield from _SMALL_INTEGERS
         # A flag may be cleared. A stride or a dilation may not.
-        yield from [0] if value == 1 and not guess.has_effect({name: 2}) else []
+        yield from [0] if value == 1 and not guess.has_effect(setting.at(2)) else []
+    elif guess.is_read(setting.name):
+        yield 0  # a mark for padding may also be a real id

@@ -1,6 +1,7 @@
 """The rest of a signature: sibling dtypes, optional tensors, and the shapes of the results."""
 
 import itertools
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from conformance.cases.domains.floats import Floats
 from conformance.cases.domains.listed import Flags, OneOf
 from conformance.cases.stream import Stream
 from conformance.infer.guess import Guess, is_integer
-from conformance.infer.scalars import keeps_results
+from conformance.infer.scalars import ODD_SCALE, keeps_results
 from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer
 from conformance.spec.argument import Argument
@@ -18,6 +19,7 @@ from conformance.spec.call import Arguments
 from conformance.spec.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, as_dtype, convert, is_float
 from conformance.spec.expressions import evaluate
 
+_TENSOR = re.compile("Tensor|[aA]rray")
 _INT32, _INT64 = as_dtype("int32"), as_dtype("int64")
 _SIBLINGS: dict[DType, tuple[DType, ...]] = {
     FLOAT16: (FLOAT32, BFLOAT16),
@@ -123,6 +125,10 @@ def state_optional(guess: Guess, kept: Collection[str]) -> None:
 
 def _fill_in(guess: Guess, name: str) -> None:
     """Give values to an argument that is None, if the reference takes one form of it and no other."""
+    annotation = guess.hints.annotations.get(name, "")
+    if re.search(r"\bfloat\b", annotation) and not _TENSOR.search(annotation):
+        changes = {name: ODD_SCALE}
+        return guess.state(name, OneOf(None, *[ODD_SCALE] * keeps_results(guess, changes, guess.run(changes))))
     floats = [each.dtype for each in guess.tensors.values() if is_float(each.dtype)]
     shapes = {
         tuple(each)
@@ -130,7 +136,9 @@ def _fill_in(guess: Guess, name: str) -> None:
         for each in (axes, axes[:1], axes[-1:], axes[1:2], axes[:2], axes[-2:])
     }
     fitting: list[tuple[tuple[str, ...] | None, DType]] = []
-    for shape in (None, *sorted(each for each in shapes if each and "1" not in each)):
+    of_tensors = sorted(each for each in shapes if each and "1" not in each)
+    is_an_integer = re.search(r"\bint\b", annotation)
+    for shape in of_tensors if _TENSOR.search(annotation) else [None, *([] if is_an_integer else of_tensors)]:
         dtypes = [] if shape is None else [*floats[:1], as_dtype(bool)]
         for dtype in dtypes or [_INT64]:
             fractions = Stream(name).signed_fractions(tuple(int(guess.value_in(each)) for each in shape or ()))

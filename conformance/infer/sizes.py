@@ -280,7 +280,9 @@ class Sizes:
         most = step * last_true(lambda count: self._is_fine({size: count * step}), length // step, far)
         others = [each for each in guess.free_sizes() if each != size and size not in guess.needs(each)]
         beyond = far * step
-        for other in (each for each in others if 0 <= self._lengths[each] - most < step and not self._size(size).max):
+        # With padding, a window may be a little larger than the axis that bounds it.
+        bounds = [each for each in others if max(length, most // 2 + 1) <= self._lengths[each] < most + step]
+        for other in sorted(bounds, key=lambda each: -self._lengths[each]) if not self._size(size).max else ():
             if self._is_fine({size: beyond, other: self._size(other).nearest(beyond + step, self._lengths) or 0}):
                 self._at_least(other, size, _NO_MORE)
                 return

@@ -171,3 +171,20 @@ def test_a_scalar_that_multiplies_the_result_stays_within_the_work_of_a_case(str
     largest_stride = max(getattr(op.domains.get("stride"), "values", [0]))
     for case in plan_cases(Space(op), "standard"):
         assert case.params["x_0"] * case.params["x_1"] * case.params.get("stride", largest_stride) ** 2 < 1 << 27
+
+
+@pytest.mark.parametrize("page", [None, 16])
+def test_a_cache_with_as_many_pages_as_slots_gets_two_sizes(page):
+    def gathered(cache, slots):
+        assert page in (None, cache.shape[1])
+        return cache[slots // cache.shape[1], slots % cache.shape[1]]
+
+    pages, slots, _ = Guessed(gathered, cache=normal(16, 16, 4), slots=ints(200, 3, 77)).op.named["cache"].shape
+    assert pages != slots
+
+
+def test_a_padded_window_is_bounded_by_its_axis():
+    def filtered(x, taps):
+        return np.lib.stride_tricks.sliding_window_view(np.pad(x, 1), len(taps)) @ taps
+
+    assert Guessed(filtered, x=normal(8), taps=normal(3)).op.sizes["taps_0"].max == "x_0"

@@ -30,10 +30,18 @@ class OneOf(BaseDomain):
         return self.values[0] if drawing.axes is None else drawing.source.choice(self.values)
 
     def edges(self, usual: Any, is_tensor: bool) -> Sequence[str]:
-        return [] if is_tensor else [str(value) for value in self.values[1:]]
+        return [] if is_tensor else list(map(_as_an_edge, self.values[1:]))
 
     def step(self, edge: str, values: Any, drawing: Drawing) -> Any:
-        return next(value for value in self.values[1:] if str(value) == edge)
+        return self.value_at(edge)
+
+    def value_at(self, edge: str) -> Any:
+        return next(value for value in self.values[1:] if _as_an_edge(value) == edge)
+
+
+def _as_an_edge(value: object) -> str:
+    """Return the word for a value in the id of a case, where commas part the parameters."""
+    return "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 @dataclass(frozen=True, repr=False)

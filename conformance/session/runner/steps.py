@@ -71,10 +71,11 @@ def in_words(space: Space, case: Case, param: str) -> str:
         return f"{name} is {word}" if name else f"the tensors are {word}"
     if is_edge_param(param):
         subject = "the slots" if param == SLOTS else param.removesuffix(":")
-        is_listed = isinstance(op.domains.get(subject), OneOf)
-        if str(value).isdigit() and not is_listed:
+        if isinstance(domain := op.domains.get(subject), OneOf) and not op.named[subject].is_tensor:
+            return f"{subject} is {domain.value_at(value)}"
+        if str(value).isdigit():
             return f"{subject} has the value {value}"
-        return f"{subject} {f'is {value}' if is_listed else _EDGE_WORDS.get(value, f'is {value}')}"
+        return f"{subject} {_EDGE_WORDS.get(value, f'is {value}')}"
     tensors = [each.name for each in _of_dtype(op, param)]
     return f"the floats are {value}" if param == "values" else f"{tensors[0] if tensors else param} is {value}"
 

@@ -117,12 +117,24 @@ def drawn_sets(op: Op, case: Case, settings: Settings) -> list[Arguments]:
     sets, reason = list[Arguments](), None
     for number in range(1 if REUSE in settings.skipped_checks or case.edits else count):
         try:
-            sets.append(generate(op.forward if op.has_open_signature else op, case, settings.seed, number))
+            arguments = generate(op.forward if op.has_open_signature else op, case, settings.seed, number)
         except NoRoom as error:
-            reason = error.__cause__
+            reason = str(error.__cause__)
+            continue
+        # A captured step of a scheduler may well have no tokens.
+        if kind_of(case) != EMPTY and not op.inputs and (empty := _empty_input(op, arguments)):
+            reason = f"{empty} would be empty"
+        else:
+            sets.append(arguments)
     if not sets:
         raise Rejected(f"no input can be made, as {reason}")
     return sets
+
+
+def _empty_input(op: Op, arguments: Arguments) -> str | None:
+    """Return an input that has no elements because its size follows from the data. Only a probe may be empty."""
+    follows = (each for each in op.forward.tensors if each.role is Role.IN and op.measured.keys() & each.size_names)
+    return next((each.name for each in follows if np.size(arguments[each.name]) == 0), None)
 
 
 def vetted_trial(

@@ -13,9 +13,9 @@ from conformance.session.runner.steps import front_of, how_to_narrow, in_words, 
 from conformance.session.runner.vetted_trials import example_behind
 from conformance.spec.argument import Role
 from conformance.spec.call import Arguments
-from conformance.spec.case import Case
+from conformance.spec.case import Case, edge_param
 from conformance.spec.domain import Domain
-from conformance.spec.dtypes import same_bits
+from conformance.spec.dtypes import float_arrays, same_bits
 from conformance.spec.errors import DefinitionError
 from conformance.spec.op import Op
 from conformance.spec.text import listed
@@ -29,11 +29,33 @@ def departure(space: Space, trial: Trial, fails: _Fails, seed: int) -> str:
     Shrinking has undone every step that the failure does not need. `fails` tries other inputs for the case.
     """
     op, origin = space.op, _origin(space.op)
-    if words := steps_in_words(space, trial.case, seed):
+    case = _without_idle_steps(space, trial, fails, seed)
+    if words := steps_in_words(space, case, seed):
         return words
     if op.inputs or not (op.examples and (names := _new_values_that_matter(trial, example_behind(op).read(), fails))):
         return f"It fails at the sizes of {origin} too, with other values."
     return f"It differs from {origin} only in the values of {listed(names)}.\n{how_to_narrow(front_of(op), names)}"
+
+
+def _without_idle_steps(space: Space, trial: Trial, fails: _Fails, seed: int) -> Case:
+    """Return the case without the steps of float tensors that have no part in its failure.
+
+    Each case has new values throughout. So shrinking keeps any step whose integers happen to show a rare fault.
+    """
+    op, case = space.op, trial.case
+    sets: Sequence[Arguments] = [each.arguments for each in trial.inputs]
+    for param in () if op.inputs or case.edits else space.steps_of(case):
+        names = [each.name for each in op.forward.tensors if param in (edge_param(each.name), "values")]
+        floats = [x for x in names if op.named[x].role is not Role.OUT and x in float_arrays(sets[0])]
+        if not floats or (plain := space.case({**case.params, param: space.usual[param]})) is None:
+            continue
+        with suppress(DefinitionError):
+            usual = generate(op.forward, plain, seed)
+            changed = [{**each, **{name: usual[name] for name in floats}} for each in sets]
+            fits = all(np.shape(usual[name]) == np.shape(each[name]) for each in sets for name in floats)
+            if fits and fails(changed):
+                case, sets = plain, changed
+    return case
 
 
 def steps_in_words(space: Space, case: Case, seed: int) -> str | None:

@@ -1,0 +1,107 @@
+"""Faults that need another value of an argument that is no tensor."""
+
+import numpy as np
+import pytest
+
+from conformance import OneOf
+from tests.infer.examples import RNG, checked
+from tests.infer.guessed import Guessed, normal
+
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
+
+
+def test_each_item_of_a_tuple_varies():
+    def sampled(x, stride):
+        return x[:: stride[0], :: stride[1]].copy()
+
+    def one_stride_for_both(x, stride):
+        return sampled(x, (stride[0], stride[0]))
+
+    example = {"x": normal(8, 8), "stride": (1, 1)}
+    assert not checked(sampled, example, sampled)[0]
+    assert not checked(one_stride_for_both, example, sampled, keep=["stride"])[0]
+    (failed, *_), _ = checked(one_stride_for_both, example, sampled, explain=True)
+    assert failed.case == "stride:2x1" and "stride is (2, 1)" in failed.message
+    assert "stride: list[int]" in Guessed(sampled, **example).source
+
+
+def test_a_list_that_only_repeats_a_shape_stays():
+    def centred(x, shape):
+        return x - x.mean(tuple(range(-len(shape), 0)), keepdims=True)
+
+    assert Guessed(centred, x=normal(4, 8), shape=[8]).domain("shape") == repr(OneOf([8]))
+
+
+def test_a_shared_default_that_is_a_tuple_varies_and_one_that_stays_is_listed():
+    def mixed(x, weights=(0.5, 0.25), bias=None):
+        return x * weights[0] + x * x * weights[1]
+
+    def built_in(x, weights=(0.5, 0.25), bias=None):
+        return mixed(x, (weights[0], 0.25))
+
+    failed, summary = checked(mixed, {"x": normal(4, 8)}, mixed)
+    assert not failed and "Fixed: bias = None" in summary
+    assert checked(built_in, {"x": normal(4, 8)}, mixed)[0]
+
+
+def test_none_becomes_a_float_where_an_annotation_says_so():
+    def capped(x, cap=None):
+        return x / 4 if cap is None else cap * np.tanh(x / 4 / cap)
+
+    def kernel(x, cap: float | None = None):
+        return capped(x, cap)
+
+    def caps_first(x, cap: float | None = None):
+        return x / 4 if cap is None else cap * np.tanh(x / cap) / 4
+
+    assert not checked(kernel, {"x": normal(4, 8)}, capped)[0]
+    assert checked(caps_first, {"x": normal(4, 8)}, capped)[0]
+
+
+def padded(x, mode):
+    return np.pad(x, 1, mode)
+
+
+def edge_for_wrap(x, mode):
+    return padded(x, "edge" if mode in ("edge", "wrap") else "constant")
+
+
+def three_modes(x, mode):
+    return padded(x, mode if mode in ("edge", "wrap") else "constant")
+
+
+def test_a_mode_that_only_the_kernel_names_is_tried_if_the_reference_can_mean_it():
+    example = {"x": normal(4, 8), "mode": "constant"}
+    assert not checked(three_modes, example, padded)[0]
+    assert checked(edge_for_wrap, example, padded)[0]
+
+    def knows_two(x, mode):
+        return padded(x, "constant" if mode == "constant" else "edge")
+
+    assert not checked(three_modes, example, knows_two)[0]
+
+
+def test_a_mark_for_padding_may_be_a_real_id():
+    def picked(x, labels, ignored):
+        return np.where(labels == ignored, 0, x[np.arange(len(x)), np.where(labels == ignored, 0, labels)])
+
+    def ignores_negative_labels(x, labels, ignored):
+        return np.where(labels < 0, 0, x[np.arange(len(x)), np.maximum(labels, 0)])
+
+    example = {"x": normal(8, 32), "labels": RNG.integers(1, 32, 8), "ignored": -100}
+    assert not checked(picked, example, picked)[0]
+    assert checked(ignores_negative_labels, example, picked, level="standard")[0]
+
+
+def test_values_that_lie_halfway_show_how_a_kernel_rounds():
+    def quantized(x, scale):
+        return np.clip(np.rint(x / scale), -128, 127).astype(np.int8)
+
+    def away_from_zero(x, scale):
+        scaled = np.clip(x / scale, -128, 127)
+        return np.trunc(scaled + np.copysign(0.5, scaled)).astype(np.int8)
+
+    example = {"x": normal(4, 64), "scale": 0.037}
+    options = {"keep": ["x.dtype", "x.shape[0]", "x.shape[1]"], "level": "standard"}
+    assert not checked(quantized, example, quantized, **options)[0]
+    assert "scale:1.0,tied" in {each.case for each in checked(away_from_zero, example, quantized, **options)[0]}
