@@ -24,7 +24,7 @@ def one_tile_across(x):
 
 def test_the_line_for_a_starved_run_makes_it_pass_and_keeps_the_sizes_open(capsys):
     with pytest.raises(conformance.Inconclusive, match="pass trust_refusals=True"):
-        conformance.check(in_tiles, {"x": X}, **OPTIONS)
+        conformance.check(in_tiles, {"x": X}, **OPTIONS | {"level": "standard"})
     capsys.readouterr()
     conformance.check(in_tiles, {"x": X}, **OPTIONS, trust_refusals=True)
     assert re.search(r"Varied: x.shape\[0\], x.shape\[1\].*\nFixed: the dtypes", capsys.readouterr().out)
