@@ -94,6 +94,9 @@ def _state_range(guess: Guess, name: str, values: Array) -> None:
     if not _is_a_usual_filling(values):
         is_a_share = 0.5 < far <= 1 and near < far
         least, most = _rounded(near / _ROOM), 1.0 if is_a_share else _rounded(far * _ROOM)
+        # Zero switches a threshold off, and a reference that tests a factor may have a path for zero.
+        is_a_switch = any(each is not None for each in guess.hints.compared.get(name, ()))
+        least = 0.0 if (is_a_switch or _is_a_threshold(guess, name)) and _takes(guess, name, 0.0) else least
         valid, reason = Floats(least, most) if high > 0 else Floats(-most, -least or 0.0), f"of one sign, {_SHOWN}"
     elif _is_a_threshold(guess, name):
         valid, reason = usual, "it is only compared with"

@@ -22,7 +22,7 @@ from conformance.infer.floats import SAVED, saved_tensors, state_floats, state_t
 from conformance.infer.guess import Guess
 from conformance.infer.hints import Hints
 from conformance.infer.integers import STATE, Integers, keep_a_state, slots_of_a_state
-from conformance.infer.ragged import find_formulas, find_totals, offsets_in, size_the_segments
+from conformance.infer.ragged import find_formulas, find_totals, offsets_in, part_equal_offsets, size_the_segments
 from conformance.infer.room import find_room_for_offsets, find_spare_columns
 from conformance.infer.scalars import state_scalars
 from conformance.infer.signature import returned_shape, state_dtypes, state_optional
@@ -174,9 +174,11 @@ def _fix_sizes(guess: Guess, kept: _Kept, domains: Mapping[str, Domain]) -> None
 def _state_tensors(guess: Guess, offsets: Mapping[str, bool]) -> tuple[Integers, str | None]:
     """Return what knows the bounds of the integers, and the size of the slots if the op works on a state."""
     slots = slots_of_a_state(guess)
+    summed = set[str]()
     if slots is None:
-        find_formulas(guess, offsets)
-    summed = find_totals(guess, offsets)
+        summed = part_equal_offsets(guess, offsets)
+        find_formulas(guess, offsets, but=summed)
+    summed |= find_totals(guess, offsets)
     integers = Integers(guess, offsets, summed)
     if saved := saved_tensors(guess):
         for name in guess.open_tensors(is_float):

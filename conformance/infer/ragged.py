@@ -1,14 +1,15 @@
 """What the examples show of ragged batches: offsets, totals, and integers that follow from other integers."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from conformance.cases.domains.listed import Equals, fitted
+from conformance.infer.axes import SizeUse, grown_to, places_of
 from conformance.infer.guess import Guess, is_integer, is_vector
 from conformance.spec.call import Arguments
-from conformance.spec.dtypes import Array
+from conformance.spec.dtypes import Array, is_float
 from conformance.spec.errors import DefinitionError
 from conformance.spec.expressions import names_in, value_of
 
@@ -36,7 +37,7 @@ _FORMULAS = (
     "diff({a}) + {b}",
 )
 _FEWEST_TO_MATCH = 3
-_MOST_SOURCES = 8
+_MOST_SOURCES, _MOST_CUT = 8, 3
 
 
 def offsets_in(guess: Guess) -> dict[str, bool]:
@@ -49,6 +50,8 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
         if not all(len(each) > 1 and each[0] >= 0 and (np.diff(each) >= 0).all() for each in vectors):
             continue
         (first, *_), others = vectors, [each for other, each in guess.tensors.items() if other != name and each.ndim]
+        if _numbers_the_rows(first, others):
+            continue
         from_zero, total = first[0] == 0, first[-1]
         is_a_total = total >= len(first) and any(
             total in (each.shape[0], each.shape[-1], each.shape[1 % each.ndim]) for each in others
@@ -66,6 +69,12 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
         elif (is_alone or (is_leading and not from_zero)) and _are_ends(guess, name):
             found[name] = bool(from_zero)
     return found
+
+
+def _numbers_the_rows(vector: Array, others: Sequence[Array]) -> bool:
+    """Return whether a vector is `arange` of a float tensor's length, as the positions of tokens often are."""
+    lengths = {length for each in others if is_float(each.dtype) for length in each.shape[: max(each.ndim - 1, 1)]}
+    return len(vector) in lengths and np.array_equal(vector, np.arange(len(vector)))
 
 
 def _rises_from_zero(array: Array) -> bool:
@@ -106,8 +115,38 @@ def _counts_integers(guess: Guess, size: str) -> bool:
     return any(axes[:1] == [size] and is_integer(guess.tensors[name].dtype) for name, axes in guess.axes.items())
 
 
-def find_formulas(guess: Guess, offsets: Collection[str]) -> None:
-    names = [name for name in guess.open_tensors(is_integer) if name not in guess.written]
+def part_equal_offsets(guess: Guess, offsets: Mapping[str, bool]) -> set[str]:
+    """Give two equal offsets a total each, if the later one may have longer segments. Return their names.
+
+    The first test of an attention has as many keys as queries, and a chunked prefill does not.
+    """
+    parted = set()
+    for one, other in itertools.combinations([x for x in guess.open_tensors(is_integer) if offsets.get(x)], 2):
+        totals = [size for size in guess.free_sizes() if guess.holds(f"{size} == {other}[-1]")]
+        places = [each for size in totals for each in places_of(guess, size) if each.axis == 0]
+        is_equal = all(np.array_equal(call[one], call[other]) for call in guess.calls)
+        if is_equal and len(totals) == 1 and (own := _cut_by(guess, other, places)):
+            size = guess.new_size(f"{own[0].name}_0", guess.lengths[totals[0]])
+            for name, _ in own:
+                guess.axes[name][0] = size
+            for each, name in ((totals[0], one), (size, other)):
+                guess.sizes[each], guess.reasons[each] = f"{name}[-1]", "the rows that it cuts into segments"
+            parted |= {one, other}
+    return parted
+
+
+def _cut_by(guess: Guess, name: str, places: Sequence[SizeUse]) -> list[SizeUse]:
+    """Return the fewest axes that must grow when the segments of these offsets double."""
+    doubled = guess.tensors[name] * 2
+    for count in range(min(len(places), _MOST_CUT + 1)):
+        for grown in itertools.combinations(places, count):
+            if not guess.run({name: doubled, **grown_to(guess, grown, int(doubled.flat[-1]))}).rejection:
+                return list(grown)
+    return []
+
+
+def find_formulas(guess: Guess, offsets: Collection[str], but: Collection[str]) -> None:
+    names = [name for name in guess.open_tensors(is_integer) if name not in {*guess.written, *but}]
     for name in sorted(names, key=lambda name: (name not in offsets, -guess.tensors[name].size, -names.index(name))):
         array = guess.tensors[name]
         if array.size < _FEWEST_TO_MATCH - (name in offsets) or array.min() == array.max() or array.ndim > 2:

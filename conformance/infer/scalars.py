@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, permutations
 from typing import Any
 
 from conformance.cases.domains.listed import OneOf
@@ -20,7 +20,7 @@ _EPSILON = 2.0**-10
 _SMALL_INTEGERS = (1, 2, 3, 5, 16, 65)
 _MOST_GROWTH, _FEW_ELEMENTS = 16, 64
 # A longer list is data, and no setting for each axis.
-_MOST_ITEMS, _VALUES_OF_AN_ITEM = 6, 4
+_MOST_ITEMS, _VALUES_OF_AN_ITEM, _MOST_ORDERS = 6, 4, 6
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,7 @@ def state_scalars(guess: Guess, is_state: bool) -> None:
     for name, size in list(guess.scalars.items()):
         if size not in guess.free_sizes() or guess.is_read(size) or list(guess.scalars.values()).count(size) > 1:
             continue
-        value = guess.example[name]
-        is_ignored = not guess.has_effect({name: 2 * value}) and not guess.has_effect({name: max(value // 2, 1)})
+        is_ignored = _is_ignored(guess, name)
         if is_ignored and name not in guess.hints.compared and (product := _product_that_is(guess, size)):
             guess.sizes[size], guess.reasons[size] = product, "as in the examples"
         elif is_ignored or name in guess.hints.choices or {0, -1} & set(guess.hints.compared.get(name, ())):
@@ -62,8 +61,31 @@ def state_scalars(guess: Guess, is_state: bool) -> None:
             others = [] if is_state and type(value) is not bool else _other_values(_Setting(guess, name))
             guess.state(name, OneOf(guess.given[name], *others))
         elif not is_state and _holds_settings(guess, name):
-            items = (_other_values(_Setting(guess, name, item)) for item in range(len(value)))
-            guess.state(name, OneOf(value, *(each for item in items for each in islice(item, _VALUES_OF_AN_ITEM))))
+            guess.state(name, OneOf(value, *_other_lists(guess, name)))
+
+
+def _is_ignored(guess: Guess, name: str) -> bool:
+    value = guess.example[name]
+    if guess.has_effect({name: 2 * value}) or guess.has_effect({name: max(value // 2, 1)}):
+        return False
+    # A model's window is far longer than the sequences of an example.
+    small = guess.run({name: 2})
+    return bool(small.rejection) or not guess.has_effect({name: 2}, small)
+
+
+def _other_lists(guess: Guess, name: str) -> Iterator[Any]:
+    """Yield the list with one item changed, and then with several changed together."""
+    given = guess.given[name]
+    items = (_other_values(_Setting(guess, name, item)) for item in range(len(given)))
+    yield from (each for item in items for each in islice(item, _VALUES_OF_AN_ITEM))
+    if any(type(each) is not int for each in given):
+        return
+    # The items of a permutation, or the parts of a total.
+    moved = (tuple(x + (n == to) - (n == to - 1) for n, x in enumerate(given)) for to in range(1, len(given)))
+    wanted = [*islice(dict.fromkeys(permutations(given)), 1, _MOST_ORDERS), *(x for x in moved if min(x) > 0)]
+    for each in (rebuilt("", given, {f"[{n}]": x for n, x in enumerate(new)}) for new in dict.fromkeys(wanted)):
+        if keeps_results(guess, {name: each}, answer := guess.run({name: each})) and guess.has_effect({}, answer):
+            yield each
 
 
 def _holds_settings(guess: Guess, name: str) -> bool:
@@ -103,6 +125,9 @@ def _other_values(setting: _Setting) -> Iterator[Any]:
         wanted = [*hinted, *_modes_of_the_kernel(setting, hinted)]
     elif name in guess.hints.choices:
         wanted = hinted
+    elif isinstance(value, int) and (axes := _axes(setting)):
+        # An axis may be counted from either end, with the same result.
+        wanted = hinted = [*hinted, *axes]
     else:
         near = list(_floats(value) if isinstance(value, float) else _integers(setting))
         wanted = [*near, *hinted] if setting.item is None else [*hinted, *near]
@@ -175,15 +200,22 @@ def _floats(value: float) -> Iterator[float]:
     yield from [math.copysign(1.0, value)] if abs(value) >= _EPSILON else []
 
 
+def _axes(setting: _Setting) -> range:
+    """Return every axis if the setting is one, and otherwise nothing."""
+    guess, rank = setting.guess, max((each.ndim for each in setting.guess.tensors.values()), default=0)
+    if not -rank <= setting.value < rank or not all(guess.run(setting.at(x)).rejection for x in (rank + 1, -rank - 2)):
+        return range(0)
+    # Both ends name the same axis. A small count or a mode does not wrap around like that.
+    other_end = setting.value + (rank if setting.value < 0 else -rank)
+    return range(0) if guess.has_effect(setting.at(other_end)) else range(-rank, rank)
+
+
 def _integers(setting: _Setting) -> Iterator[int]:
     guess, value = setting.guess, setting.value
-    rank = max((each.ndim for each in guess.tensors.values()), default=0)
     if value > 1:
         yield from (2 * value, 4 * value, value // 2)
         is_used = guess.has_effect(setting.at(2 * value)) or guess.has_effect(setting.at(value // 2))
         yield from (*_SMALL_INTEGERS, value + 1, value - 1) if is_used or value & (value - 1) else ()
-    elif -rank <= value < rank and all(guess.run(setting.at(each)).rejection for each in (rank + 1, -rank - 2)):
-        yield from range(-rank, rank) if value < 0 else range(rank)  # it is an axis
     elif value >= -1:
         yield from _SMALL_INTEGERS
         # A flag may be cleared. A stride or a dilation may not.

@@ -48,7 +48,7 @@ def test_scalars_optional_tensors_and_dtypes_vary():
 
     calls = Guessed(activated, x=normal(4, 16), bias=normal(16), kind="tanh", axis=1, alpha=1.0).calls
     seen = {name: {each[name] for each in calls} for name in ("kind", "axis", "alpha")}
-    assert seen["kind"] == {"tanh", "none"} and seen["axis"] == {0, 1} and len(seen["alpha"]) > 2
+    assert seen["kind"] == {"tanh", "none"} and seen["axis"] == {-2, -1, 0, 1} and len(seen["alpha"]) > 2
     assert {each["bias"] is None for each in calls} == {True, False}
     assert {each["x"].dtype.name for each in calls} == {"float32", "float16"}
 

@@ -103,3 +103,32 @@ def test_a_failure_that_needs_rare_integers_does_not_blame_the_floats():
     keep = ["x.shape[0]", "x.shape[1]", "ids.shape[0]", "x.dtype", "x.strides", "ids.dtype", "ids.strides"]
     (failed, *_), _ = checked(wrong_for_one_pair, example, gathered, keep=keep, explain=True, level="standard")
     assert "ids" in failed.message.partition("It differs")[2] and "Floats(" not in failed.message
+
+
+def test_positions_from_arange_are_no_offsets_and_grow_past_what_float16_counts():
+    def turned(x, positions, speeds, dtype=np.float64):
+        return (x * np.cos(positions.astype(dtype)[:, None] * speeds)).astype(x.dtype)
+
+    def reference(x, positions, speeds):
+        return turned(x, positions, speeds)
+
+    example = {"x": normal(5, 4), "positions": np.arange(5), "speeds": normal(4)}
+    failed, summary = checked(reference, example, reference)
+    assert not failed and "Fixed: nothing" in summary
+    assert checked(lambda x, positions, speeds: turned(x, positions, speeds, np.float16), example, reference)[0]
+
+
+def test_equal_offsets_part_so_that_there_are_more_keys_than_queries():
+    def running_sums(q, k, cu_q, cu_k, from_the_end=True):
+        out = q.copy()
+        for rows, keys in zip(np.split(out, cu_q[1:-1]), map(slice, cu_k[:-1], cu_k[1:]), strict=True):
+            sums = np.cumsum(k[keys], axis=0, dtype=np.float64)
+            rows += sums[len(sums) - len(rows) :] if from_the_end else sums[: len(rows)]
+        return out
+
+    def reference(q, k, cu_q, cu_k):
+        return running_sums(q, k, cu_q, cu_k)
+
+    example = {"q": normal(7, 4), "k": normal(7, 4), "cu_q": ints(0, 3, 7), "cu_k": ints(0, 3, 7)}
+    assert not checked(reference, example, reference)[0]
+    assert checked(lambda q, k, cu_q, cu_k: running_sums(q, k, cu_q, cu_k, False), example, reference)[0]

@@ -105,3 +105,32 @@ def test_values_that_lie_halfway_show_how_a_kernel_rounds():
     options = {"keep": ["x.dtype", "x.shape[0]", "x.shape[1]"], "level": "standard"}
     assert not checked(quantized, example, quantized, **options)[0]
     assert "scale:1.0,tied" in {each.case for each in checked(away_from_zero, example, quantized, **options)[0]}
+
+
+def test_a_permutation_is_reordered_and_parts_of_a_total_move():
+    def split(x, parts):
+        assert sum(parts) == x.shape[1]
+        return x * np.repeat(np.arange(len(parts), dtype=x.dtype), parts)
+
+    assert "(1, 2, 0)" in Guessed(lambda x, order: x.transpose(order), x=normal(2, 3, 4), order=(0, 2, 1)).source
+    assert "[2, 2, 4]" in Guessed(split, x=normal(4, 8), parts=[2, 3, 3]).source
+
+
+def test_an_axis_is_counted_from_either_end_and_a_count_is_not():
+    assert Guessed(lambda x, axis: x.sum(axis), x=normal(4, 8), axis=1).domain("axis") == "OneOf(1, -2, -1, 0)"
+    assert Guessed(lambda x, n: x * [1, 2, 3][n], x=normal(4, 8), n=1).domain("n") == "OneOf(1, 2)"
+
+
+def test_a_window_that_is_longer_than_the_example_becomes_short():
+    guessed = Guessed(lambda x, window: x * (np.arange(len(x)) < window), x=normal(12), window=4096)
+    assert guessed.sometimes(lambda x, window: window < len(x))
+
+
+def test_a_threshold_may_be_zero_and_a_scale_may_not():
+    def kept(x, least, scale):
+        return np.where(np.abs(x) >= least[:, None], x * scale[:, None], 0)
+
+    least, scale = np.array([[0.051, 0.1, 0.2], [0.7, 1.1, 1.3]], np.float32)
+    guessed = Guessed(kept, x=np.linspace(-8, 8, 48, dtype=np.float32).reshape(3, 16), least=least, scale=scale)
+    assert guessed.sometimes(lambda x, least, scale: not least.all())
+    assert guessed.always(lambda x, least, scale: scale.all())

@@ -6,6 +6,7 @@ Where large terms cancel, the rounding of those terms is a kernel's error. No nu
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 from unittest.mock import patch
 
@@ -20,6 +21,8 @@ from conformance.spec.op import Op
 
 _Function = Callable[..., Any]
 _RUNS = 2
+# In half-ulps. Among many elements, some would otherwise hardly move in either run.
+_LEAST_MOVE = 0.25
 
 
 def narrowed(op: Op) -> list[tuple[Op, DType]]:
@@ -35,12 +38,12 @@ def narrowed(op: Op) -> list[tuple[Op, DType]]:
 
 def _rounding_each_step(reference: _Function, stream: Stream) -> _Function:
     class Rounded(np.ndarray[Any, Any]):
-        def __array_wrap__(self, array: Any, *_: Any) -> Any:
+        def __array_wrap__(self, array: Any, context: Any = None, *_: Any) -> Any:
             values = array.view(np.ndarray)
             if values.dtype == FLOAT64:
-                # An exact result stays exact, so that an input on a threshold stays on it.
-                moves = half_ulp(values, FLOAT32) * stream.signed_fractions(values.shape)
-                np.add(values, moves, out=values, where=values.astype(FLOAT32) != values)
+                shares = stream.signed_fractions(values.shape)
+                moves = half_ulp(values, FLOAT32) * np.copysign(np.maximum(np.abs(shares), _LEAST_MOVE), shares)
+                np.add(values, moves, out=values, where=_is_inexact(values, context))
             return array.view(Rounded) if array.ndim else values[()]
 
     def as_rounded(array: Array) -> Array:
@@ -50,6 +53,16 @@ def _rounding_each_step(reference: _Function, stream: Stream) -> _Function:
         return mapped(reference(**mapped(arguments, np.ndarray, as_rounded)), Rounded, np.asarray)
 
     return run
+
+
+def _is_inexact(result: Array, context: tuple[np.ufunc, tuple[Any, ...], int] | None) -> Array:
+    """Return where float32 would round a step. An exact step must stay so, or an input would leave its threshold.
+
+    30 times 0.1 is whole in float64, and is not exact.
+    """
+    operands = context[1] if context and context[0] in (np.multiply, np.divide) else ()
+    floats = [each for each in map(np.asarray, (result, *operands)) if each.dtype == FLOAT64]
+    return np.asarray(reduce(np.logical_or, (each.astype(FLOAT32) != each for each in floats)) & (result != 0))
 
 
 def _without_double(reference: _Function) -> _Function:

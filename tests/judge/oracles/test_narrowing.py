@@ -52,3 +52,24 @@ def test_a_formula_that_needs_float64_is_no_excuse_for_a_kernel():
     checked(lambda x: (x - 4000).var(-1), lambda x: variance(x, np.float64), example)
     with pytest.raises(AssertionError):
         checked(lambda x: variance(x, np.float32), lambda x: variance(x, np.float64), example)
+
+
+def rotated(x, positions, dtype=np.float64):
+    steps = np.arange(x.shape[1] // 2, dtype=dtype) / dtype(x.shape[1] // 2)
+    angles = positions[:, None].astype(dtype) * 10000.0**-steps
+    one, other = np.split(x, 2, axis=1)
+    return np.hstack([one * np.cos(angles) - other * np.sin(angles), other * np.cos(angles)]).astype(x.dtype)
+
+
+def test_large_angles_pass_in_float32_also_where_float64_makes_them_whole():
+    # With one value in each row, no neighbour widens its limit. The second frequency is 0.1.
+    x = np.zeros((40_000, 8), np.float32)
+    x[:, 1] = 1
+    example = {"x": x, "positions": np.arange(len(x)) % 2100}
+
+    def reference(x, positions):
+        return rotated(x, positions)
+
+    checked(lambda x, positions: rotated(x, positions, np.float32), reference, example)
+    with pytest.raises(AssertionError):
+        checked(lambda x, positions: rotated(x, positions, np.float16), reference, example)
