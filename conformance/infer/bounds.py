@@ -63,6 +63,11 @@ class Column:
     def expression(self) -> str:
         return self.name if self.from_zero is None else f"diff({self.name})" if self.from_zero else ""
 
+    @property
+    def counts_up(self) -> bool:
+        """Whether each row is `arange`, which is a usual way to fill an example."""
+        return self.values.size > 2 and bool((self.values == np.arange(self.values.shape[-1])).all())
+
     def values_in(self, call: Arguments) -> Array:
         values = np.asarray(call[self.name], np.int64)
         return values if self.from_zero is None else np.diff(values.reshape(-1), prepend=0)[int(self.from_zero) :]
@@ -210,6 +215,7 @@ class Column:
         guess, axes = self.guess, self.guess.axes[self.name]
         slots = axes[0].removesuffix(" + 1") if axes and is_vector(self.array) else None
         widths = {each[1] for each in guess.axes.values() if len(each) > 1 and each[0] == slots}
+        widths = set() if self.counts_up else widths
         ignored = {
             size
             for name, size in guess.scalars.items()

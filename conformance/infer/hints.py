@@ -56,6 +56,10 @@ def _hints_in(function: Callable[..., Any] | None) -> Hints:
                 tables.get(table), dict
             ):
                 compared[name] += itertools.islice(tables[table], _MOST_KEYS)
+            case ast.Call(
+                func=ast.Name(id="max") | ast.Attribute(attr="maximum"), args=[subject, ast.Constant(value=int(least))]
+            ) if name := _name_in(subject):
+                compared[name].append(least - 1)  # a floor is there for the values below it
     for name, parameter in parameters.items():
         if isinstance(parameter.default, int | float | str | None):
             compared[name].append(parameter.default)

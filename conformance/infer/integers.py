@@ -17,7 +17,7 @@ from conformance.infer.indices import index_domains, keep_indices_apart
 from conformance.infer.ragged import find_spare_rows
 from conformance.spec.case import edge_param
 from conformance.spec.domain import Domain
-from conformance.spec.dtypes import Array, is_float
+from conformance.spec.dtypes import is_float
 from conformance.spec.expressions import names_in
 
 # So many tensors with so few slots obey rules that no example can show, and that a correct kernel relies on.
@@ -194,7 +194,7 @@ class Integers:
             return Ints(-large if low < 0 else min(low, 1), large, pad=pad), RowsOf(array), "it is only copied or added"
         if low == high:
             low, high = min(low, 1), min(max(2 * high, 7), limits.max)
-        if _counts_up(array) and column.takes(_FAR_POSITION) and limits.max >= _FAR_POSITION:
+        if column.counts_up and column.takes(_FAR_POSITION) and limits.max >= _FAR_POSITION:
             return Ints(0, max(high, _FAR_POSITION), pad=pad), RowsOf(array), "`arange` says nothing about its range"
         # A padded slot has a length of zero, and an example seldom has such a slot.
         low = next((each for each in (0, 1) if each < low and each != pad and column.takes(each)), low)
@@ -318,10 +318,6 @@ def _tokens_per_slot(guess: Guess, slots: str) -> Iterator[str]:
             yield from (each for each in factors if each != slots and each in guess.lengths)
         elif axes[0] == slots and len(axes) >= 4 and axes[1] in guess.lengths:
             yield axes[1]
-
-
-def _counts_up(array: Array) -> bool:
-    return array.size > 2 and array.ndim > 0 and bool((array == np.arange(array.shape[-1])).all())
 
 
 def _is_quantized(column: Column) -> bool:

@@ -134,3 +134,10 @@ def test_a_threshold_may_be_zero_and_a_scale_may_not():
     guessed = Guessed(kept, x=np.linspace(-8, 8, 48, dtype=np.float32).reshape(3, 16), least=least, scale=scale)
     assert guessed.sometimes(lambda x, least, scale: not least.all())
     assert guessed.always(lambda x, least, scale: scale.all())
+
+
+def test_a_value_below_a_floor_of_the_reference_is_tried():
+    def padded_or_cropped(x, more):
+        return np.pad(x[: len(x) + min(more, 0)], (0, max(more, 0)))
+
+    assert Guessed(padded_or_cropped, x=normal(8), more=2).sometimes(lambda x, more: more == -1)
