@@ -22,6 +22,7 @@ from conformance.infer.floats import SAVED, saved_tensors, state_floats, state_t
 from conformance.infer.guess import Guess
 from conformance.infer.hints import Hints
 from conformance.infer.integers import STATE, Integers, keep_a_state, slots_of_a_state
+from conformance.infer.lists import state_lists
 from conformance.infer.ragged import find_formulas, find_totals, offsets_in, part_equal_offsets, size_the_segments
 from conformance.infer.room import find_room_for_offsets, find_spare_columns
 from conformance.infer.scalars import state_scalars
@@ -95,6 +96,8 @@ def infer(vetter: Vetter, stated: Stated, hints: Hints) -> Inferred:
     integers, slots = _state_tensors(guess, offsets)
     _apply(guess, domains)
     state_scalars(guess, is_state=slots is not None)
+    if slots is None:
+        state_lists(guess)
 
     sizes = Sizes(guess)
     sizes.make_room_for_distinct_values()

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, permutations
 from typing import Any
 
 from conformance.cases.domains.listed import OneOf
@@ -19,12 +18,10 @@ ODD_SCALE = 0.7313
 _EPSILON = 2.0**-10
 _SMALL_INTEGERS = (1, 2, 3, 5, 16, 65)
 _MOST_GROWTH, _FEW_ELEMENTS = 16, 64
-# A longer list is data, and no setting for each axis.
-_MOST_ITEMS, _VALUES_OF_AN_ITEM, _MOST_ORDERS = 6, 4, 6
 
 
 @dataclass(frozen=True)
-class _Setting:
+class Setting:
     """A scalar argument, or one item of a short list such as a stride for each axis."""
 
     guess: Guess
@@ -55,13 +52,9 @@ def state_scalars(guess: Guess, is_state: bool) -> None:
         elif is_ignored or name in guess.hints.choices or {0, -1} & set(guess.hints.compared.get(name, ())):
             guess.drop_size(size)
     for name, value in guess.example.items():
-        if name in {*guess.tensors, *guess.scalars, *guess.domains}:
-            continue
-        if isinstance(value, int | float | str):
-            others = [] if is_state and type(value) is not bool else _other_values(_Setting(guess, name))
+        if name not in {*guess.tensors, *guess.scalars, *guess.domains} and isinstance(value, int | float | str):
+            others = [] if is_state and type(value) is not bool else other_values(Setting(guess, name))
             guess.state(name, OneOf(guess.given[name], *others))
-        elif not is_state and _holds_settings(guess, name):
-            guess.state(name, OneOf(value, *_other_lists(guess, name)))
 
 
 def _is_ignored(guess: Guess, name: str) -> bool:
@@ -71,27 +64,6 @@ def _is_ignored(guess: Guess, name: str) -> bool:
     # A model's window is far longer than the sequences of an example.
     small = guess.run({name: 2})
     return bool(small.rejection) or not guess.has_effect({name: 2}, small)
-
-
-def _other_lists(guess: Guess, name: str) -> Iterator[Any]:
-    """Yield the list with one item changed, and then with several changed together."""
-    given = guess.given[name]
-    items = (_other_values(_Setting(guess, name, item)) for item in range(len(given)))
-    yield from (each for item in items for each in islice(item, _VALUES_OF_AN_ITEM))
-    if any(type(each) is not int for each in given):
-        return
-    # The items of a permutation, or the parts of a total.
-    moved = (tuple(x + (n == to) - (n == to - 1) for n, x in enumerate(given)) for to in range(1, len(given)))
-    wanted = [*islice(dict.fromkeys(permutations(given)), 1, _MOST_ORDERS), *(x for x in moved if min(x) > 0)]
-    for each in (rebuilt("", given, {f"[{n}]": x for n, x in enumerate(new)}) for new in dict.fromkeys(wanted)):
-        if keeps_results(guess, {name: each}, answer := guess.run({name: each})) and guess.has_effect({}, answer):
-            yield each
-
-
-def _holds_settings(guess: Guess, name: str) -> bool:
-    lists = [call[name] for call in guess.calls]
-    is_short = isinstance(lists[0], list | tuple) and all(len(each) == len(lists[0]) <= _MOST_ITEMS for each in lists)
-    return is_short and all(type(each) in (int, float) for each in lists[0])
 
 
 def _product_that_is(guess: Guess, size: str) -> str | None:
@@ -111,7 +83,7 @@ def _product_that_is(guess: Guess, size: str) -> str | None:
     )
 
 
-def _other_values(setting: _Setting) -> Iterator[Any]:
+def other_values(setting: Setting) -> Iterator[Any]:
     """Yield the argument with each other value of the setting that the reference takes."""
     guess, name, value = setting.guess, setting.name, setting.value
     hinted = [*map(setting.value_in, guess.calls), *guess.hints.compared.get(name, ())]
@@ -146,7 +118,7 @@ def _other_values(setting: _Setting) -> Iterator[Any]:
             yield changes[name]
 
 
-def _modes_of_the_kernel(setting: _Setting, known: Sequence[str]) -> list[str]:
+def _modes_of_the_kernel(setting: Setting, known: Sequence[str]) -> list[str]:
     """Return the modes that only the kernel's source names, if the reference can be told to mean them too.
 
     It does if it rejects an unknown mode. If it has an `else` for all others, that can stand for only one.
@@ -200,7 +172,7 @@ def _floats(value: float) -> Iterator[float]:
     yield from [math.copysign(1.0, value)] if abs(value) >= _EPSILON else []
 
 
-def _axes(setting: _Setting) -> range:
+def _axes(setting: Setting) -> range:
     """Return every axis if the setting is one, and otherwise nothing."""
     guess, rank = setting.guess, max((each.ndim for each in setting.guess.tensors.values()), default=0)
     if not -rank <= setting.value < rank or not all(guess.run(setting.at(x)).rejection for x in (rank + 1, -rank - 2)):
@@ -210,7 +182,7 @@ def _axes(setting: _Setting) -> range:
     return range(0) if guess.has_effect(setting.at(other_end)) else range(-rank, rank)
 
 
-def _integers(setting: _Setting) -> Iterator[int]:
+def _integers(setting: Setting) -> Iterator[int]:
     guess, value = setting.guess, setting.value
     if value > 1:
         yield from (2 * value, 4 * value, value // 2)

@@ -202,8 +202,8 @@ class Sizes:
         guess, length = self._guess, self._lengths[size]
         answers = [self._answer({size: each}) for each in (length + 1, length - 1, 2 * length)]
         powers = [each for each in (length * 2**n // 16 for n in range(12)) if each and self._takes({size: each})]
-        # NumPy broadcasts an axis of 1 against any length, whether the op means that or not.
-        powers = [length] if powers == [1, length] and length > 2 else powers
+        # NumPy broadcasts an axis of 1 against any length, whether the op means that or not. So it does a half of 2.
+        powers = [length] if powers in ([1, length], [2, length]) and length > 2 * powers[0] else powers
         grows, shrinks = not answers[0].rejection, not answers[1].rejection
         if len(powers) > 1 and not grows and not shrinks:
             guess.sizes[size], guess.reasons[size] = Size(only=powers), _NEEDED

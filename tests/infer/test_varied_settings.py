@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from conformance import OneOf
 from tests.infer.examples import RNG, checked
 from tests.infer.guessed import Guessed, normal
 
@@ -29,7 +28,21 @@ def test_a_list_that_only_repeats_a_shape_stays():
     def centred(x, shape):
         return x - x.mean(tuple(range(-len(shape), 0)), keepdims=True)
 
-    assert Guessed(centred, x=normal(4, 8), shape=[8]).domain("shape") == repr(OneOf([8]))
+    assert Guessed(centred, x=normal(4, 8), shape=[8]).always(lambda x, shape: shape == [8] == [x.shape[1]])
+
+
+def test_sections_keep_their_total_although_the_reference_takes_any():
+    guessed = Guessed(lambda x, parts: np.split(x * 2, np.cumsum(parts)[:-1], 1), x=normal(4, 48), parts=[32, 8, 8])
+    assert guessed.always(lambda x, parts: sum(parts) == x.shape[1])
+    assert guessed.sometimes(lambda x, parts: parts[1] != parts[2])
+
+
+def test_the_block_of_some_scales_stays_and_the_ends_of_a_range_keep_their_order():
+    def scaled(x, scales, block, ends):
+        return np.clip(x * scales.repeat(block[0], 0).repeat(block[1], 1)[: len(x), : x.shape[1]], *ends)
+
+    guessed = Guessed(scaled, x=normal(32, 48), scales=normal(2, 3), block=[16, 16], ends=(-2, 2))
+    assert guessed.always(lambda x, scales, block, ends: block == [16, 16] and ends[0] < ends[1])
 
 
 def test_a_shared_default_that_is_a_tuple_varies_and_one_that_stays_is_listed():

@@ -1,0 +1,74 @@
+"""The values of short lists of numbers, such as a stride for each axis or the widths of some sections.
+
+A list may repeat a part of a shape, and a reference seldom checks that. The examples then show it.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, permutations
+from typing import Any
+
+from conformance.cases.domains.listed import OneOf
+from conformance.infer.guess import Guess
+from conformance.infer.scalars import Setting, keeps_results, other_values
+from conformance.spec.expressions import ceil_div
+from conformance.spec.leaves import rebuilt
+
+# A longer list is data.
+_MOST_ITEMS, _VALUES_OF_AN_ITEM, _MOST_ORDERS = 6, 4, 6
+# A smaller number fits some axis by chance.
+_TELLING = 8
+
+
+def state_lists(guess: Guess) -> None:
+    for name in (name for name in guess.example if name not in guess.domains and _holds_settings(guess, name)):
+        given = guess.given[name]
+        totals = _sizes_that_it_adds_up_to(guess, given)
+        alone = [] if totals else list(_with_one_item_changed(guess, name))
+        for size in totals or ([] if alone else _sizes_that_it_repeats(guess, given)):
+            guess.fix_size(size, f"{name} follows it, as in the examples")
+        together = _with_items_moved(guess, name, has_a_total=bool(totals))
+        guess.state(name, OneOf(given, *alone, *together))
+
+
+def _holds_settings(guess: Guess, name: str) -> bool:
+    lists = [call[name] for call in guess.calls]
+    is_short = isinstance(lists[0], list | tuple) and all(len(each) == len(lists[0]) <= _MOST_ITEMS for each in lists)
+    return is_short and bool(lists[0]) and all(type(each) in (int, float) for each in lists[0])
+
+
+def _sizes_that_it_adds_up_to(guess: Guess, items: Sequence[Any]) -> list[str]:
+    # Two equal numbers are rather a height and a width.
+    are_parts = all(type(each) is int and each > 0 for each in items) and (len(items) > 2 or len(set(items)) > 1)
+    sizes = [size for size in guess.free_sizes() if guess.is_an_axis(size) and guess.lengths[size] == sum(items)]
+    return sizes if are_parts and sum(items) >= _TELLING else []
+
+
+def _sizes_that_it_repeats(guess: Guess, items: Sequence[Any]) -> set[str]:
+    owners = [name for name, array in guess.tensors.items() if array.shape[-len(items) :] == tuple(items)]
+    return {size for name in owners for size in guess.axes[name][-len(items) :]} & set(guess.free_sizes())
+
+
+def _with_one_item_changed(guess: Guess, name: str) -> Iterator[Any]:
+    for item, value in enumerate(guess.given[name]):
+        if not _is_a_block(guess, value):
+            yield from islice(other_values(Setting(guess, name, item)), _VALUES_OF_AN_ITEM)
+
+
+def _is_a_block(guess: Guess, value: float) -> bool:
+    """Return whether one tensor has an entry for each block of this length in another, as its scales do."""
+    shapes = [array.shape for array in guess.tensors.values()]
+    pairs = (pair for one, other in permutations(shapes, 2) for pair in zip(one[::-1], other[::-1], strict=False))
+    return type(value) is int and value >= _TELLING and any(1 < few == ceil_div(many, value) for many, few in pairs)
+
+
+def _with_items_moved(guess: Guess, name: str, has_a_total: bool) -> Iterator[Any]:
+    """Yield a permutation, or the parts of a total, in other orders. A part may also pass one element on."""
+    given = guess.given[name]
+    if not (has_a_total or sorted(given) == list(range(len(given)))):
+        return
+    moved = (tuple(x + (n == to) - (n == to - 1) for n, x in enumerate(given)) for to in range(1, len(given)))
+    wanted = list(islice(dict.fromkeys(permutations(given)), 1, _MOST_ORDERS))
+    wanted += [each for each in moved if has_a_total and min(each) > 0]
+    for each in (rebuilt("", given, {f"[{n}]": x for n, x in enumerate(new)}) for new in dict.fromkeys(wanted)):
+        if keeps_results(guess, {name: each}, answer := guess.run({name: each})) and guess.has_effect({}, answer):
+            yield each
