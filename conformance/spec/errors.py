@@ -46,6 +46,10 @@ class BrokenReference(DefinitionError):
     """An op's own code ended its worker, or did not return in time."""
 
 
+class KilledReference(BrokenReference):
+    """The system killed its worker, as it does when memory runs out."""
+
+
 class HungReference(BrokenReference):
     """It did not return in time. That may be the machine's fault, so it shows nothing about the input."""
 

@@ -115,6 +115,15 @@ def test_a_broken_reference_or_generator_is_an_error_and_not_a_failure(cli, chan
     assert len(finished.stderr.splitlines()) == 1
 
 
+@pytest.mark.parametrize(("signal", "points_to_work"), [("SIGKILL", True), ("SIGSEGV", False)])
+def test_a_reference_that_the_system_kills_is_told_to_state_its_work(cli, signal, points_to_work):
+    killed = DECLARATION.format("one").replace("x += 1", f"os.kill(os.getpid(), signal.{signal})")
+    cli.write("op.py", f"import os, signal\n{killed}")
+    cli.write("k.py", "def one(x): x += 1")
+    finished = cli("run", "--ops", "op.py", "--level", "quick", "--impl", "k.py:one").expect(2)
+    assert ('work="T * T"' in finished.results[0]["message"]) == points_to_work
+
+
 def test_an_op_that_hides_another_of_its_name_is_refused(cli):
     with pytest.raises(UsageError, match="the second hides the first"):
         ops_in([cli.write("op.py", 2 * DECLARATION.format("one"))])

@@ -132,3 +132,12 @@ def test_equal_offsets_part_so_that_there_are_more_keys_than_queries():
     example = {"q": normal(7, 4), "k": normal(7, 4), "cu_q": ints(0, 3, 7), "cu_k": ints(0, 3, 7)}
     assert not checked(reference, example, reference)[0]
     assert checked(lambda q, k, cu_q, cu_k: running_sums(q, k, cu_q, cu_k, False), example, reference)[0]
+
+
+def test_a_tensor_that_follows_from_another_is_listed_as_fixed():
+    example = {"lengths": ints(3, 9, 4, 7), "last": ints(2, 8, 3, 6)}
+
+    def product(lengths, last):
+        return lengths * last
+
+    assert "Fixed: last = lengths - 1" in checked(product, example, product)[1]

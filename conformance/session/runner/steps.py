@@ -10,7 +10,7 @@ import numpy as np
 from conformance.cases.domains.base import source_of
 from conformance.cases.domains.floats import Floats
 from conformance.cases.domains.integers import Ints
-from conformance.cases.domains.listed import OneOf, RowsOf
+from conformance.cases.domains.listed import Equals, OneOf, RowsOf
 from conformance.cases.matches import two_tokens
 from conformance.cases.probing import kind_of, parts_of
 from conformance.cases.same_tensors import changing_scalar
@@ -222,6 +222,8 @@ def _fixed(op: Op) -> Iterator[str]:
             yield f"{each.name} = {source_of(domain.values[0])}" if is_plain else each.name
         elif isinstance(domain, RowsOf) and each.role is not Role.OUT:
             yield f"the rows of {each.name}"
+        elif isinstance(domain, Equals):
+            yield f"{each.name} = {domain.expression}"
     if op.inputs and op.examples:
         yield "the values within each slot, which are those of the captured calls"
     if op.tensors and not op.dtype_params:

@@ -15,6 +15,7 @@ from conformance.spec.errors import (
     BrokenReference,
     CannotBeSent,
     HungReference,
+    KilledReference,
     Unavailable,
     UsageError,
     Withdrawn,
@@ -136,7 +137,9 @@ class WorkerGroup:
             self._unanswered = None
             if breakdown := self._sanitizers_finding(workers) or breakdown_of(workers, conversations):
                 self.stop()
-                raise (HungReference if breakdown.kind is Kind.HUNG else BrokenReference)(breakdown.message)
+                if breakdown.kind is Kind.HUNG:
+                    raise HungReference(breakdown.message)
+                raise (KilledReference if breakdown.name == "SIGKILL" else BrokenReference)(breakdown.message)
             return _answer(conversations)
 
         self._unanswered = _Answer(wait)

@@ -11,7 +11,15 @@ from conformance.backends.lookup import backend_class
 from conformance.backends.protocol import Preparer
 from conformance.backends.settings import settings_for
 from conformance.session.planning.subject import NUMPY, OtherSubject, Subject, Widened
-from conformance.spec.errors import BrokenReference, CannotBeSent, DeviceLost, Unavailable, UsageError
+from conformance.spec.errors import (
+    BrokenReference,
+    CannotBeSent,
+    DeviceLost,
+    HungReference,
+    KilledReference,
+    Unavailable,
+    UsageError,
+)
 from conformance.spec.op import Op
 from conformance.spec.target import Device, Target
 from conformance.workers.execution.group import WorkerGroup
@@ -37,6 +45,10 @@ class WorkerKey:
 
 
 _REFERENCE_SLOT = -1
+_STATE_THE_WORK = (
+    "\nIf its time or its memory grows faster than its tensors do, the case may be too large. "
+    'State that cost in the declaration, as in work="T * T".'
+)
 
 
 class Pool:
@@ -174,7 +186,9 @@ class Pool:
             try:
                 return wait()
             except BrokenReference as error:
-                raise type(error)(f"the reference of {op.name} broke down. {error}") from None
+                may_be_too_large = isinstance(error, HungReference | KilledReference) and not op.has_open_signature
+                advice = _STATE_THE_WORK if may_be_too_large and op.work is None else ""
+                raise type(error)(f"the reference of {op.name} broke down. {error}{advice}") from None
 
         return answer
 
