@@ -139,7 +139,7 @@ class WorkerGroup:
                 self.stop()
                 if breakdown.kind is Kind.HUNG:
                     raise HungReference(breakdown.message)
-                raise (KilledReference if breakdown.name == "SIGKILL" else BrokenReference)(breakdown.message)
+                raise (KilledReference if breakdown.error_type == "SIGKILL" else BrokenReference)(breakdown.message)
             return _answer(conversations)
 
         self._unanswered = _Answer(wait)
