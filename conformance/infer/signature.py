@@ -53,8 +53,9 @@ def state_dtypes(guess: Guess, kept: Collection[str], left_out: Collection[DType
             or not all(_fits_either(guess, name) for name in names)
         ):
             continue
-        following = [name for name, each in results.items() if each == (dtype,)]
-        wanted = (each for each in _SIBLINGS[dtype] if each not in left_out)
+        wanted = [each for each in _SIBLINGS[dtype] if each not in left_out]
+        alike = [name for name, each in results.items() if each == (dtype,)]
+        following = _results_that_follow(guess, names, alike, wanted[0]) if wanted else []
         siblings = [each for each in wanted if _takes(guess, usual, names, following, each)]
         guess.dtypes |= dict.fromkeys(names, (dtype, *siblings))
         results |= dict.fromkeys(following, (dtype, *siblings))
@@ -75,14 +76,25 @@ def _native(guess: Guess, arguments: Arguments) -> Answer:
     return guess.vetter.with_rejection(guess.vetter.ask([query])[0])
 
 
+def _in_dtype(guess: Guess, names: list[str], dtype: DType) -> Answer:
+    return _native(guess, {**guess.given, **{x: convert(guess.tensors[x], dtype) for x in names if x in guess.tensors}})
+
+
+def _results_that_follow(guess: Guess, names: list[str], alike: list[str], dtype: DType) -> list[str]:
+    """Return those results in the tensors' dtype that must change with it.
+
+    Beside one that does, another may stay in float32, as statistics do. If none does, that may be an accident.
+    """
+    dtypes = _in_dtype(guess, names, dtype).dtypes if len(alike) > 1 else {}
+    return [name for name in alike if dtypes.get(name) == dtype] or alike
+
+
 def _takes(guess: Guess, usual: Answer, names: list[str], following: list[str], dtype: DType) -> bool:
     """Return whether the reference takes the tensors in `dtype`, with like results that follow that dtype.
 
     A native reference may also take it without a word, and misread its bytes.
     """
-    answer = _native(
-        guess, {**guess.given, **{name: convert(guess.tensors[name], dtype) for name in names if name in guess.tensors}}
-    )
+    answer = _in_dtype(guess, names, dtype)
     results = {name: each for name, each in usual.dtypes.items() if name not in guess.tensors}
     wanted = {name: dtype if name in following else each for name, each in results.items()}
     if answer.rejection or {name: answer.dtypes.get(name) for name in results} != wanted:

@@ -191,3 +191,17 @@ def test_tokens_of_three_tensors_are_made_to_match():
     options = {"keep": ["earlier.shape[1]", "stop.shape[0]"], "level": "standard"}
     assert not checked(ends_with_stop, example, ends_with_stop, **options)[0]
     assert checked(looks_too_far_back, example, ends_with_stop, **options)[0]
+
+
+def test_the_floats_vary_beside_a_statistic_that_stays_in_float32():
+    def normed(x, least=np.float32):
+        wide = x.astype(np.promote_types(x.dtype, least))
+        scale = 1 / np.sqrt((wide * wide).mean(-1, keepdims=True) + 1)
+        return (wide * scale).astype(x.dtype), scale.astype(np.promote_types(x.dtype, np.float32))
+
+    def reference(x):
+        return normed(x)
+
+    example, options = {"x": X.astype(np.float32)}, {"keep": ["x.shape[0]", "x.shape[1]"], "level": "standard"}
+    assert not checked(reference, example, reference, **options)[0]
+    assert checked(lambda x: normed(x, np.float16), example, reference, **options)[0]

@@ -204,8 +204,10 @@ def what_varies(op: Op) -> str:
     sizes = [op.place_of(name) or name for name, size in op.sizes.items() if len(size.only) != 1]
     choices = [name for name, values in Space(op).choices.items() if len(values) > 1]
     others = ["the kind of floats" if name == "values" else name.strip("():") for name in choices]
+    # Distinct indices and sorted rows have no edges, and are new in each case all the same.
+    drawn = [x for x, domain in op.domains.items() if op.named[x].is_tensor and not isinstance(domain, RowsOf | Equals)]
     varied, fixed = (
-        listed(list(dict.fromkeys(each)), _MOST_NAMES) or "nothing" for each in ([*sizes, *others], _fixed(op))
+        listed(list(dict.fromkeys(each)), _MOST_NAMES) or "nothing" for each in ([*sizes, *others, *drawn], _fixed(op))
     )
     return f"Varied: {varied}.\nFixed: {fixed}."
 
