@@ -17,7 +17,7 @@ _WORK_OF_A_LINE, _BYTES_OF_A_UNIT = 32, 32
 _OUR_BYTES_PER_ELEMENT = 128
 _SMALL, _LADDER, _PAIR, _FAR = 2, (16, 64, 512), 192, 1 << 15
 _NOISE, _TOO_COSTLY_TO_TRY = 1 << 13, 1 << 20
-_MOST_TERMS, _MOST_PAIRS = 3, 28
+_MOST_TERMS, _MOST_PAIRS, _MOST_OVERESTIMATE = 3, 28, 64
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,16 @@ def state_work(guess: Guess) -> None:
 
     # The first run may import or compile something.
     _measured(guess, {})
+    usual = _measured(guess, {})
+    most_at_the_example = _MOST_OVERESTIMATE * max(usual.work, usual.elements, _NOISE) if usual else math.inf
     for lengths in _places_to_measure(guess, sizes):
         point = (
             _measured(guess, lengths) if len(terms) < _MOST_TERMS and predicted(lengths) < _TOO_COSTLY_TO_TRY else None
         )
         if point and point.work > max(2 * point.elements, 3 * predicted(point.sizes), _NOISE):
-            terms += filter(None, [_term(guess, sizes, point)])
+            # Near a bound, as where a window fills its axis, no product of sizes fits.
+            term = _term(guess, sizes, point)
+            terms += [term] if term and evaluate(term, guess.lengths) <= most_at_the_example else []
     if guess.vetter.op.reference_target not in (None, NUMPY):
         terms += _unseen_squares(guess)
     guess.work = " + ".join(terms) or None

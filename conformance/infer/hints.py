@@ -5,7 +5,7 @@ import inspect
 import itertools
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,6 +39,8 @@ def _hints_in(function: Callable[..., Any] | None) -> Hints:
         parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
     except (OSError, SyntaxError, TypeError, ValueError):
         return Hints()
+    outer = _outer_values(function, tree)
+    tree = _WithConstants(outer).visit(tree)
     compared: defaultdict[str, list[Any]] = defaultdict(list)
     choices, tests_a_sign = set(), False
     for subject, operator, constant in _comparisons(tree):
@@ -48,14 +50,10 @@ def _hints_in(function: Callable[..., Any] | None) -> Hints:
         if name := _name_in(subject):
             compared[name] += [constant, *([-1] if is_sign else [])]
             choices |= {name} if is_equality and type(constant) is int and constant > 1 else set()
-    outer = inspect.getclosurevars(function) if inspect.isfunction(function) else None
-    tables = {**outer.globals, **outer.nonlocals} if outer else {}
     for node in ast.walk(tree):
         match node:
-            case ast.Subscript(value=ast.Name(id=table), slice=ast.Name(id=name)) if isinstance(
-                tables.get(table), dict
-            ):
-                compared[name] += itertools.islice(tables[table], _MOST_KEYS)
+            case ast.Subscript(value=ast.Name(id=table), slice=ast.Name(id=name)) if isinstance(outer.get(table), dict):
+                compared[name] += itertools.islice(outer[table], _MOST_KEYS)
             case ast.Call(
                 func=ast.Name(id="max") | ast.Attribute(attr="maximum"), args=[subject, ast.Constant(value=int(least))]
             ) if name := _name_in(subject):
@@ -72,6 +70,27 @@ def _hints_in(function: Callable[..., Any] | None) -> Hints:
     return Hints(
         dict(compared), frozenset(choices), unused, tests_a_sign, numbers, range_checked, works_on_bits, annotations
     )
+
+
+def _outer_values(function: Any, tree: ast.AST) -> dict[str, Any]:
+    """Return the variables that a function can read from its module, or from the functions around it."""
+    if not inspect.isfunction(function := inspect.unwrap(function)):
+        return {}
+    own = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+    own |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    values = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+    return {name: value for name, value in values.items() if name not in own}
+
+
+class _WithConstants(ast.NodeTransformer):
+    """Puts the value of a named constant, such as `IGNORE_INDEX`, in the place of its name."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        value = self._values.get(node.id)
+        return ast.Constant(value) if isinstance(value, int | float | str) else node
 
 
 def _name_in(node: ast.expr) -> str:

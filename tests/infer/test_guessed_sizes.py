@@ -188,3 +188,12 @@ def test_a_padded_window_is_bounded_by_its_axis():
         return np.lib.stride_tricks.sliding_window_view(np.pad(x, 1), len(taps)) @ taps
 
     assert Guessed(filtered, x=normal(8), taps=normal(3)).op.sizes["taps_0"].max == "x_0"
+
+
+def test_work_that_is_fitted_near_a_bound_does_not_price_the_example_out():
+    def unfolded(x, width):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (0, 0), (1, 1))), width, axis=2)
+        return windows.transpose(0, 2, 1, 3).reshape(len(x), windows.shape[2], -1).copy()
+
+    op = Guessed(unfolded, x=normal(1, 8, 64), width=3).op
+    assert op.work_for(Space(op).usual) < 1 << 17

@@ -94,6 +94,18 @@ def test_a_mode_that_only_the_kernel_names_is_tried_if_the_reference_can_mean_it
     assert not checked(three_modes, example, knows_two)[0]
 
 
+IGNORED, ROUNDINGS = -100, {"down": np.floor, "up": np.ceil}
+
+
+def test_the_constants_and_tables_of_the_references_module_are_read():
+    def rounded(x, labels, way):
+        return np.stack([ROUNDINGS[way](row) for row in x]) * (labels != IGNORED)[:, None]
+
+    guessed = Guessed(rounded, x=normal(8, 4), labels=RNG.integers(0, 99, 8), way="down")
+    assert guessed.sometimes(lambda x, labels, way: (labels == IGNORED).any())
+    assert guessed.domain("way") == 'OneOf("down", "up")'
+
+
 def test_a_mark_for_padding_may_be_a_real_id():
     def picked(x, labels, ignored):
         return np.where(labels == ignored, 0, x[np.arange(len(x)), np.where(labels == ignored, 0, labels)])
