@@ -100,7 +100,8 @@ def _padding(column: Column, count: int, shown: int | None) -> int | str | None:
     }
     if shown is not None:
         return named.get(shown, shown) if shown < -1 else shown
-    for value in (*(each for each in named if each < -1), *([-1] if guess.hints.tests_a_sign else [])):
+    tested = (each for each in guess.hints.compared.get(column.name, ()) if type(each) is int)
+    for value in (*(each for each in (*named, *tested) if each < -1), *([-1] if guess.hints.tests_a_sign else [])):
         # Negative indices have only wrapped around, if they give what the last and the first one give.
         tried = (each for each in (value, -count) if column.array.dtype.kind == "i" and column.takes(value))
         if any(column.takes(each) and column.tells_apart(each, each % count) for each in tried):
