@@ -143,7 +143,8 @@ class Integers:
         elif bound.use is Use.LENGTH:
             is_probed = name not in self._summed and not is_bounded_by_a_table
             low = column.lower_bound() if is_probed else 0
-            valid, reason = Ints(low, bound.high, pad=pad), bound.reason
+            mark = column.mark_that_is_tested(is_counted=True) if is_probed and pad is None else pad
+            valid, reason = Ints(low, bound.high, pad=mark), bound.reason
             usual = Ints(low or min(column.lowest, 1), bound.high, pad=pad)
         else:
             valid, usual, reason = self._data(column, pad)

@@ -104,10 +104,15 @@ def test_the_constants_and_tables_of_the_references_module_are_read():
     def picked(x, labels):
         return x[np.arange(len(x)), np.where(labels == IGNORED, 0, labels)] * (labels != IGNORED)
 
+    def prefixes(x, labels):
+        return x * (np.arange(x.shape[1]) < labels[:, None]) + (labels == IGNORED)[:, None]
+
     guessed = Guessed(rounded, x=normal(8, 4), labels=RNG.integers(0, 99, 8), way="down")
     assert guessed.sometimes(lambda x, labels, way: (labels == IGNORED).any())
     indices = Guessed(picked, x=normal(8, 32), labels=RNG.integers(0, 32, 8))
     assert indices.sometimes(lambda x, labels: (labels == IGNORED).any())
+    lengths = Guessed(prefixes, x=normal(4, 8), labels=np.array([3, 8, 5, 1]))
+    assert lengths.sometimes(lambda x, labels: (labels == IGNORED).any())
     assert guessed.domain("way") == 'OneOf("down", "up")'
 
 
