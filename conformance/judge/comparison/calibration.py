@@ -29,7 +29,7 @@ _FAINT_BITS, _BITS_THAT_FLOAT32_RESOLVES = 43, 17
 # By a random byte, a nudge in 256ths of an ulp. Sizes vary a little, or two equal inputs would often move as one.
 _MOVES = np.array([sign * (96 + step // 2) for sign in (1, -1) for step in range(128)], np.int16)
 # A mask is at least this large, and this many times the largest other value.
-_LEAST_MASK, _MASK_GAP = 1e3, 128
+LEAST_MASK, _MASK_GAP = 1e3, 128
 
 
 def coarsest(dtypes: Iterable[DType]) -> DType:
@@ -178,7 +178,7 @@ def masked_elements(truth: Array) -> Array | None:
     """
     with np.errstate(all="ignore"):
         magnitudes = np.abs(truth)
-        if (largest := magnitudes.max(initial=0.0, where=np.isfinite(magnitudes))) < _LEAST_MASK:
+        if (largest := magnitudes.max(initial=0.0, where=np.isfinite(magnitudes))) < LEAST_MASK:
             return None
         # Two masks may be added up.
         is_masked = np.asarray(magnitudes > largest / 4)

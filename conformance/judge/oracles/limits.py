@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from conformance.cases.stream import Stream
 from conformance.judge.comparison import calibration
 from conformance.judge.oracles.effort import NEAR_MISS, Effort
 from conformance.judge.oracles.noise import Perturb, measure_noise
-from conformance.judge.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored
+from conformance.judge.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored, with_zeros_rounded
 from conformance.judge.oracles.question import Question
 from conformance.spec.comparisons import Allowance
 from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, convert, float_format, is_float
@@ -47,7 +48,8 @@ def calibrated_limits(
     limits = {
         name: np.asarray(noise[name].limit(each.dtype, widening[name]) + floors[name]) for name, each in wanted.items()
     }
-    for name, run in probed.narrowed_runs():
+    rounded_zeros = (each for outputs in with_zeros_rounded(probed) for each in outputs.items())
+    for name, run in chain(probed.narrowed_runs(), rounded_zeros):
         if name in wanted and wanted[name].precision != FLOAT64:
             limits[name] = np.maximum(limits[name], _narrowed_limit(run, probed.truth[name]))
     return _closer_limits(probed, precisions, limits) if question.effort is Effort.MANY_RUNS else limits

@@ -3,19 +3,20 @@
 The altered inputs may break the op's contract. A reference that raises on them has simply shown nothing.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from conformance.cases.stream import Stream
-from conformance.judge.comparison.calibration import widen
+from conformance.judge.comparison.calibration import LEAST_MASK, half_ulp, widen
 from conformance.judge.oracles.noise import Perturb, Run
 from conformance.spec.call import Outputs
-from conformance.spec.dtypes import FLOAT64, Array, DType, convert
+from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, convert
 from conformance.spec.errors import DefinitionError
 
 _SMALL_CHANGE = 1 + 2.0**-12
+_UNCHANGED = 2.0**-32
 _SPARSE_RUNS = 2
 # Of the fewest terms that count as a long sum, about this many are changed in each sparse run.
 _TERMS_CHANGED = 8
@@ -91,6 +92,27 @@ def cancelled_inputs(probed: Probed) -> dict[str, list[str]]:
             if np.array_equal(array, probed.truth[output]):
                 cancelled.setdefault(output, []).append(name)
     return cancelled
+
+
+def with_zeros_rounded(probed: Probed) -> Iterator[Outputs]:
+    """Yield the outputs with the zeros of an input moved, for each input that can be shifted with no effect.
+
+    A kernel may shift such an input, as a stable variance does. Its zeros are then rounded like its other values.
+    """
+    for name, array in probed.inputs.items():
+        others = np.abs(array[array != 0].astype(FLOAT64)) if not array.all() else np.zeros(0)
+        if not others.size or not others.max() < LEAST_MASK:
+            continue
+        typical = np.asarray(np.median(others))
+        shifted = _shifted(probed, name, typical)
+        same = [x for x, each in shifted.items() if np.allclose(each, probed.truth[x], _UNCHANGED, _UNCHANGED)]
+        moves = (array == 0) * half_ulp(typical, FLOAT32) * Stream("zeros", name).signed_fractions(array.shape)
+        moved = _shifted(probed, name, moves) if same else {}
+        yield {x: moved[x] for x in same if x in moved}
+
+
+def _shifted(probed: Probed, name: str, by: Array) -> Outputs:
+    return probed.altered(lambda _, array: array + by, [name])
 
 
 def possible_copies(probed: Probed, dtypes: Mapping[str, DType]) -> dict[str, Array]:

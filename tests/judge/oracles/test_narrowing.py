@@ -73,3 +73,16 @@ def test_large_angles_pass_in_float32_also_where_float64_makes_them_whole():
     checked(lambda x, positions: rotated(x, positions, np.float32), reference, example)
     with pytest.raises(AssertionError):
         checked(lambda x, positions: rotated(x, positions, np.float16), reference, example)
+
+
+def test_a_shifted_variance_passes_on_rows_of_zeros_and_a_rounded_mean_fails():
+    def normed(x, shift=0, mean_dtype=None):
+        x = x - x.flat[0] * shift
+        x = x - x.mean().astype(mean_dtype or x.dtype)
+        return x / np.sqrt((x * x).mean())
+
+    x = np.random.default_rng(1).standard_normal((64, 32), np.float32)
+    x[1::2], x[0, 0] = 0, 3.3
+    checked(lambda x: normed(x, shift=1), lambda x: normed(x), {"x": x})
+    with pytest.raises(AssertionError):
+        checked(lambda x: normed(x, 1, np.float16), lambda x: normed(x), {"x": x})
