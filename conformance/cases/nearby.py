@@ -31,6 +31,8 @@ _ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 
 # Past what 12, 15 and 16 bits can count, and so far past that a lost tail outweighs the drift of a long sum.
 _LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 81_929
 _ONE_LONG_ROW = 1 << 15
+# Past 1,024 blocks of 1,024 threads.
+_PAST_A_GRID = (1 << 20) + 7
 # Many zeros crowd the other values out. A row that does not fill its warp or tile may take in its neighbour.
 _WIDTHS_FOR_EDGES = {"sparse": (_LONG_SUM,), "uneven": (7, 65)}
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
@@ -98,7 +100,7 @@ def case_with(space: Space, steps: _Steps, most_work: int) -> Case | None:
         return None
     if all(case.params[name] <= space.usual[name] for name in space.sizes) or case.work <= _LARGE_WORK:
         return case
-    is_longest = _LONGEST in steps.values()
+    is_longest = _LONGEST in steps.values() or _PAST_A_GRID in steps.values()
     return replace(case, tags=case.tags | {LARGE}) if case.work <= most_work * (3 if is_longest else 1) else None
 
 
@@ -174,6 +176,8 @@ def _sizes(space: Space) -> Iterator[_Steps]:
         yield {name: _LONG_SUM // 3, **with_family(space, "rising")}
         # Kernels split a long row where there are too few rows to share out.
         yield {**{each: 1 for each in space.open_sizes if not _is_inner(space, each)}, name: _ONE_LONG_ROW}
+        # An op with one size has no pair of large sizes to fill a grid with.
+        yield from [{name: _PAST_A_GRID}] if len(space.open_sizes) == 1 else []
         for length in (_LONG, _LONGEST):
             yield {name: length, **({} if is_float16 and length > LONGEST_FLOAT16 else with_family(space, "rising"))}
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache
 
@@ -82,6 +82,12 @@ class Column:
 
     def takes(self, value: int) -> bool:
         return not self._at(value).rejection
+
+    def takes_zero(self) -> bool:
+        """Return whether a value may be zero. A divisor may not, although NumPy lets it."""
+        zeros = {**self.guess.given, **self.as_argument(np.where(self._probed, 0, self.values))}
+        query = replace(self.guess.vetter.query(zeros), is_quick=True, may_divide_by_zero=False)
+        return self.takes(0) and not self.guess.vetter.ask([query])[0].rejection
 
     def tells_apart(self, one: int, other: int) -> bool:
         return not same_results(self.guess.given, self._at(one), self.guess.given, self._at(other))

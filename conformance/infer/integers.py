@@ -198,7 +198,10 @@ class Integers:
         if column.counts_up and column.takes(_FAR_POSITION) and limits.max >= _FAR_POSITION:
             return Ints(0, max(high, _FAR_POSITION), pad=pad), RowsOf(array), "`arange` says nothing about its range"
         # A padded slot has a length of zero, and an example seldom has such a slot.
-        low = next((each for each in (0, 1) if each < low and each != pad and column.takes(each)), low)
+        if low > 0 and pad != 0 and column.takes_zero():
+            low = 0
+        elif low > 1 and column.takes(1):
+            low = 1
         return Ints(low, high, pad=pad), RowsOf(array), "up to the largest in the examples"
 
     def _state_orders(self) -> None:

@@ -205,3 +205,12 @@ def test_the_floats_vary_beside_a_statistic_that_stays_in_float32():
     example, options = {"x": X.astype(np.float32)}, {"keep": ["x.shape[0]", "x.shape[1]"], "level": "standard"}
     assert not checked(reference, example, reference, **options)[0]
     assert checked(lambda x: normed(x, np.float16), example, reference, **options)[0]
+
+
+def test_a_lone_axis_grows_past_a_grid_of_a_million_threads():
+    def one_grid(x):
+        return np.where(np.arange(len(x)) < 1024 * 1024, x * 2, 0).astype(x.dtype)
+
+    options = {"keep": ["x.dtype", "x.strides"], "level": "standard"}
+    assert not checked(lambda x: x * 2, {"x": X[0]}, lambda x: x * 2, **options)[0]
+    assert checked(one_grid, {"x": X[0]}, lambda x: x * 2, **options)[0]

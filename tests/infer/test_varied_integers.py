@@ -141,3 +141,8 @@ def test_a_tensor_that_follows_from_another_is_listed_as_fixed():
         return lengths * last
 
     assert "Fixed: last = lengths - 1" in checked(product, example, product)[1]
+
+
+def test_a_divisor_is_never_zero():
+    guessed = Guessed(lambda a, b: a % b, a=RNG.integers(50, 100, 16), b=RNG.integers(3, 10, 16))
+    assert guessed.always(lambda a, b: b.all()) and guessed.sometimes(lambda a, b: not a.all())

@@ -68,6 +68,7 @@ class Query:
     layouts: Mapping[str, str] = field(default_factory=dict)
     is_quick: bool = False  # its outputs are sent back, and its scores are not looked at
     may_be_unsteady: bool = False  # random, or uninitialised
+    may_divide_by_zero: bool = True  # NumPy then gives an integer 0, where a kernel crashes
 
 
 @dataclass(frozen=True)
@@ -253,7 +254,7 @@ def _observed(op: Op, query: Query, arguments: Arguments, guard_variant: int) ->
     """Run the reference. The outputs are what it changed or returned, in the dtypes that a kernel must give."""
     clock.start()
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", divide="ignore" if query.may_divide_by_zero else "raise"):
             setup = Setup(layouts=query.layouts)
             seen = observe_reference(op, _as_taken(op, query, arguments), setup, guard_variant, query.least_guard_bytes)
         outputs = outputs_of(op, seen)
