@@ -86,6 +86,8 @@ def _rule_of_rows(arrays: Sequence[Array], tolerance: float) -> str | None:
 def _state_range(guess: Guess, name: str, values: Array) -> None:
     low, high = float(values.min()), float(values.max())
     usual = _range_of(values)
+    if low == high == 0 and not _takes(guess, name, -1.0) and _takes(guess, name, 1.0):
+        return guess.state(name, Floats(0.0, float(_ROOM)), "the reference takes no negative ones", Floats(0.0, 1.0))
     if low < 0 < high or low == high == 0:
         if low and _is_finite_only_nearby(guess, name):
             return guess.state(name, usual, "the reference is not finite further out")

@@ -71,3 +71,10 @@ def test_keep_and_domains_override_single_guesses():
         and 'In[float32, "idx_0", "out_1", Dense]' in guessed.source
     )
     assert guessed.always(lambda out, idx, v: v.shape[1] == 8) and guessed.sometimes(lambda idx, **_: len(idx) > 64)
+
+
+def test_zeros_that_the_reference_takes_a_root_of_do_not_become_negative():
+    zeros = np.zeros(8, np.float32)
+    guessed = Guessed(lambda mean, variance: mean / np.sqrt(variance + 1e-3), mean=zeros, variance=zeros.copy())
+    assert guessed.always(lambda mean, variance: (variance >= 0).all())
+    assert guessed.sometimes(lambda mean, variance: (mean < 0).any() and variance.any())
