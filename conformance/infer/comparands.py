@@ -30,11 +30,7 @@ class Comparand:
 def find_comparands(guess: Guess, but: Collection[str]) -> list[Comparand]:
     """Return the integers that are compared with others. A scalar that is an id stops being a size."""
     tensors = [name for name in guess.open_tensors(is_integer) if name not in but and guess.tensors[name].size]
-    scalars = [
-        name
-        for name, value in guess.example.items()
-        if type(value) is int and name not in guess.domains and not guess.is_an_axis(guess.scalars.get(name, ""))
-    ]
+    scalars = [name for name, value in guess.example.items() if type(value) is int and _is_open(guess, name)]
     # A tensor that counts in the example has a range of its own already.
     idle = [name for name in tensors if not guess.has_effect({name: guess.tensors[name] + 1})]
     found = []
@@ -45,6 +41,12 @@ def find_comparands(guess: Guess, but: Collection[str]) -> list[Comparand]:
             if comparand.is_an_id and name in guess.scalars:
                 guess.drop_size(guess.scalars[name])
     return found
+
+
+def _is_open(guess: Guess, scalar: str) -> bool:
+    """Return whether a scalar has no rule yet, and nothing follows from it."""
+    size = guess.scalars.get(scalar)
+    return scalar not in guess.domains and (size is None or (size in guess.free_sizes() and not guess.is_read(size)))
 
 
 def _sets_beside(guess: Guess, name: str, tensors: Sequence[str]) -> Iterator[list[str]]:
@@ -94,7 +96,7 @@ def share_ranges(guess: Guess, comparands: Sequence[Comparand], data: Collection
         if not each.is_an_id or any(name in guess.tensors and name not in data for name in names):
             continue
         value = int(np.max(guess.example[each.name]))
-        high = max(_FEWEST_IDS, *(int(np.max(call[name])) for call in guess.calls for name in names))
+        high = max(_FEWEST_IDS, *(int(np.max(call[name], initial=0)) for call in guess.calls for name in names))
         is_a_mark = value < 0 and each.name not in guess.tensors and each.name.isidentifier()
         for name in each.others if is_a_mark else names:
             valid = _widened(guess, name, high)

@@ -139,8 +139,8 @@ def _fill_in(guess: Guess, name: str) -> None:
     """Give values to an argument that is None, if the reference takes one form of it and no other."""
     annotation = guess.hints.annotations.get(name, "")
     if re.search(r"\bfloat\b", annotation) and not _TENSOR.search(annotation):
-        changes = {name: ODD_SCALE}
-        return guess.state(name, OneOf(None, *[ODD_SCALE] * keeps_results(guess, changes, guess.run(changes))))
+        is_taken = keeps_results(guess, {name: ODD_SCALE}, guess.run({name: ODD_SCALE}))
+        return guess.state(name, OneOf(None, ODD_SCALE)) if is_taken else None
     floats = [each.dtype for each in guess.tensors.values() if is_float(each.dtype)]
     shapes = {
         tuple(each)

@@ -73,18 +73,11 @@ def starvation(
 
     def advice(cases: Collection[str], keep: Sequence[str]) -> str:
         reasons = Counter(skips[case] for case in cases if case in skips).most_common(1)
-        is_mostly_refused = 2 * sum(case in refused for case in cases) > len(cases)
-        sentences = [f"Most often, {reason}." for reason, _ in reasons]
-        if is_mostly_refused and planned.can_learn_refusals:
+        cause = f"Most often, {reasons[0][0]}. " if reasons else ""
+        if planned.can_learn_refusals and 2 * sum(case in refused for case in cases) > len(cases):
             # To fix every size that it has refused would leave little to test.
-            return " ".join(
-                [
-                    *sentences,
-                    _TRUST_REFUSALS,
-                    f"To test less instead, pass keep={source_of(list(dict.fromkeys(keep)))}.",
-                ]
-            )
-        return " ".join([*sentences, how_to_narrow(planned.front, keep)])
+            return f"{cause}{_TRUST_REFUSALS} To test less instead, pass keep={source_of(list(dict.fromkeys(keep)))}."
+        return cause + how_to_narrow(planned.front, keep)
 
     if len(skipped) > len(taken):
         starved = [each for each in planned.steps if len(each.cases & skipped) > 2 * len(each.cases & taken)]
