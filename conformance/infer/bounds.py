@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from conformance.infer.axes import doubled
-from conformance.infer.guess import Guess, is_integer, is_vector, last_true
+from conformance.infer.guess import Guess, counts_up, is_integer, is_vector, last_true
 from conformance.judge.oracles.vetting import Answer, Rejection
 from conformance.session.runner.vetter import same_results
 from conformance.spec.call import Arguments
@@ -65,8 +65,7 @@ class Column:
 
     @property
     def counts_up(self) -> bool:
-        """Whether each row is `arange`, which is a usual way to fill an example."""
-        return self.values.size > 2 and bool((self.values == np.arange(self.values.shape[-1])).all())
+        return self.values.size > 2 and counts_up(self.values)
 
     def values_in(self, call: Arguments) -> Array:
         values = np.asarray(call[self.name], np.int64)
@@ -78,14 +77,17 @@ class Column:
         return {self.name: np.asarray(values).astype(self.array.dtype)}
 
     def _run_with(self, value: int) -> Answer:
-        return self.guess.run(self.as_argument(np.where(self._probed, value, self.values)))
+        return self.guess.run(self._set_to(value))
+
+    def _set_to(self, value: int) -> Arguments:
+        return self.as_argument(np.where(self._probed, value, self.values))
 
     def takes(self, value: int) -> bool:
         return not self._at(value).rejection
 
     def takes_zero(self) -> bool:
         """Return whether a value may be zero. A divisor may not, although NumPy lets it."""
-        zeros = {**self.guess.given, **self.as_argument(np.where(self._probed, 0, self.values))}
+        zeros = {**self.guess.given, **self._set_to(0)}
         query = replace(self.guess.vetter.query(zeros), is_quick=True, may_divide_by_zero=False)
         return self.takes(0) and not self.guess.vetter.ask([query])[0].rejection
 
@@ -172,9 +174,7 @@ class Column:
             grown = doubled(self.guess, size)
             if self.name in grown or self.guess.run(grown).rejection:
                 return None
-            return not self.guess.run(
-                {**grown, **self.as_argument(np.where(self._probed, limit + 1, self.values))}
-            ).rejection
+            return not self.guess.run({**grown, **self._set_to(limit + 1)}).rejection
 
         effects = {
             term: [lifts(size) for size in names_in(term.partition(" - ")[0])] for term in terms[: 4 * _MOST_TERMS]

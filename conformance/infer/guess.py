@@ -230,6 +230,11 @@ def is_vector(array: Any) -> bool:
     return isinstance(array, np.ndarray) and array.ndim > 0 and array.size == len(array)
 
 
+def counts_up(array: Array) -> bool:
+    """Return whether each row is `arange`, which is a usual way to fill an example."""
+    return bool((array == np.arange(array.shape[-1])).all())
+
+
 def last_true(holds: Callable[[int], bool], good: int, bad: int) -> int:
     """Bisect between a value for which something holds and one for which it does not, in either order."""
     while abs(bad - good) > 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.cases.domains.listed import Equals, fitted
 from conformance.infer.axes import SizeUse, grown_to, places_of
-from conformance.infer.guess import Guess, is_integer, is_vector
+from conformance.infer.guess import Guess, counts_up, is_integer, is_vector
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array, is_float
 from conformance.spec.errors import DefinitionError
@@ -74,7 +74,7 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
 def _numbers_the_rows(vector: Array, others: Sequence[Array]) -> bool:
     """Return whether a vector is `arange` of a float tensor's length, as the positions of tokens often are."""
     lengths = {length for each in others if is_float(each.dtype) for length in each.shape[: max(each.ndim - 1, 1)]}
-    return len(vector) in lengths and np.array_equal(vector, np.arange(len(vector)))
+    return len(vector) in lengths and counts_up(vector)
 
 
 def _rises_from_zero(array: Array) -> bool:
@@ -191,8 +191,7 @@ def _gives(guess: Guess, formula: str, name: str) -> bool:
         )
 
     # A count from 0 is what many formulas give, and is no evidence for one.
-    is_a_count = np.array_equal(guess.tensors[name].reshape(-1), np.arange(guess.tensors[name].size))
-    return not is_a_count and all(matches(guess.known_in(call)) for call in guess.calls)
+    return not counts_up(guess.tensors[name].reshape(-1)) and all(matches(guess.known_in(call)) for call in guess.calls)
 
 
 def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:

@@ -106,9 +106,9 @@ def with_zeros_rounded(probed: Probed) -> Iterator[Outputs]:
         typical = np.asarray(np.median(others))
         shifted = _shifted(probed, name, typical)
         same = [x for x, each in shifted.items() if np.allclose(each, probed.truth[x], _UNCHANGED, _UNCHANGED)]
-        moves = (array == 0) * half_ulp(typical, FLOAT32) * Stream("zeros", name).signed_fractions(array.shape)
-        moved = _shifted(probed, name, moves) if same else {}
-        yield {x: moved[x] for x in same if x in moved}
+        if same:
+            moves = (array == 0) * half_ulp(typical, FLOAT32) * Stream("zeros", name).signed_fractions(array.shape)
+            yield {x: each for x, each in _shifted(probed, name, moves).items() if x in same}
 
 
 def _shifted(probed: Probed, name: str, by: Array) -> Outputs:
