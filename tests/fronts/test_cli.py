@@ -163,3 +163,26 @@ def test_doctor_tests_one_target_for_a_bug_report_and_keeps_secrets_out(cli):
     backend.write_text(backend.read_text() + "\nAcme.write = lambda *_: None\n")
     cli("doctor", "--target", "acme:0", env=environment).expect(1, "must show what is written to its buffer")
     assert cli("doctor", "--target", "paddle:xpu").status == 2
+
+
+def test_the_command_cleans_up_what_an_ops_file_left_open(cli):
+    """Without that, a library with native objects, such as Triton, prints pages about its leaks."""
+    cli.write(
+        "logged.py",
+        """
+        from conformance import InOut, int32, op
+
+        class Log:
+            def __del__(self, file=open("closed", "w")):
+                print("closed", file=file, flush=True)
+
+        log = Log()
+        log.cycle = log
+
+        @op
+        def clear(counts: InOut[int32, "B"]) -> None:
+            counts[:] = 0
+        """,
+    )
+    cli.python("-m", "conformance", "list", "--ops", "logged.py")
+    assert (cli.folder / "closed").read_text() == "closed\n"

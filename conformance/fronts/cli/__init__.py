@@ -65,7 +65,5 @@ def main() -> None:
         elif not isinstance(error.__context__, BrokenPipeError):
             print_error(describe_trouble(error))
         status = 2
-    # Python would walk every object once more as it exits.
-    gc.freeze()
     # Typer gives 130 for an interruption.
     sys.exit(status if status in (None, 0, 1) or isinstance(status, capturing.CommandStatus) else 2)
