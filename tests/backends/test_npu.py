@@ -110,6 +110,30 @@ def test_cases_after_a_launch_error_are_not_blamed_for_dropped_work(launches_aga
     assert "an earlier launch failed" in support.messages(results)
 
 
+def test_a_kernels_own_check_keeps_its_worker(tmp_path):
+    def kernel(counts):
+        (tmp_path / str(os.getpid())).touch()
+        assert counts.is_contiguous()
+        counts.bitwise_not_()
+
+    results = support.run(invert, kernel, target="torch:npu")
+    assert {"pass", "skip"} == {result.status for result in results} and len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "fails"),
+    [("Triton Error [CUDA]: invalid argument", True), ("CUDA error: invalid argument", True), ("not dense", False)],
+)
+def test_a_launch_that_the_device_turns_down_is_no_refusal(words, fails):
+    def kernel(counts):
+        if not counts.is_contiguous():
+            raise RuntimeError(words)
+        counts.bitwise_not_()
+
+    results = support.run(invert, kernel, target="torch:npu", case="N=3*")
+    assert {result.status for result in results} == {"pass", "fail" if fails else "skip"}
+
+
 def test_captured_calls_replay_with_host_tensors_on_the_host(cli):
     cli.write(
         "program.py",

@@ -237,7 +237,9 @@ class WorkerGroup:
             return True
         if len(ends) > 1:
             return False
-        if isinstance(ends[0], Raised) or (isinstance(ends[0], Skipped) and ends[0].is_withdrawn):
+        if isinstance(ends[0], Raised):
+            return ends[0].leaves_worker_unharmed
+        if isinstance(ends[0], Skipped) and ends[0].is_withdrawn:
             # After one error, a device's queue may drop all later work and report no further error.
             return self._target.is_host
         return isinstance(ends[0], Skipped | Refused | Halted)

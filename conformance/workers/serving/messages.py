@@ -154,6 +154,7 @@ class Raised:
     error_text: str  # its first line
     traceback: str
     is_on_purpose: bool
+    leaves_worker_unharmed: bool
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ import numpy as np
 
 from conformance.backends import clock
 from conformance.backends.contract import broken_promises
+from conformance.backends.device_errors import is_a_failed_launch, leaves_no_hidden_damage
 from conformance.backends.lookup import backend_class
 from conformance.backends.precision import switches_on
 from conformance.backends.protocol import Backend, Collective
@@ -104,10 +105,16 @@ class Server:
             elif isinstance(error, SystemExit):
                 raise
             else:
-                # A fault on a device comes as an ordinary exception, and leaves the device broken.
-                on_purpose = is_on_purpose(error) and (self._opened.target.is_host or self._device_works())
-                end = Raised(type(error).__name__, first_line(str(error)), _with_traceback(error), on_purpose)
+                end = self._raised(error)
         self._send(end)
+
+    def _raised(self, error: BaseException) -> Raised:
+        target, on_purpose = self._opened.target, is_on_purpose(error)
+        if not target.is_host:
+            # A fault on a device comes as an ordinary exception, and may leave the device broken.
+            on_purpose = on_purpose and not is_a_failed_launch(error) and self._device_works()
+        is_unharmed = target.is_host or (on_purpose and leaves_no_hidden_damage(error, target))
+        return Raised(type(error).__name__, first_line(str(error)), _with_traceback(error), on_purpose, is_unharmed)
 
     def _carry_out(self, request: Request) -> End:
         if isinstance(request, Open):
