@@ -12,7 +12,7 @@ from conformance.spec.expressions import evaluate
 from conformance.spec.sizes import Size
 
 # A unit of work is what one element of a case costs.
-_WORK_OF_A_LINE, _BYTES_OF_A_UNIT = 32, 32
+_WORK_OF_A_LINE, _BYTES_OF_A_UNIT, _VISITS_OF_A_UNIT = 32, 32, 16
 # The copies and the guard zones that we make ourselves.
 _OUR_BYTES_PER_ELEMENT = 128
 _SMALL, _LADDER, _PAIR, _FAR = 2, (16, 64, 512), 192, 1 << 15
@@ -86,9 +86,8 @@ def _measured(guess: Guess, lengths: Mapping[str, int]) -> _Point | None:
     # The shape of a result may follow from no formula that the declaration has.
     results = sum(math.prod(shape) for name, shape in answer.shapes.items() if name not in arguments)
     our_bytes = _OUR_BYTES_PER_ELEMENT * (elements + results) + _NOISE * _BYTES_OF_A_UNIT
-    work = (
-        _WORK_OF_A_LINE * answer.work.lines + max(answer.work.peak_bytes - our_bytes, 0) // _BYTES_OF_A_UNIT + results
-    )
+    of_memory = max(answer.work.peak_bytes - our_bytes, 0) // _BYTES_OF_A_UNIT
+    work = _WORK_OF_A_LINE * answer.work.lines + max(of_memory, answer.work.visits // _VISITS_OF_A_UNIT) + results
     return _Point({name: params[name] for name in lengths}, elements, work)
 
 

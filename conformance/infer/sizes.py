@@ -279,7 +279,7 @@ class Sizes:
             return
         most = step * last_true(lambda count: self._is_fine({size: count * step}), length // step, far)
         others = [each for each in guess.free_sizes() if each != size and size not in guess.needs(each)]
-        beyond = far * step
+        beyond = min(far * step, 8 * (most + step))
         # With padding, a window may be a little larger than the axis that bounds it.
         bounds = [each for each in others if max(length, most // 2 + 1) <= self._lengths[each] < most + step]
         for other in sorted(bounds, key=lambda each: -self._lengths[each]) if not self._size(size).max else ():

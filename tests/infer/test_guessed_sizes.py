@@ -160,6 +160,19 @@ def test_work_that_grows_with_a_square_is_stated():
     assert max(case.params["x_0"] for case in plan_cases(Space(guessed.op), "standard")) < 10_000
 
 
+@pytest.mark.parametrize(
+    "reduce",
+    [lambda windows, taps: np.einsum("...w,w", windows, taps), lambda windows, taps: windows.max(-1) * taps.sum()],
+    ids=["einsum", "max"],
+)
+def test_work_over_a_sliding_window_is_stated_though_it_takes_no_memory(reduce):
+    def filtered(x, taps):
+        padded = np.pad(x, [(0, 0), (0, 0), (len(taps), 0)])
+        return reduce(np.lib.stride_tricks.sliding_window_view(padded, len(taps), axis=2), taps)
+
+    assert "x_2 * taps_0" in Guessed(filtered, x=normal(3, 4, 64), taps=normal(8)).op.work
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_scalar_that_multiplies_the_result_stays_within_the_work_of_a_case(stride):
     def spread(x, stride):

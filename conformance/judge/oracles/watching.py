@@ -4,6 +4,7 @@ NumPy forgives a slice past the end and a negative index. A kernel reads other m
 Work is counted in lines and bytes, because a clock would choose other cases on another machine.
 """
 
+import math
 import operator
 import sys
 import tracemalloc
@@ -20,6 +21,7 @@ from conformance.spec.call import Arguments
 from conformance.spec.leaves import mapped
 
 _LIBRARIES = frozenset({"conformance", "ml_dtypes", "numpy", "paddle", "torch", "triton", *sys.stdlib_module_names})
+_NUMPY = frozenset({"numpy"})
 _MOST_VALUES = 4096
 
 
@@ -42,10 +44,11 @@ class TooMuchWork(BaseException):
 class Work:
     lines: int = 0  # of the user's own Python
     peak_bytes: int = 0
+    visits: int = 0  # of elements, in the largest of NumPy's own calls
 
 
 @contextmanager
-def counted_work(most_lines: float, with_memory: bool) -> Iterator[Work]:
+def counted_work(most_lines: float, is_thorough: bool) -> Iterator[Work]:
     work, earlier = Work(), sys.gettrace()
 
     def on_line(frame: FrameType, event: str, _: Any) -> Any:
@@ -55,9 +58,11 @@ def counted_work(most_lines: float, with_memory: bool) -> Iterator[Work]:
         return on_line
 
     def on_call(frame: FrameType, *_: Any) -> Any:
+        if is_thorough and _is_in(frame, _NUMPY):
+            work.visits = max(work.visits, _visits_of(frame))
         return None if _is_in(frame, _LIBRARIES) else on_line
 
-    if with_memory := with_memory and not tracemalloc.is_tracing():
+    if with_memory := is_thorough and not tracemalloc.is_tracing():
         tracemalloc.start()
     sys.settrace(on_call)
     try:
@@ -67,6 +72,21 @@ def counted_work(most_lines: float, with_memory: bool) -> Iterator[Work]:
         if with_memory:
             work.peak_bytes = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
+
+
+def _visits_of(call: FrameType) -> int:
+    """Return how many elements a NumPy call goes over. A sliding window or an `einsum` needs no memory for them."""
+    if call.f_code.co_name != "einsum":
+        return max((each.size for each in call.f_locals.values() if isinstance(each, np.ndarray)), default=0)
+    subscripts, *operands = call.f_locals["operands"]
+    if not isinstance(subscripts, str):
+        return 0
+    lengths: dict[str, int] = {}
+    for labels, operand in zip(subscripts.replace(" ", "").partition("->")[0].split(","), operands, strict=False):
+        (first, _, last), shape = labels.partition("..."), np.shape(operand)
+        lengths |= zip(first + last[::-1], (*shape[: len(first)], *shape[::-1]), strict=False)
+        lengths["..."] = max(lengths.get("...", 1), math.prod(shape[len(first) : len(shape) - len(last)]))
+    return math.prod(lengths.values())
 
 
 def _is_in(frame: FrameType, packages: frozenset[str]) -> bool:
