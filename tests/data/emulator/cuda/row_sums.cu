@@ -74,13 +74,13 @@ KERNEL(cub_reduce_and_scan) {
 }
 
 KERNEL(cub_sort) {
-  using Sort = cub::BlockRadixSort<float, kThreads, 1, int>;
+  using Sort = cub::BlockRadixSort<float, kThreads, 3, int>;
   __shared__ Sort::TempStorage storage;
   __shared__ float sorted[kThreads];
-  float keys[1] = {OwnSum(x, width)};
-  int places[1] = {int(threadIdx.x)};
-  Sort(storage).SortDescending(keys, places);
-  sorted[threadIdx.x] = keys[0];
+  float keys[3] = {-NAN, OwnSum(x, width), NAN};
+  int places[3] = {0, int(threadIdx.x), 0};
+  Sort(storage).SortDescendingBlockedToStriped(keys, places);
+  sorted[threadIdx.x] = keys[1];  // the NaNs fill the first third and the last
   __syncthreads();
   float sum = 0;
   for (int at = 0; at < kThreads; ++at) sum += at && sorted[at] > sorted[at - 1] ? NAN : sorted[at];

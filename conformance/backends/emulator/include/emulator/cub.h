@@ -230,6 +230,12 @@ struct BlockRadixSort {
   EMU_SORT(SortDescendingBlockedToStriped, true, true)
 
  private:
+  // CUB sorts by the bits, so a NaN lies beyond the infinity of its sign.
+  static std::pair<int, Key> Rank(Key key) {
+    if (key == key) return {0, key};
+    return {std::signbit(static_cast<float>(key)) ? -1 : 1, Key{}};
+  }
+
   void Run(Key* keys, Value* values, bool is_descending, bool is_striped) {
     const int thread = emu::ThreadNumber();
     for (int item = 0; item < kItems; ++item)
@@ -241,7 +247,8 @@ struct BlockRadixSort {
       Entry sorted[kThreads * kItems];
       for (int at = 0; at < kThreads * kItems; ++at) order[at] = at, sorted[at] = storage[at];
       std::sort(order, order + kThreads * kItems, [&](int a, int b) {
-        return sorted[a].key == sorted[b].key ? a < b : (sorted[a].key < sorted[b].key) != is_descending;
+        const auto one = Rank(sorted[a].key), other = Rank(sorted[b].key);
+        return one == other ? a < b : (one < other) != is_descending;
       });
       for (int at = 0; at < kThreads * kItems; ++at) storage[at] = sorted[order[at]];
     }
