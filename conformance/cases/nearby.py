@@ -17,7 +17,7 @@ from conformance.cases.probing import variants_of
 from conformance.cases.same_tensors import steps_with_the_same_tensors
 from conformance.cases.space import Space
 from conformance.cases.stream import Stream
-from conformance.spec.case import ADDED, LARGE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case, edge_param, is_edge_param
+from conformance.spec.case import ADDED, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case, edge_param, is_edge_param
 from conformance.spec.errors import DefinitionError
 from conformance.spec.expressions import names_in
 
@@ -41,7 +41,6 @@ _MIXED = {"quick": 3, "standard": 40, "full": 200}
 _MIXED_SIZES = (1, 2, 3, 5, 8, 17, 24, 33, 48, 70, 96, 130, 256, 300, 640, 1100)
 # Other sizes shrink while a case has more work than the first of these. It is left out past the second.
 _ENOUGH_WORK, _MOST_WORK = 1 << 16, {"quick": 1 << 18, "standard": 1 << 21, "full": 1 << 23}
-_LARGE_WORK = 1 << 17
 _SHORTEST_ROW, _USUAL_PAGE, _USUAL_ROW = 8, 16, 64
 
 
@@ -98,10 +97,10 @@ def case_with(space: Space, steps: _Steps, most_work: int) -> Case | None:
         return None
     if case is None or any(case.params[name] * 2 < steps[name] for name in steps.keys() & space.sizes.keys()):
         return None
-    if all(case.params[name] <= space.usual[name] for name in space.sizes) or case.work <= _LARGE_WORK:
+    if all(case.params[name] <= space.usual[name] for name in space.sizes):
         return case
     is_longest = _LONGEST in steps.values() or _PAST_A_GRID in steps.values()
-    return replace(case, tags=case.tags | {LARGE}) if case.work <= most_work * (3 if is_longest else 1) else None
+    return case if case.work <= most_work * (3 if is_longest else 1) else None
 
 
 def _halved(

@@ -16,7 +16,6 @@ from conformance.spec.case import (
     EXTREME,
     FAMILIES,
     GIANT,
-    LARGE,
     OFFSET,
     PROBE_KINDS,
     PRODUCTION,
@@ -99,7 +98,7 @@ def validate_implementation(op: Op, implementation: Implementation) -> None:
     require_known("output", op.by_leaf(implementation.tolerance), [output.name for output in op.outputs])
     if limits := implementation.limits:
         require_known("limit", limits.allow, [*op.dtype_params.values(), *op.sizes, *op.derived, *op.choices])
-        require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, GIANT, LARGE, PRODUCTION, *PROBE_KINDS])
+        require_known("tag", limits.without, [*op.tags, *FAMILIES, EXTREME, GIANT, PRODUCTION, *PROBE_KINDS])
 
 
 def validate_domain(op: Op, name: str, domain: object) -> None:

@@ -1,18 +1,22 @@
-"""How the reference's work grows with the sizes, where the number of elements does not show it."""
+"""How the work of a case grows with the sizes, where the number of elements does not show it."""
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from conformance.infer.guess import Guess
+from conformance.judge.oracles.vetting import Query
 from conformance.session.planning.subject import NUMPY
+from conformance.session.runner.vetter import Vetter
 from conformance.spec.dtypes import is_float
 from conformance.spec.expressions import evaluate
 from conformance.spec.sizes import Size
 
 # A unit of work is what one element of a case costs.
 _WORK_OF_A_LINE, _BYTES_OF_A_UNIT, _VISITS_OF_A_UNIT = 32, 32, 16
+_WORK_OF_AN_INTERPRETED_STEP = 32
 # The copies and the guard zones that we make ourselves.
 _OUR_BYTES_PER_ELEMENT = 128
 _SMALL, _LADDER, _PAIR, _FAR = 2, (16, 64, 512), 192, 1 << 15
@@ -27,7 +31,7 @@ class _Point:
     work: int
 
 
-def state_work(guess: Guess) -> None:
+def state_work(guess: Guess, interpreted: Vetter | None) -> None:
     """Set the expression for the work of a case.
 
     Each term of the work is a product of sizes, which is fitted at a point that the earlier terms do not explain.
@@ -48,10 +52,12 @@ def state_work(guess: Guess) -> None:
         )
         if point and point.work > max(2 * point.elements, 3 * predicted(point.sizes), _NOISE):
             # Near a bound, as where a window fills its axis, no product of sizes fits.
-            term = _term(guess, sizes, point)
+            term = _term(guess, sizes, point, partial(_measured, guess))
             terms += [term] if term and evaluate(term, guess.lengths) <= most_at_the_example else []
     if guess.vetter.op.reference_target not in (None, NUMPY):
         terms += _unseen_squares(guess)
+    if interpreted and (point := _interpreted(guess, interpreted, {name: guess.lengths[name] for name in sizes})):
+        terms += filter(None, [_term(guess, sizes, point, partial(_interpreted, guess, interpreted))])
     guess.work = " + ".join(terms) or None
 
 
@@ -91,7 +97,18 @@ def _measured(guess: Guess, lengths: Mapping[str, int]) -> _Point | None:
     return _Point({name: params[name] for name in lengths}, elements, work)
 
 
-def _term(guess: Guess, sizes: Mapping[str, Size], point: _Point) -> str | None:
+def _interpreted(guess: Guess, kernel: Vetter, lengths: Mapping[str, int]) -> _Point | None:
+    if not isinstance(made := guess.case_of(lengths, pinned=True), tuple):
+        return None
+    params, arguments = made
+    if not (steps := kernel.ask([Query(arguments, is_native=True)])[0].work.interpreted_steps):
+        return None
+    return _Point({name: params[name] for name in lengths}, 0, _WORK_OF_AN_INTERPRETED_STEP * steps)
+
+
+def _term(
+    guess: Guess, sizes: Mapping[str, Size], point: _Point, measured: Callable[[Mapping[str, int]], _Point | None]
+) -> str | None:
     """Return the product of sizes that fits the work at this point, or None.
 
     The coefficient is a power of two, so that a few bytes more or less choose no other cases.
@@ -103,7 +120,7 @@ def _term(guess: Guess, sizes: Mapping[str, Size], point: _Point) -> str | None:
             _nearest(size, each)
             for each in ([length // 2] if point.work > 16 * _NOISE else []) + [2 * length, length // 2]
         ):
-            if other != length and (moved := _measured(guess, {**point.sizes, name: other})):
+            if other != length and (moved := measured({**point.sizes, name: other})):
                 power = round(math.log(max(moved.work, 1) / point.work, other / length))
                 # Only a scalar, such as the size of a block, can save work by growing.
                 powers[name] = min(max(power, 0 if guess.is_an_axis(name) else -1), 3)

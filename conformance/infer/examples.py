@@ -34,12 +34,11 @@ from conformance.session.runner.steps import refusals
 from conformance.session.runner.vetter import Vetter
 from conformance.spec.argument import Role
 from conformance.spec.call import Call, Observation, Outcome, Purpose
-from conformance.spec.case import LARGE, Case
+from conformance.spec.case import Case
 from conformance.spec.comparisons import Allowance, Comparison
 from conformance.spec.domain import Domain
 from conformance.spec.dtypes import BFLOAT16, is_float
 from conformance.spec.errors import CannotBeSent, DeviceLost, Inconclusive, Unavailable, UsageError, unknown_name
-from conformance.spec.implementation import Limits
 from conformance.spec.leaves import Leaf, covers, flatten, for_each_leaf
 from conformance.spec.op import Op
 from conformance.spec.placeholders import PAIRS, Window
@@ -48,8 +47,6 @@ from conformance.spec.text import file_name, listed
 from conformance.workers.execution.pool import Pool
 from conformance.workers.serving.binding import Binding, positional_names, signature_of
 from conformance.workers.serving.layers import framework_of_layer, in_the_floats_of_its_inputs
-
-_INTERPRETED = Limits("Triton's interpreter is slow", without=[LARGE])
 
 
 @dataclass(frozen=True)
@@ -113,11 +110,9 @@ def _checked(check: Check, settings: Settings, progress: Progress) -> Checked:
         op, inferred = learned.op, None
         if check.vary and len(learned.targets) == len(check.targets):
             progress(f"inferring {op.name}", 0, None)
-            inferred = inferred_for(check, settings, pool, op)
+            inferred = inferred_for(check, settings, pool, learned)
             op = inferred.op
-        plan = make_plan(
-            _request(check, settings, op, learned.targets, _INTERPRETED if learned.is_interpreted else None)
-        )
+        plan = make_plan(_request(check, settings, op, learned.targets))
         run_plan(plan, ledger, pool, progress)
     verdicts = list(ledger.results)
     for shortfall in (*learned.shortfalls, *_unchecked_gradients(op, verdicts)):
@@ -132,14 +127,14 @@ def _checked(check: Check, settings: Settings, progress: Progress) -> Checked:
     return Checked(results, next(summaries(plan, verdicts), None), warned, guess)
 
 
-def inferred_for(check: Check, settings: Settings, pool: Pool, op: Op) -> Inferred:
+def inferred_for(check: Check, settings: Settings, pool: Pool, learned: Learned) -> Inferred:
     has_a_framework = any(resolve_target(each) != NUMPY for each in check.targets)
     stated = Stated(check.keep, check.domains, missing_dtypes=() if has_a_framework else [BFLOAT16])
-    if not check.trust_refusals:
-        return infer(_vetter(check, settings, pool, op), stated, hints_of(check.reference, check.fn))
-    op = replace(op, shown=replace(op.shown, includes_refusals=True))
-    subjects = _request(check, settings, op, check.targets).selection.subjects()
-    return infer(VetterWithRefusals(subjects, pool, settings.timeout), stated, hints_of(check.reference, check.fn))
+    op = replace(learned.op, shown=replace(learned.op.shown, includes_refusals=check.trust_refusals))
+    subjects, timeout = _request(check, settings, op, check.targets).selection.subjects(), settings.timeout
+    vetter = VetterWithRefusals(subjects, pool, timeout) if check.trust_refusals else Vetter(subjects[0], pool, timeout)
+    interpreted = Vetter(subjects[0], pool, timeout, kernel=subjects[0]) if learned.is_interpreted else None
+    return infer(vetter, stated, hints_of(check.reference, check.fn), interpreted)
 
 
 def _saved(inferred: Inferred, request: Request) -> str | None:
@@ -180,13 +175,12 @@ def learn(check: Check, settings: Settings, pool: Pool, keeps_sharing: bool = Tr
     validate_allowances(
         replace(op, arguments=tuple(replace(each, role=Role.IN_OUT) for each in op.tensors)), op.allowance
     )
-    is_interpreted = check.vary and any(each.was_interpreted for each in outcome.observations[0])
+    is_interpreted = any(each.was_interpreted for each in outcome.observations[0])
     return Learned(op, check.targets, weaknesses, shortfalls, is_interpreted)
 
 
-def _request(check: Check, settings: Settings, op: Op, targets: Sequence[str], limits: Limits | None = None) -> Request:
-    implementation = replace(given_implementation(check.fn), limits=limits)
-    return Request(Selection([op], [implementation], targets, config=check.config), settings=settings)
+def _request(check: Check, settings: Settings, op: Op, targets: Sequence[str]) -> Request:
+    return Request(Selection([op], [given_implementation(check.fn)], targets, config=check.config), settings=settings)
 
 
 def _vetter(check: Check, settings: Settings, pool: Pool, op: Op) -> Vetter:

@@ -69,10 +69,10 @@ class _Kept:
     tied: list[set[tuple[str, int]]] = field(default_factory=list)  # axes that stay equal
 
 
-def infer(vetter: Vetter, stated: Stated, hints: Hints) -> Inferred:
+def infer(vetter: Vetter, stated: Stated, hints: Hints, interpreted: Vetter | None = None) -> Inferred:
     """Return the declaration that the example calls of the vetter's op suggest.
 
-    Calls of another form than the first only run as they are.
+    Calls of another form than the first only run as they are. `interpreted` asks a kernel whose work counts too.
     """
     calls = [each.read() for each in vetter.op.examples.values()]
     vetter.learn_from(calls[0])
@@ -111,6 +111,8 @@ def infer(vetter: Vetter, stated: Stated, hints: Hints) -> Inferred:
     if slots is None:
         find_room_for_offsets(guess, {*kept.arguments, *domains, *(name for name, _ in kept.axes)})
     state_optional(guess, {*kept.arguments, *domains})
+    guess.dense = kept.strides
+    state_work(guess, interpreted)
     return _finished(guess, kept, stated)
 
 
@@ -241,8 +243,6 @@ def _apply(guess: Guess, domains: Mapping[str, Domain]) -> None:
 
 
 def _finished(guess: Guess, kept: _Kept, stated: Stated) -> Inferred:
-    guess.dense = kept.strides
-    state_work(guess)
     # An edge may write to a tensor that the example leaves alone, or give a result another shape.
     for param, values in Space(guess.op()).choices.items():
         for value in (

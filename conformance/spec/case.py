@@ -26,7 +26,6 @@ RECORDED = "(recorded)"  # a varied case that a recording holds whole
 ADDED = "(added)"  # beyond the cases that a level chooses among
 FROM_SOURCE = "(from the source)"  # made for a constant or a branch of the kernel or its reference
 HOLDS = "holds"  # a variant such as `holds=50257`: integers have this value often, where it is valid
-LARGE = "large"  # left out where each element is costly, as in an interpreter
 
 #: The kinds of input that `--probe` adds.
 PROBE_KINDS = (STRIDED, OFFSET, BROADCAST, EMPTY, NONFINITE)
@@ -99,6 +98,11 @@ class Case:
     path: Path | None = None
     promised: bool = True  # otherwise the reference may reject it, and the kernel may refuse it
     edits: Edits | None = None
+
+    @property
+    def is_the_users(self) -> bool:
+        """Whether the user gave this call. It then runs at any size, even where each element is costly."""
+        return GIVEN in self.tags or (self.path is not None and RECORDED not in self.tags)
 
     @property
     def stream_key(self) -> str:

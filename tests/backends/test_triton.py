@@ -1,6 +1,7 @@
 """A Triton kernel, through the interpreter."""
 
 import importlib.util
+import re
 
 import pytest
 
@@ -46,3 +47,59 @@ def test_a_launch_with_float8_is_not_trusted_to_the_interpreter(cli):
     """
     cli.write("k.py", casting)
     cli(*RUN).expect(2, "wrong float8 values")
+
+
+DOUBLING = """
+    import torch, triton
+    import triton.language as tl
+
+    from conformance import In, Returned, check, float32, op
+
+    @triton.jit
+    def double_row(x, y, width):
+        row, start = tl.program_id(0) * width, 0
+        while start < width:
+            at = start + tl.arange(0, 64)
+            tl.store(y + row + at, 2 * tl.load(x + row + at, at < width), at < width)
+            {next_tile}
+
+    def double(x):
+        y = torch.empty(x.shape, dtype=x.dtype)
+        double_row[(len(x),)](x.contiguous(), y, x.shape[1])
+        return y
+
+    @op(cases=[{{"B": 4000, "N": 3}}, {{"B": 1, "N": 300_000}}, {{"B": 2, "N": 65}}])
+    def doubled(x: In[float32, "B", "N"]) -> Returned[float32, "y", "B", "N"]:
+        return 2 * x
+"""
+
+
+def run_doubling(cli, next_tile, case, *options):
+    cli.write("k.py", DOUBLING.format(next_tile=next_tile))
+    return cli("run", "--ops", "k.py", "--impl", "k.py:double", "--target", "torch:cpu", "--case", case, *options)
+
+
+@pytest.mark.parametrize("case", ["B=4000,N=3", "B=1,N=300000"])
+def test_a_case_with_too_many_steps_is_left_out_and_is_no_timeout(cli, case):
+    run_doubling(cli, "start += 64", case).expect(2, "would take over 32,768 steps")
+
+
+def test_an_endless_loop_on_small_tensors_still_fails(cli):
+    run = run_doubling(cli, "start = 64", "B=2,N=65", "--timeout", "2", "--fail-fast").expect(1)
+    assert {each["check"] for each in run.having("fail")} == {"timeout"}
+
+
+def test_an_accident_in_a_program_is_raised_as_itself_with_its_line(cli):
+    run_doubling(cli, "start += tile", "B=2,N=65").expect(1, "The kernel raised NameError", "start += tile")
+
+
+def test_a_guess_counts_the_steps_of_the_interpreter(cli):
+    checking = """
+        from k import *
+
+        options = {"targets": ["torch:cpu"], "vary": True, "level": "quick", "budget": 1e-9}
+        check(double, (torch.randn(8, 16),), reference=lambda x: 2 * x, **options)
+    """
+    cli.write("k.py", DOUBLING.format(next_tile="start += 64"))
+    assert "budget" in cli.python(cli.write("checking.py", checking)).stderr
+    assert re.search(r'work="\d+ \* x_0"', (cli.folder / ".conformance/guesses/double/op.py").read_text())

@@ -26,7 +26,7 @@ class Guessed:
         check = Check(reference, example, ["numpy"], reference=reference, vary=True, **options or {})
         self._settings = Settings(in_process=True)
         with Pool(in_process=True) as pool:
-            inferred = inferred_for(check, self._settings, pool, learn(check, self._settings, pool).op)
+            inferred = inferred_for(check, self._settings, pool, learn(check, self._settings, pool))
         self.op, self.source = inferred.op, guess_files(inferred)["op.py"].decode()
 
     @property

@@ -8,6 +8,7 @@ from enum import Enum
 import numpy as np
 
 from conformance.backends import clock
+from conformance.backends.triton_interpreter import metered
 from conformance.cases.poison import poisoned
 from conformance.judge.comparison.calibration import widen
 from conformance.judge.comparison.stated import are_close
@@ -156,7 +157,9 @@ def _answer(op: Op, query: Query) -> Answer:
 
 def _first_run(op: Op, query: Query) -> tuple[Observation, frozenset[Stray], Work]:
     if query.excused is None and query.most_lines == math.inf:
-        return _observed(op, query, query.arguments, guard_variant=0), frozenset(), Work()
+        with metered(is_bounded=False) as meter:
+            seen = _observed(op, query, query.arguments, guard_variant=0)
+        return seen, frozenset(), Work(interpreted_steps=meter.steps)
     watch = IndexWatch(query.arguments)
     with counted_work(query.most_lines, query.measures_memory) as work:
         seen = _observed(op if query.excused is None else _watched(op, watch), query, query.arguments, guard_variant=0)

@@ -45,6 +45,7 @@ class Work:
     lines: int = 0  # of the user's own Python
     peak_bytes: int = 0
     visits: int = 0  # of elements, in the largest of NumPy's own calls
+    interpreted_steps: int = 0  # by Triton's interpreter
 
 
 @contextmanager

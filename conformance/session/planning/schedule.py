@@ -12,7 +12,7 @@ from conformance.cases.plan import fuzz_cases, plan_cases, production_cases
 from conformance.cases.space import Space
 from conformance.session.planning.settings import Scope, Settings
 from conformance.session.planning.subject import IsTheReference, OtherSubject, OwnReference, Subject, Widened
-from conformance.spec.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, RECORDED, SEARCH_CASE, Case
+from conformance.spec.case import ADDED, EXTREME, GIANT, GIVEN, PRODUCTION, SEARCH_CASE, Case
 from conformance.spec.dtypes import is_float
 from conformance.spec.implementation import REFERENCE, Limits
 from conformance.spec.op import Op
@@ -157,9 +157,7 @@ def _can_be_searched(subject: Subject, settings: Settings) -> bool:
 
 
 def _can_be_emulated(case: Case) -> bool:
-    """Return whether the case is small enough for the emulator. A call that the user gave runs at any size."""
-    is_given = GIVEN in case.tags or (case.path is not None and RECORDED not in case.tags)
-    return is_given or (GIANT not in case.tags and case.work <= _MOST_EMULATED_WORK)
+    return case.is_the_users or (GIANT not in case.tags and case.work <= _MOST_EMULATED_WORK)
 
 
 def _is_its_own_truth(subject: Subject) -> bool:

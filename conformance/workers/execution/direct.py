@@ -137,6 +137,7 @@ def _planned(trial: Trial, rank: int, is_traced: bool, tries_a_side_stream: bool
             is_giant=call.purpose is Purpose.GIANT,
             is_traced=is_traced and call.purpose not in (Purpose.REPEAT, Purpose.OTHER_POISON),
             is_on_a_side_stream=tries_a_side_stream and [number] == later[-1:],
+            may_be_too_slow=number == 0 and not trial.case.is_the_users,
         )
         for number, call in enumerate(trial.calls)
     ]

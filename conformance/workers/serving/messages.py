@@ -79,6 +79,7 @@ class PlannedCall:
     is_giant: bool = False  # it repeats the rows of the call before it
     is_traced: bool = False
     is_on_a_side_stream: bool = False
+    may_be_too_slow: bool = False  # for an interpreter, which then leaves the case out
 
 
 @dataclass(frozen=True)

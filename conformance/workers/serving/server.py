@@ -24,6 +24,7 @@ from conformance.backends.precision import switches_on
 from conformance.backends.protocol import Backend, Collective
 from conformance.backends.sanitizers import leave_children_unsanitized
 from conformance.backends.settings import read_settings, write_settings
+from conformance.backends.triton_interpreter import metered
 from conformance.spec.argument import packed
 from conformance.spec.call import EARLIER_RESULT, Arguments, Observation, Stopped
 from conformance.spec.dtypes import same_bits
@@ -199,7 +200,8 @@ class Server:
                 clock.start()
                 started = time.monotonic()
                 try:
-                    with stream, trace.following() if trace and call.is_traced else nullcontext():
+                    following = trace.following() if trace and call.is_traced else nullcontext()
+                    with metered(call.may_be_too_slow) as meter, stream, following:
                         returned = function(values)
                     if os.getpid() != worker:  # the kernel forked, and this is its child
                         os._exit(0)
@@ -219,10 +221,8 @@ class Server:
                     observation = replace(observation, blind=dict.fromkeys((READONLY, GUARDS), _ON_COPIES))
                 if switches := switches_on(self._opened.target):
                     observation = replace(observation, reduced_precision=switches)
-                if self._opened.target.backend == "torch":
-                    from conformance.backends.triton_hooks import was_interpreted
-
-                    observation = replace(observation, was_interpreted=was_interpreted())
+                if meter.steps:
+                    observation = replace(observation, was_interpreted=True)
                 is_followed = any(not each.is_giant for each in request.calls[number + 1 : number + 2])
                 self._send(Observed(observation, is_followed and time.monotonic() < started + _CLOCK_RESOLUTION))
         return Done(trace and trace.reach())
