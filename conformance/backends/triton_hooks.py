@@ -6,16 +6,18 @@ from types import ModuleType
 import wrapt
 
 from conformance.backends import clock
+from conformance.backends.triton_floats import mend_floats
 from conformance.backends.triton_interpreter import watch_interpreter
 
 
 @cache
 def watch_triton() -> None:
-    """Watch Triton's interpreter, and keep compiling out of the timeout.
+    """Mend and watch Triton's interpreter, and keep compiling out of the timeout.
 
     This imports nothing. It acts if a kernel imports Triton.
     """
-    wrapt.register_post_import_hook(watch_interpreter, "triton.runtime.interpreter")
+    for hook in (mend_floats, watch_interpreter):
+        wrapt.register_post_import_hook(hook, "triton.runtime.interpreter")
     wrapt.register_post_import_hook(_stop_clock_while_compiling, "triton.runtime.jit")
 
 

@@ -1,11 +1,10 @@
-"""Triton's interpreter, which runs its kernels on a CPU: what it gets wrong, and how much work it is given.
+"""Bounding the work of Triton's interpreter, which runs its kernels on a CPU.
 
 It takes about 25 microseconds for each operation of each program. Those are counted, because a clock would choose
 other cases on another machine.
 """
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from typing import Any
 
 from conformance.spec.errors import Unsupported
 
-_WRONG_DTYPES = {"bfloat16": re.compile(r"(bfloat16|bf16)$"), "float8": re.compile(r"(^|\.)(float8_|fp8)")}
 _MOST_STEPS, _ELEMENTS_OF_A_STEP = 1 << 15, 1 << 13
 # On tensors as small as this, a program is never cut short. So an endless loop still fails.
 _FEW_ELEMENTS = 1 << 12
@@ -76,9 +74,6 @@ def watch_interpreter(interpreter: ModuleType) -> None:
 
     def run(launch: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
-        dtypes = [str(getattr(each, "dtype", each)) for each in given]
-        for name in (name for name, pattern in _WRONG_DTYPES.items() if any(map(pattern.search, dtypes))):
-            raise Unsupported(f"Triton's interpreter silently gives wrong {name} values, so that dtype needs a device")
         _meter.launch(max((math.prod(getattr(each, "shape", ())) for each in given), default=0))
         try:
             return launch(*args, **kwargs)
@@ -96,7 +91,7 @@ def watch_interpreter(interpreter: ModuleType) -> None:
 
         wrapt.wrap_function_wrapper(interpreter, method, noted)
 
-    wrapt.wrap_function_wrapper(interpreter, "InterpretedFunction.run", run)
+    wrapt.wrap_function_wrapper(interpreter, "GridExecutor.__call__", run)
     tell("InterpreterBuilder.set_grid_dim", Meter.set_grid)
     tell("InterpreterBuilder.set_grid_idx", Meter.start_program)
     tell("TensorHandle.__init__", Meter.step)

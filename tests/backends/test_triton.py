@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import DATA, ROOT
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="needs Triton")
 EXAMPLE = (ROOT / "examples/triton_rms_norm.py").read_text()
@@ -33,20 +33,16 @@ def test_compiling_does_not_count_against_the_timeout(cli):
     assert cli(*RUN, "--case", "float16,B=1,S=1,E=1", "--timeout", "2").expect(0).having("pass")
 
 
-def test_a_launch_with_float8_is_not_trusted_to_the_interpreter(cli):
-    casting = """
-        import torch, triton
-        import triton.language as tl
+def test_narrow_floats_have_the_values_that_torch_gives(cli, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    done = cli.python(DATA / "triton_floats.py")
+    assert done.returncode == 0, done.stderr
 
-        @triton.jit
-        def copy(x, out):
-            tl.store(out, tl.load(x))
 
-        def add_rms_norm(x1, x2, gamma, epsilon):
-            copy[(1,)](torch.ones(1), torch.empty(1, dtype=torch.float8_e5m2))
-    """
-    cli.write("k.py", casting)
-    cli(*RUN).expect(2, "wrong float8 values")
+def test_a_fault_in_bfloat16_alone_is_caught(cli):
+    wrong = "    epsilon *= 1e4 if x1.dtype == torch.bfloat16 else 1\n    height, width ="
+    cli.write("k.py", EXAMPLE.replace("    height, width =", wrong))
+    assert {each["case"].split(",")[0] for each in cli(*RUN).expect(1).having("fail")} == {"bfloat16"}
 
 
 DOUBLING = """
