@@ -13,7 +13,7 @@ from conformance.cases.constants import Constants, cases_at
 from conformance.cases.fitting import LONGEST_FLOAT16, with_family
 from conformance.cases.matches import steps_with_matches
 from conformance.cases.model_cases import both_large
-from conformance.cases.probing import variants_of
+from conformance.cases.probing import CHANNELS_LAST, variants_of
 from conformance.cases.same_tensors import steps_with_the_same_tensors
 from conformance.cases.space import Space
 from conformance.cases.stream import Stream
@@ -150,6 +150,9 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
                 if level != "quick" and variant in (STRIDED, OFFSET):
                     yield {VARIANT: variant, **_scaled(space, 3, 0)}
                     yield from ({VARIANT: variant, **mode} for mode in _modes(space) if variant == STRIDED)
+                elif level != "quick" and variant.startswith(CHANNELS_LAST):
+                    # Kernels have code of their own for this layout, which may forget a scalar.
+                    yield from ({VARIANT: variant, **other} for other in _other_scalars(space))
                 elif level != "quick" and kind == STRIDED and variant.startswith(("sliced=", "padded=")):
                     # An axis of one element may have any stride, and its tensor still counts as contiguous.
                     own = space.op.named[variant.partition("=")[2]].size_names
@@ -221,6 +224,12 @@ def _scalars(space: Space) -> set[str]:
     return {edge_param(each.name) for each in space.op.arguments if not each.is_tensor}
 
 
+def _other_scalars(space: Space) -> list[dict[str, Any]]:
+    """Return one step for each scalar."""
+    scalars = _scalars(space)
+    return [{name: values[1]} for name, values in space.choices.items() if name in scalars and len(values) > 1]
+
+
 def _modes(space: Space) -> list[dict[str, Any]]:
     """Return the steps of the scalars that have few values. Each may choose code of its own."""
     few = {name for name in _scalars(space) if len(space.choices.get(name, ())) <= 3}
@@ -229,13 +238,12 @@ def _modes(space: Space) -> list[dict[str, Any]]:
 
 def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
     """Yield each mode with each other mode, and with a remainder along each size. A mode's code must handle both."""
-    scalars, modes = _scalars(space), _modes(space)
+    modes = _modes(space)
     remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in space.open_sizes]
     pairs = [one | other for one, other in itertools.combinations(modes, 2) if one.keys() != other.keys()]
     yield from pairs
     # A size of 1 has a short cut, which may forget a scalar.
-    others = [{name: values[1]} for name, values in space.choices.items() if name in scalars and len(values) > 1]
-    yield from ({**other, name: 1} for other, name in itertools.product(others, space.open_sizes))
+    yield from ({**other, name: 1} for other, name in itertools.product(_other_scalars(space), space.open_sizes))
     yield from ({**mode, **size} for mode, size in itertools.product([*modes, *pairs], remainders))
 
 

@@ -15,8 +15,9 @@ from conformance.spec.dtypes import Array, is_float
 from conformance.spec.errors import DefinitionError
 from conformance.spec.op import Op
 
+CHANNELS_LAST = "channels-last"
 #: Layouts that one tensor gets alone, because a kernel may take the strides of one tensor for all.
-LONE_LAYOUTS = ("transposed", "sliced", "padded")
+LONE_LAYOUTS = ("transposed", "sliced", "padded", CHANNELS_LAST)
 _VALUES = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 _MASKED_ROWS = "-inf-rows"
 #: A running maximum is still minus infinity after the first block of such a row, however long that block is.
@@ -37,6 +38,7 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
         yield from (f"transposed={tensor.name}" for tensor in tensors if kind not in op.tags)
         yield from (f"sliced={tensor.name}" for tensor in tensors)
         yield from (f"padded={tensor.name}" for tensor in tensors)
+        yield from (f"{CHANNELS_LAST}={tensor.name}" for tensor in tensors if len(tensor.shape or ()) > 2)
         # A kernel's path for strided tensors may forget the stride of another one.
         yield from ["padded"] * (len(tensors) > 1)
     elif kind == BROADCAST:

@@ -23,7 +23,14 @@ from conformance.infer.guess import Guess
 from conformance.infer.hints import Hints
 from conformance.infer.integers import STATE, Integers, keep_a_state, slots_of_a_state
 from conformance.infer.lists import state_lists
-from conformance.infer.ragged import find_formulas, find_totals, offsets_in, part_equal_offsets, size_the_segments
+from conformance.infer.ragged import (
+    find_formulas,
+    find_totals,
+    offsets_in,
+    part_equal_offsets,
+    part_segments_from_rows,
+    size_the_segments,
+)
 from conformance.infer.room import find_room_for_offsets, find_spare_columns
 from conformance.infer.scalars import state_scalars
 from conformance.infer.signature import returned_shape, state_dtypes, state_optional
@@ -92,6 +99,7 @@ def infer(vetter: Vetter, stated: Stated, hints: Hints, interpreted: Vetter | No
     find_sizes(guess, [name for name in offsets if offsets[name]], kept.tied)
     for name in (name for name in offsets if offsets[name]):
         size_the_segments(guess, name)
+        part_segments_from_rows(guess, name)
     _fix_sizes(guess, kept, domains)
     integers, slots = _state_tensors(guess, offsets)
     _apply(guess, domains)

@@ -111,6 +111,19 @@ def size_the_segments(guess: Guess, name: str) -> None:
     guess.axes[name][0] = f"{size or guess.new_size(f'{name}_segments', len(guess.tensors[name]) - 1)} + 1"
 
 
+def part_segments_from_rows(guess: Guess, name: str) -> None:
+    """Give the segments of these offsets a size of their own, if each has one row by chance, as in a decode step."""
+    size = guess.axes[name][0].removesuffix(" + 1")
+    if not counts_up(guess.tensors[name].reshape(-1)) or size in guess.scalars.values():
+        return
+    places = [each for each in places_of(guess, size) if each.axis == 0 and each.name != name]
+    if rows := _cut_by(guess, name, places):
+        segments = guess.new_size(f"{name}_segments", guess.lengths[size])
+        guess.axes[name][0] = f"{segments} + 1"
+        for each in set(places) - set(rows):
+            guess.axes[each.name][0] = segments
+
+
 def _counts_integers(guess: Guess, size: str) -> bool:
     return any(axes[:1] == [size] and is_integer(guess.tensors[name].dtype) for name, axes in guess.axes.items())
 

@@ -190,7 +190,8 @@ def _integers(setting: Setting) -> Iterator[int]:
         yield from (*_SMALL_INTEGERS, value + 1, value - 1) if is_used or value & (value - 1) else ()
     elif value >= -1:
         yield from _SMALL_INTEGERS
-        # A flag may be cleared. A stride or a dilation may not.
-        yield from [0] if value == 1 and not guess.has_effect(setting.at(2)) else []
+        # A flag may be cleared, and so may a number whose bound is 1. A stride or a dilation may not.
+        if value == 1 and ((two := guess.run(setting.at(2))).rejection or not guess.has_effect(setting.at(2), two)):
+            yield 0
     elif guess.is_read(setting.name):
         yield 0  # a mark for padding may also be a real id

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,8 @@ from conformance.judge.oracles.vetting import Answer
 from conformance.spec.argument import Argument
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, as_dtype, convert, is_float
-from conformance.spec.expressions import evaluate
+from conformance.spec.expressions import evaluate, value_of
+from conformance.spec.sizes import Size
 
 _TENSOR = re.compile("Tensor|[aA]rray")
 _INT32, _INT64 = as_dtype("int32"), as_dtype("int64")
@@ -160,6 +161,8 @@ def _fill_in(guess: Guess, name: str) -> None:
             if is_alike and guess.has_effect({name: value}, answer):
                 fitting.append((shape, dtype))
                 break
+    if len(fitting) > 1:
+        fitting = [(shape, dtype) for shape, dtype in fitting if _fits_unequal_sizes(guess, name, shape, dtype)]
     if len(fitting) != 1:
         return None
     ((shape, dtype),) = fitting
@@ -171,6 +174,17 @@ def _fill_in(guess: Guess, name: str) -> None:
     )
     guess.usual[name] = None
     return guess.optional.add(name)
+
+
+def _fits_unequal_sizes(guess: Guess, name: str, shape: Sequence[str] | None, dtype: DType) -> bool:
+    """Return whether the reference still takes this shape where no two sizes are equal by chance."""
+    free = {size: each for size in guess.free_sizes() if isinstance(each := guess.sizes[size], Size)}
+    steps = {size: guess.lengths[size] + number * free[size].multiple_of for number, size in enumerate(free, 1)}
+    if shape is None or not isinstance(made := guess.case_of(steps), tuple):
+        return True
+    params, arguments = made
+    lengths = [int(value_of(each, {**guess.known_in(arguments), **params})) for each in shape]
+    return not guess.run({**arguments, name: np.ones(lengths, dtype)}).rejection
 
 
 def returned_shape(guess: Guess, result: Argument) -> tuple[str, ...] | None:

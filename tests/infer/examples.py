@@ -14,7 +14,7 @@ X = RNG.standard_normal((4, 64)).astype(np.float16)
 
 
 def checked(fn, inputs, reference, *, level="quick", explain=False, in_process=True, **options):
-    check = Check(fn, inputs, ["numpy"], reference=reference, **{"vary": True, **options})
+    check = Check(fn, inputs, reference=reference, **{"targets": ["numpy"], "vary": True, **options})
     found = check_examples(check, Settings(level=level, explain=explain, in_process=in_process))
     results = list(found.results.results)
     assert not [each for each in results if each.status == "error"]

@@ -214,3 +214,17 @@ def test_a_lone_axis_grows_past_a_grid_of_a_million_threads():
     options = {"keep": ["x.dtype", "x.strides"], "level": "standard"}
     assert not checked(lambda x: x * 2, {"x": X[0]}, lambda x: x * 2, **options)[0]
     assert checked(one_grid, {"x": X[0]}, lambda x: x * 2, **options)[0]
+
+
+def test_a_path_for_channels_last_meets_each_scalar():
+    def scaled(x, factor):
+        return x * factor
+
+    def forgets_the_factor(x, factor):
+        is_channels_last = not x.flags.c_contiguous and np.moveaxis(x, 1, -1).flags.c_contiguous
+        return x * (1.0 if is_channels_last else factor)
+
+    example, keep = {"x": RNG.standard_normal((2, 3, 4, 5)), "factor": 1.0}, [f"x.shape[{axis}]" for axis in range(4)]
+    assert not checked(scaled, example, scaled, keep=keep, level="standard")[0]
+    failed = checked(forgets_the_factor, example, scaled, keep=keep, level="standard")[0]
+    assert failed and all(each.case.endswith("channels-last=x") for each in failed)

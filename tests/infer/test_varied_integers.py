@@ -146,3 +146,15 @@ def test_a_tensor_that_follows_from_another_is_listed_as_fixed():
 def test_a_divisor_is_never_zero():
     guessed = Guessed(lambda a, b: a % b, a=RNG.integers(50, 100, 16), b=RNG.integers(3, 10, 16))
     assert guessed.always(lambda a, b: b.all()) and guessed.sometimes(lambda a, b: not a.all())
+
+
+def test_segments_of_one_row_each_get_more_rows():
+    def placed(x, starts, firsts):
+        return x * (np.arange(len(x)) + np.repeat(firsts - starts[:-1], np.diff(starts)))[:, None].astype(x.dtype)
+
+    def one_position_for_a_segment(x, starts, firsts):
+        return x * np.repeat(firsts, np.diff(starts))[:, None].astype(x.dtype)
+
+    example = {"x": normal(5, 8), "starts": ints(0, 1, 2, 3, 4, 5), "firsts": ints(31, 7, 50, 12, 9)}
+    assert not checked(placed, example, placed, keep=["x.dtype"])[0]
+    assert checked(one_position_for_a_segment, example, placed, keep=["x.dtype"])[0]

@@ -176,3 +176,29 @@ def test_a_value_below_a_floor_of_the_reference_is_tried():
         return np.pad(x[: len(x) + min(more, 0)], (0, max(more, 0)))
 
     assert Guessed(padded_or_cropped, x=normal(8), more=2).sometimes(lambda x, more: more == -1)
+
+
+@pytest.mark.framework
+def test_none_becomes_a_tensor_of_the_references_framework_even_beside_axes_that_are_equal_by_chance():
+    import torch
+
+    def linear(x, weight, bias=None):
+        return torch.nn.functional.linear(x, weight) + (0 if bias is None else bias.view(1, -1))
+
+    def forgets_the_bias(x, weight, bias=None):
+        return linear(x, weight)
+
+    def failures(kernel):
+        example = {"x": normal(4, 16), "weight": normal(16, 16), "bias": None}
+        return checked(kernel, example, linear, targets=["torch:cpu"], reference_target="torch:cpu")[0]
+
+    assert not failures(linear) and {each.case for each in failures(forgets_the_bias)} >= {"bias:given"}
+
+
+def test_a_padding_of_1_becomes_0_where_the_reference_takes_no_more():
+    def shifted(x, padding):
+        assert padding <= 1
+        return np.pad(x, padding)
+
+    assert not checked(shifted, {"x": normal(8), "padding": 1}, shifted)[0]
+    assert checked(lambda x, padding: np.pad(x, padding or 1), {"x": normal(8), "padding": 1}, shifted)[0]

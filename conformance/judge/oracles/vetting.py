@@ -96,14 +96,20 @@ class Answer:
 
 
 def vet(op: Op, queries: Sequence[Query]) -> list[Answer]:
-    return [_answer(_all_read_only(op), query) for query in queries]
+    return [_answer(_all_read_only(op, query.arguments), query) for query in queries]
 
 
-def _all_read_only(op: Op) -> Op:
-    """Return the forward op. With an open signature all its tensors are `In`, so a call shows which it changes."""
+def _all_read_only(op: Op, values: Arguments) -> Op:
+    """Return the forward op. With an open signature all its tensors are `In`, so a call shows which it changes.
+
+    An array is a tensor even where the examples have None.
+    """
     if not op.has_open_signature:
         return op.forward
-    arguments = tuple(replace(each, role=Role.IN) if each.is_tensor else each for each in op.forward.arguments)
+    arguments = tuple(
+        replace(each, role=Role.IN) if each.is_tensor or isinstance(values.get(each.name), np.ndarray) else each
+        for each in op.forward.arguments
+    )
     return replace(op.forward, arguments=arguments)
 
 
