@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
@@ -70,6 +69,7 @@ def _without_double(reference: _Function) -> _Function:
 
     The reference has run before, so no cache of its own is filled while the names mean float32.
     """
+    from unittest.mock import patch  # it imports asyncio, which would slow the start of every run
 
     def run(**arguments: Any) -> Any:
         torch = sys.modules["torch"]

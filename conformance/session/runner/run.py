@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from conformance.files.results import Results
@@ -78,14 +79,7 @@ class _Run:
         if request.settings.jobs > 1:
             run_in_parallel(self._plan, tasks, self._record)
         else:
-            last_cases = {subject: task.case for task in self._plan.tasks for subject in task.subjects}
-            unfinished = self._session.executors.pool.with_more_cases
-            unfinished.update(last_cases)
-            for task in tasks:
-                for subject in task.subjects:
-                    if last_cases.get(subject) is task.case:
-                        unfinished.discard(subject)
-                    self._record(subject, task.case, self._session.run(subject, task.case))
+            self._run_in_turn(tasks)
         if request.settings.explain:
             for entry in self._explainer.explain(all_cases_ran=True, progress=self._progress):
                 self._ledger.amend(entry)
@@ -97,6 +91,21 @@ class _Run:
             self._ledger.add_notice(words)
         if folder := request.settings.save_cases:
             self._ledger.add_notice(f"Saved {counted(len(self._saved), 'case')} of the search in {folder}.")
+
+    def _run_in_turn(self, tasks: Iterable[Task]) -> None:
+        planned, session = self._plan.tasks, self._session
+        last_cases = {subject: task.case for task in planned for subject in task.subjects}
+        next_cases = {
+            (one.subjects[0].op, one.case.id): (other.subjects[0].op, other.case) for one, other in pairwise(planned)
+        }
+        unfinished = session.executors.pool.with_more_cases
+        unfinished.update(last_cases)
+        for task in tasks:
+            session.trials.upcoming = next_cases.get((task.subjects[0].op, task.case.id))
+            for subject in task.subjects:
+                if last_cases.get(subject) is task.case:
+                    unfinished.discard(subject)
+                self._record(subject, task.case, session.run(subject, task.case))
 
     def _record(self, subject: Subject, case: Case, entry: Entry) -> None:
         with uninterrupted():

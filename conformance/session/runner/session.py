@@ -82,7 +82,7 @@ class Session:
     ) -> None:
         self.request, self.settings = request, request.settings
         self.coverage = Coverage(self.settings.coverage, request.portable)
-        self.executors = Executors(pool, self.settings, self.coverage)
+        self.executors = Executors(pool, self.settings, self.coverage, lambda: self.trials.make_ahead())
         self.oracles = Oracles(self.executors, self.settings)
         self._known = KnownFailures(self.settings.known_failures)
         self.trials = Trials(pool, self.oracles, self.settings)

@@ -1,6 +1,7 @@
-"""Making the trials of a session, and keeping the one in use."""
+"""Making the trials of a session, and keeping the one in use and the next."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, partial
 
 from conformance.cases.generate import generate
@@ -20,10 +21,13 @@ from conformance.session.runner.vetted_trials import (
 )
 from conformance.session.runner.vetter import Vetter
 from conformance.spec.call import Arguments
-from conformance.spec.case import GIANT, GIVEN, Case
-from conformance.spec.errors import DefinitionError
+from conformance.spec.case import GIANT, GIVEN, SEARCH, Case
+from conformance.spec.errors import DefinitionError, UsageError
 from conformance.spec.op import Op
 from conformance.workers.execution.pool import Pool
+
+# Up to this size, the inputs of two cases may be in memory at once.
+_MOST_WORK_AHEAD = 1 << 18
 
 
 class Trials:
@@ -31,6 +35,9 @@ class Trials:
         self._pool, self._oracles, self._settings = pool, oracles, settings
         # A vetted trial may have an op of its own, so the key holds the one that was asked for.
         self._latest: tuple[object, Trial] | None = None
+        #: The case that will be asked for next, where that is known.
+        self.upcoming: tuple[Op, Case] | None = None
+        self._ahead: Trial | None = None
         self._integers_read: dict[Op, set[str]] = {}
         self._as_given_only: set[tuple[Subject, str]] = set()
         self._thorough: set[tuple[Subject, str]] = set()
@@ -52,6 +59,16 @@ class Trials:
             self._latest = key, self._made(subject, case)
         trial = self._latest[1]
         return with_first_inputs_only(trial, self._settings) if (subject, case.id) in self._as_given_only else trial
+
+    def make_ahead(self) -> None:
+        """Make the upcoming trial now, if it is small and needs no worker. The runner has time while a kernel runs."""
+        if self.upcoming is None:
+            return
+        (op, case), self.upcoming = self.upcoming, None
+        is_generated = case.path is None and not op.is_a_step(case) and case.tags.isdisjoint((GIVEN, GIANT, SEARCH))
+        if is_generated and case.work <= _MOST_WORK_AHEAD:
+            with suppress(UsageError):  # it is raised again in the case's own turn
+                self._ahead = make_trial(op, case, self._settings)
 
     def with_inputs(self, subject: Subject, case: Case, sets: Sequence[Arguments]) -> Trial:
         return vetted_trial(self._vetter_of(subject), case, sets, self._settings, self._read(subject), is_thorough=True)
@@ -76,6 +93,9 @@ class Trials:
 
     def _made(self, subject: Subject, case: Case) -> Trial:
         op, settings = subject.op, self._settings
+        if self._ahead and self._ahead.op is op and self._ahead.case is case:
+            trial, self._ahead = self._ahead, None
+            return trial
         if op.is_a_step(case):
             sets, is_thorough = drawn_sets(op, case, settings), (subject, case.id) in self._thorough
             return vetted_trial(self._vetter_of(subject), case, sets, settings, self._read(subject), is_thorough)

@@ -56,12 +56,18 @@ class Tracker(Protocol):
 
 class DirectExecutor:
     def __init__(
-        self, subject: Subject, pool: Pool, worker_key: WorkerKey, settings: Settings, tracker: Tracker | None = None
+        self,
+        subject: Subject,
+        pool: Pool,
+        worker_key: WorkerKey,
+        settings: Settings,
+        tracker: Tracker | None = None,
+        meanwhile: Callable[[], object] = tuple,
     ) -> None:
         self._subject, self._pool, self._worker_key, self._timeout = subject, pool, worker_key, settings.timeout
         # A device graph belongs to the stream that it was recorded on.
         self._tries_a_side_stream = STREAM not in settings.skipped_checks and subject.mode == "eager"
-        self._tracker = tracker
+        self._tracker, self._meanwhile = tracker, meanwhile
 
     def load(self) -> str | None:
         group, key = self._pool.load(self._subject, self._worker_key)
@@ -92,7 +98,9 @@ class DirectExecutor:
         }
         is_giant = trial.setup.tiling is not None
         is_last = is_giant or self._subject not in self._pool.with_more_cases
-        outcome = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout, is_last)
+        wait = group.call(requests, self._timeout * _GIANT_PATIENCE if is_giant else self._timeout, is_last)
+        self._meanwhile()
+        outcome = wait()
         if self._tracker and outcome.reach is not None:
             self._tracker.add(self._subject, outcome.reach)
         if is_giant:

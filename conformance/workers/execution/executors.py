@@ -1,6 +1,6 @@
 """The one way to make a trial's calls on a subject."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
@@ -33,8 +33,12 @@ class Executor(Protocol):
 
 
 class Executors:
-    def __init__(self, pool: Pool, settings: Settings, tracker: Tracker | None = None) -> None:
-        self.pool, self._settings, self.tracker = pool, settings, tracker
+    """`meanwhile` is work for the runner to do while a kernel runs."""
+
+    def __init__(
+        self, pool: Pool, settings: Settings, tracker: Tracker | None = None, meanwhile: Callable[[], object] = tuple
+    ) -> None:
+        self.pool, self._settings, self.tracker, self._meanwhile = pool, settings, tracker, meanwhile
         self._executors: dict[Subject, Executor] = {}
 
     def of(self, subject: Subject) -> Executor:
@@ -43,7 +47,9 @@ class Executors:
             if subject.is_staged:
                 self._executors[subject] = StagedExecutor(subject, self.pool, worker_key, self._settings)
             else:
-                self._executors[subject] = DirectExecutor(subject, self.pool, worker_key, self._settings, self.tracker)
+                self._executors[subject] = DirectExecutor(
+                    subject, self.pool, worker_key, self._settings, self.tracker, self._meanwhile
+                )
         return self._executors[subject]
 
     def outputs(self, subject: Subject, trial: Trial) -> list[Outputs]:

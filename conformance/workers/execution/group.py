@@ -5,6 +5,7 @@ import pickle
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,12 +106,16 @@ class WorkerGroup:
         self.open()
         return self._prepare(dict.fromkeys(self._workers, request))
 
-    def call(self, requests: Mapping[int, CallKernel], timeout: float, is_last: bool = True) -> Outcome:
-        """Make a sequence of calls on each of some ranks. Raises `Unavailable` where a layout cannot be made.
+    def call(self, requests: Mapping[int, CallKernel], timeout: float, is_last: bool = True) -> Callable[[], Outcome]:
+        """Start a sequence of calls on each of some ranks, and return a function that waits for the outcome.
 
-        After the last sequence, a sanitizer that may report late is heard to its end.
+        That function raises `Unavailable` where a layout cannot be made. After the last sequence, it hears a sanitizer
+        that may report late to its end.
         """
         workers, self._has_called = self._send(requests), True
+        return partial(self._outcome, workers, timeout, is_last)
+
+    def _outcome(self, workers: Mapping[int, Worker], timeout: float, is_last: bool) -> Outcome:
         conversations = listen(workers, timeout)
         ends = [conversation.end for conversation in conversations.values()]
         is_trusted = self._can_be_trusted(conversations)
