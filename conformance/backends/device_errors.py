@@ -5,8 +5,16 @@ import re
 from conformance.spec.errors import is_raised_explicitly
 from conformance.spec.target import Target
 
-# How torch, Triton, Paddle and CuPy pass on an error of the runtime or the driver.
-_FROM_THE_RUNTIME = re.compile(r"\b(CUDA|HIP|XPU|ACL) error\b|\bTriton Error \[|\bcudaError[A-Z]|\bCUDA_ERROR_")
+_WORDS_OF_A_RUNTIME = (
+    # As torch, Triton, Paddle and CuPy pass an error on.
+    r"\b(CUDA|HIP|XPU|ACL) error\b|\bTriton Error \[|\bcudaError[A-Z]|\bCUDA_ERROR_",
+    # As an extension does, which checks its own launch and adds the words of `cudaGetErrorString`.
+    r"\b[Ll]aunch fail(ed|ure)\b|illegal memory access|invalid configuration argument|misaligned address",
+    r"too many resources requested|device-side assert",
+    # As torch_npu and Triton for Ascend do. An op's own check of its arguments has another code.
+    r"error code is [15]07\d{3}\b|The Inner error is reported|grid should be less than",
+)
+_FROM_THE_RUNTIME = re.compile("|".join(_WORDS_OF_A_RUNTIME))
 _CHECKS = (AssertionError, NotImplementedError, TypeError, ValueError)
 # After an error that breaks the context, CUDA fails every later call.
 _WITH_LASTING_ERRORS = (Target("torch", "cuda"), Target("paddle", "gpu"))

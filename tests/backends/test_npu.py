@@ -121,16 +121,24 @@ def test_a_kernels_own_check_keeps_its_worker(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "fails"),
-    [("Triton Error [CUDA]: invalid argument", True), ("CUDA error: invalid argument", True), ("not dense", False)],
+    ("target", "words", "fails"),
+    [
+        ("torch:npu", "Triton Error [CUDA]: invalid argument", True),
+        ("torch:npu", "NPU function error: call aclnnNot failed, error code is 507035", True),
+        ("torch:npu", "NPU function error: call aclnnNot failed, error code is 161002", False),
+        ("torch:cpu", "CUDA error: invalid argument", True),
+        ("torch:cpu", "invert: invalid configuration argument", True),
+        ("torch:cpu", "kernel launch failed: 9", True),
+        ("torch:cpu", "cannot launch on a tensor that is not dense", False),
+    ],
 )
-def test_a_launch_that_the_device_turns_down_is_no_refusal(words, fails):
+def test_a_launch_that_the_device_turns_down_is_no_refusal(target, words, fails):
     def kernel(counts):
         if not counts.is_contiguous():
             raise RuntimeError(words)
         counts.bitwise_not_()
 
-    results = support.run(invert, kernel, target="torch:npu", case="N=3*")
+    results = support.run(invert, kernel, target=target, case="N=3*")
     assert {result.status for result in results} == {"pass", "fail" if fails else "skip"}
 
 

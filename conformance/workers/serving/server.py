@@ -110,11 +110,11 @@ class Server:
         self._send(end)
 
     def _raised(self, error: BaseException) -> Raised:
-        target, on_purpose = self._opened.target, is_on_purpose(error)
-        if not target.is_host:
-            # A fault on a device comes as an ordinary exception, and may leave the device broken.
-            on_purpose = on_purpose and not is_a_failed_launch(error) and self._device_works()
-        is_unharmed = target.is_host or (on_purpose and leaves_no_hidden_damage(error, target))
+        # A fault on a device comes as an ordinary exception, and may leave the device broken.
+        # A kernel that takes host tensors may use a device too.
+        target, is_a_fault = self._opened.target, is_a_failed_launch(error)
+        on_purpose = is_on_purpose(error) and not is_a_fault and (target.is_host or self._device_works())
+        is_unharmed = not is_a_fault if target.is_host else on_purpose and leaves_no_hidden_damage(error, target)
         return Raised(type(error).__name__, first_line(str(error)), _with_traceback(error), on_purpose, is_unharmed)
 
     def _carry_out(self, request: Request) -> End:
