@@ -207,6 +207,9 @@ def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
             yield from ({**edge, **with_family(space, family)} for family in ("same-signed", "huge-negative"))
             # The zeros that fill a last tile are then the largest scores.
             yield {**edge, **with_family(space, "huge-negative"), **_scaled(space, 1, 1)}
+        if value == "large" and _is_of_floats(space, name):
+            # Far below the numbers that stand in for minus infinity, such as -10,000.
+            yield {**edge, **with_family(space, "huge-negative")}
         for width in _WIDTHS_FOR_EDGES.get(value, ()) if is_edge_param(name) and _is_of_floats(space, name) else ():
             yield from ({**edge, size: width} for size in space.op.named[name[:-1]].size_names[-1:] if size in sizes)
         if not sizes or (is_edge_param(name) and _is_of_floats(space, name)):

@@ -18,6 +18,15 @@ def test_axes_that_are_equal_by_chance_part_and_those_that_must_agree_do_not():
     assert k == same_k and len({m, k, n}) == 3 and guessed.op.returns[0].shape == (m, n)
 
 
+def test_a_total_of_offsets_parts_from_a_width_that_equals_it_by_chance():
+    def segment_sums(x, offsets):
+        assert offsets[-1] == len(x)
+        return np.stack([x[start:stop].sum(0) for start, stop in zip(offsets, offsets[1:], strict=False)])
+
+    rows, width = Guessed(segment_sums, x=normal(32, 32), offsets=ints(0, 8, 20, 32)).op.named["x"].shape
+    assert rows != width
+
+
 def test_axes_stay_together_where_the_reference_only_stops_at_the_shorter():
     def paired(a, b, out):
         for row, (one, other) in enumerate(zip(a, b, strict=False)):

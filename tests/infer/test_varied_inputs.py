@@ -35,6 +35,16 @@ def test_scores_that_are_all_negative_are_tried():
     assert failed and all("huge" in each.case for each in failed)
 
 
+def test_rows_far_below_a_stand_in_for_minus_infinity_are_tried():
+    def largest(x, start=-np.inf):
+        return x.max(axis=1, initial=start)
+
+    example, keep = {"x": X.astype(np.float32)}, ["x.shape[0]", "x.shape[1]", "x.dtype"]
+    assert not checked(largest, example, largest, keep=keep, level="standard")[0]
+    failed = checked(lambda x: largest(x, -3e4), example, largest, keep=keep, level="standard")[0]
+    assert any(each.case == "x:large,huge-negative" for each in failed)
+
+
 def test_one_flag_among_many_is_tried():
     def any_running(stopped):
         return np.array([not stopped.all()])
