@@ -134,7 +134,7 @@ def _term(
 def _unseen_squares(guess: Guess) -> list[str]:
     """Return terms of work for a length that three float inputs share, which may be squared, as in attention.
 
-    Measuring misses these, as a framework's memory is not counted.
+    Measuring misses these in a framework's fused op, which holds no tensor of that size.
     """
     inputs = [axes for name, axes in guess.axes.items() if name not in guess.outs and is_float(guess.dtypes[name][0])]
     shared = [size for size in guess.free_sizes() if sum(size in axes[:-1] for axes in inputs) >= 3]

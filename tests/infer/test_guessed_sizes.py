@@ -1,6 +1,7 @@
 """The sizes that are guessed from one example, and the work that they cost."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from conformance.cases.constants import Constants
 from conformance.cases.plan import plan_cases
 from conformance.cases.space import Space
+from conformance.session.runner.steps import what_varies
 from tests.infer.examples import RNG, ints
 from tests.infer.guessed import Guessed, normal
 
@@ -21,7 +23,7 @@ def test_axes_that_are_equal_by_chance_part_and_those_that_must_agree_do_not():
 def test_a_total_of_offsets_parts_from_a_width_that_equals_it_by_chance():
     def segment_sums(x, offsets):
         assert offsets[-1] == len(x)
-        return np.stack([x[start:stop].sum(0) for start, stop in zip(offsets, offsets[1:], strict=False)])
+        return np.stack([x[start:stop].sum(0) for start, stop in pairwise(offsets)])
 
     rows, width = Guessed(segment_sums, x=normal(32, 32), offsets=ints(0, 8, 20, 32)).op.named["x"].shape
     assert rows != width
@@ -180,6 +182,24 @@ def test_work_over_a_sliding_window_is_stated_though_it_takes_no_memory(reduce):
         return reduce(np.lib.stride_tricks.sliding_window_view(padded, len(taps), axis=2), taps)
 
     assert "x_2 * taps_0" in Guessed(filtered, x=normal(3, 4, 64), taps=normal(8)).op.work
+
+
+def test_work_is_stated_where_only_torchs_memory_grows_with_a_product():
+    def best_scores(q, k):
+        return (q @ k.T).amax(1)
+
+    guessed = Guessed(best_scores, {"reference_target": "torch:cpu"}, q=normal(6, 16), k=normal(40, 16))
+    assert "q_0 * k_0" in guessed.op.work
+
+
+def test_scalars_and_axes_that_stay_equal_are_listed_as_fixed():
+    def blocks(x, height, width):
+        assert height == width
+        return np.kron(x + x.T, np.ones((height, width))) + np.arange(len(x) * height)
+
+    guessed = Guessed(blocks, x=normal(5, 5), height=5, width=5)
+    fixed = what_varies(guessed.op).partition("Fixed:")[2]
+    assert "x.shape[1] = x.shape[0]" in fixed and "width = height" in fixed
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -10,7 +10,7 @@ import sys
 import tracemalloc
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from conformance.spec.leaves import mapped
 _LIBRARIES = frozenset({"conformance", "ml_dtypes", "numpy", "paddle", "torch", "triton", *sys.stdlib_module_names})
 _NUMPY = frozenset({"numpy"})
 _MOST_VALUES = 4096
+_TENSORS_OF_A_STEP = 3  # two operands and a result
 
 
 class Stray(NamedTuple):
@@ -67,12 +68,26 @@ def counted_work(most_lines: float, is_thorough: bool) -> Iterator[Work]:
         tracemalloc.start()
     sys.settrace(on_call)
     try:
-        yield work
+        with _counting_torchs_memory(work) if is_thorough and "torch" in sys.modules else nullcontext():
+            yield work
     finally:
         sys.settrace(earlier)
         if with_memory:
-            work.peak_bytes = tracemalloc.get_traced_memory()[1]
+            work.peak_bytes += tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
+
+
+def _counting_torchs_memory(work: Work) -> Any:
+    """Return a context that estimates the peak of torch's memory from its largest result. `tracemalloc` sees none."""
+    torch = sys.modules["torch"]
+
+    def call(_: object, function: Callable[..., Any], __: object, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if type(result) is torch.Tensor and result.layout == torch.strided and result._base is None:
+            work.peak_bytes = max(work.peak_bytes, _TENSORS_OF_A_STEP * result.nbytes)
+        return result
+
+    return type("Counting", (torch.overrides.TorchFunctionMode,), {"__torch_function__": call})()
 
 
 def _visits_of(call: FrameType) -> int:

@@ -226,10 +226,22 @@ def _fixed(op: Op) -> Iterator[str]:
             yield f"the rows of {each.name}"
         elif isinstance(domain, Equals):
             yield f"{each.name} = {domain.expression}"
+        yield from _ties(op, each)
     if op.inputs and op.examples:
         yield "the values within each slot, which are those of the captured calls"
     if op.tensors and not op.dtype_params:
         yield "the dtypes"
+
+
+def _ties(op: Op, argument: Argument) -> Iterator[str]:
+    """Yield the scalars that stay equal to another, and the axes of one tensor that do. That may be by chance."""
+    name, shape = argument.name, argument.shape or ()
+    first = next(each for each in op.arguments if each.equals == argument.equals)
+    if argument.equals and first.name != name:
+        yield f"{name} = {first.name}"
+    for axis, size in enumerate(shape):
+        if shape.index(size) < axis and not size.isdigit():
+            yield f"{name}.shape[{axis}] = {name}.shape[{shape.index(size)}]"
 
 
 def refusals(op: Op, cases: Sequence[Case], results: Sequence[Result]) -> str | None:
