@@ -202,6 +202,17 @@ def test_scalars_and_axes_that_stay_equal_are_listed_as_fixed():
     assert "x.shape[1] = x.shape[0]" in fixed and "width = height" in fixed
 
 
+def test_a_length_that_stays_below_another_is_listed_as_fixed():
+    def sums(q, k, cu_q, cu_k):
+        assert (cu_q[-1], cu_k[-1]) == (len(q), len(k))
+        return np.array(
+            [q[slice(*x)].sum() + k[slice(*y)].sum() for x, y in zip(*map(pairwise, (cu_q, cu_k)), strict=True)]
+        )
+
+    guessed = Guessed(sums, q=normal(32), k=normal(144), cu_q=ints(0, 8, 20, 32), cu_k=ints(0, 24, 104, 144))
+    assert "diff(cu_q) <= diff(cu_k)" in what_varies(guessed.op).partition("Fixed:")[2]
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_scalar_that_multiplies_the_result_stays_within_the_work_of_a_case(stride):
     def spread(x, stride):

@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.cases.domains.base import source_of
 from conformance.cases.domains.floats import Floats
-from conformance.cases.domains.integers import Ints
+from conformance.cases.domains.integers import Ints, Offsets
 from conformance.cases.domains.listed import Equals, OneOf, RowsOf
 from conformance.cases.matches import two_tokens
 from conformance.cases.probing import kind_of, parts_of
@@ -234,11 +234,15 @@ def _fixed(op: Op) -> Iterator[str]:
 
 
 def _ties(op: Op, argument: Argument) -> Iterator[str]:
-    """Yield the scalars that stay equal to another, and the axes of one tensor that do. That may be by chance."""
+    """Yield how an argument stays tied to another, or one of its axes to another. That may be by chance."""
     name, shape = argument.name, argument.shape or ()
     first = next(each for each in op.arguments if each.equals == argument.equals)
     if argument.equals and first.name != name:
         yield f"{name} = {first.name}"
+    domain = op.domains.get(name)
+    if isinstance(domain, Ints | Offsets) and isinstance(high := domain.high, str) and ".shape" not in high:
+        bounded = f"diff({name})" if isinstance(domain, Offsets) else name
+        yield from [f"{bounded} <= {high}"] if any(each.name in names_in(high) for each in op.tensors) else []
     for axis, size in enumerate(shape):
         if shape.index(size) < axis and not size.isdigit():
             yield f"{name}.shape[{axis}] = {name}.shape[{shape.index(size)}]"
