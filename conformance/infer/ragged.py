@@ -210,12 +210,7 @@ def _gives(guess: Guess, formula: str, name: str) -> bool:
 def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:
     """Make sizes follow from the lengths that they sum up. Return the tensors that hold such lengths."""
     summed = set()
-    vectors = [
-        name for name, x in guess.tensors.items() if is_integer(x.dtype) and is_vector(x) and name not in guess.outs
-    ]
-    for name in (
-        name for name in vectors if name.isidentifier() and guess.tensors[name].size and guess.tensors[name].min() >= 0
-    ):
+    for name in (name for name in guess.tensors if name not in guess.outs and _may_be_lengths(guess, name)):
         total = f"{name}[-1]" if name in offsets else f"sum({name})"
         equal = [
             size for size in guess.free_sizes() if size not in guess.needs(name) and guess.holds(f"{size} == {total}")
@@ -236,6 +231,13 @@ def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:
     for name in offsets:
         _state_longest(guess, f"max(diff({name}))")
     return summed
+
+
+def _may_be_lengths(guess: Guess, name: str) -> bool:
+    array = guess.tensors[name]
+    # A jagged batch has a table of lengths: one for each feature of each sample.
+    has_the_form = is_integer(array.dtype) and (is_vector(array) or array.ndim == 2)
+    return bool(name.isidentifier() and has_the_form and array.size and array.min() >= 0)
 
 
 def _count_flags(guess: Guess) -> None:
@@ -260,7 +262,7 @@ def _are_lengths(guess: Guess, name: str) -> bool:
     if any(name in names_in(each) for domain in guess.domains.values() for each in domain.expressions()):
         return True
     longer = guess.tensors[name].copy()
-    longer[-1] += 1
+    longer.flat[-1] += 1
     answer = guess.run({name: longer})
     is_only_summed = all(
         not guess.is_an_axis(size) for size in guess.lengths if guess.lengths[size] == guess.tensors[name].sum()

@@ -29,6 +29,16 @@ def test_a_total_of_offsets_parts_from_a_width_that_equals_it_by_chance():
     assert rows != width
 
 
+def test_a_total_follows_a_table_of_lengths():
+    def by_feature(lengths, values):
+        assert lengths.sum() == len(values)
+        return np.array([each.sum() for each in np.split(values, lengths.sum(1).cumsum()[:-1])])
+
+    guessed = Guessed(by_feature, lengths=ints(4, 1, 3, 0, 2, 5).reshape(3, 2), values=normal(15))
+    assert guessed.always(lambda lengths, values: lengths.sum() == len(values))
+    assert guessed.sometimes(lambda lengths, values: lengths.shape[0] > 3 and len(values) != 15)
+
+
 def test_axes_stay_together_where_the_reference_only_stops_at_the_shorter():
     def paired(a, b, out):
         for row, (one, other) in enumerate(zip(a, b, strict=False)):
