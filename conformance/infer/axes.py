@@ -80,15 +80,17 @@ def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUs
 
 
 def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
-    one = effect_of(guess, part, 2 * length)
+    one, other = (effect_of(guess, each, 2 * length) for each in (part, rest))
+    # If the reference lets only one side grow, that side is `part`.
     if one is None:
-        return effect_of(guess, rest, 2 * length) is not None and _are_apart(guess, rest, part, length)
+        part, rest, one, other = rest, part, other, one
+    if one is None:
+        return False
     # A reference that reshapes takes twice as many rows, and reads them as wider ones.
     if all(each.axis == 0 for each in (*part, *rest)) and effect_of(guess, part, length + 1) is None:
         return False
     if not one and _counts_pages(guess, part, rest):
         return True
-    other = effect_of(guess, rest, 2 * length)
     if one and other is None:
         # The rest may be tied to something else, as packed weights are to their scales, or tokens to their offsets.
         return bool(effect_of(guess, part, length // 2)) or _is_a_share_of(guess, rest, part, length)

@@ -80,14 +80,16 @@ def counted_work(most_lines: float, is_thorough: bool) -> Iterator[Work]:
 def _counting_torchs_memory(work: Work) -> Any:
     """Return a context that estimates the peak of torch's memory from its largest result. `tracemalloc` sees none."""
     torch = sys.modules["torch"]
+    base: Any = torch.overrides.TorchFunctionMode
 
-    def call(_: object, function: Callable[..., Any], __: object, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if type(result) is torch.Tensor and result.layout == torch.strided and result._base is None:
-            work.peak_bytes = max(work.peak_bytes, _TENSORS_OF_A_STEP * result.nbytes)
-        return result
+    class Counting(base):  # type: ignore[misc]
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = function(*args, **(kwargs or {}))
+            if type(result) is torch.Tensor and result.layout == torch.strided and result._base is None:
+                work.peak_bytes = max(work.peak_bytes, _TENSORS_OF_A_STEP * result.nbytes)
+            return result
 
-    return type("Counting", (torch.overrides.TorchFunctionMode,), {"__torch_function__": call})()
+    return Counting()
 
 
 def _visits_of(call: FrameType) -> int:
