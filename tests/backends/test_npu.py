@@ -124,6 +124,8 @@ def test_a_kernels_own_check_keeps_its_worker(tmp_path):
     ("target", "words", "fails"),
     [
         ("torch:npu", "Triton Error [CUDA]: invalid argument", True),
+        ("torch:npu", "CUDA error: invalid argument", True),
+        ("torch:npu", "not dense", False),
         ("torch:npu", "NPU function error: call aclnnNot failed, error code is 507035", True),
         ("torch:npu", "NPU function error: call aclnnNot failed, error code is 161002", False),
         ("torch:cpu", "CUDA error: invalid argument", True),
