@@ -15,7 +15,7 @@ from conformance.cases.domains.listed import OneOf
 from conformance.cases.draw import Draw
 from conformance.cases.matches import two_tokens
 from conformance.cases.poison import poisoned_as
-from conformance.cases.probing import LONE_LAYOUTS, kind_of, parts_of, probed_arguments
+from conformance.cases.probing import EXPANDED, FILLED, LONE_LAYOUTS, free_floats, kind_of, parts_of, probed_arguments
 from conformance.cases.same_tensors import as_in_call, changing_scalar
 from conformance.cases.slots import Slots
 from conformance.cases.stream import Stream
@@ -284,7 +284,9 @@ def setup_for(op: Op, case: Case) -> Setup:
     layouts: dict[str, str] = {}
     word, named = parts_of(case.params)
     for tensor in (each for each in op.tensors if Trait.DENSE not in each.traits):
-        if word in (*LONE_LAYOUTS, BROADCAST):
+        if word == EXPANDED and not named:
+            layouts[tensor.name] = EXPANDED if tensor in free_floats(op) else "padded"
+        elif word in (*LONE_LAYOUTS, BROADCAST, EXPANDED, FILLED):
             if named in (tensor.name, ""):
                 layouts[tensor.name] = word
         elif "transposed" in case.params:

@@ -17,7 +17,7 @@ from conformance.cases.probing import CHANNELS_LAST, variants_of
 from conformance.cases.same_tensors import steps_with_the_same_tensors
 from conformance.cases.space import Space
 from conformance.cases.stream import Stream
-from conformance.spec.case import ADDED, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case, edge_param, is_edge_param
+from conformance.spec.case import ADDED, FORM, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case, edge_param, is_edge_param
 from conformance.spec.errors import DefinitionError
 from conformance.spec.expressions import names_in
 
@@ -30,7 +30,7 @@ _RAGGED = (2, 3, 7, 33, 65, 129, 257, 513, 1025, 2311)
 _ALIGNED = (8, 16, 32, 64, 96, 128, 192, 256, 512, 768, 1024, 2048, 2560, 4096, 5120, 8192, 11008, 16384)
 # Past what 12, 15 and 16 bits can count, and so far past that a lost tail outweighs the drift of a long sum.
 _LONG_SUM, _LONG, _LONGEST = 4207, 35_007, 81_929
-_ONE_LONG_ROW = 1 << 15
+_ONE_LONG_ROW, _WHOLE_TILES = 1 << 15, 256
 # Past 1,024 blocks of 1,024 threads.
 _PAST_A_GRID = (1 << 20) + 7
 # Many zeros crowd the other values out. A row that does not fill its warp or tile may take in its neighbour.
@@ -46,7 +46,7 @@ _SHORTEST_ROW, _USUAL_PAGE, _USUAL_ROW = 8, 16, 64
 
 def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Constants] = ()) -> list[Case]:
     """Return the cases of a level for an op with `around`, the cheapest first."""
-    wanted = [*_quick(space), *_layouts_and_probes(space, probe, level)]
+    wanted = [*_quick(space), *_layouts_and_probes(space, probe, level), *_other_forms(space, level)]
     if level != "quick":
         wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
         wanted += _round_factors(space)
@@ -111,7 +111,8 @@ def _halved(
         return sum(space.op.elements_and_work(each.params))
 
     for name in sorted((name for name in names if wanted[name] > floor), key=lambda name: -wanted[name]):
-        params = {**wanted, name: max(wanted[name] // 2, floor)}
+        together = [each for each in space.twins_of(name) if each in names and wanted[each] == wanted[name]]
+        params = {**wanted, **dict.fromkeys([name, *together], max(wanted[name] // 2, floor))}
         if (option := space.case(params, pinned=pinned)) and cost(option) < 0.95 * cost(case):
             return params, option
     return None
@@ -160,6 +161,12 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
                     yield from ({VARIANT: variant, name: 1} for name in axes if name in space.open_sizes)
 
 
+def _other_forms(space: Space, level: str) -> Iterator[_Steps]:
+    others = [] if level == "quick" else [_scaled(space, 2, 1), _scaled(space, 3, 0), *_other_scalars(space)]
+    for form, other in itertools.product(space.op.shown.forms, [{}, *others]):
+        yield {VARIANT: f"{FORM}={form}", **other}
+
+
 def _scaled(space: Space, factor: int, extra: int) -> dict[str, int]:
     lengths = {name: space.usual[name] or _SHORTEST_ROW for name in space.open_sizes}
     return {name: length * factor + extra * space.sizes[name].multiple_of for name, length in lengths.items()}
@@ -173,6 +180,9 @@ def _sizes(space: Space) -> Iterator[_Steps]:
         # A row may have any aligned width. Of an outer axis, a few will do.
         aligned = _ALIGNED if _is_inner(space, name) else _ALIGNED[3::3]
         yield from ({name: value} for value in size.only or (*near, *_RAGGED, *aligned))
+        # A kernel that needs twins to be equal refuses all the steps above.
+        if twins := space.twins_of(name):
+            yield from (dict.fromkeys([name, *twins], value) for value in (*near, *_RAGGED[1:7], *aligned[:10]))
         # A long sum shows a narrow accumulator only when its terms share a sign, and a lost tail when that counts most.
         yield {name: _LONG_SUM, **with_family(space, "same-signed")}
         yield {name: _LONG_SUM // 3, **with_family(space, "rising")}
@@ -221,6 +231,8 @@ def _edges_at_other_sizes(space: Space) -> Iterator[_Steps]:
         own = [size for size in (argument.size_names if argument else ()) if size in sizes]
         for size in own[-2:] or [stream.pick(sizes)]:
             yield {**edge, size: stream.pick((300, 700, 1100))}
+        # A buffer that is padded to whole tiles hides a step past its end, except where a size fills it.
+        yield from [{**edge, own[0]: _WHOLE_TILES}] if own else []
 
 
 def _scalars(space: Space) -> set[str]:

@@ -8,22 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from conformance.cases.domains.floats import Floats
 from conformance.cases.stream import Stream
 from conformance.spec.argument import Argument, Role, Trait
-from conformance.spec.case import BROADCAST, EMPTY, NONFINITE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case
+from conformance.spec.case import BROADCAST, EMPTY, FORM, NONFINITE, OFFSET, PROBE_KINDS, STRIDED, VARIANT, Case
 from conformance.spec.dtypes import Array, is_float
 from conformance.spec.errors import DefinitionError
+from conformance.spec.expressions import names_in
+from conformance.spec.form import Form
 from conformance.spec.op import Op
 
 CHANNELS_LAST = "channels-last"
 #: Layouts that one tensor gets alone, because a kernel may take the strides of one tensor for all.
 LONE_LAYOUTS = ("transposed", "sliced", "padded", CHANNELS_LAST)
+#: A stride of 0, on the last axis or on all. The gradient of a sum is such a tensor.
+EXPANDED, FILLED = "expanded", "filled"
 _VALUES = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 _MASKED_ROWS = "-inf-rows"
 #: A running maximum is still minus infinity after the first block of such a row, however long that block is.
 MASKED_START = "-inf-start"
 _KIND_OF_WORD = {
-    **dict.fromkeys(LONE_LAYOUTS, STRIDED),
+    **dict.fromkeys([*LONE_LAYOUTS, EXPANDED, FILLED], STRIDED),
     **dict.fromkeys([*_VALUES, _MASKED_ROWS, MASKED_START], NONFINITE),
 }
 _MOST_TENSORS = 6
@@ -41,6 +46,10 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
         yield from (f"{CHANNELS_LAST}={tensor.name}" for tensor in tensors if len(tensor.shape or ()) > 2)
         # A kernel's path for strided tensors may forget the stride of another one.
         yield from ["padded"] * (len(tensors) > 1)
+        free = free_floats(op)
+        yield from (f"{EXPANDED}={tensor.name}" for tensor in free)
+        yield from (f"{FILLED}={tensor.name}" for tensor in _with_rows(tuple(free)))
+        yield from [EXPANDED] * (bool(free) and len(tensors) > 1)
     elif kind == BROADCAST:
         yield from (f"{kind}={tensor.name}" for tensor in _with_rows(op.tensors) if tensor.role is Role.IN)
     elif kind == EMPTY:
@@ -54,6 +63,24 @@ def variants_of(op: Op, kind: str) -> Iterator[str]:
         yield from (f"{word}={tensor.name}" for tensor in floats[:_MOST_TENSORS] for word in _VALUES)
         yield from (f"{MASKED_START}={tensor.name}" for tensor in _with_rows(tuple(floats)))
         yield from (f"{_MASKED_ROWS}={name}" for name in {tensor.shape: tensor.name for tensor in floats}.values())
+
+
+def free_floats(op: Op) -> list[Argument]:
+    """Return the float inputs that may hold one value many times.
+
+    Only an op with `around` has any, as its reference sees each input first.
+    """
+    if op.around is None or op.inputs:
+        return []
+    read = {name for domain in op.domains.values() for each in domain.expressions() for name in names_in(each)}
+    inputs = [x for x in op.tensors if x.role is Role.IN and x.shape and Trait.DENSE not in x.traits]
+    free = [each for each in inputs if isinstance(op.domains.get(each.name), Floats) and each.name not in read]
+    return list(filter(_stands_for_others, free))[:_MOST_TENSORS]
+
+
+def form_of(op: Op, case: Case) -> Form | None:
+    word, name = parts_of(case.params)
+    return op.shown.forms[name] if word == FORM else None
 
 
 def kinds_left_to_probe(op: Op) -> list[str]:
@@ -78,6 +105,11 @@ def parts_of(params: Mapping[str, Any]) -> tuple[str, str]:
 
 def probed_arguments(op: Op, case: Case, arguments: dict[str, Any], stream: Stream) -> dict[str, Any]:
     word, name = parts_of(case.params)
+    if form := form_of(op, case):
+        return form.applied_to(arguments)
+    if word in (EXPANDED, FILLED):
+        names = [each.name for each in free_floats(op) if name in ("", each.name) and arguments[each.name] is not None]
+        return arguments | {each: _with_equal_elements(arguments[each], word) for each in names}
     if word == BROADCAST:
         return _with_equal_rows(op, op.named[name], arguments)
     if kind_of(case) != NONFINITE:
@@ -114,6 +146,12 @@ def _with_nonfinite(array: Array, word: str, stream: Stream) -> Array:
         rows[np.arange(len(rows)), stream.words(len(rows), np.uint32) % rows.shape[1]] = _VALUES[word]
     changed.flags.writeable = False
     return changed
+
+
+def _with_equal_elements(array: Array, word: str) -> Array:
+    equal = np.broadcast_to(array[..., :1] if word == EXPANDED else array.ravel()[:1], array.shape).copy()
+    equal.flags.writeable = False
+    return equal
 
 
 def _with_equal_rows(op: Op, broadcast: Argument, arguments: dict[str, Any]) -> dict[str, Any]:

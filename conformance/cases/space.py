@@ -66,6 +66,19 @@ class Space:
         """The sizes that are not fixed to one value."""
         return tuple(name for name, size in self.sizes.items() if len(size.only) != 1)
 
+    def twins_of(self, size: str) -> list[str]:
+        """Return the sizes that equal this one in the op's `around`, and are the same axis of another tensor.
+
+        The reference lets them differ, but a kernel often does not, as with the widths of queries and values.
+        """
+        places = self._axis_and_length
+        return [each for each in places if each != size and places[each] == places.get(size)]
+
+    @cached_property
+    def _axis_and_length(self) -> dict[str, tuple[int, int]]:
+        axes = {size: x.shape.index(size) for x in reversed(self.op.tensors) if x.shape for size in x.shape}
+        return {x: (axes[x], self.usual[x]) for x in self.open_sizes if x in axes and self.usual[x] != 1}
+
     def plainest_choices(self) -> dict[str, Any]:
         return {name: values[0] for name, values in self.choices.items()}
 

@@ -166,7 +166,7 @@ def _parts(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
             by_position.setdefault(key, []).append(each)
     subsets = (list(part) for count in range(1, len(places) // 2 + 1) for part in itertools.combinations(places, count))
     tried = [places]
-    for part in itertools.chain(sorted(by_position.values()), subsets):
+    for part in itertools.chain(sorted(by_position.values(), key=lambda each: (-len(each), each)), subsets):
         if part not in tried:
             tried += [part, [each for each in places if each not in part]]
             yield part

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
+from conformance.infer.axes import places_of
 from conformance.infer.guess import Guess
 from conformance.judge.oracles.vetting import Query
 from conformance.session.planning.subject import NUMPY
@@ -142,5 +145,17 @@ def _unseen_squares(guess: Guess) -> list[str]:
     return [
         " * ".join([*(f"({each})" for each in largest[:-1]), size]) + " // 8"
         for size in shared
-        if size in largest[-3:-1]
+        if size in largest[-3:-1] and _mixes_rows(guess, size)
     ]
+
+
+def _mixes_rows(guess: Guess, size: str) -> bool:
+    """Return whether the first row along a size changes more of a result than one row's share."""
+    changes = {name: guess.tensors[name].copy() for name, axis in places_of(guess, size) if axis is not None}
+    for name, array in changes.items():
+        if is_float(array.dtype):
+            np.moveaxis(array, guess.axes[name].index(size), 0)[:1] *= array.dtype.type(1.25)
+    answer, usual, length = guess.run(changes), guess.vetter.usual.outputs, guess.lengths[size]
+    if answer.rejection or length < 2 or any(np.shape(answer.outputs.get(x)) != usual[x].shape for x in usual):
+        return True
+    return any(np.count_nonzero(answer.outputs[name] != each) * length > each.size for name, each in usual.items())

@@ -19,6 +19,7 @@ from conformance.declaration.validation import validate_domain
 from conformance.infer.axes import find_sizes
 from conformance.infer.cost import state_work
 from conformance.infer.floats import SAVED, saved_tensors, state_floats, state_triangles
+from conformance.infer.forms import find_forms
 from conformance.infer.guess import Guess
 from conformance.infer.hints import Hints
 from conformance.infer.integers import STATE, Integers, keep_a_state, slots_of_a_state
@@ -41,13 +42,14 @@ from conformance.spec.case import is_edge_param
 from conformance.spec.domain import Domain
 from conformance.spec.dtypes import DType, is_float
 from conformance.spec.errors import UsageError, require_known, unknown_name
+from conformance.spec.form import Change, Form
 from conformance.spec.leaves import covers, for_each_leaf
 from conformance.spec.memory import SHARED_MEMORY
 from conformance.spec.op import Op
 from conformance.spec.placeholders import PAIRS
 from conformance.spec.sizes import Size
 
-_PART = re.compile(r"(?P<name>.+)\.(?P<part>shape\[(?P<axis>-?\d+)\]|dtype|strides)")
+_PART = re.compile(r"(?P<name>.+)\.(?P<part>shape\[(?P<axis>-?\d+)\]|dtype|strides|ndim)")
 _AXIS = re.compile(r"(?P<name>\w+)\.shape\[(?P<axis>-?\d+)\]")
 _STATED = "you stated it"
 
@@ -73,7 +75,16 @@ class _Kept:
     axes: set[tuple[str, int]] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
     strides: set[str] = field(default_factory=set)
+    ranks: set[str] = field(default_factory=set)
     tied: list[set[tuple[str, int]]] = field(default_factory=list)  # axes that stay equal
+
+    def rule_out(self, form: Form) -> bool:
+        places = {(name, axis) for name, axes in form.axes for axis in axes}
+        if form.mode:
+            return not self.arguments.isdisjoint([form.mode[0], *form.tensors])
+        if form.change is Change.ONE:
+            return not places.isdisjoint(self.axes.union(*self.tied))
+        return not (self.ranks.isdisjoint(form.tensors) and places.isdisjoint(self.axes))
 
 
 def infer(vetter: Vetter, stated: Stated, hints: Hints, interpreted: Vetter | None = None) -> Inferred:
@@ -157,6 +168,7 @@ def _kept(example: Arguments, keep: Sequence[str]) -> _Kept:
         kept.arguments |= set(covered if part is None else ())
         kept.dtypes |= set(tensors if part in (None, "dtype") else ())
         kept.strides |= set(tensors if part in (None, "strides") else ())
+        kept.ranks |= set(tensors if part in (None, "ndim") else ())
         kept.axes |= {
             (each, n)
             for each, rank in tensors.items()
@@ -265,4 +277,5 @@ def _finished(guess: Guess, kept: _Kept, stated: Stated) -> Inferred:
         replace(each, dtypes=results[each.name], shape=returned_shape(guess, each)) if each.name in results else each
         for each in op.returns
     ]
-    return Inferred(replace(op, returns=tuple(returns)), guess.reasons)
+    shown = replace(op.shown, forms={each.id: each for each in find_forms(guess, kept.rule_out)})
+    return Inferred(replace(op, returns=tuple(returns), shown=shown), guess.reasons)

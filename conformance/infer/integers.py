@@ -189,7 +189,8 @@ class Integers:
         pad = pad if mark is None else mark
         if not is_counted:
             if mark is not None or column.name in self._compared or column.matters_when_small():
-                return Ints(min(low, 1), high, pad=pad), RowsOf(array), "it is only compared"
+                least = min(low, 0 if pad != 0 and column.takes_zero() else 1)
+                return Ints(least, high, pad=pad), RowsOf(array), "it is only compared"
             return RowsOf(array), RowsOf(array), "the reference shows nothing about it"
         if large := column.largest_carried():
             return Ints(-large if low < 0 else min(low, 1), large, pad=pad), RowsOf(array), "it is only copied or added"

@@ -164,11 +164,11 @@ def find_formulas(guess: Guess, offsets: Collection[str], but: Collection[str]) 
         array = guess.tensors[name]
         if array.size < _FEWEST_TO_MATCH - (name in offsets) or array.min() == array.max() or array.ndim > 2:
             continue
-        if formula := next((each for each in _formulas(guess, name) if _gives(guess, each, name)), None):
+        if formula := next((each for each in _formulas(guess, name, offsets) if _gives(guess, each, name)), None):
             guess.state(name, Equals(formula), "as in the examples")
 
 
-def _formulas(guess: Guess, name: str) -> Iterator[str]:
+def _formulas(guess: Guess, name: str, offsets: Collection[str]) -> Iterator[str]:
     integers = [each for each, array in guess.tensors.items() if is_integer(array.dtype) and each not in guess.outs]
     sources = [
         each for each in integers if each.isidentifier() and name not in guess.needs(each) and _is_small(guess, each)
@@ -176,9 +176,10 @@ def _formulas(guess: Guess, name: str) -> Iterator[str]:
     for formula in _FORMULAS:
         seconds = sources[:_MOST_SOURCES] if "{b}" in formula else guess.lengths if "{s}" in formula else [""]
         for a, second in itertools.product(sources[: 4 * _MOST_SOURCES], seconds):
-            if a != second and (
-                guess.tensors[a].any() and (second not in guess.tensors or guess.tensors[second].any())
-            ):
+            # A running sum of running sums can match only by chance.
+            if a == second or (a in offsets and formula.startswith(("starts", "cumsum"))):
+                continue
+            if guess.tensors[a].any() and (second not in guess.tensors or guess.tensors[second].any()):
                 yield formula.format(a=a, b=second, s=second)
 
 

@@ -172,6 +172,11 @@ def _floats(value: float) -> Iterator[float]:
     yield from [math.copysign(1.0, value)] if abs(value) >= _EPSILON else []
 
 
+def names_an_axis(guess: Guess) -> bool:
+    """Return whether some integer argument is an axis."""
+    return any(_axes(Setting(guess, name)) for name, value in guess.example.items() if type(value) is int)
+
+
 def _axes(setting: Setting) -> range:
     """Return every axis if the setting is one, and otherwise nothing."""
     guess, rank = setting.guess, max((each.ndim for each in setting.guess.tensors.values()), default=0)

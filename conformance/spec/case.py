@@ -38,6 +38,7 @@ TWO_TOKENS = "two-tokens"  # integers from a wide range have one of two values, 
 MANY_DRAWS = "many-draws"  # enough rows and seeds to show the frequencies of a random op
 ALL_GIVEN = "all-given"  # no optional tensor is None
 SMALL_SCALARS = "small-scalars"
+FORM = "form"  # with the id of one of the op's other forms
 THEN = "then"  # such as `then=causal=True`: the second call has the same tensors, and only this scalar changes
 
 #: The value of an argument's parameter where the case leaves it as in the op's `around`.

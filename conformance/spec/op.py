@@ -17,6 +17,7 @@ from conformance.spec.dtypes import FLOAT64, Array, DType, as_dtype, is_float
 from conformance.spec.errors import DefinitionError
 from conformance.spec.example import Capture, Captured, Example
 from conformance.spec.expressions import evaluate, names_in
+from conformance.spec.form import Form
 from conformance.spec.implementation import Implementation
 from conformance.spec.leaves import for_each_leaf
 from conformance.spec.sizes import Size
@@ -34,6 +35,7 @@ class Shown:
     overwritten: tuple[str, ...] = ()  # tensors whose old values did not matter
     unsteady: frozenset[str] = frozenset()  # outputs of a captured op that differed from call to call
     includes_refusals: bool = False  # the kernel's own checks helped to guess its contract
+    forms: Mapping[str, Form] = field(default_factory=dict)  # by id
 
 
 @dataclass(frozen=True, eq=False)

@@ -148,3 +148,12 @@ def test_the_slots_of_a_state_stay_whole():
     rows = {*zip(*state.values(), strict=True)}
     assert guessed.always(lambda **each: {*zip(*each.values(), strict=True)} <= rows)
     assert guessed.sometimes(lambda a, **_: len(a) > 64)
+
+
+def test_offsets_do_not_follow_from_other_offsets_by_chance():
+    def lengths(x, past, new_starts, past_starts):
+        parts = zip(np.split(x, new_starts[1:-1]), np.split(past, past_starts[1:-1]), strict=True)
+        return np.stack([new.sum(0) + 2 * old.sum(0) for new, old in parts])
+
+    starts = {"new_starts": np.array([0, 2, 8], np.int32), "past_starts": np.array([0, 6, 10], np.int32)}
+    assert "Offsets" in Guessed(lengths, x=normal(8, 6), past=normal(10, 6), **starts).domain("past_starts")

@@ -260,3 +260,28 @@ def test_work_that_is_fitted_near_a_bound_does_not_price_the_example_out():
 
     op = Guessed(unfolded, x=normal(1, 8, 64), width=3).op
     assert op.work_for(Space(op).usual) < 1 << 17
+
+
+@pytest.mark.framework
+def test_only_a_length_whose_rows_mix_may_be_squared_inside_a_fused_op():
+    import torch
+
+    def fused(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    def elementwise(q, k, v):
+        return q * k + v
+
+    example, options = {name: normal(2, 3, 12, 8) for name in "qkv"}, {"reference_target": "torch:cpu"}
+    tied = {**options, "keep": ["q.shape[2] == k.shape[2]"]}
+    assert "(q_2) * q_2" in Guessed(fused, tied, **example).op.work
+    assert Guessed(elementwise, options, **example).op.work is None
+
+
+def test_axes_in_one_position_stay_together_where_a_reshape_would_take_others():
+    def gated(flat, x, y, gate):
+        return (flat + (x * y).reshape(flat.shape)) * gate
+
+    flat, heads = (2, 12, 12), (2, 12, 3, 4)
+    op = Guessed(gated, flat=normal(*flat), x=normal(*heads), y=normal(*heads), gate=normal(*flat)).op
+    assert op.named["flat"].shape[1] == op.named["x"].shape[1]

@@ -238,3 +238,34 @@ def test_a_path_for_channels_last_meets_each_scalar():
     assert not checked(scaled, example, scaled, keep=keep, level="standard")[0]
     failed = checked(forgets_the_factor, example, scaled, keep=keep, level="standard")[0]
     assert failed and all(each.case.endswith("channels-last=x") for each in failed)
+
+
+def test_sizes_that_a_kernel_needs_to_be_equal_also_change_together():
+    def joined(q, v):
+        return np.concatenate([q, v], axis=1)
+
+    def kernel(q, v, widest=None):
+        assert q.shape[1] == v.shape[1]
+        out = np.zeros((len(q), 2, q.shape[1]), q.dtype)
+        out[..., :widest] = np.stack([q, v], axis=1)[..., :widest]
+        return out.reshape(len(q), -1)
+
+    example, options = {"q": X, "v": X[::-1].copy()}, {"keep": ["q.shape[0]", "q.dtype"], "level": "standard"}
+    assert not checked(kernel, example, joined, **options)[0]
+    assert checked(lambda q, v: kernel(q, v, widest=(1 << 9) - (1 << 7)), example, joined, **options)[0]
+
+
+def test_lengths_that_are_all_zero_are_tried_where_they_fill_whole_tiles():
+    def first_with_work(lengths):
+        pages = (lengths + 99) // 100
+        return np.array([np.argmax(pages > 0) if pages.any() else -1, pages.sum()], np.int32)
+
+    def kernel(lengths, spare=1):
+        pages = np.zeros(-(-len(lengths) // 32) * 32 + spare, np.int32)
+        pages[: len(lengths)] = (lengths + 99) // 100
+        first = np.searchsorted(pages[: len(lengths)].cumsum(), 0, side="right")
+        return np.array([first if pages[first] else -1, pages.sum()], np.int32)
+
+    example = {"lengths": ints(250, 310, 120, 450, 220)}
+    assert not checked(kernel, example, first_with_work, level="standard")[0]
+    assert checked(lambda lengths: kernel(lengths, spare=0), example, first_with_work, level="standard")[0]

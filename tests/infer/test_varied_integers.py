@@ -69,7 +69,7 @@ def test_rows_follow_the_number_of_flags_that_are_set_and_are_never_none():
 
     example = {"text": normal(12, 8), "is_image": np.isin(np.arange(12), [3, 4, 5, 6]), "images": normal(4, 8)}
     failed, summary = checked(needs_an_image, example, merged)
-    assert not failed and "Fixed: nothing" in summary
+    assert not failed and "Fixed: the number of axes." in summary
     assert checked(one_run, example, merged)[0]
 
 
@@ -114,7 +114,7 @@ def test_positions_from_arange_are_no_offsets_and_grow_past_what_float16_counts(
 
     example = {"x": normal(5, 4), "positions": np.arange(5), "speeds": normal(4)}
     failed, summary = checked(reference, example, reference)
-    assert not failed and "Fixed: nothing" in summary
+    assert not failed and "Fixed: the number of axes." in summary
     assert checked(lambda x, positions, speeds: turned(x, positions, speeds, np.float16), example, reference)[0]
 
 

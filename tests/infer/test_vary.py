@@ -294,7 +294,7 @@ def test_keeping_everything_is_inconclusive():
 
 def test_the_lines_of_a_lambda_are_not_those_of_the_test_around_it(capsys):
     def kernel(x):
-        return x + x if x.ndim else x
+        return x + x if x.size else x
 
     conformance.check(kernel, {"x": X}, targets=["numpy"], reference=lambda x: x * 2, vary=True, level="quick")
     printed = capsys.readouterr().out
@@ -316,3 +316,17 @@ def test_a_reference_that_reads_far_outside_a_tensor_blames_no_kernel():
     assert checked(kernel, example, lambda x: x * 2, keep=keep)[0]
     failed, summary = checked(kernel, example, peek, keep=keep)
     assert not failed and "memory outside its tensors" in summary
+
+
+def test_a_starved_run_blames_the_values_if_even_the_sizes_of_the_example_are_refused():
+    def areas(boxes):
+        return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+    def kernel(boxes):
+        assert (boxes[:, 2:] >= boxes[:, :2]).all()
+        return areas(boxes)
+
+    boxes = np.array([[0, 1, 8, 9], [4, 2, 12, 14], [2, 3, 15, 15], [5, 5, 6, 7], [1, 0, 3, 11]], np.float32)
+    options = {"targets": ["numpy"], "reference": areas, "vary": True, "level": "quick"}
+    with pytest.warns(UserWarning), pytest.raises(conformance.Inconclusive, match=r'keep=\["boxes"\]'):
+        conformance.check(kernel, {"boxes": boxes}, **options)

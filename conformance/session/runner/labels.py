@@ -13,8 +13,9 @@ from conformance.session.planning.request import Request
 from conformance.session.planning.subject import CAPTURED_OUTPUTS, Subject
 from conformance.session.planning.trial import Trial
 from conformance.session.runner.vetted_trials import origin_of
-from conformance.spec.case import FROM_SOURCE, Case
+from conformance.spec.case import FROM_SOURCE, VARIANT, Case
 from conformance.spec.kind import Kind
+from conformance.spec.op import Op
 from conformance.spec.result import VALUES, Result
 from conformance.spec.target import Target
 
@@ -70,7 +71,7 @@ def message_of(request: Request, subject: Subject, case: Case, finding: Finding)
     if finding.status == "fail" and (captured := subject.op.captured_as(case)) and captured.number:
         lines.append(f"This is {captured.number}.")
     if finding.kind is Kind.REFUSED:
-        lines.append(_refusal(case, finding))
+        lines.append(_refusal(subject.op, case, finding))
     if finding.kind is Kind.WEAK:
         lines.append(f"Weak evidence: {name} {NotCompared.WEAK.value}.")
     if finding.contradicts_capture:
@@ -102,12 +103,13 @@ def _kind_of(subject: Subject, finding: Finding) -> Kind | None:
     return Kind.VALUE if is_impossible else finding.kind
 
 
-def _refusal(case: Case, finding: Finding) -> str:
+def _refusal(op: Op, case: Case, finding: Finding) -> str:
     """Return the note for an input that the kernel refused.
 
     Reports count equal notes together, so the sizes in an error's own words are left out.
     """
-    if kind_of(case):
+    # With a further step, that step may be what it refuses.
+    if kind_of(case) and (op.around is None or case.id == case.params[VARIANT]):
         return f"it refuses {kind_of(case)} inputs with {finding.error_type}"
     words = re.sub(
         r"(?i)(?<!float)(?<!int)(?<!\d)\d+", "#", f"{finding.error_type}: {finding.error_text}".removesuffix(": ")

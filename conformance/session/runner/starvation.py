@@ -81,7 +81,10 @@ def starvation(
 
     if len(skipped) > len(taken):
         starved = [each for each in planned.steps if len(each.cases & skipped) > 2 * len(each.cases & taken)]
-        worst = sorted(starved, key=lambda each: -len(each.cases & skipped))[:_MOST_BLAMED] if taken else []
+        # If a case with no step is turned down, new values are enough for that.
+        plain = planned.cases.difference(*(each.cases for each in planned.steps))
+        are_steps_to_blame = taken and not (planned.drawn and plain and plain <= skipped)
+        worst = sorted(starved, key=lambda each: -len(each.cases & skipped))[: _MOST_BLAMED * bool(are_steps_to_blame)]
         names = list(dict.fromkeys(each.place for each in worst)) or planned.drawn
         share = f"only {len(taken):,} of {counted(len(taken) + len(skipped), 'varied case')} were compared"
         keep = [entry for each in worst for entry in each.keep] or planned.drawn

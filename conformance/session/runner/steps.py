@@ -12,7 +12,7 @@ from conformance.cases.domains.floats import Floats
 from conformance.cases.domains.integers import Ints, Offsets
 from conformance.cases.domains.listed import Equals, OneOf, RowsOf
 from conformance.cases.matches import two_tokens
-from conformance.cases.probing import kind_of, parts_of
+from conformance.cases.probing import EXPANDED, FILLED, form_of, kind_of, parts_of
 from conformance.cases.same_tensors import changing_scalar
 from conformance.cases.space import Space
 from conformance.session.runner.failures.separation import what_tells_apart
@@ -21,6 +21,7 @@ from conformance.spec.argument import Argument, Role
 from conformance.spec.case import LEFT_OUT, OFFSET, PRESENT, SLOTS, STRIDED, TWO_TOKENS, VARIANT, Case, is_edge_param
 from conformance.spec.domain import Domain
 from conformance.spec.expressions import evaluate, names_in
+from conformance.spec.form import Change, Form
 from conformance.spec.kind import Kind
 from conformance.spec.op import Op
 from conformance.spec.result import AVAILABLE, Result
@@ -51,6 +52,7 @@ _EDGE_WORDS = {
     "lone": "are alike but for one",
     PRESENT: "is given",
 }
+_LAYOUT_WORDS = {EXPANDED: "expanded, with a last stride of 0", FILLED: "one element, with every stride 0"}
 _BEYOND_THE_RANGE = ("new", "lowest", "highest", "growing")
 _MOST_NAMES, _MOST_REASONS = 30, 6
 
@@ -64,10 +66,13 @@ def in_words(space: Space, case: Case, param: str) -> str:
         return f"{place} is {lengths[0]:,} (not {lengths[1]:,})"
     if param == VARIANT and (scalar := changing_scalar(case.params)):
         return f"{scalar} changes from one call to the next, and the tensors do not"
+    if param == VARIANT and (form := form_of(op, case)):
+        return _form_in_words(op, form)
     if value == TWO_TOKENS:
         return f"{listed(list(two_tokens(op)))} have only two values"
     if param == VARIANT:
         word, name = parts_of(case.params)
+        word = _LAYOUT_WORDS.get(word, word)
         return f"{name} is {word}" if name else f"the tensors are {word}"
     if is_edge_param(param):
         subject = "the slots" if param == SLOTS else param.removesuffix(":")
@@ -78,6 +83,18 @@ def in_words(space: Space, case: Case, param: str) -> str:
         return f"{subject} {_EDGE_WORDS.get(value, f'is {value}')}"
     tensors = [each.name for each in _of_dtype(op, param)]
     return f"the floats are {value}" if param == "values" else f"{tensors[0] if tensors else param} is {value}"
+
+
+def _form_in_words(op: Op, form: Form) -> str:
+    (first, axes), names = form.axes[0], listed(form.tensors)
+    has, rank = "has" if len(form.tensors) == 1 else "have", len(op.named[first].shape or ())
+    if form.mode:
+        return f"{form.mode[0]} is {form.mode[1]!r}, with the axes of {names} in the order {list(axes)}"
+    if form.change is Change.ONE:
+        return f"{names} {has} length 1 on axis {axes[0]}, to be broadcast"
+    if form.change is Change.SPLIT:
+        return f"{names} {has} {rank + 1} axes, as axis {axes[0]} is split in two"
+    return f"{names} {has} no axes" if len(axes) == rank else f"{names} {has} no axis {axes[0]}"
 
 
 def _lengths_at(space: Space, case: Case, place: str) -> tuple[int, int] | None:
@@ -99,6 +116,8 @@ def ruled_out_by(op: Op, case: Case, param: str) -> tuple[list[str], dict[str, D
     name = param.removesuffix(":")
     if param == VARIANT and (scalar := changing_scalar(case.params)):
         return [scalar], {}
+    if param == VARIANT and (form := form_of(op, case)):
+        return [form.keep], {}
     if case.params.get(param) == TWO_TOKENS:
         return list(two_tokens(op)), {}
     if param == VARIANT:
@@ -140,13 +159,8 @@ def _places_that_fix(op: Op, size: str) -> list[str]:
 
 def _tie_of(op: Op, case: Case, size: str) -> str | None:
     """Return an entry that keeps the size equal to its twin in another tensor, which is less than fixing it."""
-    around = op.around or {}
-    for other in (each for each in op.sizes if around.get(each) == around.get(size) != 1 and each != size):
-        places = [(op.place_of(each) or "").partition(".shape") for each in (size, other)]
-        is_twin = places[0][2] == places[1][2] != "" and case.params[other] != case.params[size]
-        if is_twin and all(any(each in (x.shape or ()) for x in op.tensors) for each in (size, other)):
-            return " == ".join(map("".join, places))
-    return None
+    other = next((each for each in Space(op).twins_of(size) if case.params[each] != case.params[size]), None)
+    return " == ".join(op.place_of(each) or each for each in op.sizes if each in (size, other)) if other else None
 
 
 class Front(Enum):
@@ -206,20 +220,27 @@ def what_varies(op: Op) -> str:
     others = ["the kind of floats" if name == "values" else name.strip("():") for name in choices]
     # Distinct indices and sorted rows have no edges, and are new in each case all the same.
     drawn = [x for x, domain in op.domains.items() if op.named[x].is_tensor and not isinstance(domain, RowsOf | Equals)]
+    forms = [
+        f"the broadcasting of {x.tensors[0]}" if x.change is Change.ONE else x.keep for x in op.shown.forms.values()
+    ]
     varied, fixed = (
-        listed(list(dict.fromkeys(each)), _MOST_NAMES) or "nothing" for each in ([*sizes, *others, *drawn], _fixed(op))
+        listed(list(dict.fromkeys(each)), _MOST_NAMES) or "nothing"
+        for each in ([*sizes, *others, *drawn, *forms], _fixed(op))
     )
     return f"Varied: {varied}.\nFixed: {fixed}."
 
 
 def _fixed(op: Op) -> Iterator[str]:
+    modes = [each.mode[0] for each in op.shown.forms.values() if each.mode]
     for name, size in op.sizes.items():
         if len(size.only) == 1:
-            yield f"{op.place_of(name) or name} = {size.only[0]}"
+            places = {place for each in op.arguments for place in (*(each.shape or ()), each.equals)}
+            is_of_offsets = name not in places and f"{name} + 1" in places
+            yield f"{op.place_of(name) or name} = {size.only[0] + is_of_offsets}"
     for each in op.forward.arguments:
         domain: Any = op.domains.get(each.name)
         yield from (f"{each.name}.shape[{axis}] = 1" for axis, length in enumerate(each.shape or ()) if length == "1")
-        if isinstance(domain, OneOf) and len(domain.values) == 1:
+        if isinstance(domain, OneOf) and len(domain.values) == 1 and each.name not in modes:
             is_plain = isinstance(domain.values[0], int | float | str | None)
             yield f"{each.name} = {source_of(domain.values[0])}" if is_plain else each.name
         elif isinstance(domain, RowsOf) and each.role is not Role.OUT:
@@ -231,6 +252,8 @@ def _fixed(op: Op) -> Iterator[str]:
         yield "the values within each slot, which are those of the captured calls"
     if op.tensors and not op.dtype_params:
         yield "the dtypes"
+    if op.tensors and not any(each.changes_the_rank for each in op.shown.forms.values()):
+        yield "the number of axes"
 
 
 def _ties(op: Op, argument: Argument) -> Iterator[str]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from conformance.cases.probing import CHANNELS_LAST
+from conformance.cases.probing import CHANNELS_LAST, EXPANDED, FILLED
 from conformance.cases.stream import Stream
 from conformance.spec.dtypes import Array, DType, bits, float_format, is_float
 from conformance.spec.memory import ORDER, reach
@@ -90,8 +90,8 @@ def layout_for(
 ) -> Layout:
     """Return the layout of a tensor between its guard zones. `start` is added to the offset.
 
-    `kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `channels-last`, `broadcast`, the
-    strides, or None. It may also be the order of the axes in memory, such as `order=1,0`.
+    `kind` is `column`, `offset`, `transposed`, `padded`, `spaced`, `sliced`, `channels-last`, `broadcast`,
+    `expanded`, `filled`, the strides, or None. It may also be the order of the axes in memory, such as `order=1,0`.
     """
     row_bytes = math.prod(shape[1:]) * itemsize
     guard_bytes = min(math.ceil(max(2 * row_bytes, 1) / _GUARD_STEP) * _GUARD_STEP, _MOST_GUARD_BYTES)
@@ -110,12 +110,18 @@ def _strides(shape: tuple[int, ...], kind: str | tuple[int, ...] | None) -> tupl
         return kind if len(kind) == len(shape) else None
     if kind and kind.startswith(ORDER):
         order = list(map(int, kind.removeprefix(ORDER).split(",")))
+        if len(order) != len(shape):
+            return None
         return tuple(math.prod(shape[later] for later in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
     if kind == CHANNELS_LAST and len(shape) > 2:
         batch, *others, channels = dense_strides((shape[0], *shape[2:], shape[1]))
         return (batch, channels, *others)
     if kind == "broadcast":
         return (0, *dense_strides(shape[1:]))
+    if kind == EXPANDED:
+        return (*dense_strides(shape[:-1]), 0)
+    if kind == FILLED:
+        return (0,) * len(shape)
     if kind == "sliced":
         # As one of three projections that were made together.
         return (3 * math.prod(shape[1:]), *dense_strides(shape[1:]))

@@ -69,6 +69,7 @@ class _Reader:
             return getattr(found[0][1], "value", None) if len(found) == 1 else None
 
         self._tally.read(root, value_of)
+        self._tally.python_code.append(root)
         for node in ast.walk(root):
             used: list[tuple[_File, ast.AST]] = []
             match node:

@@ -1,5 +1,6 @@
 """From a kernel or a reference to the files that hold its code."""
 
+import ast
 import inspect
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,12 @@ def constants_of(source: object) -> Constants:
     """Return the constants in the code of a callable, or of one that `source` names. A library's function has none."""
     _read(tally := NumberTally(), source)
     return tally.constants
+
+
+def python_code_of(source: object) -> list[ast.AST]:
+    """Return the Python definitions that a callable reaches in the user's files."""
+    _read(tally := NumberTally(), source)
+    return tally.python_code
 
 
 def constants_of_reference(op: Op) -> Constants:

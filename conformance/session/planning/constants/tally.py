@@ -43,6 +43,7 @@ class NumberTally:
     def __init__(self) -> None:
         self._branches, self._tested, self._others = list[tuple[int, ...]](), list[int](), list[int]()
         self._variables: list[str] = []
+        self.python_code: list[ast.AST] = []  # the definitions that were read
 
     def read_variables(self, text: str) -> None:
         self._variables += _VARIABLE.findall(text)

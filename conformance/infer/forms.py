@@ -1,0 +1,108 @@
+"""Finding other forms of the example: those that the kernel means to take, and the reference gives its values in."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from conformance.cases.domains.listed import OneOf
+from conformance.infer.axes import places_of
+from conformance.infer.guess import Guess
+from conformance.infer.scalars import names_an_axis
+from conformance.judge.comparison.stated import are_close
+from conformance.judge.oracles.vetting import Answer
+from conformance.spec.dtypes import FLOAT64, convert
+from conformance.spec.form import Change, Form
+
+_MOST_OF_A_KIND = 6
+
+
+def find_forms(guess: Guess, is_kept: Callable[[Form], bool]) -> list[Form]:
+    found: list[Form] = []
+    for options in (_other_ranks(guess), _broadcasts(guess), _other_orders(guess)):
+        wanted = (each for each in dict.fromkeys(options) if not is_kept(each) and _is_meant(guess, each))
+        found += itertools.islice(wanted, _MOST_OF_A_KIND)
+    return found
+
+
+def _other_ranks(guess: Guess) -> Iterator[Form]:
+    freedoms = guess.hints.freedoms
+    for name in (name for name, array in guess.tensors.items() if array.ndim):
+        axes = guess.axes[name]
+        # Only tensors of one shape change. Another that has the same size may have to stay as it is.
+        alike = [each for each in guess.tensors if guess.axes[each] == axes]
+
+        def along(change: Change, *changed: int, alike: Sequence[str] = alike) -> Form:
+            return Form(change, tuple((each, changed) for each in alike), f"{alike[0]}.ndim")
+
+        if name in freedoms.any_rank or (name in freedoms.leading_axes and len(axes) > 1):
+            yield along(Change.SPLIT, 0)
+        if name in freedoms.any_rank:
+            yield from (along(Change.SPLIT, len(axes) - 1), along(Change.DROPPED, 0))
+            yield along(Change.DROPPED, *range(len(axes)))
+
+
+def _broadcasts(guess: Guess) -> Iterator[Form]:
+    inputs = guess.hints.freedoms.broadcast - guess.written - guess.outs
+    groups = []
+    for size in (size for size, length in guess.lengths.items() if length > 1):
+        places = [(name, axis) for name, axis in places_of(guess, size) if axis is not None]
+        own = [each for each in places if each[0] in inputs]
+        groups += [(group, places) for group in (own, *([each] for each in own)) if 0 < len(group) < len(places)]
+    for group, places in sorted(groups, key=lambda each: -len(each[0])):
+        tied = (group[0], next(each for each in places if each not in group))
+        keep = " == ".join(f"{name}.shape[{axis}]" for name, axis in tied)
+        yield Form(Change.ONE, tuple((name, (axis,)) for name, axis in group), keep)
+
+
+def _other_orders(guess: Guess) -> Iterator[Form]:
+    """Yield forms for the modes that the reference does not take alone, such as `trans_a` or `data_format`."""
+    for name, value in guess.example.items():
+        domain = guess.domains.get(name)
+        if not (isinstance(value, bool | str) and isinstance(domain, OneOf)):
+            continue
+        known = [not value] if isinstance(value, bool) else guess.hints.compared.get(name, ())
+        known = [*known, *guess.hints.modes_of_kernel.get(name, ())]
+        for mode in dict.fromkeys(each for each in known if type(each) is type(value) and each not in domain.values):
+            options = (Form(Change.REORDERED, axes, name, (name, mode)) for axes in _reorderings(guess))
+            yield from itertools.islice((each for each in options if _is_meant(guess, each)), 1)
+
+
+def _reorderings(guess: Guess) -> Iterator[tuple[tuple[str, tuple[int, ...]], ...]]:
+    for rank in sorted({each.ndim for each in guess.tensors.values() if each.ndim > 1}, reverse=True):
+        names = [name for name, array in guess.tensors.items() if array.ndim == rank]
+        first, second, *others = axes = tuple(range(rank))
+        orders = [(*axes[:-2], axes[-1], axes[-2]), (second, first, *others)]
+        if others:
+            orders += [
+                (first, *others, second),
+                (first, axes[-1], *axes[1:-1]),
+                (first, others[0], second, *others[1:]),
+            ]
+        for order, group in itertools.product(dict.fromkeys(orders), (*([each] for each in names), names)):
+            yield tuple((name, order) for name in group)
+
+
+def _is_meant(guess: Guess, form: Form) -> bool:
+    """Return whether the reference gives the same values as in the usual form. NumPy takes many shapes by accident."""
+    changed = form.applied_to(guess.given)
+    if (answer := guess.vetter.run(changed)).rejection:
+        return False
+    # An op that is told its axis gives other results with other axes, and has no meaning with none.
+    if form.changes_the_rank and names_an_axis(guess):
+        return all(changed[name].ndim for name in form.tensors)
+    usual = guess.vetter.run(form.usual_form_of(guess.given))
+    return not usual.rejection and _have_the_same_values(answer, usual, in_order=form.mode is None)
+
+
+def _have_the_same_values(one: Answer, other: Answer, in_order: bool) -> bool:
+    def values(answer: Answer, name: str) -> np.ndarray:
+        flat = np.ravel(answer.outputs[name])
+        return flat if in_order else flat[np.argsort(convert(flat, FLOAT64))]
+
+    names = one.outputs.keys()
+    return (
+        bool(names)
+        and names == other.outputs.keys()
+        and all(are_close(values(one, x), values(other, x)) for x in names)
+    )

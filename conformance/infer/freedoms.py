@@ -1,0 +1,107 @@
+"""What a kernel's Python source shows about the shapes that it is written for.
+
+Most kernels take one number of axes and broadcast nothing, without a check. So only such a sign allows another form.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+_BROADCASTS_ITS_ARGUMENTS = ("broadcast_to", "broadcast_shapes", "broadcast_arrays", "broadcast_tensors")
+_BROADCASTS_ITSELF = ("broadcast_to", "expand", "expand_as")
+
+
+@dataclass(frozen=True)
+class Freedoms:
+    """The names of the tensors that have each freedom."""
+
+    any_rank: frozenset[str] = frozenset()  # it computes with the number of axes, or checks that against a range
+    leading_axes: frozenset[str] = frozenset()  # it treats all axes but the last as one
+    broadcast: frozenset[str] = frozenset()
+
+
+def freedoms_in(code: Sequence[ast.AST]) -> Freedoms:
+    nodes = list(dict.fromkeys(node for tree in code for node in ast.walk(tree)))
+    passed = _passed_as(nodes)
+
+    def with_callers(names: Iterable[str]) -> frozenset[str]:
+        found, waiting = set[str](), list(names)
+        while waiting:
+            found.add(name := waiting.pop())
+            waiting += passed[name] - found
+        return frozenset(found)
+
+    return Freedoms(*(with_callers(find(nodes)) for find in (_of_any_rank, _with_leading_axes, _broadcast)))
+
+
+def _passed_as(nodes: Sequence[ast.AST]) -> defaultdict[str, set[str]]:
+    """Return the variables that are passed for each parameter of a helper."""
+    parameters = {each.name: each.args.args for each in nodes if isinstance(each, ast.FunctionDef)}
+    passed = defaultdict(set)
+    for call in (each for each in nodes if isinstance(each, ast.Call) and isinstance(each.func, ast.Name)):
+        for parameter, value in zip(parameters.get(ast.unparse(call.func), ()), call.args, strict=False):
+            if isinstance(value, ast.Name):
+                passed[parameter.arg].add(value.id)
+    return passed
+
+
+def _of_any_rank(nodes: Sequence[ast.AST]) -> Iterator[str]:
+    checks = {x for each in nodes if (test := _test_of_a_check(each)) for x in ast.walk(test)}
+    # A branch on the number of axes shows some other number, but not which ones are left out.
+    unclear = {
+        operand
+        for each in nodes
+        if isinstance(each, ast.Compare)
+        and (each not in checks or all(isinstance(op, ast.Eq | ast.NotEq) for op in each.ops))
+        for operand in ast.walk(each)
+    }
+    unclear |= {x for each in nodes if isinstance(each, ast.JoinedStr | ast.Raise) for x in ast.walk(each)}
+    for node in (each for each in nodes if each not in unclear):
+        match node:
+            case (
+                ast.Attribute(value=ast.Name(id=name), attr="ndim")
+                | ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="dim"))
+                | ast.Call(func=ast.Name(id="len"), args=[ast.Attribute(value=ast.Name(id=name), attr="shape")])
+            ):
+                yield name
+
+
+def _test_of_a_check(node: ast.AST) -> ast.expr | None:
+    match node:
+        case ast.Assert(test=test) | ast.If(test=test, body=[ast.Raise()]):
+            return test
+    return None
+
+
+def _with_leading_axes(nodes: Sequence[ast.AST]) -> Iterator[str]:
+    flattened, read_from_the_end = set(), set()
+    for node in nodes:
+        match node:
+            case ast.Assign(
+                targets=[ast.Tuple(elts=[ast.Starred(), _])], value=ast.Attribute(value=ast.Name(id=name), attr="shape")
+            ):
+                yield name
+            case (
+                ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="view" | "reshape"), args=[ast.UnaryOp(), _])
+                | ast.BinOp(left=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="numel")), op=ast.FloorDiv())
+            ):
+                flattened.add(name)
+            case (
+                ast.Subscript(value=ast.Attribute(value=ast.Name(id=name), attr="shape"), slice=index)
+                | ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="size"), args=[index])
+            ):
+                read_from_the_end |= {name} if ast.unparse(index) in ("-1", ":-1") else set()
+    yield from flattened & read_from_the_end
+
+
+def _broadcast(nodes: Sequence[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        match node:
+            case ast.Call(func=ast.Attribute(value=ast.Name(id=owner), attr=function), args=args):
+                is_a_module = owner in ("np", "numpy", "torch", "paddle")
+                if is_a_module and function in _BROADCASTS_ITS_ARGUMENTS:
+                    given = args[:1] if function == "broadcast_to" else args
+                    yield from (ast.unparse(each).removesuffix(".shape") for each in given)
+                elif function in _BROADCASTS_ITSELF:
+                    yield owner
