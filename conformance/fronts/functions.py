@@ -83,7 +83,7 @@ def check(
       reference, one target is enough.
     - `reference_target` is the target whose tensors `reference` takes.
     - `vary` guesses a declaration, and adds its cases. It needs a `reference`, or a CPU as the first target.
-    - `keep` names what `vary` must not change, as in `["x", "y.shape[1]", "y.dtype", "y.strides"]`.
+    - `keep` names what `vary` must not change, as in `["x", "y.shape[1]", "y.ndim", "y.dtype", "y.strides"]`.
     - `domains` maps the name of an argument to its valid values, such as `Ints(0, "x.shape[0] - 1")`. Each replaces one
       guess.
     - `trust_refusals` says that the kernel's own checks state what is valid. `vary` then learns from them, as it does

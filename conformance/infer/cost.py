@@ -156,6 +156,6 @@ def _mixes_rows(guess: Guess, size: str) -> bool:
         if is_float(array.dtype):
             np.moveaxis(array, guess.axes[name].index(size), 0)[:1] *= array.dtype.type(1.25)
     answer, usual, length = guess.run(changes), guess.vetter.usual.outputs, guess.lengths[size]
-    if answer.rejection or length < 2 or any(np.shape(answer.outputs.get(x)) != usual[x].shape for x in usual):
+    if answer.rejection or length < 2 or answer.shapes != guess.vetter.usual.shapes:
         return True
     return any(np.count_nonzero(answer.outputs[name] != each) * length > each.size for name, each in usual.items())

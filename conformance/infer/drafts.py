@@ -17,7 +17,7 @@ from conformance.session.planning.request import Request
 from conformance.session.planning.selection import Selection
 from conformance.session.planning.settings import Settings
 from conformance.session.runner.run import results_of
-from conformance.session.runner.steps import what_varies
+from conformance.session.runner.summary import what_varies
 from conformance.spec.argument import Role, Trait
 from conformance.spec.dtypes import is_float
 from conformance.spec.errors import UsageError

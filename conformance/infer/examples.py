@@ -30,7 +30,7 @@ from conformance.session.runner.ledger import Ledger
 from conformance.session.runner.progress import Progress, no_progress
 from conformance.session.runner.run import run_plan, summaries
 from conformance.session.runner.session import Session
-from conformance.session.runner.steps import refusals
+from conformance.session.runner.summary import refusals
 from conformance.session.runner.vetter import Vetter
 from conformance.spec.argument import Role
 from conformance.spec.call import Call, Observation, Outcome, Purpose

@@ -1,18 +1,19 @@
 """Finding other forms of the example: those that the kernel means to take, and the reference gives its values in."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from conformance.cases.domains.listed import OneOf
 from conformance.infer.axes import places_of
 from conformance.infer.guess import Guess
-from conformance.infer.scalars import names_an_axis
+from conformance.infer.scalars import keeps_results, names_an_axis
 from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer
-from conformance.spec.dtypes import FLOAT64, convert
+from conformance.spec.dtypes import FLOAT64, Array, convert
 from conformance.spec.form import Change, Form
+from conformance.spec.placeholders import PAIRS
 
 _MOST_OF_A_KIND = 6
 
@@ -27,19 +28,15 @@ def find_forms(guess: Guess, is_kept: Callable[[Form], bool]) -> list[Form]:
 
 def _other_ranks(guess: Guess) -> Iterator[Form]:
     freedoms = guess.hints.freedoms
-    for name in (name for name, array in guess.tensors.items() if array.ndim):
-        axes = guess.axes[name]
+    for name, array in guess.tensors.items():
+        every = tuple(range(array.ndim))
+        changes = [(Change.SPLIT, every[:1])] if name in freedoms.leading_axes and array.ndim > 1 else []
+        if name in freedoms.any_rank and every:
+            changes = [(Change.SPLIT, every[:1]), (Change.SPLIT, every[-1:])]
+            changes += [(Change.DROPPED, every[:1]), (Change.DROPPED, every)]
         # Only tensors of one shape change. Another that has the same size may have to stay as it is.
-        alike = [each for each in guess.tensors if guess.axes[each] == axes]
-
-        def along(change: Change, *changed: int, alike: Sequence[str] = alike) -> Form:
-            return Form(change, tuple((each, changed) for each in alike), f"{alike[0]}.ndim")
-
-        if name in freedoms.any_rank or (name in freedoms.leading_axes and len(axes) > 1):
-            yield along(Change.SPLIT, 0)
-        if name in freedoms.any_rank:
-            yield from (along(Change.SPLIT, len(axes) - 1), along(Change.DROPPED, 0))
-            yield along(Change.DROPPED, *range(len(axes)))
+        alike = [each for each in guess.tensors if guess.axes[each] == guess.axes[name]]
+        yield from (Form(change, tuple((x, axes) for x in alike), f"{alike[0]}.ndim") for change, axes in changes)
 
 
 def _broadcasts(guess: Guess) -> Iterator[Form]:
@@ -69,8 +66,10 @@ def _other_orders(guess: Guess) -> Iterator[Form]:
 
 
 def _reorderings(guess: Guess) -> Iterator[tuple[tuple[str, tuple[int, ...]], ...]]:
-    for rank in sorted({each.ndim for each in guess.tensors.values() if each.ndim > 1}, reverse=True):
-        names = [name for name, array in guess.tensors.items() if array.ndim == rank]
+    """Yield the usual other orders, such as transposed or channels last, for one tensor or for all of a rank."""
+    ranks = {name: array.ndim for name, array in guess.tensors.items() if array.ndim > 1 and not name.endswith(PAIRS)}
+    for rank in sorted(set(ranks.values()), reverse=True):
+        names = [name for name in ranks if ranks[name] == rank]
         first, second, *others = axes = tuple(range(rank))
         orders = [(*axes[:-2], axes[-1], axes[-2]), (second, first, *others)]
         if others:
@@ -86,7 +85,7 @@ def _reorderings(guess: Guess) -> Iterator[tuple[tuple[str, tuple[int, ...]], ..
 def _is_meant(guess: Guess, form: Form) -> bool:
     """Return whether the reference gives the same values as in the usual form. NumPy takes many shapes by accident."""
     changed = form.applied_to(guess.given)
-    if (answer := guess.vetter.run(changed)).rejection:
+    if not keeps_results(guess, changed, answer := guess.vetter.run(changed)):
         return False
     # An op that is told its axis gives other results with other axes, and has no meaning with none.
     if form.changes_the_rank and names_an_axis(guess):
@@ -96,13 +95,10 @@ def _is_meant(guess: Guess, form: Form) -> bool:
 
 
 def _have_the_same_values(one: Answer, other: Answer, in_order: bool) -> bool:
-    def values(answer: Answer, name: str) -> np.ndarray:
+    def values(answer: Answer, name: str) -> Array:
         flat = np.ravel(answer.outputs[name])
         return flat if in_order else flat[np.argsort(convert(flat, FLOAT64))]
 
-    names = one.outputs.keys()
-    return (
-        bool(names)
-        and names == other.outputs.keys()
-        and all(are_close(values(one, x), values(other, x)) for x in names)
-    )
+    if not one.outputs or one.outputs.keys() != other.outputs.keys():
+        return False
+    return all(are_close(values(one, name), values(other, name)) for name in one.outputs)

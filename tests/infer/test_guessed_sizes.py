@@ -9,7 +9,7 @@ import pytest
 from conformance.cases.constants import Constants
 from conformance.cases.plan import plan_cases
 from conformance.cases.space import Space
-from conformance.session.runner.steps import what_varies
+from conformance.session.runner.summary import what_varies
 from tests.infer.examples import RNG, ints
 from tests.infer.guessed import Guessed, normal
 

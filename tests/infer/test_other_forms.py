@@ -167,3 +167,11 @@ def test_a_stride_of_0_is_tried(shape):
     assert "expanded=x" in {each.case for each in failed}
     assert not checked(at_least_one_apart, example, lambda x: -x, keep=["x.strides"])[0]
     assert not checked(lambda x: 0 - x.copy(), example, lambda x: -x)[0]
+
+
+def test_a_mode_that_changes_the_dtype_of_a_result_is_no_other_order():
+    def negated(x, widened=False):
+        return (-x).astype(np.float64 if widened else x.dtype)
+
+    failed, summary = checked(negated, {"x": X}, negated)
+    assert not failed and "widened = False" in summary

@@ -252,7 +252,8 @@ def test_sizes_that_a_kernel_needs_to_be_equal_also_change_together():
 
     example, options = {"q": X, "v": X[::-1].copy()}, {"keep": ["q.shape[0]", "q.dtype"], "level": "standard"}
     assert not checked(kernel, example, joined, **options)[0]
-    assert checked(lambda q, v: kernel(q, v, widest=(1 << 9) - (1 << 7)), example, joined, **options)[0]
+    failed = checked(lambda q, v: kernel(q, v, widest=q.itemsize * 50), example, joined, explain=True, **options)[0]
+    assert any("q_1=101,v_1=101" in each.message for each in failed)
 
 
 def test_lengths_that_are_all_zero_are_tried_where_they_fill_whole_tiles():

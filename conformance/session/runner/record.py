@@ -17,7 +17,7 @@ from conformance.session.runner.failures.departure import steps_in_words
 from conformance.session.runner.progress import Progress
 from conformance.session.runner.session import Session
 from conformance.session.runner.starvation import starvation, steps_of
-from conformance.session.runner.steps import what_varies
+from conformance.session.runner.summary import what_varies
 from conformance.spec.errors import BrokenReference, DeviceLost, ReferenceCrashed, Unavailable, UsageError, Withdrawn
 from conformance.spec.implementation import Implementation
 from conformance.spec.op import Op

@@ -20,7 +20,7 @@ from conformance.session.runner.ledger import Ledger
 from conformance.session.runner.parallel import run_in_parallel
 from conformance.session.runner.progress import Progress, no_progress
 from conformance.session.runner.session import Session
-from conformance.session.runner.steps import summary
+from conformance.session.runner.summary import summary
 from conformance.spec.case import SEARCH, Case
 from conformance.spec.op import Op
 from conformance.spec.result import Result, SubjectKey

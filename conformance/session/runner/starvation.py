@@ -84,7 +84,8 @@ def starvation(
         # If a case with no step is turned down, new values are enough for that.
         plain = planned.cases.difference(*(each.cases for each in planned.steps))
         are_steps_to_blame = taken and not (planned.drawn and plain and plain <= skipped)
-        worst = sorted(starved, key=lambda each: -len(each.cases & skipped))[: _MOST_BLAMED * bool(are_steps_to_blame)]
+        starved.sort(key=lambda each: -len(each.cases & skipped))
+        worst = starved[:_MOST_BLAMED] if are_steps_to_blame else []
         names = list(dict.fromkeys(each.place for each in worst)) or planned.drawn
         share = f"only {len(taken):,} of {counted(len(taken) + len(skipped), 'varied case')} were compared"
         keep = [entry for each in worst for entry in each.keep] or planned.drawn

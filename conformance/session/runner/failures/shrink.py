@@ -87,6 +87,17 @@ class Shrinker:
         return case
 
     def _attempt(self, case: Case, changes: Mapping[str, Any], without: Collection[str] = ()) -> Case | None:
+        """Return a failing case with the changes. A size may have to take its twins along."""
+        twins = {
+            twin: value
+            for name, value in changes.items()
+            for twin in (self._space.twins_of(name) if self._space.op.around is not None else ())
+            if case.params[twin] == case.params[name]
+        }
+        found = self._drawn(case, changes, without)
+        return self._drawn(case, {**changes, **twins}, without) if twins and not found else found
+
+    def _drawn(self, case: Case, changes: Mapping[str, Any], without: Collection[str]) -> Case | None:
         tags = [tag for tag in self._space.tags if tag in case.tags and tag not in without]
         for draw in range(_DRAWS_PER_CANDIDATE):
             candidate = self._space.case({**case.params, **changes, "draw": draw}, tags)
