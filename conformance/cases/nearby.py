@@ -37,6 +37,7 @@ _PAST_A_GRID = (1 << 20) + 7
 _WIDTHS_FOR_EDGES = {"sparse": (_LONG_SUM,), "uneven": (7, 65)}
 _PAIRS = ((67, 131), (2, 300), (300, 2), (256, 256), (1, 1100), (1100, 1))
 _MOST_PAIRS, _MOST_EQUAL, _MOST_FLAG_PAIRS, _MOST_EDGE_PAIRS, _MOST_MODE_CASES = 48, 12, 6, 12, 80
+_MOST_AT_FULL_LENGTH = 16
 _MIXED = {"quick": 3, "standard": 40, "full": 200}
 _MIXED_SIZES = (1, 2, 3, 5, 8, 17, 24, 33, 48, 70, 96, 130, 256, 300, 640, 1100)
 # Other sizes shrink while a case has more work than the first of these. It is left out past the second.
@@ -50,6 +51,7 @@ def nearby_cases(space: Space, level: str, probe: bool, sources: Iterable[Consta
     if level != "quick":
         wanted += [*_sizes(space), *_pairs(space), *_edges_at_other_sizes(space), *_flags_together(space)]
         wanted += _round_factors(space)
+        wanted += itertools.islice(_settings_at_full_length(space, _MOST_WORK[level]), _MOST_AT_FULL_LENGTH)
         wanted += itertools.islice(_padding_with_other_integers(space), _MOST_EDGE_PAIRS)
         wanted += itertools.islice(_modes_with_each_size(space), _MOST_MODE_CASES)
         wanted += [*steps_with_the_same_tensors(space), *steps_with_matches(space)]
@@ -243,6 +245,22 @@ def _other_scalars(space: Space) -> list[dict[str, Any]]:
     """Return one step for each scalar."""
     scalars = _scalars(space)
     return [{name: values[1]} for name, values in space.choices.items() if name in scalars and len(values) > 1]
+
+
+def _settings_at_full_length(space: Space, most_work: int) -> Iterator[_Steps]:
+    """Yield the steps of the integer scalars again, with the usual length of the size that shrinks most to save work.
+
+    A window or a tile has no effect on a sequence that has become shorter than it is.
+    """
+    if not (space.open_sizes and (plain := case_with(space, {}, most_work))):
+        return
+    size = max(space.open_sizes, key=lambda each: space.usual[each] / max(plain.params[each], 1))
+    full = dict.fromkeys([size, *space.twins_of(size)], space.usual[size])
+    case = case_with(space, full, most_work)
+    if plain.params[size] < space.usual[size] and case and case.work <= most_work:
+        integers = [edge_param(each.name) for each in space.op.arguments if each.scalar_type is int]
+        by_scalar = [[{name: value, **full} for value in space.choices.get(name, ())[1:]] for name in integers]
+        yield from filter(None, itertools.chain(*itertools.zip_longest(*by_scalar)))
 
 
 def _modes(space: Space) -> list[dict[str, Any]]:

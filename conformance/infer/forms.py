@@ -20,7 +20,7 @@ _MOST_OF_A_KIND = 6
 
 def find_forms(guess: Guess, is_kept: Callable[[Form], bool]) -> list[Form]:
     found: list[Form] = []
-    for options in (_other_ranks(guess), _broadcasts(guess), _other_orders(guess)):
+    for options in (_other_ranks(guess), _broadcasts(guess), _other_orders(guess), _without_a_tensor(guess)):
         wanted = (each for each in dict.fromkeys(options) if not is_kept(each) and _is_meant(guess, each))
         found += itertools.islice(wanted, _MOST_OF_A_KIND)
     return found
@@ -82,11 +82,20 @@ def _reorderings(guess: Guess) -> Iterator[tuple[tuple[str, tuple[int, ...]], ..
             yield tuple((name, order) for name in group)
 
 
+def _without_a_tensor(guess: Guess) -> Iterator[Form]:
+    """Yield forms for the optional tensors that a size follows from, as with the offsets of a ragged batch."""
+    for name in (name for name in guess.tensors if name not in guess.written and guess.is_read(name)):
+        if any(each is None for each in guess.hints.compared.get(name, ())):
+            yield Form(Change.LEFT_OUT, (), name, (name, None))
+
+
 def _is_meant(guess: Guess, form: Form) -> bool:
     """Return whether the reference gives the same values as in the usual form. NumPy takes many shapes by accident."""
     changed = form.applied_to(guess.given)
     if not keeps_results(guess, changed, answer := guess.vetter.run(changed)):
         return False
+    if form.change is Change.LEFT_OUT:
+        return True
     # An op that is told its axis gives other results with other axes, and has no meaning with none.
     if form.changes_the_rank and names_an_axis(guess):
         return all(changed[name].ndim for name in form.tensors)

@@ -1,4 +1,4 @@
-"""Other forms of a call: the same work with more or fewer axes, with an axis to broadcast, or in another order."""
+"""Other forms of a call, which its declared shapes cannot describe: other axes, or no tensor to take a size from."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -15,6 +15,7 @@ class Change(Enum):
     DROPPED = auto()  # axes are left out
     ONE = auto()  # an axis has length 1, to be broadcast
     REORDERED = auto()
+    LEFT_OUT = auto()  # a tensor that some size follows from is None
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Form:
     change: Change
     axes: tuple[tuple[str, tuple[int, ...]], ...]  # by tensor, the axes that change, or the new order of all
     keep: str
-    mode: tuple[str, Any] | None = None  # a scalar, and its value that announces the new order
+    mode: tuple[str, Any] | None = None  # an argument, and its value in this form
 
     @property
     def tensors(self) -> list[str]:
@@ -37,7 +38,7 @@ class Form:
     @property
     def id(self) -> str:
         places = "+".join(f"{name}:{'.'.join(map(str, axes))}" for name, axes in self.axes)
-        return f"{self.change.name.lower()}:{places}" + (f":{self.mode[0]}={self.mode[1]}" if self.mode else "")
+        return ":".join(filter(None, [self.change.name.lower(), places, "=".join(map(str, self.mode or ()))]))
 
     def applied_to(self, arguments: Arguments) -> dict[str, Any]:
         changed = {name: self._changed(arguments[name], axes) for name, axes in self._present(arguments)}
@@ -66,8 +67,7 @@ class Form:
                 return _first_along(array, axes).squeeze(axes)
             case Change.ONE:
                 return _first_along(array, axes)
-            case Change.REORDERED:
-                return array.transpose(axes).copy()
+        return array.transpose(axes).copy()
 
 
 def _first_along(array: Array, axes: tuple[int, ...]) -> Array:

@@ -175,3 +175,18 @@ def test_a_mode_that_changes_the_dtype_of_a_result_is_no_other_order():
 
     failed, summary = checked(negated, {"x": X}, negated)
     assert not failed and "widened = False" in summary
+
+
+def test_offsets_that_may_be_none_are_left_out():
+    def summed(x, starts=None):
+        parts = [x] if starts is None else np.split(x, starts[1:-1])
+        return np.concatenate([each.cumsum(0) for each in parts])
+
+    def forgets_to_carry(x, starts=None):
+        return summed(x, np.array([0, len(x) // 2, len(x)]) if starts is None else starts)
+
+    example = {"x": X, "starts": np.array([0, 1, 4, 6], np.int32)}
+    assert not checked(summed, example, summed)[0]
+    message = message_of(forgets_to_carry, example, summed)
+    assert "starts is None" in message and 'keep=["starts"]' in message
+    assert not checked(forgets_to_carry, example, summed, keep=["starts"])[0]

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from conformance.cases.plan import plan_cases
+from conformance.cases.space import Space
 from tests.infer.examples import RNG, checked
 from tests.infer.guessed import Guessed, normal
 
@@ -202,3 +204,13 @@ def test_a_padding_of_1_becomes_0_where_the_reference_takes_no_more():
 
     assert not checked(shifted, {"x": normal(8), "padding": 1}, shifted)[0]
     assert checked(lambda x, padding: np.pad(x, padding or 1), {"x": normal(8), "padding": 1}, shifted)[0]
+
+
+def test_a_tile_varies_at_the_full_length_of_a_costly_example():
+    def scores(q, k, tile=128):
+        return np.tril(q @ k.T).max(axis=1)
+
+    guessed = Guessed(scores, {"keep": ["q.shape[0] == k.shape[0]"]}, q=normal(512, 16), k=normal(512, 16), tile=128)
+    ids = [case.id for case in plan_cases(Space(guessed.op), "standard")]
+    assert any(each.startswith("q_0=") and each.endswith("tile:64") for each in ids)
+    assert {"tile:64", "tile:256"} <= set(ids)

@@ -80,6 +80,8 @@ def in_words(space: Space, case: Case, param: str) -> str:
 
 
 def _form_in_words(op: Op, form: Form) -> str:
+    if form.change is Change.LEFT_OUT:
+        return f"{form.keep} is None"
     (first, axes), names = form.axes[0], listed(form.tensors)
     has, rank = "has" if len(form.tensors) == 1 else "have", len(op.named[first].shape or ())
     if form.mode:
