@@ -164,9 +164,15 @@ def _layouts_and_probes(space: Space, probe: bool, level: str) -> Iterator[_Step
 
 
 def _other_forms(space: Space, level: str) -> Iterator[_Steps]:
-    others = [] if level == "quick" else [_scaled(space, 2, 1), _scaled(space, 3, 0), *_other_scalars(space)]
-    for form, other in itertools.product(space.op.shown.forms, [{}, *others]):
-        yield {VARIANT: f"{FORM}={form}", **other}
+    for name, form in space.op.shown.forms.items():
+        others = [_scaled(space, 2, 1), _scaled(space, 3, 0), *_other_scalars(space)]
+        # A mode has code of its own, which must handle each size.
+        others += _remainders(space) if form.mode else []
+        yield from ({VARIANT: f"{FORM}={name}", **other} for other in [{}, *(others if level != "quick" else [])])
+
+
+def _remainders(space: Space) -> list[dict[str, int]]:
+    return [{name: space.usual[name] + space.sizes[name].multiple_of} for name in space.open_sizes]
 
 
 def _scaled(space: Space, factor: int, extra: int) -> dict[str, int]:
@@ -272,12 +278,11 @@ def _modes(space: Space) -> list[dict[str, Any]]:
 def _modes_with_each_size(space: Space) -> Iterator[_Steps]:
     """Yield each mode with each other mode, and with a remainder along each size. A mode's code must handle both."""
     modes = _modes(space)
-    remainders = [{name: space.usual[name] + space.sizes[name].multiple_of} for name in space.open_sizes]
     pairs = [one | other for one, other in itertools.combinations(modes, 2) if one.keys() != other.keys()]
     yield from pairs
     # A size of 1 has a short cut, which may forget a scalar.
     yield from ({**other, name: 1} for other, name in itertools.product(_other_scalars(space), space.open_sizes))
-    yield from ({**mode, **size} for mode, size in itertools.product([*modes, *pairs], remainders))
+    yield from ({**mode, **size} for mode, size in itertools.product([*modes, *pairs], _remainders(space)))
 
 
 def _round_factors(space: Space) -> Iterator[_Steps]:

@@ -4,6 +4,7 @@ Most kernels take one number of axes and broadcast nothing, without a check. So 
 """
 
 import ast
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,11 +15,13 @@ _BROADCASTS_ITSELF = ("broadcast_to", "expand", "expand_as")
 
 @dataclass(frozen=True)
 class Freedoms:
-    """The names of the tensors that have each freedom."""
+    """The names of the tensors that have each freedom, and what the kernel checks of their shapes."""
 
     any_rank: frozenset[str] = frozenset()  # it computes with the number of axes, or checks that against a range
     leading_axes: frozenset[str] = frozenset()  # it treats all axes but the last as one
     broadcast: frozenset[str] = frozenset()
+    same_shape: frozenset[tuple[str, str]] = frozenset()  # it compares their shapes
+    ranks: frozenset[tuple[str, int]] = frozenset()  # it compares the tensor's number of axes with this
 
 
 def freedoms_in(code: Sequence[ast.AST]) -> Freedoms:
@@ -32,7 +35,16 @@ def freedoms_in(code: Sequence[ast.AST]) -> Freedoms:
             waiting += passed[name] - found
         return frozenset(found)
 
-    return Freedoms(*(with_callers(find(nodes)) for find in (_of_any_rank, _with_leading_axes, _broadcast)))
+    any_rank, leading, broadcast = (
+        with_callers(find(nodes)) for find in (_of_any_rank, _with_leading_axes, _broadcast)
+    )
+    same_shape, ranks = set[tuple[str, str]](), set[tuple[str, int]]()
+    for name, other in _shapes_compared(nodes):
+        if isinstance(other, int):
+            ranks |= {(each, other) for each in with_callers([name])}
+        else:
+            same_shape |= set(itertools.product(with_callers([name]), with_callers([other])))
+    return Freedoms(any_rank, leading, broadcast, frozenset(same_shape), frozenset(ranks))
 
 
 def _passed_as(nodes: Sequence[ast.AST]) -> defaultdict[str, set[str]]:
@@ -46,6 +58,31 @@ def _passed_as(nodes: Sequence[ast.AST]) -> defaultdict[str, set[str]]:
     return passed
 
 
+def _shapes_compared(nodes: Sequence[ast.AST]) -> Iterator[tuple[str, str | int]]:
+    """Yield each tensor whose shape is tested for equality, with the other tensor or with the number of axes."""
+    for node in nodes:
+        if isinstance(node, ast.Compare) and all(isinstance(op, ast.Eq | ast.NotEq) for op in node.ops):
+            for pair in itertools.permutations([node.left, *node.comparators], 2):
+                match pair:
+                    case ast.Attribute(ast.Name(id=name), "shape"), ast.Attribute(ast.Name(id=other), "shape"):
+                        yield name, other
+                    case ast.Attribute(ast.Name(id=name), "shape"), ast.Tuple(elts=axes) | ast.List(elts=axes):
+                        yield name, len(axes)
+                    case one, ast.Constant(value=int(rank)) if owner := _whose_rank(one):
+                        yield owner, rank
+
+
+def _whose_rank(node: ast.AST) -> str | None:
+    match node:
+        case (
+            ast.Attribute(value=ast.Name(id=name), attr="ndim")
+            | ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="dim"))
+            | ast.Call(func=ast.Name(id="len"), args=[ast.Attribute(value=ast.Name(id=name), attr="shape")])
+        ):
+            return name
+    return None
+
+
 def _of_any_rank(nodes: Sequence[ast.AST]) -> Iterator[str]:
     checks = {x for each in nodes if (test := _test_of_a_check(each)) for x in ast.walk(test)}
     # A branch on the number of axes shows some other number, but not which ones are left out.
@@ -57,14 +94,7 @@ def _of_any_rank(nodes: Sequence[ast.AST]) -> Iterator[str]:
         for operand in ast.walk(each)
     }
     unclear |= {x for each in nodes if isinstance(each, ast.JoinedStr | ast.Raise) for x in ast.walk(each)}
-    for node in (each for each in nodes if each not in unclear):
-        match node:
-            case (
-                ast.Attribute(value=ast.Name(id=name), attr="ndim")
-                | ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="dim"))
-                | ast.Call(func=ast.Name(id="len"), args=[ast.Attribute(value=ast.Name(id=name), attr="shape")])
-            ):
-                yield name
+    yield from filter(None, (_whose_rank(each) for each in nodes if each not in unclear))
 
 
 def _test_of_a_check(node: ast.AST) -> ast.expr | None:

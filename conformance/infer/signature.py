@@ -163,17 +163,24 @@ def _fill_in(guess: Guess, name: str) -> None:
                 break
     if len(fitting) > 1:
         fitting = [(shape, dtype) for shape, dtype in fitting if _fits_unequal_sizes(guess, name, shape, dtype)]
+    if len(fitting) > 1:
+        fitting = [(shape, dtype) for shape, dtype in fitting if shape and _is_checked_by_kernel(guess, name, shape)]
     if len(fitting) != 1:
         return None
     ((shape, dtype),) = fitting
     if shape is None:
         return guess.state(name, OneOf(None, 3, 16))
     guess.axes[name], guess.dtypes[name] = list(shape), (dtype,)
-    guess.state(
-        name, Flags(0.75) if dtype.kind == "b" else Floats(-1.0, 1.0), "the only shape that the reference takes"
-    )
+    guess.state(name, Flags(0.75) if dtype.kind == "b" else Floats(-1.0, 1.0), "the only shape that fits")
     guess.usual[name] = None
     return guess.optional.add(name)
+
+
+def _is_checked_by_kernel(guess: Guess, name: str, shape: Sequence[str]) -> bool:
+    """Return whether the kernel's source expects this shape. The reference broadcasts a bias as well as a residual."""
+    freedoms = guess.hints.freedoms
+    alike = [each for each, axes in guess.axes.items() if axes == list(shape)]
+    return (name, len(shape)) in freedoms.ranks or any((name, each) in freedoms.same_shape for each in alike)
 
 
 def _fits_unequal_sizes(guess: Guess, name: str, shape: Sequence[str] | None, dtype: DType) -> bool:

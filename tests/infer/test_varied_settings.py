@@ -1,5 +1,7 @@
 """Faults that need another value of an argument that is no tensor."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -214,3 +216,28 @@ def test_a_tile_varies_at_the_full_length_of_a_costly_example():
     ids = [case.id for case in plan_cases(Space(guessed.op), "standard")]
     assert any(each.startswith("q_0=") and each.endswith("tile:64") for each in ids)
     assert {"tile:64", "tile:256"} <= set(ids)
+
+
+@pytest.mark.parametrize("is_a_row", [False, True])
+def test_none_takes_the_shape_that_the_kernel_checks_for_where_the_reference_broadcasts_several(is_a_row):
+    def doubled(x, added=None):
+        return 2 * x if added is None else 2 * x + added
+
+    def of_one_shape(x, extra):
+        assert extra is None or extra.shape == x.shape
+
+    def of_one_row(x, extra):
+        assert extra is None or extra.ndim == 1
+
+    def with_a_residual(x, added=None, factor=1):
+        of_one_shape(x, added)
+        return 2 * x if added is None else 2 * x + factor * added
+
+    def with_a_bias(x, added=None, factor=1):
+        of_one_row(x, added)
+        return 2 * x if added is None else 2 * x + factor * added
+
+    kernel, example = with_a_bias if is_a_row else with_a_residual, {"x": normal(5, 16), "added": None}
+    failed, summary = checked(kernel, example, doubled)
+    assert not failed and "added = None" not in summary and "refused 0" in summary
+    assert checked(partial(kernel, factor=2), example, doubled)[0]

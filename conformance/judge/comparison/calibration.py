@@ -40,6 +40,10 @@ def nudged_runs(shapes: Iterable[tuple[int, ...]]) -> int:
     return max((_runs_for(shape) for shape in shapes), default=_FEWEST_RUNS)
 
 
+def has_short_rows(shape: tuple[int, ...]) -> bool:
+    return _runs_for(shape) > _FEWEST_RUNS
+
+
 def _runs_for(shape: tuple[int, ...]) -> int:
     """Return how many nudged runs an output needs. Short rows pool few samples of the noise, so they get more."""
     length = max(shape[-1], 1) if shape else 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.cases.binding import bind_sizes, without_column
 from conformance.cases.poison import poison_value
+from conformance.cases.stream import Stream
 from conformance.judge.comparison import calibration
 from conformance.judge.oracles.effort import Effort
 from conformance.judge.oracles.limits import Wanted, calibrated_limits
@@ -19,13 +20,14 @@ from conformance.judge.oracles.unstable import Span, unstable_spans
 from conformance.spec.argument import Role
 from conformance.spec.call import Arguments, Fill, Outputs
 from conformance.spec.comparisons import is_quantized
-from conformance.spec.dtypes import BFLOAT16, FLOAT64, Array, DType, convert, float_format, is_float
+from conformance.spec.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType, convert, float_format, is_float
 from conformance.spec.errors import DefinitionError
 from conformance.spec.op import Op
 from conformance.workers.serving.reference import Prepare, run_reference
 from conformance.workers.serving.tracing import tracing_the_reference
 
 _UNWRITTEN = -1.2345678901234e-123
+_RESAMPLED_RUNS, _NEW_ROUNDING = 3, 2.0**-16
 
 
 class ReferenceRuns:
@@ -105,6 +107,28 @@ class ReferenceRuns:
         for op, dtype in narrowed(self._op):
             with suppress(DefinitionError):  # some code takes only plain arrays
                 yield from self._run(lambda _, array, dtype=dtype: convert(array, dtype).copy(), op).items()  # type: ignore[misc]
+                if dtype == FLOAT32 and any(calibration.has_short_rows(each.shape) for each in self.truth.values()):
+                    yield from (each for run in range(_RESAMPLED_RUNS) for each in self._rounded_anew(op, run))
+
+    def _rounded_anew(self, narrowed_op: Op, run: int) -> Iterator[tuple[str, Array]]:
+        """Yield the truth with the rounding errors that float32 makes on slightly other inputs.
+
+        In one run, an element may round well by chance, and a short row has no others to show its noise.
+        """
+
+        def moved(name: str, array: Array) -> Array:
+            shares = Stream("rounded anew", run, name).signed_fractions(array.shape)
+            return convert(np.asarray(calibration.widen(array, FLOAT64) * (1 + _NEW_ROUNDING * shares)), FLOAT32)
+
+        narrow = self._run(moved, narrowed_op)
+        wide = self._run(lambda name, array: convert(moved(name, array), FLOAT64))
+        for name, truth in self.truth.items():
+            if is_float(truth.dtype) and all(
+                name in each and each[name].shape == truth.shape for each in (narrow, wide)
+            ):
+                with np.errstate(invalid="ignore"):
+                    rounded = np.asarray(truth + (narrow[name].astype(FLOAT64) - wide[name]))
+                yield name, rounded
 
     @cached_property
     def spans(self) -> dict[str, Span]:

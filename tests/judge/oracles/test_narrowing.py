@@ -86,3 +86,25 @@ def test_a_shifted_variance_passes_on_rows_of_zeros_and_a_rounded_mean_fails():
     checked(lambda x: normed(x, shift=1), lambda x: normed(x), {"x": x})
     with pytest.raises(AssertionError):
         checked(lambda x: normed(x, 1, np.float16), lambda x: normed(x), {"x": x})
+
+
+@pytest.mark.framework
+def test_rows_of_one_element_pass_though_some_round_well_by_chance_and_float16_fails():
+    torch = pytest.importorskip("torch")
+
+    def by_autograd(x, upstream):
+        with torch.enable_grad():
+            wide = x.double().requires_grad_()
+            normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)
+            return torch.autograd.grad(normed, wide, upstream.double())[0].to(x.dtype)
+
+    def by_formula(x, upstream, rounded=torch.float32):
+        scale = torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6)
+        normed = (x * scale).to(rounded)
+        return (upstream - normed * (normed * upstream).mean(-1, keepdim=True)) * scale
+
+    example = {name: torch.from_numpy(RNG.uniform(0.5, 2, (500, 1)).astype(np.float32)) for name in ("x", "upstream")}
+    checked(by_formula, by_autograd, example, "torch:cpu")
+    example["x"] /= 64
+    with pytest.raises(AssertionError):
+        checked(lambda x, upstream: by_formula(x, upstream, torch.float16), by_autograd, example, "torch:cpu")
