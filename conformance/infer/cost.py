@@ -151,7 +151,7 @@ def _unseen_squares(guess: Guess) -> list[str]:
 
 def _mixes_rows(guess: Guess, size: str) -> bool:
     """Return whether the first row along a size changes more of a result than one row's share."""
-    changes = {name: guess.tensors[name].copy() for name, axis in places_of(guess, size) if axis is not None}
+    changes = {name: guess.tensors[name].copy() for name, _ in places_of(guess, size) if name in guess.tensors}
     for name, array in changes.items():
         if is_float(array.dtype):
             np.moveaxis(array, guess.axes[name].index(size), 0)[:1] *= array.dtype.type(1.25)

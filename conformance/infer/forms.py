@@ -43,7 +43,7 @@ def _broadcasts(guess: Guess) -> Iterator[Form]:
     inputs = guess.hints.freedoms.broadcast - guess.written - guess.outs
     groups = []
     for size in (size for size, length in guess.lengths.items() if length > 1):
-        places = [(name, axis) for name, axis in places_of(guess, size) if axis is not None]
+        places = [(name, axis) for name, axis in places_of(guess, size) if axis is not None and name in guess.tensors]
         own = [each for each in places if each[0] in inputs]
         groups += [(group, places) for group in (own, *([each] for each in own)) if 0 < len(group) < len(places)]
     for group, places in sorted(groups, key=lambda each: -len(each[0])):

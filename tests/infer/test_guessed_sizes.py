@@ -269,13 +269,14 @@ def test_only_a_length_whose_rows_mix_may_be_squared_inside_a_fused_op():
     def fused(q, k, v):
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
 
-    def elementwise(q, k, v):
-        return q * k + v
+    def elementwise(q, k, v, added=None):
+        return q * k + v if added is None else q * k + added.view_as(v)
 
     example, options = {name: normal(2, 3, 12, 8) for name in "qkv"}, {"reference_target": "torch:cpu"}
     tied = {**options, "keep": ["q.shape[2] == k.shape[2]"]}
     assert "(q_2) * q_2" in Guessed(fused, tied, **example).op.work
-    assert Guessed(elementwise, options, **example).op.work is None
+    op = Guessed(elementwise, options, **example).op
+    assert op.work is None and op.named["added"].optional
 
 
 def test_axes_in_one_position_stay_together_where_a_reshape_would_take_others():
