@@ -11,7 +11,7 @@ from conformance.cases.domains.listed import OneOf
 from conformance.infer.guess import Guess
 from conformance.infer.scalars import Setting, keeps_results, other_values
 from conformance.spec.expressions import ceil_div
-from conformance.spec.leaves import rebuilt
+from conformance.spec.leaves import flatten, rebuilt
 
 # A longer list is data.
 _MOST_ITEMS, _VALUES_OF_AN_ITEM, _MOST_ORDERS = 6, 4, 6
@@ -31,16 +31,20 @@ def state_lists(guess: Guess) -> None:
 
 
 def _holds_settings(guess: Guess, name: str) -> bool:
-    lists = [call[name] for call in guess.calls]
-    is_short = isinstance(lists[0], list | tuple) and all(len(each) == len(lists[0]) <= _MOST_ITEMS for each in lists)
-    return is_short and bool(lists[0]) and all(type(each) in (int, float) for each in lists[0])
+    """Return whether an argument is a short list of numbers, or of such lists, as the paddings of each axis are."""
+    if not isinstance(guess.example[name], list | tuple):
+        return False
+    first, *others = (flatten("", call[name]) for call in guess.calls)
+    is_short = 0 < len(first) <= _MOST_ITEMS and all(each.keys() == first.keys() for each in others)
+    return is_short and all(type(each) in (int, float) for each in first.values())
 
 
 def _sizes_that_it_adds_up_to(guess: Guess, items: Sequence[Any]) -> list[str]:
     # Two equal numbers are rather a height and a width.
     are_parts = all(type(each) is int and each > 0 for each in items) and (len(items) > 2 or len(set(items)) > 1)
-    sizes = [size for size in guess.free_sizes() if guess.is_an_axis(size) and guess.lengths[size] == sum(items)]
-    return sizes if are_parts and sum(items) >= _TELLING else []
+    if not are_parts or sum(items) < _TELLING:
+        return []
+    return [size for size in guess.free_sizes() if guess.is_an_axis(size) and guess.lengths[size] == sum(items)]
 
 
 def _sizes_that_it_repeats(guess: Guess, items: Sequence[Any]) -> set[str]:
@@ -49,7 +53,7 @@ def _sizes_that_it_repeats(guess: Guess, items: Sequence[Any]) -> set[str]:
 
 
 def _with_one_item_changed(guess: Guess, name: str) -> Iterator[Any]:
-    for item, value in enumerate(guess.given[name]):
+    for item, value in flatten("", guess.given[name]).items():
         if not _is_a_block(guess, value):
             yield from islice(other_values(Setting(guess, name, item)), _VALUES_OF_AN_ITEM)
 
@@ -64,7 +68,7 @@ def _is_a_block(guess: Guess, value: float) -> bool:
 def _with_items_moved(guess: Guess, name: str, has_a_total: bool) -> Iterator[Any]:
     """Yield a permutation, or the parts of a total, in other orders. A part may also pass one element on."""
     given = guess.given[name]
-    if not (has_a_total or sorted(given) == list(range(len(given)))):
+    if not (has_a_total or all(each in given for each in range(len(given)))):
         return
     moved = (tuple(x + (n == to) - (n == to - 1) for n, x in enumerate(given)) for to in range(1, len(given)))
     wanted = list(islice(dict.fromkeys(permutations(given)), 1, _MOST_ORDERS))

@@ -10,7 +10,7 @@ from conformance.infer.guess import Guess
 from conformance.judge.oracles.vetting import Answer
 from conformance.session.runner.vetter import same_results
 from conformance.spec.call import Arguments
-from conformance.spec.leaves import rebuilt
+from conformance.spec.leaves import flatten, rebuilt
 
 # A round number times this is not exact in float16 or bfloat16.
 ODD_SCALE = 0.7313
@@ -26,10 +26,10 @@ class Setting:
 
     guess: Guess
     name: str
-    item: int | None = None
+    item: str | None = None  # its path, such as `[1][0]`
 
     def value_in(self, call: Arguments) -> Any:
-        return call[self.name] if self.item is None else call[self.name][self.item]
+        return call[self.name] if self.item is None else flatten("", call[self.name])[self.item]
 
     @property
     def value(self) -> Any:
@@ -39,7 +39,7 @@ class Setting:
         given = self.guess.given[self.name]
         if self.item is None:
             return {self.name: type(given)(value)}
-        return {self.name: rebuilt("", given, {f"[{self.item}]": value})}
+        return {self.name: rebuilt("", given, {self.item: value})}
 
 
 def state_scalars(guess: Guess, is_state: bool) -> None:

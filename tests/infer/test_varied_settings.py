@@ -241,3 +241,15 @@ def test_none_takes_the_shape_that_the_kernel_checks_for_where_the_reference_bro
     failed, summary = checked(kernel, example, doubled)
     assert not failed and "added = None" not in summary and "refused 0" in summary
     assert checked(partial(kernel, factor=2), example, doubled)[0]
+
+
+def test_the_numbers_of_a_nested_list_vary():
+    def padded(x, paddings):
+        return np.pad(x, paddings)
+
+    def pads_only_the_ends(x, paddings):
+        return np.pad(x, [(0, before + after) for before, after in paddings])
+
+    example = {"x": normal(5, 16), "paddings": ((0, 0), (0, 0))}
+    assert not checked(padded, example, padded)[0]
+    assert checked(pads_only_the_ends, example, padded)[0]
