@@ -1,7 +1,7 @@
 """Finding other forms of the example: those that the kernel means to take, and the reference gives its values in."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from conformance.infer.scalars import keeps_results, names_an_axis
 from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer
 from conformance.spec.dtypes import FLOAT64, Array, convert
+from conformance.spec.expressions import names_in
 from conformance.spec.form import Change, Form
 from conformance.spec.placeholders import PAIRS
 
@@ -27,20 +28,29 @@ def find_forms(guess: Guess, is_kept: Callable[[Form], bool]) -> list[Form]:
 
 
 def _other_ranks(guess: Guess) -> Iterator[Form]:
-    freedoms = guess.hints.freedoms
+    shapes = guess.hints.shapes
     for name, array in guess.tensors.items():
         every = tuple(range(array.ndim))
-        changes = [(Change.SPLIT, every[:1])] if name in freedoms.leading_axes and array.ndim > 1 else []
-        if name in freedoms.any_rank and every:
+        changes = [(Change.SPLIT, every[:1])] if name in shapes.leading_axes and array.ndim > 1 else []
+        if name in shapes.any_rank and every:
             changes = [(Change.SPLIT, every[:1]), (Change.SPLIT, every[-1:])]
             changes += [(Change.DROPPED, every[:1]), (Change.DROPPED, every)]
-        # Only tensors of one shape change. Another that has the same size may have to stay as it is.
         alike = [each for each in guess.tensors if guess.axes[each] == guess.axes[name]]
-        yield from (Form(change, tuple((x, axes) for x in alike), f"{alike[0]}.ndim") for change, axes in changes)
+        for change, axes in changes:
+            if not any(_is_used_elsewhere(guess, guess.axes[name][axis], alike) for axis in axes):
+                yield Form(change, tuple((each, axes) for each in alike), f"{alike[0]}.ndim")
+
+
+def _is_used_elsewhere(guess: Guess, axis: str, tensors: Collection[str]) -> bool:
+    """Return whether another argument goes with this axis. The reference would only broadcast it, or ignore it."""
+    used = {
+        each for name in guess.example if name not in tensors for each in guess.needs(guess.scalars.get(name, name))
+    }
+    return not used.isdisjoint(names_in(axis))
 
 
 def _broadcasts(guess: Guess) -> Iterator[Form]:
-    inputs = guess.hints.freedoms.broadcast - guess.written - guess.outs
+    inputs = guess.hints.shapes.broadcast - guess.written - guess.outs
     groups = []
     for size in (size for size, length in guess.lengths.items() if length > 1):
         places = [(name, axis) for name, axis in places_of(guess, size) if axis is not None and name in guess.tensors]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from conformance.infer.freedoms import Freedoms, freedoms_in
+from conformance.infer.shape_hints import ShapeHints, shape_hints_in
 from conformance.session.planning.constants.sources import python_code_of
 
 _MOST_KEYS = 16
@@ -28,14 +28,14 @@ class Hints:
     annotations: dict[str, str] = field(default_factory=dict)  # by argument, of the reference or else of the kernel
     #: By argument, the strings that the kernel compares it with.
     modes_of_kernel: dict[str, list[str]] = field(default_factory=dict)
-    freedoms: Freedoms = field(default_factory=Freedoms)
+    shapes: ShapeHints = field(default_factory=ShapeHints)
 
 
 def hints_of(reference: Callable[..., Any] | None, kernel: object) -> Hints:
     hints, of_kernel = _hints_in(reference), _hints_in(kernel if callable(kernel) else None)
     modes = {name: [x for x in dict.fromkeys(each) if isinstance(x, str)] for name, each in of_kernel.compared.items()}
-    annotations, freedoms = of_kernel.annotations | hints.annotations, freedoms_in(python_code_of(kernel))
-    return replace(hints, annotations=annotations, modes_of_kernel=modes, freedoms=freedoms)
+    annotations, shapes = of_kernel.annotations | hints.annotations, shape_hints_in(python_code_of(kernel))
+    return replace(hints, annotations=annotations, modes_of_kernel=modes, shapes=shapes)
 
 
 def _hints_in(function: Callable[..., Any] | None) -> Hints:

@@ -78,10 +78,10 @@ class _Kept:
     ranks: set[str] = field(default_factory=set)
     tied: list[set[tuple[str, int]]] = field(default_factory=list)  # axes that stay equal
 
-    def rule_out(self, form: Form) -> bool:
+    def rule_out(self, form: Form, with_domains: Collection[str]) -> bool:
         places = {(name, axis) for name, axes in form.axes for axis in axes}
         if form.mode:
-            return not self.arguments.isdisjoint([form.mode[0], *form.tensors])
+            return form.mode[0] in with_domains or not self.arguments.isdisjoint([form.mode[0], *form.tensors])
         if form.change is Change.ONE:
             return not places.isdisjoint(self.axes.union(*self.tied))
         return not (self.ranks.isdisjoint(form.tensors) and places.isdisjoint(self.axes))
@@ -277,5 +277,6 @@ def _finished(guess: Guess, kept: _Kept, stated: Stated) -> Inferred:
         replace(each, dtypes=results[each.name], shape=returned_shape(guess, each)) if each.name in results else each
         for each in op.returns
     ]
-    shown = replace(op.shown, forms={each.id: each for each in find_forms(guess, kept.rule_out)})
+    forms = find_forms(guess, lambda form: kept.rule_out(form, stated.domains))
+    shown = replace(op.shown, forms={each.id: each for each in forms})
     return Inferred(replace(op, returns=tuple(returns), shown=shown), guess.reasons)

@@ -178,9 +178,9 @@ def _fill_in(guess: Guess, name: str) -> None:
 
 def _is_checked_by_kernel(guess: Guess, name: str, shape: Sequence[str]) -> bool:
     """Return whether the kernel's source expects this shape. The reference broadcasts a bias as well as a residual."""
-    freedoms = guess.hints.freedoms
+    shapes = guess.hints.shapes
     alike = [each for each, axes in guess.axes.items() if axes == list(shape)]
-    return (name, len(shape)) in freedoms.ranks or any((name, each) in freedoms.same_shape for each in alike)
+    return (name, len(shape)) in shapes.ranks or any((name, each) in shapes.same_shape for each in alike)
 
 
 def _fits_unequal_sizes(guess: Guess, name: str, shape: Sequence[str] | None, dtype: DType) -> bool:

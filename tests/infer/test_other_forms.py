@@ -75,6 +75,19 @@ def test_a_form_is_left_out_if_the_reference_takes_it_only_by_accident():
     assert not checked(kernel, {"x": X}, centred)[0]
 
 
+def test_an_axis_stays_if_another_argument_goes_with_it():
+    def by_rows_and_columns(x, rows, w, width):
+        return x * rows * w
+
+    def kernel(x, rows, w, width):
+        last = x.ndim - 1
+        return np.stack([x[row, :width] * rows[row] * w[: x.shape[last]] for row in range(len(rows))])
+
+    example = {"x": X, "rows": normal(6, 1), "w": W, "width": 16}
+    failed, summary = checked(kernel, example, by_rows_and_columns)
+    assert not failed and "the number of axes" in summary
+
+
 def test_an_op_that_is_told_its_axis_gets_other_numbers_of_axes():
     def summed(x, axis):
         return np.cumsum(x, axis)
@@ -130,6 +143,7 @@ def test_a_flag_is_tried_with_the_order_of_axes_that_it_announces():
     assert not failed and "transposed = False" not in summary
     assert "transposed is True, with the axes of b in the order [1, 0]" in message_of(reshapes, example, product)
     assert not checked(reshapes, example, product, keep=["transposed"])[0]
+    assert not checked(reshapes, example, product, domains={"transposed": conformance.OneOf(False)})[0]
 
 
 def test_a_data_format_is_tried_with_its_order_of_axes():

@@ -14,8 +14,8 @@ _BROADCASTS_ITSELF = ("broadcast_to", "expand", "expand_as")
 
 
 @dataclass(frozen=True)
-class Freedoms:
-    """The names of the tensors that have each freedom, and what the kernel checks of their shapes."""
+class ShapeHints:
+    """The names of the tensors for which the source has each sign."""
 
     any_rank: frozenset[str] = frozenset()  # it computes with the number of axes, or checks that against a range
     leading_axes: frozenset[str] = frozenset()  # it treats all axes but the last as one
@@ -24,7 +24,7 @@ class Freedoms:
     ranks: frozenset[tuple[str, int]] = frozenset()  # it compares the tensor's number of axes with this
 
 
-def freedoms_in(code: Sequence[ast.AST]) -> Freedoms:
+def shape_hints_in(code: Sequence[ast.AST]) -> ShapeHints:
     nodes = list(dict.fromkeys(node for tree in code for node in ast.walk(tree)))
     passed = _passed_as(nodes)
 
@@ -44,7 +44,7 @@ def freedoms_in(code: Sequence[ast.AST]) -> Freedoms:
             ranks |= {(each, other) for each in with_callers([name])}
         else:
             same_shape |= set(itertools.product(with_callers([name]), with_callers([other])))
-    return Freedoms(any_rank, leading, broadcast, frozenset(same_shape), frozenset(ranks))
+    return ShapeHints(any_rank, leading, broadcast, frozenset(same_shape), frozenset(ranks))
 
 
 def _passed_as(nodes: Sequence[ast.AST]) -> defaultdict[str, set[str]]:
