@@ -53,7 +53,8 @@ def test_a_faulty_cpp_kernel_gets_the_right_verdict(cli, name, target, check, ou
     finished = cli(*QUICK, "--impl", f"{DATA}/faulty.cc:{name}", "--target", target, "--timeout", 4.5)
     failure = assert_only_one_case_failed(finished, check)
     assert failure["output"] == output
-    assert check != "crash" or "SIGSEGV" in failure["message"]
+    # The C library sometimes ends the worker while it handles the signal. Python has named the fault by then.
+    assert check != "crash" or any(each in failure["message"] for each in ("SIGSEGV", "Segmentation fault"))
 
 
 def test_a_kernel_that_always_crashes_is_given_up_on(cli):
