@@ -76,6 +76,8 @@ class Space:
 
     @cached_property
     def _axis_and_length(self) -> dict[str, tuple[int, int]]:
+        if self.op.around is None:
+            return {}
         axes = {size: x.shape.index(size) for x in reversed(self.op.tensors) if x.shape for size in x.shape}
         return {x: (axes[x], self.usual[x]) for x in self.open_sizes if x in axes and self.usual[x] != 1}
 

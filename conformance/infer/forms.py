@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
+from functools import cache, partial
 
 import numpy as np
 
@@ -21,8 +22,9 @@ _MOST_OF_A_KIND = 6
 
 def find_forms(guess: Guess, is_kept: Callable[[Form], bool]) -> list[Form]:
     found: list[Form] = []
-    for options in (_other_ranks(guess), _broadcasts(guess), _other_orders(guess), _without_a_tensor(guess)):
-        wanted = (each for each in dict.fromkeys(options) if not is_kept(each) and _is_meant(guess, each))
+    is_meant = cache(partial(_is_meant, guess))
+    for options in (_other_ranks(guess), _broadcasts(guess), _other_orders(guess, is_meant), _without_a_tensor(guess)):
+        wanted = (each for each in dict.fromkeys(options) if not is_kept(each) and is_meant(each))
         found += itertools.islice(wanted, _MOST_OF_A_KIND)
     return found
 
@@ -62,7 +64,7 @@ def _broadcasts(guess: Guess) -> Iterator[Form]:
         yield Form(Change.ONE, tuple((name, (axis,)) for name, axis in group), keep)
 
 
-def _other_orders(guess: Guess) -> Iterator[Form]:
+def _other_orders(guess: Guess, is_meant: Callable[[Form], bool]) -> Iterator[Form]:
     """Yield forms for the modes that the reference does not take alone, such as `trans_a` or `data_format`."""
     for name, value in guess.example.items():
         domain = guess.domains.get(name)
@@ -72,7 +74,7 @@ def _other_orders(guess: Guess) -> Iterator[Form]:
         known = [*known, *guess.hints.modes_of_kernel.get(name, ())]
         for mode in dict.fromkeys(each for each in known if type(each) is type(value) and each not in domain.values):
             options = (Form(Change.REORDERED, axes, name, (name, mode)) for axes in _reorderings(guess))
-            yield from itertools.islice((each for each in options if _is_meant(guess, each)), 1)
+            yield from itertools.islice(filter(is_meant, options), 1)
 
 
 def _reorderings(guess: Guess) -> Iterator[tuple[tuple[str, tuple[int, ...]], ...]]:
@@ -94,8 +96,8 @@ def _reorderings(guess: Guess) -> Iterator[tuple[tuple[str, tuple[int, ...]], ..
 
 def _without_a_tensor(guess: Guess) -> Iterator[Form]:
     """Yield forms for the optional tensors that a size follows from, as with the offsets of a ragged batch."""
-    for name in (name for name in guess.tensors if name not in guess.written and guess.is_read(name)):
-        if any(each is None for each in guess.hints.compared.get(name, ())):
+    for name in guess.tensors:
+        if name in guess.hints.may_be_none and name not in guess.written and guess.is_read(name):
             yield Form(Change.LEFT_OUT, (), name, (name, None))
 
 

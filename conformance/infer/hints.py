@@ -30,6 +30,11 @@ class Hints:
     modes_of_kernel: dict[str, list[str]] = field(default_factory=dict)
     shapes: ShapeHints = field(default_factory=ShapeHints)
 
+    @property
+    def may_be_none(self) -> list[str]:
+        """The arguments that are tested for None, or have it as their default."""
+        return [name for name, values in self.compared.items() if any(each is None for each in values)]
+
 
 def hints_of(reference: Callable[..., Any] | None, kernel: object) -> Hints:
     hints, of_kernel = _hints_in(reference), _hints_in(kernel if callable(kernel) else None)

@@ -119,7 +119,7 @@ def state_optional(guess: Guess, kept: Collection[str]) -> None:
 
     Only the source of the reference can show that None is meant: `x[None]` is valid NumPy too.
     """
-    for name in (name for name, values in guess.hints.compared.items() if any(each is None for each in values)):
+    for name in guess.hints.may_be_none:
         if name in kept or name not in guess.example:
             continue
         value = guess.example[name]

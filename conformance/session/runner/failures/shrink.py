@@ -91,7 +91,7 @@ class Shrinker:
         twins = {
             twin: value
             for name, value in changes.items()
-            for twin in (self._space.twins_of(name) if self._space.op.around is not None else ())
+            for twin in self._space.twins_of(name)
             if case.params[twin] == case.params[name]
         }
         found = self._drawn(case, changes, without)
