@@ -15,7 +15,15 @@ from conformance.cases.domains.listed import OneOf
 from conformance.cases.draw import Draw
 from conformance.cases.matches import two_tokens
 from conformance.cases.poison import poisoned_as
-from conformance.cases.probing import EXPANDED, FILLED, LONE_LAYOUTS, free_floats, kind_of, parts_of, probed_arguments
+from conformance.cases.probing import (
+    EXPANDED,
+    LONE_LAYOUTS,
+    ZERO_STRIDES,
+    free_floats,
+    kind_of,
+    parts_of,
+    probed_arguments,
+)
 from conformance.cases.same_tensors import as_in_call, changing_scalar
 from conformance.cases.slots import Slots
 from conformance.cases.stream import Stream
@@ -23,7 +31,6 @@ from conformance.spec.argument import Argument, Role, Trait
 from conformance.spec.call import Arguments, Setup
 from conformance.spec.case import (
     ALL_GIVEN,
-    BROADCAST,
     COLUMNS,
     DEFAULTS,
     LEFT_OUT,
@@ -286,7 +293,7 @@ def setup_for(op: Op, case: Case) -> Setup:
     for tensor in (each for each in op.tensors if Trait.DENSE not in each.traits):
         if word == EXPANDED and not named:
             layouts[tensor.name] = EXPANDED if tensor in free_floats(op) else "padded"
-        elif word in (*LONE_LAYOUTS, BROADCAST, EXPANDED, FILLED):
+        elif word in (*LONE_LAYOUTS, *ZERO_STRIDES):
             if named in (tensor.name, ""):
                 layouts[tensor.name] = word
         elif "transposed" in case.params:

@@ -21,8 +21,9 @@ from conformance.spec.op import Op
 CHANNELS_LAST = "channels-last"
 #: Layouts that one tensor gets alone, because a kernel may take the strides of one tensor for all.
 LONE_LAYOUTS = ("transposed", "sliced", "padded", CHANNELS_LAST)
-#: A stride of 0, on the last axis or on all. The gradient of a sum is such a tensor.
 EXPANDED, FILLED = "expanded", "filled"
+#: By layout, the axes that have a stride of 0. A shared bias is such a tensor, and so is the gradient of a sum.
+ZERO_STRIDES = {BROADCAST: slice(0, 1), EXPANDED: slice(-1, None), FILLED: slice(None)}
 _VALUES = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 _MASKED_ROWS = "-inf-rows"
 #: A running maximum is still minus infinity after the first block of such a row, however long that block is.
@@ -107,11 +108,9 @@ def probed_arguments(op: Op, case: Case, arguments: dict[str, Any], stream: Stre
     word, name = parts_of(case.params)
     if form := form_of(op, case):
         return form.applied_to(arguments)
-    if word in (EXPANDED, FILLED):
-        names = [each.name for each in free_floats(op) if name in ("", each.name) and arguments[each.name] is not None]
-        return arguments | {each: _with_equal_elements(arguments[each], word) for each in names}
-    if word == BROADCAST:
-        return _with_equal_rows(op, op.named[name], arguments)
+    if word in ZERO_STRIDES:
+        names = [each.name for each in _repeating(op, word, name) if arguments[each.name] is not None]
+        return arguments | {each: _repeated(arguments[each], word) for each in names}
     if kind_of(case) != NONFINITE:
         return arguments
     # Two states of an attention are masked together, so every tensor of the shape is.
@@ -148,22 +147,29 @@ def _with_nonfinite(array: Array, word: str, stream: Stream) -> Array:
     return changed
 
 
-def _with_equal_elements(array: Array, word: str) -> Array:
-    equal = np.broadcast_to(array[..., :1] if word == EXPANDED else array.ravel()[:1], array.shape).copy()
-    equal.flags.writeable = False
-    return equal
+def repeats_along(layout: str, rank: int) -> list[bool]:
+    """Return, for each axis, whether the layout gives it a stride of 0."""
+    return [axis in range(rank)[ZERO_STRIDES[layout]] for axis in range(rank)]
 
 
-def _with_equal_rows(op: Op, broadcast: Argument, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments with the first row of `broadcast` in all its rows.
+def _repeated(array: Array, layout: str) -> Array:
+    first = array[tuple(slice(1 if repeats else None) for repeats in repeats_along(layout, array.ndim))]
+    repeated = np.broadcast_to(first, array.shape).copy()
+    repeated.flags.writeable = False
+    return repeated
 
-    Where an `inputs` function may have tied tensors together, all with that first axis repeat their first row.
+
+def _repeating(op: Op, layout: str, name: str) -> list[Argument]:
+    """Return the tensors whose values must repeat, so that the named one can have a stride of 0.
+
+    Where an `inputs` function may have tied tensors together, all with the same first axis repeat their first row.
     """
-    assert broadcast.shape is not None
-    tensors = [each for each in op.tensors if each.shape and each.shape[0] == broadcast.shape[0] and not each.per_rank]
+    if layout != BROADCAST:
+        return [each for each in free_floats(op) if name in ("", each.name)]
     if op.inputs is None and not op.domains:
-        tensors = [broadcast]
-    elif any(output not in tensors and output.shape and output.shape[0] != broadcast.shape[0] for output in op.outputs):
-        raise DefinitionError(f"equal rows of {broadcast.name} may break the contract, as rows do not stay apart")
-    present = [tensor.name for tensor in tensors if arguments[tensor.name] is not None]
-    return arguments | {name: np.broadcast_to(arguments[name][:1], arguments[name].shape).copy() for name in present}
+        return [op.named[name]]
+    rows = (op.named[name].shape or ())[:1]
+    tensors = [each for each in op.tensors if (each.shape or ())[:1] == rows and not each.per_rank]
+    if any(output not in tensors and output.shape and output.shape[:1] != rows for output in op.outputs):
+        raise DefinitionError(f"equal rows of {name} may break the contract, as rows do not stay apart")
+    return tensors

@@ -1,6 +1,6 @@
 """From a reference's noise, and from what probes show about it, to a limit for each element."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
@@ -13,7 +13,7 @@ from conformance.judge.oracles.noise import Perturb, measure_noise
 from conformance.judge.oracles.probes import Probed, cancelled_inputs, long_sums, mirrored, with_zeros_rounded
 from conformance.judge.oracles.question import Question
 from conformance.spec.comparisons import Allowance
-from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType, convert, float_format, is_float
+from conformance.spec.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType, convert, float_format, is_float
 
 _CLOSER_RUNS = 24
 # The limit, in the largest deviation over these runs, by the size in bytes of the working precision.
@@ -23,6 +23,7 @@ _ABSOLUTE_ERROR = {1: 0.0, 2: 1.0, 4: 8.0, 8: 8.0}
 # The rounding of float32, times what dividing by the root of a small epsilon makes of it.
 _MAGNIFIED_ROUNDING = 2.0**-12
 _MOST_CANCELLATION = 2.0**-10
+_SMALLEST_NORMAL_FLOAT16 = 2.0**-14
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,18 @@ def _floors(probed: Probed, wanted: Mapping[str, Wanted]) -> dict[str, Array]:
             accumulator = FLOAT64 if each.precision == FLOAT64 else FLOAT32
             rounding = _MAGNIFIED_ROUNDING * calibration.relative_to_float32(accumulator)
             floor += rounding * sizes[cancelled_input] * max([1.0, *others])
-        floors[name] = floor
+        floors[name] = floor + _underflow_in_a_product(each.precision, sizes.values())
     return floors
+
+
+def _underflow_in_a_product(precision: DType, sizes: Collection[float]) -> float:
+    """Return the error of a factor that a kernel rounds to a subnormal, before it multiplies that by a large input.
+
+    Attention does so with its weights in float16. The bound keeps a huge input, such as a mask, from hiding a fault.
+    """
+    if len(sizes) < 2 or precision != FLOAT16:
+        return 0.0
+    return min(float_format(FLOAT16).smallest_subnormal * max(sizes), _SMALLEST_NORMAL_FLOAT16)
 
 
 def _largest(array: Array) -> float:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from conformance.cases.probing import CHANNELS_LAST, EXPANDED, FILLED
+from conformance.cases.probing import CHANNELS_LAST, ZERO_STRIDES, repeats_along
 from conformance.cases.stream import Stream
 from conformance.spec.dtypes import Array, DType, bits, float_format, is_float
 from conformance.spec.memory import ORDER, reach
@@ -116,12 +116,10 @@ def _strides(shape: tuple[int, ...], kind: str | tuple[int, ...] | None) -> tupl
     if kind == CHANNELS_LAST and len(shape) > 2:
         batch, *others, channels = dense_strides((shape[0], *shape[2:], shape[1]))
         return (batch, channels, *others)
-    if kind == "broadcast":
-        return (0, *dense_strides(shape[1:]))
-    if kind == EXPANDED:
-        return (*dense_strides(shape[:-1]), 0)
-    if kind == FILLED:
-        return (0,) * len(shape)
+    if kind in ZERO_STRIDES:
+        repeats = repeats_along(kind, len(shape))
+        stored = dense_strides(tuple(1 if each else length for each, length in zip(repeats, shape, strict=True)))
+        return tuple(0 if each else stride for each, stride in zip(repeats, stored, strict=True))
     if kind == "sliced":
         # As one of three projections that were made together.
         return (3 * math.prod(shape[1:]), *dense_strides(shape[1:]))

@@ -108,3 +108,18 @@ def test_rows_of_one_element_pass_though_some_round_well_by_chance_and_float16_f
     example["x"] /= 64
     with pytest.raises(AssertionError):
         checked(lambda x, upstream: by_formula(x, upstream, torch.float16), by_autograd, example, "torch:cpu")
+
+
+def test_float16_weights_may_be_subnormal_and_must_not_be_flushed():
+    def weighted(roots, values):
+        return np.square(roots) @ values
+
+    def with_half_weights(roots, values, least=0.0):
+        weights = np.square(roots).astype(np.float32)
+        return (np.where(weights < least, 0, weights) @ values.astype(np.float32)).astype(np.float16)
+
+    roots, values = 2 ** RNG.uniform(-13, -7, (64, 2)), RNG.uniform(-100, 100, (2, 16))
+    example = {"roots": roots.astype(np.float16), "values": values.astype(np.float16)}
+    checked(with_half_weights, weighted, example)
+    with pytest.raises(AssertionError):
+        checked(lambda roots, values: with_half_weights(roots, values, least=2.0**-14), weighted, example)
