@@ -71,9 +71,11 @@ def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUs
     """
     if len(places) < 2 or any(_is_ignored(guess, each, length) for each in places):
         return [places]
+    # A user's kernel may take the shape of one tensor for another's, and no error would show that.
+    checks_no_shapes = guess.vetter.is_kernel and not guess.vetter.op.is_built_in
     for part in itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED):
         rest = [each for each in places if each not in part]
-        if not _parts_twins(guess, part, rest) and _are_apart(guess, part, rest, length):
+        if not (checks_no_shapes and _are_of_twins(guess, part, rest)) and _are_apart(guess, part, rest, length):
             parts = [*_split(guess, part, length), *_split(guess, rest, length)]
             return sorted(parts, key=lambda each: places.index(each[0]))
     return [places]
@@ -84,10 +86,7 @@ def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], l
     # If the reference lets only one side grow, that side is `part`.
     if one is None:
         part, rest, one, other = rest, part, other, one
-    if one is None:
-        return False
-    # A reference that reshapes takes twice as many rows, and reads them as wider ones.
-    if all(each.axis == 0 for each in (*part, *rest)) and effect_of(guess, part, length + 1) is None:
+    if one is None or _is_only_reshaped(guess, part, rest, length):
         return False
     if not one and _counts_pages(guess, part, rest):
         return True
@@ -97,6 +96,19 @@ def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], l
     if one:
         return bool(other) or _is_a_pool(guess, rest, part)
     return bool(other) and _is_a_pool(guess, part, rest)
+
+
+def _is_only_reshaped(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
+    """Return whether the reference takes twice the length only because a reshape moves it to another axis.
+
+    Query heads also grow by multiples alone, but they are no rows, and a result grows with them.
+    """
+    is_unseen = (
+        _are_of_twins(guess, part, rest)
+        and guess.run(grown_to(guess, part, 2 * length)).shapes == guess.vetter.usual.shapes
+    )
+    are_rows = all(each.axis == 0 for each in (*part, *rest))
+    return (are_rows or is_unseen) and effect_of(guess, part, length + 1) is None
 
 
 def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
@@ -113,15 +125,12 @@ def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse
     return bool(effect_of(guess, part, length // 2)) and bool(effect_of(guess, rest, 2 * length))
 
 
-def _parts_twins(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
-    """Return whether a split parts two tensors of one shape, where the reference is a user's kernel.
-
-    Such a kernel may take the shape of one tensor for another's, and no error would show that.
-    """
+def _are_of_twins(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
+    """Return whether a split parts one axis of two tensors that have one shape."""
     one, other = (
         {(guess.tensors[name].shape, axis) for name, axis in each if axis is not None} for each in (part, rest)
     )
-    return guess.vetter.is_kernel and not guess.vetter.op.is_built_in and bool(one & other)
+    return bool(one & other)
 
 
 def _is_a_pool(guess: Guess, pool: Sequence[SizeUse], others: Sequence[SizeUse]) -> bool:

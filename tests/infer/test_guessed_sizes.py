@@ -286,3 +286,13 @@ def test_axes_in_one_position_stay_together_where_a_reshape_would_take_others():
     flat, heads = (2, 12, 12), (2, 12, 3, 4)
     op = Guessed(gated, flat=normal(*flat), x=normal(*heads), y=normal(*heads), gate=normal(*flat)).op
     assert op.named["flat"].shape[1] == op.named["x"].shape[1]
+
+
+def test_widths_of_two_caches_stay_tied_although_a_reshape_takes_a_wider_one():
+    def first_rows(keys, values):
+        width = keys.shape[2]
+        return keys.reshape(-1, width)[0] * values.reshape(-1, width)[1]
+
+    guessed = Guessed(first_rows, keys=normal(3, 5, 16), values=normal(3, 5, 16))
+    assert guessed.always(lambda keys, values: keys.shape[2] == values.shape[2])
+    assert guessed.sometimes(lambda keys, values: keys.shape[2] == 17)

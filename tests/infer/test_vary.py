@@ -1,5 +1,6 @@
 """`conformance.check` with a reference, and with varied inputs."""
 
+import os
 import re
 import warnings
 
@@ -330,3 +331,15 @@ def test_a_starved_run_blames_the_values_if_even_the_sizes_of_the_example_are_re
     options = {"targets": ["numpy"], "reference": areas, "vary": True, "level": "quick"}
     with pytest.warns(UserWarning), pytest.raises(conformance.Inconclusive, match=r'keep=\["boxes"\]'):
         conformance.check(kernel, {"boxes": boxes}, **options)
+
+
+def test_a_reference_that_crashes_while_its_limit_is_found_rejects_that_input_alone():
+    def fragile(x):
+        if x.dtype == np.float32 and x.shape[1] == 17:  # only the nudged runs of float16 are in float32
+            os.abort()
+        return softmax(x)
+
+    options = {"in_process": False, "keep": ["x.dtype"]}
+    failed, summary = checked(in_float32, {"x": X}, fragile, **options)
+    assert not failed and "The reference rejected 1," in summary
+    assert checked(first_64_columns, {"x": X}, fragile, **options)[0]

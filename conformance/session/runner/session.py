@@ -27,6 +27,8 @@ from conformance.spec.case import GIVEN, OFFSET, SEARCH, STRIDED, Case
 from conformance.spec.errors import (
     BrokenReference,
     DeviceLost,
+    HungReference,
+    KilledReference,
     ReferenceCrashed,
     Rejected,
     Unavailable,
@@ -45,6 +47,7 @@ from conformance.spec.result import (
     VALUES,
     Result,
 )
+from conformance.spec.text import first_line
 from conformance.workers.execution.direct import CallSequence
 from conformance.workers.execution.executors import Executors, cannot_be_the_reference
 from conformance.workers.execution.pool import Pool
@@ -165,10 +168,12 @@ class Session:
             if self.trials.is_routine(subject, case):
                 self.trials.never_routine.add(subject)
                 return self.judged(subject, case)
-            if isinstance(error, BrokenReference) or not subject.op.is_a_step(case):
+            # A hang or a lack of memory may be the machine's fault, and a kernel's crash shows no rule of the op.
+            inconclusive = BrokenReference if subject.vetting_kernel else (HungReference, KilledReference)
+            if isinstance(error, inconclusive) or not subject.op.is_a_step(case):
                 raise
             # It has taken the valid call. On this one it may read stray memory, and differ from run to run.
-            raise Rejected(f"the reference rejects it, as no limit can be found: {error}") from None
+            raise Rejected(f"the reference rejects it, as no limit can be found: {first_line(str(error))}") from None
         if any(each.status == "fail" for each in judgement.findings) and self.trials.vet_thoroughly(subject, case):
             first, trial = trial, self.trials.of(subject, case)
             if len(trial.inputs) < len(first.inputs) or _may_excuse(trial, first):
