@@ -174,6 +174,15 @@ class Op:
         bounded = (name for name, domain in self.domains.items() if domain.high == size)
         return next(filter(None, [*in_axes, *map(self.place_of, followers), *bounded]), None)
 
+    def shown_name(self, size: str) -> str:
+        """Return a size as messages call it. Whoever gave examples has named no size, and knows only their axes."""
+        is_unnamed_axis = size not in self.named and any(size in (each.shape or ()) for each in self.tensors)
+        return (self.place_of(size) or size) if self.examples and is_unnamed_axis else size
+
+    def shown_axes(self, tensor: Argument) -> tuple[str, ...] | None:
+        """Return the names of a tensor's axes for messages, or None where their numbers say more."""
+        return None if self.examples and self.around is not None else tensor.shape
+
     def is_form_of(self, name: str) -> bool:
         return self.name.startswith(f"{name}.") and self.capture is None
 

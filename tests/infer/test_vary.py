@@ -90,7 +90,7 @@ def test_a_refusal_is_warned_of_with_its_condition():
             raise ValueError(f"{x.shape[1]} float16 values do not fit")
         return x * 2
 
-    with pytest.warns(UserWarning, match="The kernel refuses inputs when x_1 > 256"):
+    with pytest.warns(UserWarning, match=r"The kernel refuses inputs when x.shape\[1\] > 256"):
         conformance.check(kernel, {"x": X}, targets=["numpy"], reference=lambda x: x * 2, vary=True)
 
 

@@ -15,6 +15,7 @@ from conformance.spec.argument import Argument
 from conformance.spec.call import Outcome, Purpose
 from conformance.spec.dtypes import Array
 from conformance.spec.kind import Kind
+from conformance.spec.op import Op
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,10 @@ def bit_for_bit(actual: Array, other: Array) -> Verdict:
     return compare_exactly(actual, other) if form.passed else form
 
 
-def difference(check: str, tensor: Argument, heading: str, actual: Array, verdict: Verdict) -> Finding:
+def difference(check: str, op: Op, tensor: Argument, heading: str, actual: Array, verdict: Verdict) -> Finding:
     """Return a failure that describes how a tensor differs. The caller sets its rank and its call."""
-    details = describe(tensor.name, actual, verdict, tensor.shape) or "It wrote NaN over NaN."
+    axes = op.shown_axes(tensor)
+    details = describe(tensor.name, actual, verdict, axes) or "It wrote NaN over NaN."
     message = f"{heading}\n{details}"
     kind = kind_of_error(actual, verdict)
-    return Finding(
-        check, "fail", tensor.name, message=message, actual=actual, verdict=verdict, axes=tensor.shape, kind=kind
-    )
+    return Finding(check, "fail", tensor.name, message=message, actual=actual, verdict=verdict, axes=axes, kind=kind)

@@ -21,7 +21,7 @@ def check_read_only(evidence: Evidence) -> Iterator[Finding]:
             heading = f"The kernel changed {name}, which it may only read."
             if trial.op.has_open_signature:
                 heading = f"The kernel changed {name}, which the reference leaves as it is."
-            yield difference(READONLY, tensor, heading, after, bit_for_bit(after, before))._replace(
+            yield difference(READONLY, trial.op, tensor, heading, after, bit_for_bit(after, before))._replace(
                 rank=rank, call=call
             )
 

@@ -172,9 +172,10 @@ class _ValueCheck:
         self, check: str, call: int, rank: int, output: Argument, actual: Array | None, verdict: Verdict
     ) -> Finding:
         name, message, lookalikes = output.name, verdict.problem or "", {}
+        axes = self._trial.op.shown_axes(output)
         if actual is not None:
             lookalikes = self._lookalikes(call, rank, output, actual)
-            message = self._as_text(call, rank, name) or describe(name, actual, verdict, output.shape, lookalikes)
+            message = self._as_text(call, rank, name) or describe(name, actual, verdict, axes, lookalikes)
         if verdict.kind is Kind.DTYPE and self._trial.op.has_open_signature and self._trial.op.has_reference:
             message += (
                 "\nThe reference decides the dtype. If the kernel's is the right one, make the reference return it."
@@ -202,7 +203,7 @@ class _ValueCheck:
             call=call,
             actual=actual,
             verdict=verdict,
-            axes=output.shape,
+            axes=axes,
             source=expectation.source if isinstance(expectation, Expectation) else None,
             kind=kind_of_error(actual, verdict, lookalikes.values()),
         )

@@ -98,7 +98,7 @@ def _lengths_at(space: Space, case: Case, place: str) -> tuple[int, int] | None:
     name, _, axis = place.removesuffix("]").rpartition(".shape[")
     argument, usual = space.op.named[name or place], space.case(space.usual)
     expression = (argument.shape or ())[int(axis)] if name else argument.equals
-    if usual is None or expression is None or not case.params.keys() >= set(argument.size_names):
+    if usual is None or expression is None or not case.params.keys() >= set(names_in(expression)):
         return None
     return evaluate(expression, case.params), evaluate(expression, usual.params)
 

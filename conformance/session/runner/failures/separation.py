@@ -101,15 +101,15 @@ def _conditions(op: Op, failing: Sequence[Case]) -> Iterator[_Condition]:
         yield _tagged(tag, False)
     for name in sizes:
         lengths = [case.params[name] for case in failing]
-        yield _relation(name, ">", min(lengths) - 1, lambda value, bound: value > bound)
-        yield _relation(name, "<=", max(lengths), lambda value, bound: value <= bound)
+        yield _relation(op, name, ">", min(lengths) - 1, lambda value, bound: value > bound)
+        yield _relation(op, name, "<=", max(lengths), lambda value, bound: value <= bound)
     for name, other in itertools.product(sizes, [*sizes, *_MULTIPLES]):
         if name != other:
-            yield _relation(name, ">", other, lambda value, bound: value > bound)
-            yield _relation(name, "!=", other, lambda value, bound: value != bound)
-            yield _relation(name, "==", other, lambda value, bound: value == bound)
-            yield _relation(name, "is not a multiple of", other, lambda value, step: step > 0 and value % step > 0)
-            yield _relation(name, "is a multiple of", other, lambda value, step: step > 0 and value % step == 0)
+            yield _relation(op, name, ">", other, lambda value, bound: value > bound)
+            yield _relation(op, name, "!=", other, lambda value, bound: value != bound)
+            yield _relation(op, name, "==", other, lambda value, bound: value == bound)
+            yield _relation(op, name, "is not a multiple of", other, lambda value, step: step > 0 and value % step > 0)
+            yield _relation(op, name, "is a multiple of", other, lambda value, step: step > 0 and value % step == 0)
 
 
 def _one_of(name: str, values: list[object], choices: Sequence[object]) -> _Condition:
@@ -127,8 +127,8 @@ def _tagged(tag: str, present: bool) -> _Condition:
     )
 
 
-def _relation(name: str, words: str, other: object, test: Callable[[int, int], bool]) -> _Condition:
+def _relation(op: Op, name: str, words: str, other: object, test: Callable[[int, int], bool]) -> _Condition:
     def holds(case: Case) -> bool:
         return test(case.params[name], other if isinstance(other, int) else case.params[str(other)])
 
-    return _Condition(f"{name} {words} {other}", holds)
+    return _Condition(f"{op.shown_name(name)} {words} {op.shown_name(str(other))}", holds)
