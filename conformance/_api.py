@@ -22,6 +22,7 @@ from conformance.declaration.annotations import (
     PerRank,
     Returned,
     Scalar,
+    Scratch,
     Unused,
     bfloat16,
     bool_,
@@ -68,7 +69,7 @@ __all__ = [  # noqa: RUF022
     # Declaring ops
     "op", "graph", "find_op", "Op", "Size", "Draw", "Source",
     # Arguments
-    "In", "InOut", "Out", "Returned", "Scalar", "Host", "Dense", "Unused", "PerRank", "Agreed", "Packed",
+    "In", "InOut", "Out", "Returned", "Scalar", "Host", "Dense", "Unused", "Scratch", "PerRank", "Agreed", "Packed",
     # Domains
     "Ints", "Floats", "OneOf", "Flags", "Equals", "Offsets", "BlockTable", "Apart", "Rows", "Triangle", "RowsOf",
     # Dtypes

@@ -13,6 +13,7 @@ from conformance.spec.dtypes import Array, is_float, same_bits
 from conformance.spec.op import Op
 
 _VARIANTS = 3
+_IDLE = (Trait.UNUSED, Trait.SCRATCH)
 
 
 class Idle(NamedTuple):
@@ -44,7 +45,7 @@ def idle_inputs(op: Op, examiner: Examiner) -> Iterator[Idle]:
     for argument in op.arguments:
         has_values = argument.role is Role.IN or (argument.scalar_type in (bool, int, float) and not argument.equals)
         is_seed = any(each.seed == argument.name for each in op.sampled.values())
-        if (has_values or argument.choices) and not is_seed and Trait.UNUSED not in argument.traits:
+        if (has_values or argument.choices) and not is_seed and argument.traits.isdisjoint(_IDLE):
             kernels = (partial(_with_other_values, argument, variant) for variant in range(_VARIANTS))
             if not any(map(examiner.catches, kernels)):
                 hint = "if the op ignores its values, mark it Unused"

@@ -22,6 +22,8 @@ Dense = Trait.DENSE
 """The tensor is always contiguous and aligned, so no case gives it another layout. Write it after the shape."""
 Unused = Trait.UNUSED
 """The argument's values change no output, and the audit must not report that. Write it after the shape."""
+Scratch = Trait.SCRATCH
+"""A kernel may leave anything in this `In` tensor, as in a workspace. Write it after the shape."""
 
 PerRank = Trait.PER_RANK
 """The tensor differs from rank to rank. Write it after the shape.
@@ -254,6 +256,7 @@ __all__ = [
     "PerRank",
     "Returned",
     "Scalar",
+    "Scratch",
     "Unused",
     "bfloat16",
     "bool_",

@@ -13,7 +13,7 @@ from conformance.spec.leaves import covers
 from conformance.spec.op import Op, Shown
 
 
-def op_with_unknown_outputs(name: str, given: GivenCalls, host: Sequence[str]) -> Op:
+def op_with_unknown_outputs(name: str, given: GivenCalls, host: Sequence[str], scratch: Sequence[str]) -> Op:
     """Return an op with the arguments of the given calls.
 
     Every tensor counts as read-only, so that a call shows which of them it changes.
@@ -24,10 +24,13 @@ def op_with_unknown_outputs(name: str, given: GivenCalls, host: Sequence[str]) -
     for wanted in host:
         if not covers("return", wanted) and not any(covers(wanted, each) for each in names):
             raise unknown_name("host tensor", wanted, tensors)
+    for wanted in scratch:
+        if not any(covers(wanted, each) for each in tensors):
+            raise unknown_name("scratch tensor", wanted, tensors)
     on_host = [each for example in given.examples.values() for each in example.setup.on_host]
     way = Trait.POSITIONAL if given.are_positional else Trait.KEYWORD
     arguments = [
-        Argument(each, Role.IN if each in tensors else Role.SCALAR, traits=_traits(each, on_host) | {way})
+        Argument(each, Role.IN if each in tensors else Role.SCALAR, traits=_traits(each, on_host, scratch) | {way})
         for each in names
     ]
     return Op(name, tuple(arguments), has_open_signature=True, examples=given.examples)
@@ -56,5 +59,6 @@ def with_gradients_of(op: Op, tracked: Iterable[str], float_results: Sequence[st
     return replace(op, arguments=(*op.arguments, *upstream), returns=(*op.returns, *returned))
 
 
-def _traits(name: str, host: Sequence[str]) -> frozenset[Trait]:
-    return frozenset({Trait.HOST} if any(covers(wanted, name) for wanted in host) else ())
+def _traits(name: str, host: Sequence[str], scratch: Sequence[str] = ()) -> frozenset[Trait]:
+    owners = {Trait.HOST: host, Trait.SCRATCH: scratch}
+    return frozenset(trait for trait, names in owners.items() if any(covers(each, name) for each in names))

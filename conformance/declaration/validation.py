@@ -47,6 +47,8 @@ def validate(op: Op) -> None:
             raise DefinitionError(f"{argument.name} has more than {_MOST_AXES} axes; join some, as in 'A * B'")
         if len(argument.dtypes) > 1 and argument.dtypes not in op.dtype_params:
             raise DefinitionError(f"{argument.name} has a set of dtypes that no argument has")
+        if argument.is_scratch and argument.role is not Role.IN:
+            raise DefinitionError(f"{argument.name} is Scratch, so nothing is compared there: declare it In")
         if op.has_ranks and (argument.position is not None or argument.packing):
             raise DefinitionError(f"an op with ranks takes no list and no packed tensor, such as {argument.name}")
         if argument.scalar_type is str and not (

@@ -17,6 +17,7 @@ class StoredArgument:
     positional: bool = False
     gradient_of: str | None = None
     layer: bool = False
+    scratch: bool = False
 
     @property
     def traits(self) -> frozenset[Trait]:
@@ -25,6 +26,7 @@ class StoredArgument:
             Trait.KEYWORD: self.keyword,
             Trait.POSITIONAL: self.positional,
             Trait.LAYER: self.layer,
+            Trait.SCRATCH: self.scratch,
         }
         return frozenset(trait for trait, holds in flags.items() if holds)
 
@@ -40,6 +42,7 @@ def stored_signature(op: Op) -> list[StoredArgument]:
             positional=Trait.POSITIONAL in each.traits,
             gradient_of=each.gradient_of,
             layer=Trait.LAYER in each.traits,
+            scratch=each.is_scratch,
         )
         for each in op.named.values()
     ]

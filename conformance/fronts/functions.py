@@ -56,6 +56,7 @@ def check(
     *,
     targets: Sequence[str],
     host: Sequence[str] = (),
+    scratch: Sequence[str] = (),
     subtests: Any = None,
     reference: Callable[..., Any] | None = None,
     reference_target: str = "numpy",
@@ -78,6 +79,7 @@ def check(
       calls, or a function that takes a seed and returns one.
     - `targets` are the targets to run on, such as `["paddle:cpu", "paddle:xpu:0"]`.
     - `host` names the tensors that stay in host memory.
+    - `scratch` names the tensors in which the kernel may leave anything, such as a workspace. They are not compared.
     - `subtests` is pytest's fixture of that name, or a `unittest.TestCase`. Each output then gets a subtest.
     - `reference` is a function or a layer with the same arguments as `fn`. It gets its floats in a wider dtype. With a
       reference, one target is enough.
@@ -107,6 +109,7 @@ def check(
         inputs=inputs,
         targets=_as_list(targets),
         host=_as_list(host),
+        scratch=_as_list(scratch),
         reference=reference,
         reference_target=reference_target,
         vary=vary,

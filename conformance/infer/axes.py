@@ -9,6 +9,7 @@ import numpy as np
 from conformance.infer.guess import Guess, is_integer
 from conformance.judge.comparison.stated import are_close
 from conformance.session.runner.ambiguity import is_order_free
+from conformance.session.runner.vetter import same_results
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array, is_float
 from conformance.spec.sizes import Size
@@ -88,7 +89,7 @@ def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], l
         part, rest, one, other = rest, part, other, one
     if one is None or _is_only_reshaped(guess, part, rest, length):
         return False
-    if not one and _counts_pages(guess, part, rest):
+    if not one and _is_indexed(guess, part, length):
         return True
     if one and other is None:
         # The rest may be tied to something else, as packed weights are to their scales, or tokens to their offsets.
@@ -151,11 +152,20 @@ def _is_a_pool(guess: Guess, pool: Sequence[SizeUse], others: Sequence[SizeUse])
     return is_a_table or not theirs or is_order_free(guess.vetter, guess.given, theirs)
 
 
-def _counts_pages(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
-    """Return whether `part` is the first axis of caches, which by chance have as many pages as a page has slots."""
-    caches = {name: 0 for name, axis in part if axis == 0 and guess.tensors[name].ndim > 2}
-    is_square = len(caches) == len(part) and caches.keys() <= {name for name, _ in rest}
-    return is_square and bool(guess.open_tensors(is_integer)) and not is_order_free(guess.vetter, guess.given, caches)
+def _is_indexed(guess: Guess, part: Sequence[SizeUse], length: int) -> bool:
+    """Return whether these first axes alone bound some indices, as the pages of a cache do those of a block table."""
+    if any(each.axis != 0 for each in part):
+        return False
+    grown = grown_to(guess, part, 2 * length)
+    # An index may count the pages, or the slots in all of them.
+    counts = {length, *(length * each for each in guess.tensors[part[0].name].shape[1:-1])}
+    for name, count in itertools.product(guess.open_tensors(is_integer), sorted(counts)):
+        ids = guess.tensors[name]
+        if name not in grown and 0 < ids.max(initial=0) < count <= np.iinfo(ids.dtype).max // 2:
+            moved = {name: np.where(ids < 0, ids, ids + count)}
+            if guess.run(moved).rejection and not guess.run({**grown, **moved}).rejection:
+                return True
+    return False
 
 
 def _is_ignored(guess: Guess, place: SizeUse, length: int) -> bool:
@@ -202,11 +212,21 @@ def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[Si
         # An output alone could only be filled by broadcasting.
         inputs = {name for name, array in guess.tensors.items() if array.size > 1 and name not in guess.outs}
         is_useful = (each for each in options if any(place.name in inputs for place in each))
-        part = next((each for each in is_useful if effect_of(guess, each, _GROWN_ONE)), None)
+        can_grow = (each for each in is_useful if effect_of(guess, each, _GROWN_ONE))
+        part = next((each for each in can_grow if not _is_only_a_column(guess, each)), None)
         if part:
             yield part
             scalars, ignored = [each for each in scalars if each not in part], []
         left = [each for each in left if each not in (part or alike)]
+
+
+def _is_only_a_column(guess: Guess, places: Sequence[SizeUse]) -> bool:
+    """Return whether the reference flattens tensors of the shape `[n, 1]`, and so takes more columns for more rows."""
+    if not all(axis == 1 and guess.tensors[name].ndim == 2 for name, axis in places):
+        return False
+    wider = {**guess.given, **grown_to(guess, places, _GROWN_ONE)}
+    longer = {**wider, **{name: wider[name].reshape(-1, 1) for name, _ in places}}
+    return same_results(wider, guess.run(wider), longer, guess.run(longer))
 
 
 def effect_of(guess: Guess, places: Sequence[SizeUse], length: int) -> bool | None:

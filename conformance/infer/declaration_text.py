@@ -24,7 +24,7 @@ from conformance.spec.sizes import Size
 
 STORED_FILE = "example.safetensors"
 _ROLES = {Role.IN: "In", Role.IN_OUT: "InOut", Role.OUT: "Out", Role.RETURNED: "Returned"}
-_API_NAMES = re.compile(r"\b([A-Z][a-z][A-Za-z]*(?=[\[(])|Host|Dense|op(?=\()|bool_|u?int\d+|b?float\d\w*)")
+_API_NAMES = re.compile(r"\b([A-Z][a-z][A-Za-z]*(?=[\[(])|Host|Dense|Scratch|op(?=\()|bool_|u?int\d+|b?float\d\w*)")
 _TAKEN = ("kernel", "result", "self", "op")
 _MOST_LISTED = 24
 
@@ -137,6 +137,7 @@ class Declaration:
             else [x if x.isdigit() else source_of(self._spelled(x)) for x in argument.shape]
         )
         items += ["Host"] * (argument.name in self.on_host) + ["Dense"] * (Trait.DENSE in argument.traits)
+        items += ["Scratch"] * argument.is_scratch
         return f"{_ROLES[argument.role]}[{', '.join(items)}]{' | None' * argument.optional}"
 
     def _returns(self) -> list[str]:

@@ -57,6 +57,7 @@ class Check:
     inputs: Inputs
     targets: Sequence[str]
     host: Sequence[str] = ()
+    scratch: Sequence[str] = ()
     reference: Callable[..., Any] | None = None
     reference_target: str = "numpy"
     vary: bool = False
@@ -201,7 +202,8 @@ def _first_guess(check: Check, settings: Settings, keeps_sharing: bool) -> Op:
     names = max((positional_names(each) for each in (check.reference, check.fn) if callable(each)), key=len, default=[])
     defaults = _shared_defaults(check.fn, check.reference) if check.vary else {}
     given = read_calls(check.inputs, Reading(names, check.host, settings.most_input_bytes, keeps_sharing, defaults))
-    op = op_with_unknown_outputs(given_implementation(check.fn).name.rpartition(":")[2], given, check.host)
+    name = given_implementation(check.fn).name.rpartition(":")[2]
+    op = op_with_unknown_outputs(name, given, check.host, check.scratch)
     if check.reference is None:
         return op
     try:

@@ -44,6 +44,7 @@ class Guess:
         self.example = self.calls[0]
         self.tensors: dict[str, Array] = {name: x for name, x in self.example.items() if isinstance(x, np.ndarray)}
         self.outs = set(vetter.op.shown.overwritten)
+        self.scratch = {each.name for each in vetter.op.tensors if each.is_scratch}
         self.written = set(vetter.usual.outputs) & self.tensors.keys()
 
         self.axes: dict[str, list[str]] = {}  # by tensor

@@ -16,7 +16,7 @@ from conformance.cases.domains.integers import Ints
 from conformance.cases.domains.listed import OneOf, RowsOf
 from conformance.cases.space import Space
 from conformance.declaration.validation import validate_domain
-from conformance.infer.axes import find_sizes
+from conformance.infer.axes import find_sizes, places_of
 from conformance.infer.cost import state_work
 from conformance.infer.floats import SAVED, saved_tensors, state_floats, state_triangles
 from conformance.infer.forms import find_forms
@@ -130,7 +130,7 @@ def infer(vetter: Vetter, stated: Stated, hints: Hints, interpreted: Vetter | No
     if slots is None:
         find_room_for_offsets(guess, {*kept.arguments, *domains, *(name for name, _ in kept.axes)})
     state_optional(guess, {*kept.arguments, *domains})
-    guess.dense = kept.strides
+    guess.dense = kept.strides | guess.scratch
     state_work(guess, interpreted)
     return _finished(guess, kept, stated)
 
@@ -184,6 +184,10 @@ def _fix_sizes(guess: Guess, kept: _Kept, domains: Mapping[str, Domain]) -> None
         sizes.union(guess.scalars[name] for name in kept.arguments & guess.scalars.keys()) & guess.lengths.keys()
     ):
         guess.fix_size(size, _STATED)
+    workspaces = guess.scratch & guess.hints.unused
+    for size in guess.free_sizes():
+        if (owners := {each.name for each in places_of(guess, size)}) and owners <= workspaces:
+            guess.fix_size(size, "only the kernel knows how much scratch it needs")
     for name in domains.keys() & guess.scalars.keys():
         size, domain = guess.scalars[name], domains[name]
         if isinstance(domain, OneOf) and guess.is_an_axis(size):

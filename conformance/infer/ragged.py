@@ -179,8 +179,16 @@ def _formulas(guess: Guess, name: str, offsets: Collection[str]) -> Iterator[str
             # A running sum of running sums can match only by chance.
             if a == second or (a in offsets and formula.startswith(("starts", "cumsum"))):
                 continue
+            # Sorted ids follow from their counts. The other way round, they would lose their order.
+            if "bincount" in formula and _names_segments(guess.tensors[a]):
+                continue
             if guess.tensors[a].any() and (second not in guess.tensors or guess.tensors[second].any()):
                 yield formula.format(a=a, b=second, s=second)
+
+
+def _names_segments(ids: Array) -> bool:
+    steps = np.diff(ids.reshape(-1).astype(np.int64))
+    return is_vector(ids) and bool((steps >= 0).all() and not steps.all())
 
 
 def _is_small(guess: Guess, name: str) -> bool:
@@ -221,13 +229,16 @@ def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:
             for size in equal
             if not guess.is_an_axis(size) or any(axes[:1] == [size] for axes in guess.axes.values())
         ]
-        if name not in offsets and not (leading and _are_lengths(guess, name)):
+        are_segments = name in offsets or bool(leading and _are_lengths(guess, name))
+        # The sum of several different numbers is seldom another argument by chance.
+        if are_segments or len(np.unique(guess.tensors[name])) > 2:
+            _state_single_values(guess, total)
+        if not are_segments:
             continue
         for size in leading or equal[:1]:
             guess.sizes[size], guess.reasons[size] = total, "as in the examples"
         if equal:
             summed |= guess.needs(name) & guess.tensors.keys()
-        _state_single_values(guess, total)
     _count_flags(guess)
     for name in offsets:
         _state_longest(guess, f"max(diff({name}))")

@@ -22,6 +22,7 @@ class ShapeHints:
     broadcast: frozenset[str] = frozenset()
     same_shape: frozenset[tuple[str, str]] = frozenset()  # it compares their shapes
     ranks: frozenset[tuple[str, int]] = frozenset()  # it compares the tensor's number of axes with this
+    operands: frozenset[str] = frozenset()  # it only computes with them, so a number does as well as a tensor
 
 
 def shape_hints_in(code: Sequence[ast.AST]) -> ShapeHints:
@@ -44,18 +45,40 @@ def shape_hints_in(code: Sequence[ast.AST]) -> ShapeHints:
             ranks |= {(each, other) for each in with_callers([name])}
         else:
             same_shape |= set(itertools.product(with_callers([name]), with_callers([other])))
-    return ShapeHints(any_rank, leading, broadcast, frozenset(same_shape), frozenset(ranks))
+    operands, others = map(with_callers, _operands_and_others(nodes))
+    return ShapeHints(any_rank, leading, broadcast, frozenset(same_shape), frozenset(ranks), operands - others)
 
 
 def _passed_as(nodes: Sequence[ast.AST]) -> defaultdict[str, set[str]]:
     """Return the variables that are passed for each parameter of a helper."""
-    parameters = {each.name: each.args.args for each in nodes if isinstance(each, ast.FunctionDef)}
     passed = defaultdict(set)
+    for parameter, variable in _handed_to_helpers(nodes):
+        passed[parameter].add(variable.id)
+    return passed
+
+
+def _handed_to_helpers(nodes: Sequence[ast.AST]) -> Iterator[tuple[str, ast.Name]]:
+    parameters = {each.name: each.args.args for each in nodes if isinstance(each, ast.FunctionDef)}
     for call in (each for each in nodes if isinstance(each, ast.Call) and isinstance(each.func, ast.Name)):
         for parameter, value in zip(parameters.get(ast.unparse(call.func), ()), call.args, strict=False):
             if isinstance(value, ast.Name):
-                passed[parameter.arg].add(value.id)
-    return passed
+                yield parameter.arg, value
+
+
+def _operands_and_others(nodes: Sequence[ast.AST]) -> tuple[set[str], set[str]]:
+    """Return the variables that are used in arithmetic, and those that are used in a way that may need a tensor."""
+    operands: set[ast.AST] = set()
+    harmless: set[ast.AST] = {variable for _, variable in _handed_to_helpers(nodes)}
+    for node in nodes:
+        match node:
+            case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.Div()):
+                operands |= {node.left, node.right}
+            case ast.Compare():
+                harmless |= {node.left, *node.comparators}
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.IfExp() as choice):  # it gets its default
+                harmless |= {each for each in (choice.body, choice.orelse) if ast.unparse(each) == name}
+    read = {each for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)}
+    return {each.id for each in read if each in operands}, {each.id for each in read - operands - harmless}
 
 
 def _shapes_compared(nodes: Sequence[ast.AST]) -> Iterator[tuple[str, str | int]]:

@@ -161,10 +161,13 @@ def _fill_in(guess: Guess, name: str) -> None:
             if is_alike and guess.has_effect({name: value}, answer):
                 fitting.append((shape, dtype))
                 break
+    takes_a_number = (None, _INT64) in fitting
     if len(fitting) > 1:
         fitting = [(shape, dtype) for shape, dtype in fitting if _fits_unequal_sizes(guess, name, shape, dtype)]
     if len(fitting) > 1:
         fitting = [(shape, dtype) for shape, dtype in fitting if shape and _is_checked_by_kernel(guess, name, shape)]
+    if len(fitting) != 1 and takes_a_number and name in guess.hints.shapes.operands:
+        fitting = [(None, _INT64)]
     if len(fitting) != 1:
         return None
     ((shape, dtype),) = fitting

@@ -201,7 +201,12 @@ class Sizes:
     def _without_a_factor(self, size: str) -> None:
         guess, length = self._guess, self._lengths[size]
         answers = [self._answer({size: each}) for each in (length + 1, length - 1, 2 * length)]
-        powers = [each for each in (length * 2**n // 16 for n in range(12)) if each and self._takes({size: each})]
+        # Past a gap, a length is taken only by accident, as where a count of steps has become 0.
+        smaller, larger = (
+            list(itertools.takewhile(lambda each: each and self._takes({size: each}), lengths))
+            for lengths in ((length >> n for n in range(1, 5)), (length << n for n in range(1, 8)))
+        )
+        powers = [*reversed(smaller), length, *larger]
         # NumPy broadcasts an axis of 1 against any length, whether the op means that or not. So it does a half of 2.
         powers = [length] if powers in ([1, length], [2, length]) and length > 2 * powers[0] else powers
         grows, shrinks = not answers[0].rejection, not answers[1].rejection

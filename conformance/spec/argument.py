@@ -24,6 +24,7 @@ class Trait(Enum):
     HOST = "stays in host memory"
     DENSE = "is always contiguous and aligned"
     UNUSED = "its values affect nothing"
+    SCRATCH = "a kernel may leave anything in it"
     PER_RANK = "differs by rank"
     AGREED = "ends bit-identical on every rank"
     KEYWORD = "is passed by name"
@@ -60,6 +61,10 @@ class Argument:
     @cached_property
     def is_output(self) -> bool:
         return self.role in (Role.IN_OUT, Role.OUT, Role.RETURNED)
+
+    @property
+    def is_scratch(self) -> bool:
+        return Trait.SCRATCH in self.traits
 
     @cached_property
     def per_rank(self) -> bool:

@@ -1,5 +1,7 @@
 """The indices, lengths and offsets that are guessed from one example."""
 
+import itertools
+
 import numpy as np
 
 from tests.infer.examples import RNG, ints
@@ -157,3 +159,24 @@ def test_offsets_do_not_follow_from_other_offsets_by_chance():
 
     starts = {"new_starts": np.array([0, 2, 8], np.int32), "past_starts": np.array([0, 6, 10], np.int32)}
     assert "Offsets" in Guessed(lengths, x=normal(8, 6), past=normal(10, 6), **starts).domain("past_starts")
+
+
+def test_a_single_value_follows_the_sum_of_lengths_though_no_axis_has_it():
+    def packed(rows, lengths, total):
+        out = np.zeros(total[0], rows.dtype)
+        out[: lengths.sum()] = rows[np.arange(rows.shape[1]) < lengths[:, None]]
+        return out
+
+    guessed = Guessed(packed, rows=normal(4, 16), lengths=ints(4, 3, 6, 8), total=ints(21))
+    assert guessed.always(lambda rows, lengths, total: total[0] == lengths.sum())
+    assert guessed.sometimes(lambda rows, lengths, total: total[0] != 21)
+
+
+def test_sorted_owners_follow_from_their_offsets_and_so_stay_sorted():
+    def summed(x, owners, starts):
+        return np.array([x[start:end].sum() for start, end in itertools.pairwise(starts)])
+
+    guessed = Guessed(summed, x=normal(9), owners=ints(0, 0, 1, 1, 1, 2, 3, 3, 3), starts=ints(0, 2, 5, 6, 9))
+    assert guessed.always(
+        lambda x, owners, starts: np.array_equal(owners, np.repeat(range(len(starts) - 1), np.diff(starts)))
+    )

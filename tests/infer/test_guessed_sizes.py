@@ -296,3 +296,31 @@ def test_widths_of_two_caches_stay_tied_although_a_reshape_takes_a_wider_one():
     guessed = Guessed(first_rows, keys=normal(3, 5, 16), values=normal(3, 5, 16))
     assert guessed.always(lambda keys, values: keys.shape[2] == values.shape[2])
     assert guessed.sometimes(lambda keys, values: keys.shape[2] == 17)
+
+
+def test_a_pool_parts_from_a_scalar_and_a_width_that_equal_its_length_by_chance():
+    def unpacked(words, scales, groups, bits):
+        return (words[:, None] >> np.arange(0, 16, bits)).reshape(len(groups)) * scales[groups]
+
+    example = {"words": ints(7, 300), "scales": normal(4), "groups": ints(0, 3, 1, 1, 2, 0, 3, 2), "bits": 4}
+    guessed = Guessed(unpacked, **example)
+    assert guessed.sometimes(lambda scales, bits, **_: len(scales) > 4 and bits == 4)
+
+
+def test_a_number_of_bits_gets_no_value_that_the_reference_takes_only_by_doing_nothing():
+    def unpacked(words, scales, bits):
+        out = np.zeros_like(scales)
+        for place in range(32 // bits):
+            out[place :: 32 // bits] = words >> (bits * place) & 15
+        return out * scales
+
+    guessed = Guessed(unpacked, words=ints(7, 300, 99999), scales=normal(24), bits=4)
+    assert guessed.always(lambda bits, **_: bits <= 32)
+
+
+def test_a_column_that_the_reference_flattens_stays_one_and_a_real_axis_of_one_grows():
+    example = {"x": normal(5, 8), "factors": normal(5, 1)}
+    column = Guessed(lambda x, factors: x * factors.reshape(-1)[: len(x), None], **example)
+    assert column.always(lambda x, factors: factors.shape[1] == 1)
+    summed = Guessed(lambda x, factors: x * factors.sum(1, keepdims=True), **example)
+    assert summed.sometimes(lambda x, factors: factors.shape[1] > 1)

@@ -253,3 +253,19 @@ def test_the_numbers_of_a_nested_list_vary():
     example = {"x": normal(5, 16), "paddings": ((0, 0), (0, 0))}
     assert not checked(padded, example, padded)[0]
     assert checked(pads_only_the_ends, example, padded)[0]
+
+
+def test_none_becomes_a_number_where_the_kernel_only_computes_with_it():
+    def capped(x, cap=None):
+        return x if cap is None else cap * np.tanh(x / cap)
+
+    def forgets_the_factor(x, cap=None):
+        return x if cap is None else np.tanh(x / cap)
+
+    def needs_a_tensor(x, cap=None):
+        return x if cap is None else cap * np.tanh(x / cap.astype(x.dtype))
+
+    example = {"x": normal(5, 16)}
+    assert not checked(capped, example, capped)[0] and checked(forgets_the_factor, example, capped)[0]
+    failed, summary = checked(needs_a_tensor, example, capped)
+    assert not failed and "cap = None" in summary

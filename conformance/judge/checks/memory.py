@@ -10,7 +10,7 @@ from conformance.spec.result import GUARDS, READONLY
 
 def check_read_only(evidence: Evidence) -> Iterator[Finding]:
     trial = evidence.trial
-    for tensor in trial.present([tensor for tensor in trial.op.tensors if tensor.role is Role.IN]):
+    for tensor in trial.present([each for each in trial.op.tensors if each.role is Role.IN and not each.is_scratch]):
         name = tensor.name
         for rank, seen in evidence.outcome.observations.items():
             call = next((call for call, observation in enumerate(seen) if name in observation.overwritten), None)

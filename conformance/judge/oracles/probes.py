@@ -73,7 +73,8 @@ def long_sums(probed: Probed, fewest_terms: int) -> dict[str, Array]:
 
     def change_a_few(name: str, array: Array) -> Array:
         is_changed = stream.bytes(array.size).reshape(array.shape) < 256 * _TERMS_CHANGED // fewest_terms
-        return np.multiply(array, _SMALL_CHANGE, out=array, where=is_changed)
+        # A zero is a term too, as in the sum of a softmax.
+        return np.where(is_changed, np.where(array == 0, _SMALL_CHANGE - 1, array * _SMALL_CHANGE), array)
 
     for _ in range(_SPARSE_RUNS):
         for name, array in probed.altered(change_a_few, large).items():

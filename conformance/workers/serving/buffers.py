@@ -221,7 +221,7 @@ class Buffers:
             inside, before = placed.layout.tensor_in(after), placed.layout.tensor_in(placed.contents)
             final = self._backend.read(placed.tensor) if moved else inside.copy()
             final = final.reshape(placed.shape) if final.shape == placed.layout.shape else final
-            if argument.is_output or not same_bits(final, before.reshape(placed.shape)):
+            if argument.is_output or not (argument.is_scratch or same_bits(final, before.reshape(placed.shape))):
                 (outputs if argument.is_output else overwritten)[name] = as_elements(argument, final)
             # An empty `out` that is resized grows into the memory behind it.
             if not untouched and not (is_reshaped and not placed.layout.span):

@@ -123,3 +123,17 @@ def test_float16_weights_may_be_subnormal_and_must_not_be_flushed():
     checked(with_half_weights, weighted, example)
     with pytest.raises(AssertionError):
         checked(lambda roots, values: with_half_weights(roots, values, least=2.0**-14), weighted, example)
+
+
+def test_a_long_sum_may_drift_though_its_inputs_are_zeros_and_must_not_lose_terms():
+    def share_of_the_first(x):
+        return np.exp(x[:, 0]) / np.exp(x - 0.3).sum(-1)
+
+    def in_order(x, skipped=0):
+        return np.exp(x[:, 0]) / np.exp(x[:, skipped:] - np.float32(0.3)).cumsum(-1)[:, -1]
+
+    example = {"x": np.zeros((3, 4000), np.float32)}
+    example["x"][:, 0] = [-0.01, 0.02, 0.03]
+    checked(in_order, share_of_the_first, example)
+    with pytest.raises(AssertionError):
+        checked(lambda x: in_order(x, skipped=1), share_of_the_first, example)

@@ -12,11 +12,12 @@ from conformance.judge.checks.finding import Finding
 from conformance.session.planning.subject import Subject
 from conformance.session.runner.failures.causes import Failure
 from conformance.session.runner.session import Session
+from conformance.session.runner.steps import Front, front_of
 from conformance.spec.case import EXTREME, GIANT, OFFSET, STRIDED
 from conformance.spec.comparisons import Allowance
 from conformance.spec.dtypes import FLOAT64, float_format, is_float
 from conformance.spec.errors import DeviceLost, Unavailable, UsageError
-from conformance.spec.result import BREAKDOWNS, VALUES
+from conformance.spec.result import BREAKDOWNS, READONLY, VALUES
 
 # We suggest a `floor` only for errors within this many ulps of 1.
 _FLOOR_IN_ULPS = 4
@@ -49,6 +50,9 @@ def remedies(
     was_on_host = example and example.captured and example.captured.was_on_host
     if shown.check in BREAKDOWNS and was_on_host and not subject.target.is_host:
         yield "It was captured on the CPU, so every tensor was moved. If some belong on the host, capture on a device."
+    if shown.check == READONLY and front_of(subject.op) is Front.CHECK:
+        names = list(dict.fromkeys(each.result.output for each in group if each.result.check == READONLY))
+        yield f"If the kernel may leave anything there, as in a workspace, pass scratch={json.dumps(names)}."
     if shown.check != VALUES or shown.output is None or shown.stage or subject.op.capture:
         return
     for keyword, allowance in _allowances(shown, max(failure.case.work for failure in group)):
