@@ -214,3 +214,8 @@ def test_a_wrong_domain_is_explained(domains, words):
             return ids
 
         calls_of(wrong)
+
+
+def test_a_bound_may_pass_the_range_of_the_tensors_in_it():
+    calls = with_integers(Ints(0, "min(W * 2**40 - lengths, lengths * 2**31, 9)"))
+    assert max(each["ids"].max() for each in calls) == 9

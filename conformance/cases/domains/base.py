@@ -2,6 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -35,11 +36,18 @@ class Drawing:
     def shape(self) -> tuple[int, ...]:
         return self.source.shape
 
+    def value_of(self, expression: str) -> Any:
+        """Return the value of an expression, with integers as int64. A product of sizes may not fit int32."""
+        read = {name: self.known.get(name) for name in names_in(expression)}
+        signed = {name: x for name, x in read.items() if isinstance(x, np.ndarray) and x.dtype.kind == "i"}
+        wide = {name: x.astype(np.int64) for name, x in signed.items()}
+        return value_of(expression, ChainMap(wide, self.known))  # type: ignore[arg-type]
+
     def bound(self, bound: Bound, otherwise: Any) -> Any:
         """Return a number, or an array that lines up with the first axes of the argument."""
         if not isinstance(bound, str):
             return otherwise if bound is None else bound
-        value = value_of(bound, self.known)
+        value = self.value_of(bound)
         if value.size == 1:
             return value.item()
         if value.size == np.prod(self.shape):

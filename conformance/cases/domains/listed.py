@@ -9,7 +9,7 @@ import numpy as np
 from conformance.cases.domains.base import BaseDomain, Drawing, source_of
 from conformance.spec.dtypes import Array
 from conformance.spec.errors import DefinitionError, NoRoom
-from conformance.spec.expressions import names_in, value_of
+from conformance.spec.expressions import names_in
 
 
 class OneOf(BaseDomain):
@@ -80,7 +80,7 @@ class Equals(BaseDomain):
         yield self.expression
 
     def draw(self, drawing: Drawing) -> Array:
-        return fitted(value_of(self.expression, drawing.known), drawing.shape)
+        return fitted(drawing.value_of(self.expression), drawing.shape)
 
 
 def fitted(value: Array, shape: tuple[int, ...]) -> Array:
