@@ -11,7 +11,7 @@ from conformance.cases.binding import require_whole_elements
 from conformance.cases.domains.base import Drawing
 from conformance.cases.domains.floats import Floats, Rows
 from conformance.cases.domains.integers import Ints
-from conformance.cases.domains.listed import OneOf
+from conformance.cases.domains.listed import Equals, OneOf
 from conformance.cases.draw import Draw
 from conformance.cases.matches import two_tokens
 from conformance.cases.poison import poisoned_as
@@ -152,6 +152,8 @@ class _Known(Mapping[str, Any]):
         if draw.params.get(VARIANT) == TWO_TOKENS and name in (narrowed := two_tokens(op)):
             usual, edge = narrowed[name], USUAL
         drawing = Drawing(name, source, dtype, axes, family, draw.call, self, self._slots.rows)
+        if argument.scalar_type is list and isinstance(domain, Equals):
+            return drawing.value_of(domain.expression).ravel().tolist()
         try:
             values = usual.draw(drawing)
         except NoRoom:  # for values as narrow as the usual ones

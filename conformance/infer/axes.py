@@ -70,8 +70,10 @@ def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUs
 
     Two parts are apart if either can be the larger, and if the reference then uses what is new.
     """
-    if len(places) < 2 or any(_is_ignored(guess, each, length) for each in places):
+    if len(places) < 2:
         return [places]
+    if ignored := [each for each in places if _is_ignored(guess, each, length)]:
+        return _split_beside(guess, places, ignored, length)
     # A user's kernel may take the shape of one tensor for another's, and no error would show that.
     checks_no_shapes = guess.vetter.is_kernel and not guess.vetter.op.is_built_in
     for part in itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED):
@@ -80,6 +82,20 @@ def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUs
             parts = [*_split(guess, part, length), *_split(guess, rest, length)]
             return sorted(parts, key=lambda each: places.index(each[0]))
     return [places]
+
+
+def _split_beside(guess: Guess, places: list[SizeUse], ignored: Sequence[SizeUse], length: int) -> list[list[SizeUse]]:
+    """Split places of which the reference ignores some. A kernel may rely on those, so each needs a sure part.
+
+    A first axis has one if all the other first axes stay together.
+    """
+    if any(each.axis != 0 for each in ignored):
+        return [places]
+    parts = _split(guess, [each for each in places if each not in ignored], length)
+    of_rows = [part for part in parts if any(each.axis == 0 for each in part)]
+    if len(of_rows) != 1:
+        return [places]
+    return [[each for each in places if each in part or (each in ignored and part in of_rows)] for part in parts]
 
 
 def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
@@ -169,10 +185,6 @@ def _is_indexed(guess: Guess, part: Sequence[SizeUse], length: int) -> bool:
 
 
 def _is_ignored(guess: Guess, place: SizeUse, length: int) -> bool:
-    """Return whether the reference ignores this argument.
-
-    A kernel may still rely on it, and nothing shows which part it belongs to.
-    """
     return place.name in guess.hints.unused or (place.axis is None and effect_of(guess, [place], 2 * length) is False)
 
 
@@ -241,7 +253,8 @@ def effect_of(guess: Guess, places: Sequence[SizeUse], length: int) -> bool | No
         if before is None or after is None or before.ndim != after.ndim or np.less(after.shape, before.shape).any():
             return True
         # If the new part was ignored, it is as it was given, or zero.
-        ignored = np.array(changes.get(name, before) if name in guess.tensors else np.zeros_like(after))
+        is_given = name in guess.tensors and name not in answer.resized
+        ignored = np.array(changes.get(name, before) if is_given else np.zeros_like(after))
         ignored[tuple(map(slice, before.shape))] = before
         if not are_close(after, ignored):
             return True

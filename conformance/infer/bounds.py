@@ -35,6 +35,7 @@ class Bound:
     use: Use
     terms: list[str] = field(default_factory=list)  # no value is above any of these expressions
     reason: str = ""
+    is_enforced: bool = True  # if not, the reference takes more, and only ignores it
 
     @property
     def high(self) -> int | str:
@@ -153,9 +154,9 @@ class Column:
         options.sort(key=lambda option: all("*" in each for each in option[1]))
         for use, terms in (*options, (Use.LENGTH, list(self._what_others_leave(limit, sizes)))):
             if terms := [each for each in terms if self._fits(each)]:
-                found.append(Bound(use, terms[:_MOST_TERMS], reason))
-                if is_enforced and (proven := self._lifted_by_their_sizes(terms, limit)):
-                    return Bound(use, proven[:_MOST_TERMS], reason)
+                found.append(Bound(use, terms[:_MOST_TERMS], reason, is_enforced))
+                if proven := self._lifted_by_their_sizes(terms, limit, is_enforced):
+                    return Bound(use, proven[:_MOST_TERMS], reason, is_enforced)
         # Code with no checks breaks down only at the end of a whole tensor, which is no bound of the op.
         if not found or (self.guess.vetter.is_kernel and "*" in found[0].terms[0]):
             found = [each for each in [self.shown_bound(are_lengths=self.least > 0)] if each.terms] + found
@@ -163,8 +164,8 @@ class Column:
             return found[0]
         return Bound(Use.INDEX if self.least == 0 else Use.LENGTH, [str(limit)], reason)
 
-    def _lifted_by_their_sizes(self, terms: list[str], limit: int) -> list[str]:
-        """Return the terms whose sizes, when doubled, let the reference take a larger value.
+    def _lifted_by_their_sizes(self, terms: list[str], limit: int, is_enforced: bool) -> list[str]:
+        """Return the terms whose sizes, when doubled, let the reference take a larger value, and heed it.
 
         Round sizes are often equal by chance. The true bound rises when one of its sizes grows, and only then.
         """
@@ -174,7 +175,11 @@ class Column:
             grown = doubled(self.guess, size)
             if self.name in grown or self.guess.run(grown).rejection:
                 return None
-            return not self.guess.run({**grown, **self._set_to(limit + 1)}).rejection
+            beyond = self.guess.run({**grown, **self._set_to(limit + 1)})
+            if beyond.rejection or is_enforced:
+                return not beyond.rejection
+            given = {**self.guess.given, **grown}
+            return not same_results(given, beyond, given, self.guess.run({**grown, **self._set_to(2 * limit)}))
 
         effects = {
             term: [lifts(size) for size in names_in(term.partition(" - ")[0])] for term in terms[: 4 * _MOST_TERMS]

@@ -91,7 +91,7 @@ def _measured(guess: Guess, lengths: Mapping[str, int]) -> _Point | None:
     query = replace(guess.vetter.query(arguments), excused=None, measures_memory=True)
     if (answer := guess.vetter.ask([query])[0]).rejection:
         return None
-    elements = sum(getattr(each, "size", 0) for each in arguments.values())
+    elements = sum(each.size for each in arguments.values() if isinstance(each, np.ndarray))
     # The shape of a result may follow from no formula that the declaration has.
     results = sum(math.prod(shape) for name, shape in answer.shapes.items() if name not in arguments)
     our_bytes = _OUR_BYTES_PER_ELEMENT * (elements + results) + _NOISE * _BYTES_OF_A_UNIT

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.cases.domains.listed import OneOf, RowsOf
+from conformance.cases.domains.listed import Equals, OneOf, RowsOf
 from conformance.cases.generate import generate
 from conformance.cases.poison import refilled
 from conformance.cases.space import Space
@@ -211,6 +211,7 @@ class Guess:
         name = argument.name
         if name not in self.axes:
             kind = type(self.given[name]) if isinstance(self.example.get(name), int | float) else None
+            kind = list if isinstance(self.domains.get(name), Equals) and type(self.given[name]) is list else kind
             return replace(argument, scalar_type=kind, equals=self.scalars.get(name))
         return replace(
             argument,

@@ -219,7 +219,7 @@ def _state_tensors(guess: Guess, offsets: Mapping[str, bool]) -> tuple[Integers,
     else:
         keep_a_state(guess, offsets, summed)
         inner = [axis for name, axes in guess.axes.items() if not is_float(guess.dtypes[name][0]) for axis in axes[1:]]
-        _fix_all_but(guess, {axis for axes in guess.axes.values() for axis in axes} - set(inner), STATE)
+        _fix_all_but(guess, {axis for axes in guess.axes.values() for axis in axes} - set(inner) | {slots}, STATE)
     state_floats(guess)
     return integers, slots
 

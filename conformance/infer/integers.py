@@ -142,7 +142,7 @@ class Integers:
             valid, usual, reason = index_domains(column, bound, pad)
         elif bound.use is Use.LENGTH:
             is_probed = name not in self._summed and not is_bounded_by_a_table
-            low = column.lower_bound() if is_probed else 0
+            low = 0 if not is_probed else min(column.lowest, 1) if name in guess.hints.unused else column.lower_bound()
             mark = column.mark_that_is_tested(is_counted=True) if is_probed and pad is None else pad
             valid, reason = Ints(low, bound.high, pad=mark), bound.reason
             usual = Ints(low or min(column.lowest, 1), bound.high, pad=pad)
@@ -282,11 +282,13 @@ class Integers:
                 guess.state(name, valid, f"{guess.reasons[name]}; it counts the new tokens", replace(usual, low=count))
 
     def drop_idle_terms(self, but: Collection[str]) -> None:
-        """Drop the terms of each bound that the reference does not need.
+        """Drop the terms of each bound that the reference does not need, where it would reject a value past one.
 
         Several sizes may equal a bound in the example.
         """
         for name, bound in self._bounds.items():
+            if name in self._guess.hints.unused or not bound.is_enforced:
+                continue
             for term in reversed([each for each in bound.terms if self._guess.lengths.keys() >= set(names_in(each))]):
                 before = list(bound.terms)
                 if len(before) > 1 and name not in but and _ints_in(self._guess.domains[name]):

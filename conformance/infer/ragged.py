@@ -164,8 +164,17 @@ def find_formulas(guess: Guess, offsets: Collection[str], but: Collection[str]) 
         array = guess.tensors[name]
         if array.size < _FEWEST_TO_MATCH - (name in offsets) or array.min() == array.max() or array.ndim > 2:
             continue
-        if formula := next((each for each in _formulas(guess, name, offsets) if _gives(guess, each, name)), None):
-            guess.state(name, Equals(formula), "as in the examples")
+        _state_formula(guess, name, offsets)
+    # Counts that the host needs are often given as a list.
+    for name, items in guess.example.items():
+        are_integers = type(items) is list and all(type(each) is int for each in items)
+        if are_integers and name not in guess.domains and len(items) >= _FEWEST_TO_MATCH and len(set(items)) > 1:
+            _state_formula(guess, name, offsets)
+
+
+def _state_formula(guess: Guess, name: str, offsets: Collection[str]) -> None:
+    if formula := next((each for each in _formulas(guess, name, offsets) if _gives(guess, each, name)), None):
+        guess.state(name, Equals(formula), "as in the examples")
 
 
 def _formulas(guess: Guess, name: str, offsets: Collection[str]) -> Iterator[str]:
@@ -197,9 +206,9 @@ def _is_small(guess: Guess, name: str) -> bool:
 
 
 def _gives(guess: Guess, formula: str, name: str) -> bool:
-    """Return whether the formula gives this tensor in every call.
+    """Return whether the formula gives this argument in every call.
 
-    Only the last of some running sums may be left out.
+    Only the last of some running sums may be left out, and only of a tensor.
     """
 
     def matches(known: Arguments) -> bool:
@@ -207,13 +216,12 @@ def _gives(guess: Guess, formula: str, name: str) -> bool:
             value = value_of(formula, known)
         except DefinitionError:
             return False
-        spare = value.size - known[name].size
-        return spare in (0, formula.startswith("starts")) and np.array_equal(
-            fitted(value, known[name].shape), known[name]
-        )
+        given = np.asarray(known[name])
+        may_be_cut = formula.startswith("starts") and name in guess.tensors
+        return value.size - given.size in (0, may_be_cut) and np.array_equal(fitted(value, given.shape), given)
 
     # A count from 0 is what many formulas give, and is no evidence for one.
-    return not counts_up(guess.tensors[name].reshape(-1)) and all(matches(guess.known_in(call)) for call in guess.calls)
+    return not counts_up(np.ravel(guess.example[name])) and all(matches(guess.known_in(call)) for call in guess.calls)
 
 
 def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:

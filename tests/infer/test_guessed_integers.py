@@ -180,3 +180,31 @@ def test_sorted_owners_follow_from_their_offsets_and_so_stay_sorted():
     assert guessed.always(
         lambda x, owners, starts: np.array_equal(owners, np.repeat(range(len(starts) - 1), np.diff(starts)))
     )
+
+
+def test_a_list_of_counts_follows_the_ids_that_it_counts():
+    def grouped(x, ids, scales, counts):
+        return np.repeat(scales, counts) * x[np.argsort(ids, kind="stable")]
+
+    example = {"x": normal(9), "ids": ints(2, 0, 1, 2, 3, 0, 2, 3, 2), "scales": normal(4), "counts": [2, 1, 4, 2]}
+    guessed = Guessed(grouped, **example)
+    assert guessed.always(lambda x, ids, scales, counts: counts == np.bincount(ids, minlength=len(scales)).tolist())
+    assert guessed.sometimes(lambda x, ids, scales, counts: len(counts) != 4 and sum(counts) != 9)
+
+
+def test_lengths_stay_within_their_table_though_the_reference_ignores_any_more():
+    def totals(pages, table, lengths):
+        rows = pages[table].reshape(len(table), -1)
+        return np.where(np.arange(rows.shape[1]) < lengths[:, None], rows, 0).sum(1)
+
+    table = np.random.default_rng(0).permutation(16).reshape(2, 8)[:, :2].astype(np.int32)
+    guessed = Guessed(totals, pages=normal(16, 16), table=table, lengths=ints(32, 20))
+    assert guessed.always(lambda pages, table, lengths: lengths.max() <= table.shape[1] * pages.shape[1])
+
+
+def test_integers_that_only_the_kernel_reads_keep_their_bound_and_get_no_zero():
+    def doubled(x, splits, most_splits):
+        return 2 * x
+
+    guessed = Guessed(doubled, x=normal(3, 20), splits=ints(4, 6, 5), most_splits=7)
+    assert guessed.always(lambda x, splits, most_splits: splits.min() >= 1 and splits.max() <= most_splits)

@@ -324,3 +324,12 @@ def test_a_column_that_the_reference_flattens_stays_one_and_a_real_axis_of_one_g
     assert column.always(lambda x, factors: factors.shape[1] == 1)
     summed = Guessed(lambda x, factors: x * factors.sum(1, keepdims=True), **example)
     assert summed.sometimes(lambda x, factors: factors.shape[1] > 1)
+
+
+def test_a_tensor_that_the_reference_ignores_follows_the_rows_and_lets_a_width_part():
+    def doubled(x, lengths):
+        return 2 * x
+
+    guessed = Guessed(doubled, x=normal(4, 4), lengths=ints(9, 9, 9, 9))
+    assert guessed.always(lambda x, lengths: len(x) == len(lengths))
+    assert guessed.sometimes(lambda x, lengths: x.shape[0] != x.shape[1])

@@ -10,9 +10,15 @@ import pytest
 import conformance
 from conformance import AnyOrder, Exact, Inconclusive, Ints, Tolerance, TopK
 from conformance.infer.examples import Check, check_examples
+from conformance.session.planning.implementations import given_implementation
 from conformance.session.planning.settings import Settings
+from conformance.session.planning.subject import NUMPY, Subject
+from conformance.session.runner.ambiguity import depends_on_order
+from conformance.session.runner.vetter import Vetter
 from conformance.spec.errors import UsageError
+from conformance.workers.execution.pool import Pool
 from tests.infer.examples import RNG, X, checked, ints, varied_cases
+from tests.infer.guessed import Guessed
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
@@ -343,3 +349,51 @@ def test_a_reference_that_crashes_while_its_limit_is_found_rejects_that_input_al
     failed, summary = checked(in_float32, {"x": X}, fragile, **options)
     assert not failed and "The reference rejected 1," in summary
     assert checked(first_64_columns, {"x": X}, fragile, **options)[0]
+
+
+def test_a_dtype_as_an_argument_is_no_tensor():
+    def cast(x, idx, dtype):
+        return x[idx].astype(dtype)
+
+    example = {"x": X, "idx": ints(3, 0, 2), "dtype": np.float32}
+    assert not checked(cast, example, cast)[0]
+    assert checked(lambda x, idx, dtype: cast(x, np.sort(idx), dtype), example, cast)[0]
+
+
+def test_copies_that_read_each_others_results_depend_on_their_order_though_not_backwards():
+    def in_order(blocks, pairs):
+        for source, destination in pairs:
+            blocks[destination] = blocks[source]
+
+    example = {"blocks": RNG.standard_normal((16, 4)), "pairs": ints(3, 8, 3, 1, 10, 5, 10, 14).reshape(4, 2)}
+    op = Guessed(in_order, **example).op
+    with Pool(in_process=True) as pool:
+        vetter = Vetter(Subject(op, given_implementation(in_order), NUMPY), pool, timeout=60)
+        vetter.learn_from(example)
+        assert depends_on_order(vetter, {**example, "pairs": ints(1, 3, 3, 0, 1, 3, 3, 0).reshape(4, 2)})
+        assert not depends_on_order(vetter, {**example, "pairs": ints(1, 3, 2, 0, 1, 3, 2, 0).reshape(4, 2)})
+
+
+def test_links_are_not_followed_for_ever_to_see_whether_they_are_an_output():
+    def last_of_chain(links, start):
+        while links[start] >= 0:
+            start = links[start]
+        return np.array(start)
+
+    conformance.check(last_of_chain, {"links": ints(2, -1, 1), "start": 0}, targets=["numpy"], reference=last_of_chain)
+
+
+@pytest.mark.framework
+def test_an_output_that_the_reference_resizes_has_the_wrong_shape():
+    torch = pytest.importorskip("torch")
+
+    def negated(x, out):
+        torch.neg(x, out=out.resize_(x.shape))
+
+    def in_place(x, out, lost=0):
+        out.view(-1)[: x.numel() - lost * (len(x) == 1)] = -x.reshape(-1)[: x.numel() - lost * (len(x) == 1)]
+
+    example, options = {"x": torch.randn(4, 8), "out": torch.zeros(4, 8)}, {"targets": ["torch:cpu"]}
+    options |= {"reference_target": "torch:cpu", "keep": ["out.strides"]}
+    assert not checked(in_place, example, negated, **options)[0]
+    assert checked(lambda x, out: in_place(x, out, lost=1), example, negated, **options)[0]

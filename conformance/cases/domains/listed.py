@@ -68,7 +68,7 @@ class Flags(BaseDomain):
 class Equals(BaseDomain):
     """The domain of an argument that is the value of an `expression`, such as `"starts(lengths)"` or `"max(lengths)"`.
 
-    If the value has more elements than the tensor, the first ones are taken.
+    If the value has more elements than the tensor, the first ones are taken. A `list[int]` gets them all.
     """
 
     expression: str

@@ -33,6 +33,7 @@ class Probed:
     inputs: Mapping[str, Array]  # the float tensors that it reads, under the names that `run` gives them
     further_runs: Sequence[Outputs] = ()  # other results that a correct kernel could give
     narrowed_runs: Callable[[], Iterable[tuple[str, Array]]] = tuple  # outputs, had each step been in float32
+    native: Callable[[], Outputs] = dict  # the outputs where each input has its own dtype
 
     def altered(self, alter: Callable[[str, Array], Array], names: Sequence[str] | None = None) -> Outputs:
         """The outputs that keep their shape when some inputs, in float64, are altered."""

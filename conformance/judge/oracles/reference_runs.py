@@ -179,7 +179,7 @@ class ReferenceRuns:
 
         # A limit in float32 has sixteen times the units, so nudges by the ulp of float8 would let anything pass.
         is_float32 = all(self.precision(self.dtype(name)).itemsize >= 4 for name in self.truth)
-        return Probed(run, self.truth, self._float_inputs, narrowed_runs=self._narrowed)
+        return Probed(run, self.truth, self._float_inputs, narrowed_runs=self._narrowed, native=lambda: self.native)
 
 
 def _is_at_an_end(array: Array) -> Array:

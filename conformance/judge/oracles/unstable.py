@@ -12,7 +12,9 @@ import numpy as np
 from conformance.cases.stream import Stream
 from conformance.judge.comparison import calibration
 from conformance.judge.oracles.probes import Probed
+from conformance.spec.call import Outputs
 from conformance.spec.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType, convert, float_format
+from conformance.spec.errors import DefinitionError
 
 _PAIRS_OF_RUNS = 8
 # Integers that are this many times as large as their moves are counts. An index jumps by about its own size.
@@ -20,6 +22,8 @@ _COUNT_TO_SPREAD = 4
 # In half-ulps, by the size in bytes of the working precision. It is several times what rounding can do, so that a few
 # random moves are sure to cross any gap that rounding could.
 _STRENGTH = {1: 4.0, 2: 8.0, 4: 64.0, 8: 64.0}
+# Any more, and every large int8 would be free by one.
+_STRENGTH_BEFORE_QUANTIZING, _MOST_STEPS = 2.0, 2
 
 
 @dataclass(frozen=True)
@@ -35,18 +39,20 @@ class Span:
 
 def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType, longest_axis: int) -> dict[str, Span]:
     """Return the allowed values of each output in `dtypes` that rounding can change."""
-    # A kernel quantizes in float32, whatever it reads.
-    is_quantizing = all(dtype.kind in "iu" and dtype.itemsize == 1 for dtype in dtypes.values())
-    precision = FLOAT32 if is_quantizing and coarsest.itemsize < 4 else coarsest
-    strength = _STRENGTH[precision.itemsize] * 2.0 ** -(float_format(precision).mantissa_bits + 1)
     truth = {name: convert(probed.truth[name], dtype) for name, dtype in dtypes.items()}
     spans = {name: Span(array, array) for name, array in truth.items()}
-    # A partial result may overflow float16, and then ties with every other that does.
-    # In float32, it may take several roundings together to cross a gap, which no random move is sure to match.
-    is_native = precision == coarsest and precision in (FLOAT16, FLOAT32)
-    natively = probed.attempt(lambda _, array, held_in: convert(array, held_in)) if is_native else {}
+    precision, half_ulps, natively = coarsest, _STRENGTH[coarsest.itemsize], {}
+    if coarsest.itemsize < 4 and all(dtype.kind in "iu" and dtype.itemsize == 1 for dtype in dtypes.values()):
+        # A kernel quantizes in float32, whatever it reads, unless the reference itself rounds on the way.
+        natively = _rounded_before_quantizing(probed, truth)
+        precision, half_ulps = (coarsest, _STRENGTH_BEFORE_QUANTIZING) if natively else (FLOAT32, _STRENGTH[4])
+    elif coarsest in (FLOAT16, FLOAT32):
+        # A partial result may overflow float16, and then ties with every other that does.
+        # In float32, it may take several roundings together to cross a gap, which no random move is sure to match.
+        natively = dict(probed.attempt(lambda _, array, held_in: convert(array, held_in)))
     for name in natively.keys() & dtypes.keys():
         spans[name] = spans[name].including(convert(natively[name], dtypes[name]))
+    strength = half_ulps * 2.0 ** -(float_format(precision).mantissa_bits + 1)
     for pair in range(_PAIRS_OF_RUNS):
         for move in (strength, -strength):
             moved = {
@@ -63,6 +69,18 @@ def unstable_spans(probed: Probed, dtypes: Mapping[str, DType], coarsest: DType,
                 spans[name] = spans[name].including(seen)
     changed = {name: span for name, span in spans.items() if not np.array_equal(span.low, span.high)}
     return {name: _with_unmet_values(span, longest_axis) for name, span in changed.items()}
+
+
+def _rounded_before_quantizing(probed: Probed, truth: Outputs) -> dict[str, Array]:
+    """Return the outputs that the inputs' own dtypes move, but not far. A narrow sum may move them far."""
+    try:
+        native = probed.native()
+    except DefinitionError:
+        return {}
+    names = [name for name in truth.keys() & native.keys() if native[name].shape == truth[name].shape]
+    alike = {name: convert(native[name], truth[name].dtype) for name in names}
+    steps = {name: np.abs(each.astype(np.int16) - truth[name]).max(initial=0) for name, each in alike.items()}
+    return {name: each for name, each in alike.items() if 0 < steps[name] <= _MOST_STEPS}
 
 
 def _mover(pair: int, strength: float) -> Callable[[str, Array], Array]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
@@ -26,6 +27,7 @@ from conformance.workers.serving.foreign import backend_for, in_one_float, obser
 
 # As floats of any width, these bytes are large and unlike.
 _DIRT = (0x55, 0xE3)
+_MOST_LINES, _MOST_TIMES_THE_LINES = 1 << 19, 8
 
 
 class Rejection(Enum):
@@ -37,6 +39,7 @@ class Rejection(Enum):
     STRAYS = "indexes outside a tensor"
     TOO_MUCH_WORK = "takes too many steps"
     GIVES_NOTHING = "gives an empty result"
+    RESIZES = "gives an argument another shape"
     DEPENDS_ON_ORDER = "depends on the order of rows that write to one place"
     MISREADS_LAYOUT = "gives another result in this layout"
     RANKS_INFINITY = "ranks a score that is not finite"
@@ -81,6 +84,7 @@ class Answer:
     numbers: frozenset[str] = frozenset()  # results that are Python's own numbers
     overwritten: frozenset[str] = frozenset()  # whatever these held before, no output depends on it
     not_finite: frozenset[str] = frozenset()
+    resized: frozenset[str] = frozenset()  # arguments that a framework's assignment gave another shape
     unsteady: Outputs = field(default_factory=dict)  # by output, the elements that differ from call to call
     outputs: Outputs = field(default_factory=dict)
     strays: frozenset[Stray] = frozenset()
@@ -93,6 +97,11 @@ class Answer:
     @property
     def has_crashed(self) -> bool:
         return self.rejection in (Rejection.BREAKS_DOWN, Rejection.HANGS, Rejection.OVERRUNS)
+
+
+def most_lines_after(valid: Work) -> int:
+    """Return how many lines of Python the reference may run, given the work of a valid call."""
+    return max(_MOST_LINES, _MOST_TIMES_THE_LINES * valid.lines)
 
 
 def vet(op: Op, queries: Sequence[Query]) -> list[Answer]:
@@ -120,12 +129,14 @@ def _answer(op: Op, query: Query) -> Answer:
         not_finite = frozenset(
             name for name, array in outputs.items() if is_float(array.dtype) and not np.isfinite(array).all()
         )
+        given = {name: np.shape(query.arguments[name]) for name in outputs if name in query.arguments}
         answer = Answer(
             dtypes={name: array.dtype for name, array in outputs.items()},
             shapes={name: array.shape for name, array in outputs.items()},
             aliases=seen.aliases,
             numbers=seen.numbers,
             not_finite=not_finite,
+            resized=frozenset(name for name, shape in given.items() if outputs[name].shape != shape),
             strays=strays,
             work=work,
         )
@@ -156,13 +167,14 @@ def _answer(op: Op, query: Query) -> Answer:
             is_stated=is_raised_explicitly(error),
         )
     candidates = [name for name in query.may_be_overwritten if name in outputs or name not in query.if_changed]
-    overwritten = [name for name in candidates if _is_overwritten(op, query, outputs, name)]
+    overwritten = [name for name in candidates if _is_overwritten(op, query, outputs, name, most_lines_after(work))]
     dtypes = {**answer.dtypes, **{name: query.arguments[name].dtype for name in overwritten}}
     return replace(answer, dtypes=dtypes, overwritten=frozenset(overwritten), outputs=outputs if query.is_quick else {})
 
 
 def _first_run(op: Op, query: Query) -> tuple[Observation, frozenset[Stray], Work]:
-    if query.excused is None and query.most_lines == math.inf:
+    fills_integers = not all(is_float(query.arguments[name].dtype) for name in query.may_be_overwritten)
+    if query.excused is None and query.most_lines == math.inf and not fills_integers:
         with metered(is_bounded=False) as meter:
             seen = _observed(op, query, query.arguments, guard_variant=0)
         return seen, frozenset(), Work(interpreted_steps=meter.steps)
@@ -227,7 +239,7 @@ def _ranks_infinity(op: Op, arguments: Arguments) -> bool:
     return any(has_overflowed(each, arguments) for each in rankings)
 
 
-def _is_overwritten(op: Op, query: Query, outputs: Outputs, name: str) -> bool:
+def _is_overwritten(op: Op, query: Query, outputs: Outputs, name: str, most_lines: int) -> bool:
     """Return whether the reference's results stay the same whatever the tensor `name` held before.
 
     Zeros come first, because a tensor that is read after all may be an index, and poison would be a wild one.
@@ -240,9 +252,12 @@ def _is_overwritten(op: Op, query: Query, outputs: Outputs, name: str) -> bool:
             continue
         arguments = {**query.arguments, name: filled}
         try:
-            if not _agree(op, query.arguments, outputs, arguments, _run(op, query, arguments, guard_variant=0), name):
-                return False
-        except _RunFailed:
+            # Zeros in a list of links make a loop with no end.
+            with nullcontext() if is_float(given.dtype) else counted_work(most_lines, is_thorough=False):
+                others = _run(op, query, arguments, guard_variant=0)
+        except (_RunFailed, TooMuchWork):
+            return False
+        if not _agree(op, query.arguments, outputs, arguments, others, name):
             return False
     return bool(given.size)
 

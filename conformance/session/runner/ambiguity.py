@@ -1,6 +1,7 @@
 """Where the reference gives one of several right results: at a tie, or where rows write to one place."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,22 +20,39 @@ _NUDGE, _NUDGE_OF_ZERO = 2.0**-16, 2.0**-60
 _JUMP = 2.0**-5
 
 
-def is_order_free(vetter: Vetter, arguments: Arguments, axes: Mapping[str, int]) -> bool:
-    """Return whether the results stay the same when the given axis of each tensor is reversed."""
+#: Given a call, a new order for the places along some of its axes.
+_Order = Callable[[Arguments, Mapping[str, int]], Array]
+
+
+def _reversed(arguments: Arguments, axes: Mapping[str, int]) -> Array:
+    return np.arange(max((arguments[name].shape[axis] for name, axis in axes.items()), default=0))[::-1]
+
+
+def _sorted_by(name: str, step: int, arguments: Arguments, axes: Mapping[str, int]) -> Array:
+    if name not in axes or not arguments[name].size:
+        return _reversed(arguments, axes)
+    rows = np.moveaxis(arguments[name], axes[name], 0)
+    return np.asarray(np.lexsort(rows.reshape(len(rows), -1).T)[::step])
+
+
+def is_order_free(vetter: Vetter, arguments: Arguments, axes: Mapping[str, int], order_of: _Order = _reversed) -> bool:
+    """Return whether the results stay the same when the given axis of each tensor is put in another order."""
     axes = {name: axis for name, axis in axes.items() if isinstance(arguments.get(name), np.ndarray)}
-    flipped = {**arguments, **{name: np.flip(arguments[name], axis).copy() for name, axis in axes.items()}}
+    order = order_of(arguments, axes)
+    if any(arguments[name].shape[axis] != len(order) for name, axis in axes.items()):
+        return False
+    flipped = {**arguments, **{name: arguments[name].take(order, axis) for name, axis in axes.items()}}
     forwards, backwards = vetter.run(arguments), vetter.run(flipped)
     if forwards.rejection or backwards.rejection:
         return False
     one, other = {**arguments, **forwards.outputs}, {**flipped, **backwards.outputs}
-    lengths = {arguments[name].shape[axis] for name, axis in axes.items()}
 
     def orders_of(name: str) -> Iterator[Array]:
         if name not in axes:
             yield other[name]
         if name in axes or name not in arguments:
-            own = [axes[name]] if name in axes else [n for n, each in enumerate(other[name].shape) if each in lengths]
-            yield from (np.flip(other[name], axis) for axis in own)
+            own = [n for n, each in enumerate(other[name].shape) if each == len(order) and axes.get(name, n) == n]
+            yield from (other[name].take(np.argsort(order), axis) for axis in own)
 
     names = {*forwards.outputs, *backwards.outputs}
     return all(name in other and any(are_close(one.get(name), each) for each in orders_of(name)) for name in names)
@@ -49,8 +67,13 @@ def depends_on_order(vetter: Vetter, arguments: Arguments) -> bool:
     indices = [each for each in integers if _may_be_indices(vetter, each.name)]
     for size in dict.fromkeys(axis for each in indices for axis in each.shape or () if not axis.isdigit()):
         axes = {each.name: (each.shape or ()).index(size) for each in tensors if size in (each.shape or ())}
-        if not is_order_free(vetter, arguments, axes) and is_order_free(vetter, vetter.valid_call, axes):
-            return True
+        # Rows that repeat may give the same backwards by chance, but not with equal rows side by side.
+        key = next(each.name for each in indices if each.name in axes)
+        for order in (_reversed, partial(_sorted_by, key, 1), partial(_sorted_by, key, -1)):
+            if not is_order_free(vetter, arguments, axes, order):
+                if all(is_order_free(vetter, vetter.valid_call, axes, each) for each in {_reversed, order}):
+                    return True
+                break
     return False
 
 
@@ -60,8 +83,8 @@ def _may_be_indices(vetter: Vetter, name: str) -> bool:
     Tokens are not indices: their order may matter only once they match, and that is no collision.
     """
     high = getattr(vetter.op.domains.get(name), "high", None)
-    arrays = [each for each in (*vetter.valid_call.values(), *vetter.usual.outputs.values()) if hasattr(each, "size")]
-    return not isinstance(high, int) or any(high < each.size for each in arrays)
+    values = (*vetter.valid_call.values(), *vetter.usual.outputs.values())
+    return not isinstance(high, int) or any(high < each.size for each in values if isinstance(each, np.ndarray))
 
 
 def _spread(name: str, value: Any) -> Any:

@@ -5,16 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from conformance.judge.comparison.stated import are_close
-from conformance.judge.oracles.vetting import Answer, Query, Rejection, vet
+from conformance.judge.oracles.vetting import Answer, Query, Rejection, most_lines_after, vet
 from conformance.session.planning.subject import OtherSubject, Subject
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import DType
 from conformance.spec.errors import BrokenReference, HungReference, UsageError
 from conformance.spec.op import Op
 from conformance.workers.execution.pool import Pool
-
-# A run of the reference may take this many lines of Python, or this many times as many as for the valid call.
-_MOST_LINES, _MOST_TIMES_THE_LINES = 1 << 19, 8
 
 
 class Vetter:
@@ -42,7 +39,7 @@ class Vetter:
         # Some code takes only plain arrays.
         (excused,) = self.ask([replace(counted, excused=watched.strays)]) if watched.strays else (watched,)
         can_be_watched = not excused.rejection and same_results(valid_call, self.usual, valid_call, excused)
-        most_lines = max(_MOST_LINES, _MOST_TIMES_THE_LINES * self.usual.work.lines)
+        most_lines = most_lines_after(self.usual.work)
         self._watched = Query({}, excused=watched.strays if can_be_watched else None, most_lines=most_lines)
 
     def query(self, arguments: Arguments) -> Query:
@@ -55,12 +52,14 @@ class Vetter:
         return {**next(iter(op.shown.returned_dtypes.values()), {}), **stated}
 
     def with_rejection(self, answer: Answer) -> Answer:
-        """Return the answer, rejected if it overflows or is empty where the valid call's does not."""
+        """Return the answer, rejected if it overflows, resizes or is empty where the valid call's does not."""
         sizes = {name: math.prod(shape) for name, shape in answer.shapes.items()}
         if answer.rejection:
             return answer
         if answer.not_finite - self.usual.not_finite - self.op.shown.unsteady:
             return replace(answer, rejection=Rejection.OVERFLOWS)
+        if answer.resized - self.usual.resized:
+            return replace(answer, rejection=Rejection.RESIZES)
         if sizes and not any(sizes.values()) and any(map(math.prod, self.usual.shapes.values())):
             return replace(answer, rejection=Rejection.GIVES_NOTHING)
         return answer

@@ -1,5 +1,7 @@
 """A reference that casts to float64 hides the rounding of its steps, which a float32 kernel has."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -137,3 +139,23 @@ def test_a_long_sum_may_drift_though_its_inputs_are_zeros_and_must_not_lose_term
     checked(in_order, share_of_the_first, example)
     with pytest.raises(AssertionError):
         checked(lambda x: in_order(x, skipped=1), share_of_the_first, example)
+
+
+@pytest.mark.parametrize("rounds", [True, False])
+def test_a_kernel_may_round_before_it_quantizes_only_if_its_reference_does(rounds):
+    def quantized(x, weight, held_in, to_integer=np.round):
+        scaled = (x.astype(np.float32) * weight).astype(held_in)
+        return to_integer(scaled.astype(np.float32) * 7.3).astype(np.int8)
+
+    def reference(x, weight):
+        return quantized(x, weight, x.dtype if rounds else np.float32)
+
+    example = {
+        "x": RNG.uniform(-8, 8, (64, 256)).astype(np.float16),
+        "weight": RNG.uniform(1, 2, 256).astype(np.float16),
+    }
+    checked(lambda x, weight: quantized(x, weight, np.float32), reference, example)
+    with nullcontext() if rounds else pytest.raises(AssertionError):
+        checked(lambda x, weight: quantized(x, weight, np.float16), reference, example)
+    with pytest.raises(AssertionError):
+        checked(lambda x, weight: quantized(x, weight, np.float16, np.trunc), reference, example)
