@@ -35,7 +35,7 @@ class Bound:
     use: Use
     terms: list[str] = field(default_factory=list)  # no value is above any of these expressions
     reason: str = ""
-    is_enforced: bool = True  # if not, the reference takes more, and only ignores it
+    is_enforced: bool = True  # the reference rejects any more
 
     @property
     def high(self) -> int | str:
@@ -230,7 +230,9 @@ class Column:
         ignored = {
             size
             for name, size in guess.scalars.items()
-            if not guess.is_an_axis(size) and not guess.has_effect({name: 2 * guess.example[name]})
+            # A scalar for the longest length may equal an axis by chance. It must still bound the lengths.
+            if not guess.is_an_axis(size) or (are_lengths and guess.example[name] == self.most)
+            if not guess.has_effect({name: 2 * guess.example[name]})
         }
         plain = sorted((value, size) for size, value in self._candidates() if "*" not in size and size != slots)
         for value, size in plain if self.most > 1 else ():
@@ -243,11 +245,14 @@ class Column:
                     Use.INDEX if is_index and not self.least else Use.LENGTH,
                     [f"{size} - 1" if is_index else size],
                     "as in the examples",
+                    is_enforced=False,
                 )
         return Bound(Use.DATA)
 
     def lower_bound(self) -> int | str:
         """Return the least that a length may be."""
+        if self.name in self.guess.hints.unused:  # the kernel may divide by it
+            return min(self.lowest, 1)
         # If all the lengths are zero, the result may be empty. One of them still may be.
         if self.least == 0 or self._at(0).rejection in (None, Rejection.GIVES_NOTHING):
             return 0

@@ -22,7 +22,7 @@ from conformance.infer.floats import SAVED, saved_tensors, state_floats, state_t
 from conformance.infer.forms import find_forms
 from conformance.infer.guess import Guess
 from conformance.infer.hints import Hints
-from conformance.infer.integers import STATE, Integers, keep_a_state, slots_of_a_state
+from conformance.infer.integers import STATE, Integers, keep_a_state, rows_of, slots_of_a_state
 from conformance.infer.lists import state_lists
 from conformance.infer.ragged import (
     find_formulas,
@@ -210,9 +210,7 @@ def _state_tensors(guess: Guess, offsets: Mapping[str, bool]) -> tuple[Integers,
     summed |= find_totals(guess, offsets)
     integers = Integers(guess, offsets, summed)
     if saved := saved_tensors(guess):
-        for name in guess.open_tensors(is_float):
-            guess.keep_rows(name, SAVED.format(saved[0]))
-        _fix_all_but(guess, guess.axes[saved[0]][:1], SAVED.format(saved[0]))
+        _keep_the_forward_pass(guess, saved[0], offsets)
     state_triangles(guess)
     if slots is None:
         integers.state_domains()
@@ -222,6 +220,20 @@ def _state_tensors(guess: Guess, offsets: Mapping[str, bool]) -> tuple[Integers,
         _fix_all_but(guess, {axis for axes in guess.axes.values() for axis in axes} - set(inner) | {slots}, STATE)
     state_floats(guess)
     return integers, slots
+
+
+def _keep_the_forward_pass(guess: Guess, saved: str, offsets: Mapping[str, bool]) -> None:
+    """Keep all that a saved tensor may follow from. Only whole rows change, if it is every tensor's first axis."""
+    reason = SAVED.format(saved)
+    for name in guess.open_tensors(is_float):
+        guess.keep_rows(name, reason)
+    for name in (name for name in offsets if name not in guess.domains):
+        guess.state(name, rows_of(guess, name, offsets[name]), reason)
+    for name, value in guess.example.items():
+        if isinstance(value, int | float | str) and name not in {*guess.scalars, *guess.domains}:
+            guess.state(name, OneOf(guess.given[name]), reason)
+    inner = {axis for axes in guess.axes.values() for axis in axes[1:]}
+    _fix_all_but(guess, set(guess.axes[saved][:1]) - inner, reason)
 
 
 def _fix_all_but(guess: Guess, sizes: Collection[str], reason: str) -> None:

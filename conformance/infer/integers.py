@@ -45,12 +45,12 @@ def slots_of_a_state(guess: Guess) -> str | None:
 
 def keep_a_state(guess: Guess, offsets: Mapping[str, bool], summed: set[str]) -> None:
     for name in guess.open_tensors(lambda dtype: not is_float(dtype)):
-        guess.state(name, _rows_of(guess, name, offsets.get(name)), STATE)
+        guess.state(name, rows_of(guess, name, offsets.get(name)), STATE)
         if name in offsets and name not in summed:
             find_spare_rows(guess, name)
 
 
-def _rows_of(guess: Guess, name: str, from_zero: bool | None) -> Domain:
+def rows_of(guess: Guess, name: str, from_zero: bool | None) -> Domain:
     array = guess.tensors[name]
     return (
         RowsOf(array)
@@ -112,7 +112,9 @@ class Integers:
                 continue
             is_used = np.arange(table.shape[1]) < guess.value_in(used).reshape(-1, 1)
             spare, entries = np.unique(table[~is_used]), table[is_used]
-            if len(spare) == 1 and spare[0] <= 0 and entries.size and (entries <= spare[0]).sum() <= (spare[0] == 0):
+            # One 0 is as likely to be an id.
+            is_padding = len(spare) == 1 and (spare[0] < 0 or (spare[0] == 0 and (~is_used).sum() > 1))
+            if is_padding and entries.size and (entries <= spare[0]).sum() <= (spare[0] == 0):
                 return used, lengths, block, int(spare[0])
         return None
 
@@ -142,7 +144,7 @@ class Integers:
             valid, usual, reason = index_domains(column, bound, pad)
         elif bound.use is Use.LENGTH:
             is_probed = name not in self._summed and not is_bounded_by_a_table
-            low = 0 if not is_probed else min(column.lowest, 1) if name in guess.hints.unused else column.lower_bound()
+            low = column.lower_bound() if is_probed else 0
             mark = column.mark_that_is_tested(is_counted=True) if is_probed and pad is None else pad
             valid, reason = Ints(low, bound.high, pad=mark), bound.reason
             usual = Ints(low or min(column.lowest, 1), bound.high, pad=pad)
@@ -171,8 +173,10 @@ class Integers:
         elif name not in self._summed:
             return Bound(Use.DATA)
         shown = column.shown_bound(are_lengths=True)
-        terms = shown.terms or [guess.new_size(f"longest_{name}", max(column.most, 1))]
-        return Bound(Use.LENGTH, terms, shown.reason or "the lengths of the segments")
+        if shown.terms:
+            return replace(shown, use=Use.LENGTH)
+        longest = guess.new_size(f"longest_{name}", max(column.most, 1))
+        return Bound(Use.LENGTH, [longest], "the lengths of the segments")
 
     def _data(self, column: Column, pad: int | None) -> tuple[Domain, Domain, str]:
         array, limits = column.array, np.iinfo(column.array.dtype)
@@ -250,7 +254,7 @@ class Integers:
         names = [name for name in guess.domains if name in guess.tensors and not is_float(guess.tensors[name].dtype)]
         names = [name for name in names if name not in but and not isinstance(guess.domains[name], Equals)]
         wanted = {name: guess.usual.get(name) for name in names}
-        guess.usual |= {name: _rows_of(guess, name, self._offsets.get(name)) for name in names}
+        guess.usual |= {name: rows_of(guess, name, self._offsets.get(name)) for name in names}
         for name in names:
             kept = guess.usual.pop(name)
             guess.usual |= {name: wanted[name]} if wanted[name] else {}

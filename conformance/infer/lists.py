@@ -9,8 +9,7 @@ from typing import Any
 
 from conformance.cases.domains.listed import OneOf
 from conformance.infer.guess import Guess
-from conformance.infer.scalars import Setting, keeps_results, other_values
-from conformance.spec.expressions import ceil_div
+from conformance.infer.scalars import Setting, is_a_block, keeps_results, other_values
 from conformance.spec.leaves import flatten, rebuilt
 
 # A longer list is data.
@@ -54,15 +53,8 @@ def _sizes_that_it_repeats(guess: Guess, items: Sequence[Any]) -> set[str]:
 
 def _with_one_item_changed(guess: Guess, name: str) -> Iterator[Any]:
     for item, value in flatten("", guess.given[name]).items():
-        if not _is_a_block(guess, value):
+        if not is_a_block(guess, value):
             yield from islice(other_values(Setting(guess, name, item)), _VALUES_OF_AN_ITEM)
-
-
-def _is_a_block(guess: Guess, value: float) -> bool:
-    """Return whether one tensor has an entry for each block of this length in another, as its scales do."""
-    shapes = [array.shape for array in guess.tensors.values()]
-    pairs = (pair for one, other in permutations(shapes, 2) for pair in zip(one[::-1], other[::-1], strict=False))
-    return type(value) is int and value >= _TELLING and any(1 < few == ceil_div(many, value) for many, few in pairs)
 
 
 def _with_items_moved(guess: Guess, name: str, has_a_total: bool) -> Iterator[Any]:

@@ -50,7 +50,7 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
         if not all(len(each) > 1 and each[0] >= 0 and (np.diff(each) >= 0).all() for each in vectors):
             continue
         (first, *_), others = vectors, [each for other, each in guess.tensors.items() if other != name and each.ndim]
-        if _numbers_the_rows(first, others):
+        if _numbers_the_rows(first, others) or _lengths_before(guess, name):
             continue
         from_zero, total = first[0] == 0, first[-1]
         is_a_total = total >= len(first) and any(
@@ -69,6 +69,15 @@ def offsets_in(guess: Guess) -> dict[str, bool]:
         elif (is_alone or (is_leading and not from_zero)) and _are_ends(guess, name):
             found[name] = bool(from_zero)
     return found
+
+
+def _lengths_before(guess: Guess, name: str) -> str | None:
+    """Return the lengths of which this vector has only the starts. It lacks their total, and so is no offsets."""
+    starts = guess.tensors[name]
+    if not is_vector(starts) or starts.max(initial=0) < 2:
+        return None
+    alike = [x for x, each in guess.tensors.items() if each.shape == starts.shape and is_integer(each.dtype)]
+    return next((x for x in alike if x.isidentifier() and x != name and _gives(guess, f"starts({x})", name)), None)
 
 
 def _numbers_the_rows(vector: Array, others: Sequence[Array]) -> bool:
@@ -162,6 +171,9 @@ def find_formulas(guess: Guess, offsets: Collection[str], but: Collection[str]) 
     names = [name for name in guess.open_tensors(is_integer) if name not in {*guess.written, *but}]
     for name in sorted(names, key=lambda name: (name not in offsets, -guess.tensors[name].size, -names.index(name))):
         array = guess.tensors[name]
+        if lengths := _lengths_before(guess, name):
+            guess.state(name, Equals(f"starts({lengths})"), "as in the examples")
+            continue
         if array.size < _FEWEST_TO_MATCH - (name in offsets) or array.min() == array.max() or array.ndim > 2:
             continue
         _state_formula(guess, name, offsets)
@@ -227,7 +239,8 @@ def _gives(guess: Guess, formula: str, name: str) -> bool:
 def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:
     """Make sizes follow from the lengths that they sum up. Return the tensors that hold such lengths."""
     summed = set()
-    for name in (name for name in guess.tensors if name not in guess.outs and _may_be_lengths(guess, name)):
+    may_be_lengths = (name for name in guess.tensors if name not in guess.outs and _may_be_lengths(guess, name))
+    for name in (name for name in may_be_lengths if not _lengths_before(guess, name)):
         total = f"{name}[-1]" if name in offsets else f"sum({name})"
         equal = [
             size for size in guess.free_sizes() if size not in guess.needs(name) and guess.holds(f"{size} == {total}")

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any
+
+import numpy as np
 
 from conformance.cases.domains.listed import OneOf
 from conformance.infer.guess import Guess
 from conformance.judge.oracles.vetting import Answer
 from conformance.session.runner.vetter import same_results
 from conformance.spec.call import Arguments
+from conformance.spec.dtypes import float_format, is_float
+from conformance.spec.expressions import ceil_div
 from conformance.spec.leaves import flatten, rebuilt
 
 # A round number times this is not exact in float16 or bfloat16.
@@ -17,6 +22,7 @@ ODD_SCALE = 0.7313
 # A smaller float only keeps a divisor away from zero.
 _EPSILON = 2.0**-10
 _SMALL_INTEGERS = (1, 2, 3, 5, 16, 65)
+_SHORTEST_BLOCK = 8
 _MOST_GROWTH, _FEW_ELEMENTS = 16, 64
 
 
@@ -46,15 +52,32 @@ def state_scalars(guess: Guess, is_state: bool) -> None:
     for name, size in list(guess.scalars.items()):
         if size not in guess.free_sizes() or guess.is_read(size) or list(guess.scalars.values()).count(size) > 1:
             continue
-        is_ignored = _is_ignored(guess, name)
+        value, is_ignored = guess.example[name], _is_ignored(guess, name)
+        is_a_switch = {0, -1} & set(guess.hints.compared.get(name, ())) and not is_a_block(guess, value)
         if is_ignored and name not in guess.hints.compared and (product := _product_that_is(guess, size)):
             guess.sizes[size], guess.reasons[size] = product, "as in the examples"
-        elif is_ignored or name in guess.hints.choices or {0, -1} & set(guess.hints.compared.get(name, ())):
+        elif is_ignored or name in guess.hints.choices or is_a_switch or _ends_a_dtype(guess, value):
             guess.drop_size(size)
     for name, value in guess.example.items():
         if name not in {*guess.tensors, *guess.scalars, *guess.domains} and isinstance(value, int | float | str):
             others = [] if is_state and type(value) is not bool else other_values(Setting(guess, name))
             guess.state(name, OneOf(guess.given[name], *others))
+
+
+def is_a_block(guess: Guess, value: float) -> bool:
+    """Return whether one tensor has an entry for each block of this length in another, as its scales do."""
+    shapes = [array.shape for array in guess.tensors.values()]
+    pairs = (pair for one, other in permutations(shapes, 2) for pair in zip(one[::-1], other[::-1], strict=False))
+    return (
+        type(value) is int and value >= _SHORTEST_BLOCK and any(1 < few == ceil_div(many, value) for many, few in pairs)
+    )
+
+
+def _ends_a_dtype(guess: Guess, value: float) -> bool:
+    """Return whether a number is an end of an output's 8-bit range. Such a bound must stay whole, and within it."""
+    narrow = [each for each in guess.vetter.usual.dtypes.values() if each.itemsize == 1 and each.kind != "b"]
+    tops = [float_format(each).largest if is_float(each) else np.iinfo(each).max for each in narrow]
+    return any(value in (top, -top, -top - 1) for top in tops)
 
 
 def _is_ignored(guess: Guess, name: str) -> bool:
@@ -97,6 +120,8 @@ def other_values(setting: Setting) -> Iterator[Any]:
         wanted = [*hinted, *_modes_of_the_kernel(setting, hinted)]
     elif name in guess.hints.choices:
         wanted = hinted
+    elif _ends_a_dtype(guess, value):
+        wanted = [type(value)(value // 2)]
     elif isinstance(value, int) and (axes := _axes(setting)):
         # An axis may be counted from either end, with the same result.
         wanted = hinted = [*hinted, *axes]

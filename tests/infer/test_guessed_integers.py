@@ -208,3 +208,23 @@ def test_integers_that_only_the_kernel_reads_keep_their_bound_and_get_no_zero():
 
     guessed = Guessed(doubled, x=normal(3, 20), splits=ints(4, 6, 5), most_splits=7)
     assert guessed.always(lambda x, splits, most_splits: splits.min() >= 1 and splits.max() <= most_splits)
+
+
+def test_two_starts_follow_their_lengths_and_a_longest_length_bounds_them_though_it_equals_a_width():
+    def summed(x, starts, lengths, longest):
+        return np.array([x[start : start + n].sum(0) for start, n in zip(starts, lengths, strict=True)])
+
+    guessed = Guessed(summed, x=normal(24, 16), starts=ints(0, 16), lengths=ints(16, 8), longest=16)
+    assert guessed.always(lambda x, starts, lengths, longest: np.array_equal(starts, lengths.cumsum() - lengths))
+    assert guessed.always(lambda x, starts, lengths, longest: lengths.max() <= longest)
+    assert guessed.sometimes(lambda x, starts, lengths, longest: len(lengths) > 2)
+
+
+def test_one_zero_at_the_end_of_a_table_is_an_id_and_no_padding():
+    def gathered(pages, table, lengths):
+        return np.array([pages[row].reshape(-1)[np.arange(n)].sum() for row, n in zip(table, lengths, strict=True)])
+
+    guessed = Guessed(
+        gathered, pages=normal(8, 12), table=ints(5, 2, 7, 1, 6, 3, 4, 0).reshape(2, 4), lengths=ints(32, 24)
+    )
+    assert guessed.domain("table").startswith("Ints")

@@ -333,3 +333,12 @@ def test_a_tensor_that_the_reference_ignores_follows_the_rows_and_lets_a_width_p
     guessed = Guessed(doubled, x=normal(4, 4), lengths=ints(9, 9, 9, 9))
     assert guessed.always(lambda x, lengths: len(x) == len(lengths))
     assert guessed.sometimes(lambda x, lengths: x.shape[0] != x.shape[1])
+
+
+def test_scales_follow_a_group_size_that_may_also_be_off():
+    def dequantized(x, scales, group):
+        return x * (np.repeat(scales, group)[: len(x)] if group else scales)
+
+    guessed = Guessed(dequantized, x=normal(64), scales=normal(4), group=16)
+    assert guessed.always(lambda x, scales, group: len(scales) == -(-len(x) // group))
+    assert guessed.sometimes(lambda x, scales, group: group != 16)

@@ -78,3 +78,13 @@ def test_zeros_that_the_reference_takes_a_root_of_do_not_become_negative():
     guessed = Guessed(lambda mean, variance: mean / np.sqrt(variance + 1e-3), mean=zeros, variance=zeros.copy())
     assert guessed.always(lambda mean, variance: (variance >= 0).all())
     assert guessed.sometimes(lambda mean, variance: (mean < 0).any() and variance.any())
+
+
+def test_all_that_a_saved_tensor_may_follow_from_stays():
+    def backward(x, starts, saved, scale):
+        return np.concatenate([scale * each / np.exp(scale * each).sum() for each in np.split(x, starts[1:-1])])
+
+    x, starts = normal(12), np.array([0, 5, 12], np.int32)
+    guessed = Guessed(backward, x=x, starts=starts, saved=normal(12), scale=0.5)
+    assert guessed.always(lambda **call: call["scale"] == 0.5 and np.array_equal(call["starts"], starts))
+    assert guessed.always(lambda **call: np.allclose(call["x"], x, atol=0.01))

@@ -269,3 +269,16 @@ def test_none_becomes_a_number_where_the_kernel_only_computes_with_it():
     assert not checked(capped, example, capped)[0] and checked(forgets_the_factor, example, capped)[0]
     failed, summary = checked(needs_a_tensor, example, capped)
     assert not failed and "cap = None" in summary
+
+
+@pytest.mark.parametrize("top", [127, 127.0])
+def test_a_bound_of_int8_stays_whole_and_within_its_range(top):
+    def quantized(x, top):
+        return np.clip(np.rint(x * 40), -top, top).astype(np.int8)
+
+    def clips_first(x, top):
+        return np.rint(np.clip(x * 40, -top, top)).astype(np.int8)
+
+    example = {"x": normal(5, 16), "top": top}
+    assert not checked(clips_first, example, quantized)[0]
+    assert checked(lambda x, top: clips_first(x, 127), example, quantized)[0]

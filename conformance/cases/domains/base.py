@@ -38,7 +38,7 @@ class Drawing:
 
     def value_of(self, expression: str) -> Any:
         """Return the value of an expression, with integers as int64. A product of sizes may not fit int32."""
-        read = {name: self.known.get(name) for name in names_in(expression)}
+        read = {name: self.known[name] for name in names_in(expression) if name in self.known}
         signed = {name: x for name, x in read.items() if isinstance(x, np.ndarray) and x.dtype.kind == "i"}
         wide = {name: x.astype(np.int64) for name, x in signed.items()}
         return value_of(expression, ChainMap(wide, self.known))  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -93,8 +94,8 @@ def _floors(probed: Probed, wanted: Mapping[str, Wanted]) -> dict[str, Array]:
         most = ceiling if masked is None else min(ceiling, _largest(truth[~masked]))
         if each.precision != FLOAT64:
             floor += calibration.NEGLIGIBLE * min(_largest(truth), most)
-        if name in opposite:
-            scale = np.minimum(np.nan_to_num(np.abs(opposite[name].astype(FLOAT64)), nan=0.0), most)
+        if other_sides := [np.abs(outputs[name].astype(FLOAT64)) for outputs in opposite if name in outputs]:
+            scale = np.minimum(np.nan_to_num(reduce(np.fmax, other_sides), nan=0.0), most)
             floor += _ABSOLUTE_ERROR[each.precision.itemsize] * calibration.half_ulp(scale, each.precision)
         for cancelled_input in cancelled.get(name, ()):
             others = [size for other, size in sizes.items() if other != cancelled_input]

@@ -56,13 +56,14 @@ class Probed:
         }
 
 
-def mirrored(probed: Probed) -> Outputs:
-    """The outputs with every signed input negated.
+def mirrored(probed: Probed) -> list[Outputs]:
+    """The outputs with every signed input negated, and with the first alone, as two signs cancel in a product.
 
     A function such as SiLU is tiny on one side of zero because large terms cancel. The other side shows their size.
     """
     signed = [name for name, array in probed.inputs.items() if _has_negative_values(array)]
-    return probed.altered(lambda _, array: np.negative(array, out=array), signed) if signed else {}
+    counts = dict.fromkeys((len(signed), 1) if signed else ())
+    return [probed.altered(lambda _, array: np.negative(array, out=array), signed[:count]) for count in counts]
 
 
 def long_sums(probed: Probed, fewest_terms: int) -> dict[str, Array]:

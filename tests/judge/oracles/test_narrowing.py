@@ -159,3 +159,19 @@ def test_a_kernel_may_round_before_it_quantizes_only_if_its_reference_does(round
         checked(lambda x, weight: quantized(x, weight, np.float16), reference, example)
     with pytest.raises(AssertionError):
         checked(lambda x, weight: quantized(x, weight, np.float16, np.trunc), reference, example)
+
+
+def test_a_small_loss_may_be_the_difference_of_two_logits_of_a_product_and_not_in_float16():
+    def loss(x, w):
+        logits = x @ w
+        return np.log1p(np.exp(logits[:, 1] - logits[:, 0]))
+
+    def by_difference(x, w, held_in=np.float32):
+        logits = (x @ w).astype(held_in)
+        return (np.logaddexp(logits[:, 0], logits[:, 1]) - logits[:, 0]).astype(np.float32)
+
+    x = np.float32([[1.0, -0.1]]) * RNG.uniform(0.99, 1.01, (32, 2)).astype(np.float32)
+    example = {"x": x, "w": np.float32([[5, -5], [0.1, 0.2]])}
+    checked(by_difference, loss, example)
+    with pytest.raises(AssertionError):
+        checked(lambda x, w: by_difference(x, w, np.float16), loss, example)
