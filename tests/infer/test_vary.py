@@ -397,3 +397,16 @@ def test_an_output_that_the_reference_resizes_has_the_wrong_shape():
     options |= {"reference_target": "torch:cpu", "keep": ["out.strides"]}
     assert not checked(in_place, example, negated, **options)[0]
     assert checked(lambda x, out: in_place(x, out, lost=1), example, negated, **options)[0]
+
+
+def test_a_vector_whose_order_the_example_does_not_show_excuses_no_failure():
+    def halved(x, steps):
+        x[: len(steps)] /= np.where(steps > 1, 2, 1)
+
+    def takes_them_backwards(x, steps):
+        halved(x, steps[::-1])
+
+    example, domains = {"x": RNG.standard_normal(12), "steps": ints(5, 3, 7, 4, 2)}, {"steps": Ints(0, 7)}
+    options = {"domains": domains, "keep": ["x.shape[0]", "steps.shape[0]"]}
+    assert not checked(halved, example, halved, **options)[0]
+    assert checked(takes_them_backwards, example, halved, **options)[0]

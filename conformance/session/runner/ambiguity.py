@@ -67,9 +67,12 @@ def depends_on_order(vetter: Vetter, arguments: Arguments) -> bool:
     indices = [each for each in integers if _may_be_indices(vetter, each.name)]
     for size in dict.fromkeys(axis for each in indices for axis in each.shape or () if not axis.isdigit()):
         axes = {each.name: (each.shape or ()).index(size) for each in tensors if size in (each.shape or ())}
+        key = next(each for each in indices if each.name in axes)
+        # A write needs a place and a value. A vector alone on its axis belongs to its positions.
+        if len(axes) == len(key.shape or ()) == 1:
+            continue
         # Rows that repeat may give the same backwards by chance, but not with equal rows side by side.
-        key = next(each.name for each in indices if each.name in axes)
-        for order in (_reversed, partial(_sorted_by, key, 1), partial(_sorted_by, key, -1)):
+        for order in (_reversed, partial(_sorted_by, key.name, 1), partial(_sorted_by, key.name, -1)):
             if not is_order_free(vetter, arguments, axes, order):
                 if all(is_order_free(vetter, vetter.valid_call, axes, each) for each in {_reversed, order}):
                     return True
