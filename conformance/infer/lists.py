@@ -26,7 +26,8 @@ def state_lists(guess: Guess) -> None:
         for size in totals or ([] if alone else _sizes_that_it_repeats(guess, given)):
             guess.fix_size(size, f"{name} follows it, as in the examples")
         together = _with_items_moved(guess, name, has_a_total=bool(totals))
-        guess.state(name, OneOf(given, *alone, *together))
+        ones = [each for each in (_with_ones(guess, name) if alone else ()) if each not in alone]
+        guess.state(name, OneOf(given, *alone, *together, *ones))
 
 
 def _holds_settings(guess: Guess, name: str) -> bool:
@@ -52,9 +53,22 @@ def _sizes_that_it_repeats(guess: Guess, items: Sequence[Any]) -> set[str]:
 
 
 def _with_one_item_changed(guess: Guess, name: str) -> Iterator[Any]:
-    for item, value in flatten("", guess.given[name]).items():
-        if not is_a_block(guess, value):
-            yield from islice(other_values(Setting(guess, name, item)), _VALUES_OF_AN_ITEM)
+    for item in _free_items(guess, name):
+        yield from islice(other_values(Setting(guess, name, item)), _VALUES_OF_AN_ITEM)
+
+
+def _free_items(guess: Guess, name: str) -> dict[str, Any]:
+    return {item: value for item, value in flatten("", guess.given[name]).items() if not is_a_block(guess, value)}
+
+
+def _with_ones(guess: Guess, name: str) -> list[Any]:
+    """Return the list with 1 for each item, if the reference takes that. Kernels have a short cut for it."""
+    given, items = guess.given[name], _free_items(guess, name)
+    values = list(items.values())
+    if len(values) == 2 and values[0] < values[1]:  # it may be a range
+        return []
+    ones = rebuilt("", given, {item: type(value)(1) for item, value in items.items()})
+    return [ones] if ones != given and keeps_results(guess, {name: ones}, guess.run({name: ones})) else []
 
 
 def _with_items_moved(guess: Guess, name: str, has_a_total: bool) -> Iterator[Any]:

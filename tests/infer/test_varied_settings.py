@@ -282,3 +282,14 @@ def test_a_bound_of_int8_stays_whole_and_within_its_range(top):
     example = {"x": normal(5, 16), "top": top}
     assert not checked(clips_first, example, quantized)[0]
     assert checked(lambda x, top: clips_first(x, 127), example, quantized)[0]
+
+
+def test_all_the_items_of_a_list_are_one_at_once():
+    def enlarged(x, factors):
+        return x.repeat(factors[0], 0).repeat(factors[1], 1)
+
+    def with_a_wrong_short_cut(x, factors):
+        return np.zeros_like(x) if factors == (1, 1) else enlarged(x, factors)
+
+    example = {"x": normal(5, 7), "factors": (2, 2)}
+    assert not checked(enlarged, example, enlarged)[0] and checked(with_a_wrong_short_cut, example, enlarged)[0]
