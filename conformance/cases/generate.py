@@ -107,8 +107,11 @@ class _Known(Mapping[str, Any]):
                 circle = " needs ".join([*self._waiting[self._waiting.index(name) :], name])
                 raise DefinitionError(f"a size follows from an argument whose own shape or domain needs it: {circle}")
             self._waiting.append(name)
-            self._made[name] = self._size(name) if name in self._op.measured else self._argument(self._op.named[name])
-            self._waiting.pop()
+            try:
+                made = self._size(name) if name in self._op.measured else self._argument(self._op.named[name])
+            finally:  # after `NoRoom`, it is asked for again
+                self._waiting.pop()
+            self._made[name] = made
         return self._made[name]
 
     def _size(self, size: str) -> int:

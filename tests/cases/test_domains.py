@@ -33,6 +33,7 @@ from conformance import (
 from conformance.cases.generate import generate, setup_for
 from conformance.cases.plan import plan_cases
 from conformance.cases.space import Space
+from conformance.spec.errors import NoRoom
 
 SIZES = {"N": Size(max=4096), "B": Size(max="N"), "W": Size(max=8)}
 
@@ -219,3 +220,12 @@ def test_a_wrong_domain_is_explained(domains, words):
 def test_a_bound_may_pass_the_range_of_the_tensors_in_it():
     calls = with_integers(Ints(0, "min(W * 2**40 - lengths, lengths * 2**31, 9)"))
     assert max(each["ids"].max() for each in calls) == 9
+
+
+def test_an_argument_with_no_room_is_no_circle_for_one_that_follows_from_it():
+    @op(domains={"starts": Equals("starts(lengths)"), "lengths": Ints("B + 1", "B")})
+    def ends(starts: In[int32, "B"], lengths: In[int32, "B"]) -> Returned[int32, "y", "B"]:
+        return starts + lengths
+
+    with pytest.raises(NoRoom, match="lengths has no value"):
+        calls_of(ends)
