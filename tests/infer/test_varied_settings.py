@@ -279,7 +279,7 @@ def test_a_bound_of_int8_stays_whole_and_within_its_range(top):
     def clips_first(x, top):
         return np.rint(np.clip(x * 40, -top, top)).astype(np.int8)
 
-    example = {"x": normal(5, 16), "top": top}
+    example = {"x": 4 * normal(5, 16), "top": top}  # wide enough to reach either bound, whichever values are drawn
     assert not checked(clips_first, example, quantized)[0]
     assert checked(lambda x, top: clips_first(x, 127), example, quantized)[0]
 
