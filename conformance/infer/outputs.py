@@ -59,8 +59,10 @@ def with_floats_that_it_takes(op: Op, vetter_of: Callable[[Op], Vetter]) -> Op:
         if answer.rejection is not Rejection.RAISES:
             break
     assert answer.rejection is not None
-    problem = f"raised {answer.error}" if answer.rejection is Rejection.RAISES else answer.rejection.value
-    problem += f" ({answer.error})" if answer.error and answer.rejection is not Rejection.RAISES else ""
+    if answer.rejection is Rejection.RAISES:
+        problem = f"raised {answer.error}"
+    else:
+        problem = answer.rejection.value + (f" ({answer.error})" if answer.error else "")
     if op.reference_target in (None, NUMPY) and answer.error_type in ("AttributeError", "TypeError"):
         problem += '. It gets NumPy arrays, unless you pass a `reference_target` such as "torch:cpu"'
     raise UsageError(f"on {name}, the reference {problem}")

@@ -239,8 +239,7 @@ def _gives(guess: Guess, formula: str, name: str) -> bool:
 def find_totals(guess: Guess, offsets: Collection[str]) -> set[str]:
     """Make sizes follow from the lengths that they sum up. Return the tensors that hold such lengths."""
     summed = set()
-    may_be_lengths = (name for name in guess.tensors if name not in guess.outs and _may_be_lengths(guess, name))
-    for name in (name for name in may_be_lengths if not _lengths_before(guess, name)):
+    for name in (name for name in guess.tensors if name not in guess.outs and _may_be_lengths(guess, name)):
         total = f"{name}[-1]" if name in offsets else f"sum({name})"
         equal = [
             size for size in guess.free_sizes() if size not in guess.needs(name) and guess.holds(f"{size} == {total}")
@@ -270,7 +269,8 @@ def _may_be_lengths(guess: Guess, name: str) -> bool:
     array = guess.tensors[name]
     # A jagged batch has a table of lengths: one for each feature of each sample.
     has_the_form = is_integer(array.dtype) and (is_vector(array) or array.ndim == 2)
-    return bool(name.isidentifier() and has_the_form and array.size and array.min() >= 0)
+    is_possible = bool(name.isidentifier() and has_the_form and array.size and array.min() >= 0)
+    return is_possible and not _lengths_before(guess, name)
 
 
 def _count_flags(guess: Guess) -> None:

@@ -11,6 +11,11 @@ RNG = np.random.default_rng(0)
 
 
 X = RNG.standard_normal((4, 64)).astype(np.float16)
+SCATTER = {
+    "out": np.random.default_rng(1).standard_normal((32, 8), np.float32),
+    "idx": np.array([3, 17, 9, 30]),
+    "v": X[:, :8].astype("f4"),
+}
 
 
 def checked(fn, inputs, reference, *, level="quick", explain=False, in_process=True, **options):

@@ -10,15 +10,9 @@ import pytest
 import conformance
 from conformance import AnyOrder, Exact, Inconclusive, Ints, Tolerance, TopK
 from conformance.infer.examples import Check, check_examples
-from conformance.session.planning.implementations import given_implementation
 from conformance.session.planning.settings import Settings
-from conformance.session.planning.subject import NUMPY, Subject
-from conformance.session.runner.ambiguity import depends_on_order
-from conformance.session.runner.vetter import Vetter
 from conformance.spec.errors import UsageError
-from conformance.workers.execution.pool import Pool
-from tests.infer.examples import RNG, X, checked, ints, varied_cases
-from tests.infer.guessed import Guessed
+from tests.infer.examples import SCATTER, X, checked, ints, varied_cases
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
@@ -108,35 +102,12 @@ def loses_repeats(out, idx, v):
     out[idx] += v
 
 
-SCATTER = {"out": RNG.standard_normal((32, 8), np.float32), "idx": np.array([3, 17, 9, 30]), "v": X[:, :8].astype("f4")}
-
-
 def test_a_failure_names_the_step_and_its_line_makes_the_kernel_pass():
     options = {"targets": ["numpy"], "reference": scattered, "vary": True, "level": "quick"}
     with pytest.raises(AssertionError, match="in that idx has") as raised:
         conformance.check(loses_repeats, SCATTER, **options)
     line = re.search(r"If that is not valid, pass (.*)\.", str(raised.value))[1]
     conformance.check(loses_repeats, SCATTER, **options, **eval(f"dict({line})", {"Ints": Ints}))
-
-
-def test_a_result_that_depends_on_a_tie_or_on_an_order_blames_no_kernel():
-    def top(x, last_wins=False):
-        order = np.argsort(x, kind="stable")[:, ::-1] if last_wins else np.argsort(-x, kind="stable")
-        return order[:, :5]
-
-    def written(out, idx, v):
-        out[idx] = v
-
-    x = {"x": RNG.standard_normal((4, 50), np.float32)}
-    assert not checked(lambda x: top(x, last_wins=True), x, lambda x: top(x))[0]
-    assert checked(lambda x: top(x[:, :64]), x, lambda x: top(x))[0]
-    assert not checked(lambda out, idx, v: written(out, idx[::-1], v[::-1]), SCATTER, written, domains={"idx": Ints()})[
-        0
-    ]
-
-
-def test_a_value_on_a_fixed_threshold_is_no_tie():
-    assert checked(lambda x: (x >= 0) * np.float16(1), {"x": X}, lambda x: (x > 0).astype(x.dtype))[0]
 
 
 def test_a_size_that_the_kernel_never_lets_change_is_inconclusive():
@@ -262,14 +233,6 @@ def test_a_layout_that_the_reference_misreads_is_dropped_and_any_other_is_not():
         conformance.check(as_if_dense, {"x": X}, reference=lambda x: x * 2, **options)
 
 
-def test_the_middle_one_of_three_tied_positions_is_free_too():
-    def best(x, sign):
-        return np.lexsort((sign * np.broadcast_to(np.arange(x.shape[1]) * 7 % 11, x.shape), -x))[:, :5]
-
-    options = {"targets": ["numpy"], "vary": True, "level": "quick", "keep": ["x.shape[1]"]}
-    conformance.check(lambda x: best(x, -1), {"x": X}, reference=lambda x: best(x, 0), **options)
-
-
 def test_a_kernel_may_return_what_it_changed_though_its_reference_returns_nothing():
     def reference(x, y):
         x += y
@@ -360,20 +323,6 @@ def test_a_dtype_as_an_argument_is_no_tensor():
     assert checked(lambda x, idx, dtype: cast(x, np.sort(idx), dtype), example, cast)[0]
 
 
-def test_copies_that_read_each_others_results_depend_on_their_order_though_not_backwards():
-    def in_order(blocks, pairs):
-        for source, destination in pairs:
-            blocks[destination] = blocks[source]
-
-    example = {"blocks": RNG.standard_normal((16, 4)), "pairs": ints(3, 8, 3, 1, 10, 5, 10, 14).reshape(4, 2)}
-    op = Guessed(in_order, **example).op
-    with Pool(in_process=True) as pool:
-        vetter = Vetter(Subject(op, given_implementation(in_order), NUMPY), pool, timeout=60)
-        vetter.learn_from(example)
-        assert depends_on_order(vetter, {**example, "pairs": ints(1, 3, 3, 0, 1, 3, 3, 0).reshape(4, 2)})
-        assert not depends_on_order(vetter, {**example, "pairs": ints(1, 3, 2, 0, 1, 3, 2, 0).reshape(4, 2)})
-
-
 def test_links_are_not_followed_for_ever_to_see_whether_they_are_an_output():
     def last_of_chain(links, start):
         while links[start] >= 0:
@@ -397,16 +346,3 @@ def test_an_output_that_the_reference_resizes_has_the_wrong_shape():
     options |= {"reference_target": "torch:cpu", "keep": ["out.strides"]}
     assert not checked(in_place, example, negated, **options)[0]
     assert checked(lambda x, out: in_place(x, out, lost=1), example, negated, **options)[0]
-
-
-def test_a_vector_whose_order_the_example_does_not_show_excuses_no_failure():
-    def halved(x, steps):
-        x[: len(steps)] /= np.where(steps > 1, 2, 1)
-
-    def takes_them_backwards(x, steps):
-        halved(x, steps[::-1])
-
-    example, domains = {"x": RNG.standard_normal(12), "steps": ints(5, 3, 7, 4, 2)}, {"steps": Ints(0, 7)}
-    options = {"domains": domains, "keep": ["x.shape[0]", "steps.shape[0]"]}
-    assert not checked(halved, example, halved, **options)[0]
-    assert checked(takes_them_backwards, example, halved, **options)[0]

@@ -72,11 +72,10 @@ def depends_on_order(vetter: Vetter, arguments: Arguments) -> bool:
         if len(axes) == len(key.shape or ()) == 1:
             continue
         # Rows that repeat may give the same backwards by chance, but not with equal rows side by side.
-        for order in (_reversed, partial(_sorted_by, key.name, 1), partial(_sorted_by, key.name, -1)):
-            if not is_order_free(vetter, arguments, axes, order):
-                if all(is_order_free(vetter, vetter.valid_call, axes, each) for each in {_reversed, order}):
-                    return True
-                break
+        orders = (_reversed, partial(_sorted_by, key.name, 1), partial(_sorted_by, key.name, -1))
+        telling = next((each for each in orders if not is_order_free(vetter, arguments, axes, each)), None)
+        if telling and all(is_order_free(vetter, vetter.valid_call, axes, each) for each in {_reversed, telling}):
+            return True
     return False
 
 
