@@ -14,7 +14,8 @@ from conformance.cases.poison import poisoned
 from conformance.judge.comparison.calibration import widen
 from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.scores import has_overflowed
-from conformance.judge.oracles.watching import IndexWatch, Stray, TooMuchWork, Work, counted_work
+from conformance.judge.oracles.watching import IndexWatch, Stray
+from conformance.judge.oracles.work import TooMuchWork, Work, counted_work
 from conformance.session.planning.subject import NUMPY
 from conformance.spec.argument import Role
 from conformance.spec.call import Arguments, Fill, Observation, Outputs, Setup
@@ -186,7 +187,7 @@ def _first_run(op: Op, query: Query) -> tuple[Observation, frozenset[Stray], Wor
 
 def _watched(op: Op, watch: IndexWatch) -> Op:
     assert op.reference is not None
-    return replace(op, reference=watch.around(op.reference)) if op.reference_target in (None, NUMPY) else op
+    return replace(op, reference=watch.around(op.reference, (op.reference_target or NUMPY).backend))
 
 
 def _stray_that_matters(op: Op, query: Query, strays: frozenset[Stray], outputs: Outputs) -> Stray | None:

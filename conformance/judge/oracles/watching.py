@@ -1,29 +1,27 @@
-"""Watching a reference as it runs: where it indexes outside a tensor, and how much work it does.
+"""Watching where a reference indexes outside a tensor.
 
-NumPy forgives a slice past the end and a negative index. A kernel reads other memory there, so the input is invalid.
-Work is counted in lines and bytes, because a clock would choose other cases on another machine.
+NumPy, torch and Paddle forgive a slice past the end and a negative index. A kernel reads other memory there, so the
+input is invalid.
 """
 
-import math
 import operator
 import sys
-import tracemalloc
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from conformance.judge.oracles.work import is_of_user
 from conformance.spec.call import Arguments
 from conformance.spec.leaves import mapped
 
-_LIBRARIES = frozenset({"conformance", "ml_dtypes", "numpy", "paddle", "torch", "triton", *sys.stdlib_module_names})
-_NUMPY = frozenset({"numpy"})
 _MOST_VALUES = 4096
-_TENSORS_OF_A_STEP = 3  # two operands and a result
+# These give a plain array, whatever they are given.
+_MAKERS = ("arange", "array", "asarray", "concatenate", "empty", "full", "ones", "stack", "zeros")
 
 
 class Stray(NamedTuple):
@@ -37,83 +35,8 @@ class Stray(NamedTuple):
         return f"{'wraps a negative index' if self.wraps else 'slices past the end'} at {self.file}:{self.line}"
 
 
-class TooMuchWork(BaseException):
-    """A reference ran too many lines. It is no `Exception`, so that no handler in the reference can swallow it."""
-
-
-@dataclass
-class Work:
-    lines: int = 0  # of the user's own Python
-    peak_bytes: int = 0
-    visits: int = 0  # of elements, in the largest of NumPy's own calls
-    interpreted_steps: int = 0  # by Triton's interpreter
-
-
-@contextmanager
-def counted_work(most_lines: float, is_thorough: bool) -> Iterator[Work]:
-    work, earlier = Work(), sys.gettrace()
-
-    def on_line(frame: FrameType, event: str, _: Any) -> Any:
-        work.lines += event == "line"
-        if work.lines > most_lines:
-            raise TooMuchWork
-        return on_line
-
-    def on_call(frame: FrameType, *_: Any) -> Any:
-        if is_thorough and _is_in(frame, _NUMPY):
-            work.visits = max(work.visits, _visits_of(frame))
-        return None if _is_in(frame, _LIBRARIES) else on_line
-
-    if with_memory := is_thorough and not tracemalloc.is_tracing():
-        tracemalloc.start()
-    sys.settrace(on_call)
-    try:
-        with _counting_torchs_memory(work) if is_thorough and "torch" in sys.modules else nullcontext():
-            yield work
-    finally:
-        sys.settrace(earlier)
-        if with_memory:
-            work.peak_bytes += tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-
-
-def _counting_torchs_memory(work: Work) -> Any:
-    """Return a context that estimates the peak of torch's memory from its largest result. `tracemalloc` sees none."""
-    torch = sys.modules["torch"]
-    base: Any = torch.overrides.TorchFunctionMode
-
-    class Counting(base):  # type: ignore[misc]
-        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            result = function(*args, **(kwargs or {}))
-            if type(result) is torch.Tensor and result.layout == torch.strided and result._base is None:
-                work.peak_bytes = max(work.peak_bytes, _TENSORS_OF_A_STEP * result.nbytes)
-            return result
-
-    return Counting()
-
-
-def _visits_of(call: FrameType) -> int:
-    """Return how many elements a NumPy call goes over. A sliding window or an `einsum` needs no memory for them."""
-    if call.f_code.co_name != "einsum":
-        return max((each.size for each in call.f_locals.values() if isinstance(each, np.ndarray)), default=0)
-    subscripts, *operands = call.f_locals["operands"]
-    if not isinstance(subscripts, str):
-        return 0
-    lengths: dict[str, int] = {}
-    for labels, operand in zip(subscripts.replace(" ", "").partition("->")[0].split(","), operands, strict=False):
-        (first, _, last), shape = labels.partition("..."), np.shape(operand)
-        lengths |= zip(first + last[::-1], (*shape[: len(first)], *shape[::-1]), strict=False)
-        lengths["..."] = max(lengths.get("...", 1), math.prod(shape[len(first) : len(shape) - len(last)]))
-    return math.prod(lengths.values())
-
-
-def _is_in(frame: FrameType, packages: frozenset[str]) -> bool:
-    name = str(frame.f_globals.get("__name__"))
-    return name.partition(".")[0] in packages and not name.startswith("conformance.catalogue")
-
-
 class IndexWatch:
-    """Notes the lines at which a NumPy reference indexes outside a tensor.
+    """Notes the lines at which a reference indexes outside a tensor.
 
     With `redirects`, a negative index reads the first element, which shows whether its wrapping mattered.
     """
@@ -141,46 +64,43 @@ class IndexWatch:
         }
         return frozenset(self._strays | odd)
 
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        watch = self
-
-        class Watched(np.ndarray[Any, Any]):
-            def __getitem__(self, key: Any) -> Any:
-                return super().__getitem__(watch.checked(self.shape, key))
-
-            def __setitem__(self, key: Any, value: Any) -> None:
-                super().__setitem__(watch.checked(self.shape, key), value)
-
-            def __array_wrap__(self, array: Any, *_: Any) -> Any:
-                return array.view(Watched) if array.ndim else array.view(np.ndarray)[()]
+    def around(self, function: Callable[..., Any], framework: str) -> Callable[..., Any]:
+        """Return the function, watched. A reference that takes a framework's tensors may go on in NumPy."""
+        array_type = _watched_array(self)
+        watching = {"paddle": _watching_paddle, "torch": _watching_torch}.get(framework)
 
         def watched(**arguments: Any) -> Any:
             originals: dict[int, Any] = {}
 
             def view(array: Any) -> Any:
-                seen = array.view(Watched)
+                seen = array.view(array_type)
                 originals[id(seen)] = array, seen
                 return seen
 
             def plain(array: Any) -> Any:
                 return originals[id(array)][0] if id(array) in originals else array.view(np.ndarray)
 
-            return mapped(function(**mapped(arguments, np.ndarray, view)), Watched, plain)
+            with watching(self, array_type) if watching else nullcontext(), _giving(array_type, np, *_MAKERS):
+                return mapped(function(**mapped(arguments, np.ndarray, view)), array_type, plain)
 
         return watched
 
-    def checked(self, shape: tuple[int, ...], key: Any) -> Any:
+    def checked(self, tensor: Any, key: Any) -> Any:
+        """Note whether the caller's caller indexes outside the tensor, and return the key to index with."""
         frame, parts, axis = sys._getframe(2), list(key) if isinstance(key, tuple) else [key], 0
+        if not is_of_user(frame):
+            return key
         for place, part in enumerate(parts):
             if part is Ellipsis:
-                axis = len(shape) - sum(map(_axes_taken, parts[place + 1 :]))
+                axis = tensor.ndim - sum(map(_axes_taken, parts[place + 1 :]))
                 continue
+            site = Stray(frame.f_code.co_filename, frame.f_lineno, wraps=not isinstance(part, slice))
             if isinstance(part, slice):
-                if part.stop is not None and axis < len(shape) and not _is_in(frame, _LIBRARIES):
-                    self._check_slice(part, shape[axis], Stray(frame.f_code.co_filename, frame.f_lineno, wraps=False))
+                if part.stop is not None and axis < tensor.ndim:
+                    self._check_slice(part, tensor.shape[axis], site)
             elif _is_negative(part, frame):
-                self._strays.add(site := Stray(frame.f_code.co_filename, frame.f_lineno, wraps=True))
-                parts[place] = np.maximum(np.asarray(part), 0)[()] if site in self._redirects else part
+                self._strays.add(site)
+                parts[place] = (0 if type(part) is int else part.clip(min=0)) if site in self._redirects else part
             axis += _axes_taken(part)
         return tuple(parts) if isinstance(key, tuple) else parts[0]
 
@@ -197,18 +117,78 @@ class IndexWatch:
             (self._tails if is_tail else self._strays).add(site)
 
 
+def _watched_array(watch: IndexWatch) -> type[Any]:
+    class Watched(np.ndarray[Any, Any]):
+        def __getitem__(self, key: Any) -> Any:
+            return super().__getitem__(watch.checked(self, key))
+
+        def __setitem__(self, key: Any, value: Any) -> None:
+            super().__setitem__(watch.checked(self, key), value)
+
+        def __array_wrap__(self, array: Any, *_: Any) -> Any:
+            return array.view(Watched) if array.ndim else array.view(np.ndarray)[()]
+
+    return Watched
+
+
+def _watching_torch(watch: IndexWatch, array_type: type[Any]) -> Any:
+    """Return a context that watches torch's tensors. A patch of `Tensor` would make it a sequence for good."""
+    torch = sys.modules["torch"]
+    base: Any = torch.overrides.TorchFunctionMode
+
+    class Watching(base):  # type: ignore[misc]
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
+                return function(args[0], watch.checked(*args[:2]), *args[2:])
+            result = function(*args, **(kwargs or {}))
+            return result.view(array_type) if function is torch.Tensor.numpy else result
+
+    return Watching()
+
+
+@contextmanager
+def _watching_paddle(watch: IndexWatch, array_type: type[Any]) -> Iterator[None]:
+    def checking(method: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda tensor, key, *value: method(tensor, watch.checked(tensor, key), *value)
+
+    tensor_type = sys.modules["paddle"].Tensor
+    with _wrapping(checking, tensor_type, "__getitem__", "__setitem__"), _giving(array_type, tensor_type, "numpy"):
+        yield
+
+
+def _giving(array_type: type[Any], owner: Any, *names: str) -> AbstractContextManager[Any]:
+    """Return a context in which these functions give the reference arrays of that type."""
+
+    def giving(function: Callable[..., Any]) -> Callable[..., Any]:
+        def give(*args: Any, **kwargs: Any) -> Any:
+            array = function(*args, **kwargs)
+            return array.view(array_type) if type(array) is np.ndarray and is_of_user(sys._getframe(1)) else array
+
+        return give
+
+    return _wrapping(giving, owner, *names)
+
+
+def _wrapping(wrap: Callable[[Any], Any], owner: Any, *names: str) -> AbstractContextManager[Any]:
+    from unittest.mock import patch  # it imports asyncio, which would slow the start of every run
+
+    return patch.multiple(owner, **{name: wrap(getattr(owner, name)) for name in names})
+
+
 def _axes_taken(part: Any) -> int:
     if part is None or part is Ellipsis:
         return 0
-    return int(part.ndim) if getattr(part, "dtype", None) == np.bool_ else 1
+    return int(part.ndim) if _name_of(getattr(part, "dtype", None)) == "bool" else 1
 
 
 def _is_negative(index: Any, frame: FrameType) -> bool:
     """Return whether an index holds a negative number. One that is written in the source, as in `x[-1]`, is meant."""
     if type(index) is int:
-        if index >= 0 or _is_in(frame, _LIBRARIES):
-            return False
-        constants = frame.f_code.co_consts
+        constants = frame.f_code.co_consts if index < 0 else [index]
         return not any(index in each if isinstance(each, tuple) else each == index for each in constants)
-    is_integer = isinstance(index, np.ndarray | np.generic) and index.dtype.kind == "i"
-    return bool(is_integer and index.size and np.asarray(index).min() < 0)
+    return _name_of(getattr(index, "dtype", None)).startswith("int") and bool((index < 0).any())
+
+
+@cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).rpartition(".")[2]
