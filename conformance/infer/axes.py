@@ -1,7 +1,7 @@
 """Which axes and integer scalars are one size. Equal ones are, unless the reference lets them differ."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,15 +43,13 @@ def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection
             parts = list(_ones_that_can_grow(guess, places))
         else:
             parts = _split(guess, places, length) if length else []
-        for axes in tied:
-            together = [part for part in parts if any(each in axes for each in part)]
-            parts = [part for part in parts if part not in together[1:]]
-            for part in together[1:]:
-                together[0] += part
-        named = {_name(guess, part, length): part for part in parts}
+        named = {_name(guess, part, length): part for part in _joined(parts, tied)}
         for share, whole in itertools.permutations(named, 2):
             if _is_a_share_of(guess, named[share], named[whole], length):
                 guess.sizes[share], guess.reasons[share] = Size(max=whole), "the reference takes no more"
+            elif _counts_groups_of(guess, named[share], named[whole], length):
+                guess.sizes[whole] = f"{share} * {guess.new_size(f'{whole}_factor', 1)}"
+                guess.reasons[whole] = "the reference takes no other"
 
 
 def _name(guess: Guess, places: Sequence[SizeUse], length: int) -> str:
@@ -66,39 +64,57 @@ def _name(guess: Guess, places: Sequence[SizeUse], length: int) -> str:
 
 
 def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUse]]:
-    """Split places of one length into the groups that are sizes of their own.
-
-    Two parts are apart if either can be the larger, and if the reference then uses what is new.
-    """
+    """Split places of one length into the groups that are sizes of their own."""
     if len(places) < 2:
         return [places]
     if ignored := [each for each in places if _is_ignored(guess, each, length)]:
         return _split_beside(guess, places, ignored, length)
+    tried = itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED)
+    splits = [(part, [each for each in places if each not in part]) for part in tried]
     # A user's kernel may take the shape of one tensor for another's, and no error would show that.
-    checks_no_shapes = guess.vetter.is_kernel and not guess.vetter.op.is_built_in
-    for part in itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED):
-        rest = [each for each in places if each not in part]
-        if not (checks_no_shapes and _are_of_twins(guess, part, rest)) and _are_apart(guess, part, rest, length):
-            parts = [*_split(guess, part, length), *_split(guess, rest, length)]
-            return sorted(parts, key=lambda each: places.index(each[0]))
-    return [places]
+    if guess.vetter.is_kernel and not guess.vetter.op.is_built_in:
+        splits = [each for each in splits if not _are_of_twins(guess, *each)]
+    either_way = sorted((*splits, *(each[::-1] for each in splits)), key=lambda each: len(each[0]))
+    found = next((each for each in splits if _are_apart(guess, *each, length)), None)
+    found = found or next((each for each in either_way if _grows_alone(guess, *each, length)), None)
+    parts = [part for side in found for part in _split(guess, side, length)] if found else [places]
+    return sorted(parts, key=lambda each: places.index(each[0]))
 
 
 def _split_beside(guess: Guess, places: list[SizeUse], ignored: Sequence[SizeUse], length: int) -> list[list[SizeUse]]:
-    """Split places of which the reference ignores some. A kernel may rely on those, so each needs a sure part.
+    """Split places of which the reference ignores some. A kernel may rely on those.
 
-    A first axis has one if all the other first axes stay together.
+    So each stays with all the axes that are like it. If there are none, it could go with any, unless it counts slots.
     """
-    if any(each.axis != 0 for each in ignored):
+    heeded = [each for each in places if each not in ignored]
+    ties = {each: [other for other in places if _are_alike(guess, each, other)] for each in ignored}
+    slots = [each for each in ignored if each.axis == 0 and is_integer(guess.tensors[each.name].dtype)]
+    if not heeded or any(each not in slots and set(tie).isdisjoint(heeded) for each, tie in ties.items()):
         return [places]
-    parts = _split(guess, [each for each in places if each not in ignored], length)
-    of_rows = [part for part in parts if any(each.axis == 0 for each in part)]
-    if len(of_rows) != 1:
-        return [places]
-    return [[each for each in places if each in part or (each in ignored and part in of_rows)] for part in parts]
+    parts = _joined([*_split(guess, heeded, length), *([each] for each in ignored)], ties.values())
+    return [[each for each in places if each in part] for part in parts]
+
+
+def _are_alike(guess: Guess, one: SizeUse, other: SizeUse) -> bool:
+    """Return whether two axes are both first, or follow the same lengths in tensors of floats or of integers."""
+    if one.axis is None or one.axis != other.axis:
+        return False
+    first, second = guess.tensors[one.name], guess.tensors[other.name]
+    is_one_kind = is_float(first.dtype) == is_float(second.dtype)
+    return one.axis == 0 or (is_one_kind and first.shape[: one.axis] == second.shape[: one.axis])
+
+
+def _joined(parts: list[list[SizeUse]], ties: Iterable[Collection[tuple[str, int | None]]]) -> list[list[SizeUse]]:
+    """Return the parts, with those that have a place in one tie as one."""
+    for tie in ties:
+        together = [part for part in parts if any(each in tie for each in part)]
+        whole = [each for part in together for each in part]
+        parts = [whole if part in together else part for part in parts if part not in together[1:]]
+    return parts
 
 
 def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
+    """Return whether either part can be the larger, and the reference then uses what is new, or may leave it spare."""
     one, other = (effect_of(guess, each, 2 * length) for each in (part, rest))
     # If the reference lets only one side grow, that side is `part`.
     if one is None:
@@ -107,12 +123,39 @@ def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], l
         return False
     if not one and _is_indexed(guess, part, length):
         return True
+    if _are_columns_of_a_table(guess, part, rest) or (other is not None and _are_columns_of_a_table(guess, rest, part)):
+        return True
     if one and other is None:
         # The rest may be tied to something else, as packed weights are to their scales, or tokens to their offsets.
-        return bool(effect_of(guess, part, length // 2)) or _is_a_share_of(guess, rest, part, length)
+        return bool(effect_of(guess, part, length // 2))
     if one:
         return bool(other) or _is_a_pool(guess, rest, part)
     return bool(other) and _is_a_pool(guess, part, rest)
+
+
+def _grows_alone(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
+    """Return whether the reference uses more of these inner axes, although it takes no fewer.
+
+    A page cannot shrink while the lengths fill it, and query heads cannot be fewer than KV heads. Further rows may
+    only be copied.
+    """
+    if _are_rows(guess, part) or not effect_of(guess, part, 2 * length):
+        return False
+    return effect_of(guess, rest, 2 * length) is None and not _is_only_reshaped(guess, part, rest, length)
+
+
+def _are_rows(guess: Guess, places: Sequence[SizeUse]) -> bool:
+    """Return whether these count rows. A vector beside an inner axis has an entry for each head or column."""
+    first_axes = [each for each in places if each.axis == 0]
+    return len(first_axes) == len(places) or any(guess.tensors[each.name].ndim > 1 for each in first_axes)
+
+
+def _counts_groups_of(guess: Guess, groups: Sequence[SizeUse], members: Sequence[SizeUse], length: int) -> bool:
+    """Return whether `members` must be a multiple of `groups`, as query heads are of KV heads."""
+    if length < 2 or _are_rows(guess, groups) or not _grows_alone(guess, members, groups, length):
+        return False
+    takes_others = any(effect_of(guess, members, each) is not None for each in (length + 1, 3 * length // 2))
+    return not takes_others and bool(effect_of(guess, groups, 1))
 
 
 def _is_only_reshaped(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
@@ -156,16 +199,16 @@ def _is_a_pool(guess: Guess, pool: Sequence[SizeUse], others: Sequence[SizeUse])
     A pool is read by indices, so its order matters, and not that of the others.
     """
     own, theirs = ({name: axis for name, axis in places if axis is not None} for places in (pool, others))
-    # A table is square by chance, even where the order of its entries does not matter.
-    if own and all(
-        axis and is_integer(guess.tensors[name].dtype) and SizeUse(name, 0) in others for name, axis in own.items()
-    ):
-        return True
     if not own or is_order_free(guess.vetter, guess.given, own):
         return False
     # The rows of a table may have entries to spare, too.
     is_a_table = all(axis and is_integer(guess.tensors[name].dtype) for name, axis in own.items())
     return is_a_table or not theirs or is_order_free(guess.vetter, guess.given, theirs)
+
+
+def _are_columns_of_a_table(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
+    """Return whether these are the columns of integers whose rows are in `rest`. Such a table is square by chance."""
+    return all(axis and is_integer(guess.tensors[name].dtype) and SizeUse(name, 0) in rest for name, axis in part)
 
 
 def _is_indexed(guess: Guess, part: Sequence[SizeUse], length: int) -> bool:
@@ -189,13 +232,23 @@ def _is_ignored(guess: Guess, place: SizeUse, length: int) -> bool:
 
 
 def _parts(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
-    """Yield the subsets to try splitting off, the likeliest first: the axes with one position, then small sets."""
+    """Yield the subsets to try splitting off, the likeliest first.
+
+    Those are the axes with one position, then sets that keep tensors of one shape together, then any small sets.
+    """
     by_position: dict[object, list[SizeUse]] = {}
+    twins: dict[object, list[SizeUse]] = {}
     for each in places:
-        from_the_end = None if each.axis is None else each.axis - guess.tensors[each.name].ndim
-        for key in {each.axis, from_the_end}:
+        shape = () if each.axis is None else guess.tensors[each.name].shape
+        twins.setdefault((shape, each.axis) if len(shape) > 1 else each, []).append(each)
+        for key in {each.axis, None if each.axis is None else each.axis - len(shape)}:
             by_position.setdefault(key, []).append(each)
-    subsets = (list(part) for count in range(1, len(places) // 2 + 1) for part in itertools.combinations(places, count))
+    subsets = (
+        [each for each in places if any(each in unit for unit in chosen)]
+        for units in ([*twins.values()], [[each] for each in places])
+        for count in range(1, len(units) // 2 + 1)
+        for chosen in itertools.combinations(units, count)
+    )
     tried = [places]
     for part in itertools.chain(sorted(by_position.values(), key=lambda each: (-len(each), each)), subsets):
         if part not in tried:
@@ -243,7 +296,12 @@ def _is_only_a_column(guess: Guess, places: Sequence[SizeUse]) -> bool:
 
 def effect_of(guess: Guess, places: Sequence[SizeUse], length: int) -> bool | None:
     """Return whether growing to this length changes a result. None if the reference rejects it."""
-    changes = grown_to(guess, places, length)
+    if (key := (frozenset(places), length)) not in guess.effects:
+        guess.effects[key] = _effect_of(guess, grown_to(guess, places, length))
+    return guess.effects[key]
+
+
+def _effect_of(guess: Guess, changes: Arguments) -> bool | None:
     answer, usual = guess.run(changes), guess.vetter.usual.outputs
     if answer.rejection:
         return None

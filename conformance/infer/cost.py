@@ -22,7 +22,7 @@ _WORK_OF_A_LINE, _BYTES_OF_A_UNIT, _VISITS_OF_A_UNIT = 32, 32, 16
 _WORK_OF_AN_INTERPRETED_STEP = 32
 # The copies and the guard zones that we make ourselves.
 _OUR_BYTES_PER_ELEMENT = 128
-_SMALL, _LADDER, _PAIR, _FAR = 2, (16, 64, 512), 192, 1 << 15
+_SMALL, _LADDER, _PAIR, _FAR = 2, (16, 64, 512), 192, (1 << 11, 1 << 15)
 _NOISE, _TOO_COSTLY_TO_TRY = 1 << 13, 1 << 20
 _MOST_TERMS, _MOST_PAIRS, _MOST_OVERESTIMATE = 3, 28, 64
 
@@ -75,7 +75,7 @@ def _places_to_measure(guess: Guess, sizes: Mapping[str, Size]) -> Iterator[dict
     for length, name in itertools.product(_LADDER, sizes):
         yield near({**small, name: length})
     # A size that is no axis of an input may still be one of a result, which is too small to notice on the ladder.
-    yield from (near({**small, name: _FAR}) for name in sizes if not guess.is_an_axis(name))
+    yield from (near({**small, name: far}) for far in _FAR for name in sizes if not guess.is_an_axis(name))
     for pair in itertools.islice(itertools.combinations(sizes, 2), _MOST_PAIRS):
         yield near({**small, **dict.fromkeys(pair, _PAIR)})
 

@@ -121,6 +121,8 @@ def _is_a_usual_filling(values: Array) -> bool:
     """
     low, high = values.min(), values.max()
     is_uniform = low >= 0 and 0.5 < high <= 1 and low <= 3 / values.size and 1 - high <= 3 / values.size
+    # Round numbers were typed.
+    is_uniform &= not np.allclose(values, values.round(2), rtol=2.0**-20, atol=0)
     is_even = values.size > 2 and np.ptp(np.diff(values)) <= 1e-3 * (high - low) and low <= (high - low) / 2
     return bool(low == high == 1 or (is_uniform and values.size > 2) or (is_even and low < high))
 

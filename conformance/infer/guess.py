@@ -54,10 +54,12 @@ class Guess:
         self.domains: dict[str, Domain] = {}
         self.usual: dict[str, Domain | None] = {}  # like the example, where that is narrower
         self.dtypes: dict[str, tuple[DType, ...]] = {name: (x.dtype,) for name, x in self.tensors.items()}
+        self.saved: list[str] = []  # the floats that only the kernel reads
         self.optional: set[str] = set()
         self.dense: set[str] = set()
         self.work: str | None = None
         self.reasons: dict[str, str] = {}  # by size or argument
+        self.effects: dict[object, bool | None] = {}  # of other lengths on the reference, once they are known
         #: The sizes and the shapes of the results, in each new call that the reference has taken.
         self.seen: list[tuple[Mapping[str, Any], Mapping[str, tuple[int, ...]]]] = []
 

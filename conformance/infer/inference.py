@@ -209,8 +209,9 @@ def _state_tensors(guess: Guess, offsets: Mapping[str, bool]) -> tuple[Integers,
         find_formulas(guess, offsets, but=summed)
     summed |= find_totals(guess, offsets)
     integers = Integers(guess, offsets, summed)
-    if saved := saved_tensors(guess):
-        _keep_the_forward_pass(guess, saved[0], offsets)
+    guess.saved = saved_tensors(guess)
+    if guess.saved:
+        _keep_the_forward_pass(guess, guess.saved[0], offsets)
     state_triangles(guess)
     if slots is None:
         integers.state_domains()

@@ -176,7 +176,7 @@ class Integers:
         if shown.terms:
             return replace(shown, use=Use.LENGTH)
         longest = guess.new_size(f"longest_{name}", max(column.most, 1))
-        return Bound(Use.LENGTH, [longest], "the lengths of the segments")
+        return Bound(Use.LENGTH, [longest], "the lengths of the segments", is_enforced=False)
 
     def _data(self, column: Column, pad: int | None) -> tuple[Domain, Domain, str]:
         array, limits = column.array, np.iinfo(column.array.dtype)
@@ -234,6 +234,16 @@ class Integers:
                 self._bounds[one.name].terms = [*terms, other.expression]
                 self._restate(one.name)
                 guess.reasons[one.name] = f"at most {other.expression}, as in the examples"
+                self._let_fall(other.name, one.most)
+
+    def _let_fall(self, name: str, floor: int) -> None:
+        """Drop a lower bound that only the largest value of a smaller vector has set. That vector now falls with it."""
+        guess = self._guess
+        valid, usual = guess.domains[name], guess.usual.get(name, guess.domains[name])
+        if not (isinstance(valid, Ints) and isinstance(usual, Ints)):
+            return
+        if isinstance(low := guess.lengths.get(str(valid.low), valid.low), int) and 1 < low <= floor:
+            guess.state(name, replace(valid, low=0), guess.reasons[name], replace(usual, low=1))
 
     def _restate(self, name: str) -> None:
         guess, high = self._guess, self._bounds[name].high
@@ -323,7 +333,7 @@ class Integers:
 
 def _tokens_per_slot(guess: Guess, slots: str) -> Iterator[str]:
     """Yield the sizes that may be `tokens` in `[slots * tokens, ...]` or `[slots, tokens, heads, width]`."""
-    for axes in (axes for axes in guess.axes.values() if len(axes) > 1):
+    for axes in (axes for name, axes in guess.axes.items() if len(axes) > 1 and name not in guess.hints.unused):
         factors = str(guess.sizes.get(axes[0])).split(" * ")
         if slots in factors:
             yield from (each for each in factors if each != slots and each in guess.lengths)

@@ -197,8 +197,8 @@ def _formulas(guess: Guess, name: str, offsets: Collection[str]) -> Iterator[str
     for formula in _FORMULAS:
         seconds = sources[:_MOST_SOURCES] if "{b}" in formula else guess.lengths if "{s}" in formula else [""]
         for a, second in itertools.product(sources[: 4 * _MOST_SOURCES], seconds):
-            # A running sum of running sums can match only by chance.
-            if a == second or (a in offsets and formula.startswith(("starts", "cumsum"))):
+            # A running sum of running sums can match only by chance, and so can their blocks.
+            if a == second or (a in offsets and formula.startswith(("starts", "cumsum", "ceil_div"))):
                 continue
             # Sorted ids follow from their counts. The other way round, they would lose their order.
             if "bincount" in formula and _names_segments(guess.tensors[a]):

@@ -1,5 +1,7 @@
 """Axes that may be longer than the other sizes need. An example that fills them exactly does so by chance."""
 
+import itertools
+
 from conformance.cases.domains.floats import Floats
 from conformance.cases.domains.listed import OneOf, RowsOf
 from conformance.infer.axes import SizeUse, effect_of, grown_to, places_of
@@ -61,7 +63,8 @@ def _twin_axes(guess: Guess, kept: set[str]) -> list[list[SizeUse]]:
     """Return each axis alone, and then with those of the tensors of its shape, as `cos` has `sin`."""
     names = [name for name in guess.tensors if name not in kept]
     twins = [[other for other in names if guess.axes[other] == guess.axes[name]] for name in names]
-    groups = dict.fromkeys(map(tuple, (*([name] for name in names), *twins)))
+    pairs = (pair for each in twins for pair in itertools.combinations(each, 2))
+    groups = dict.fromkeys(map(tuple, (*([name] for name in names), *pairs, *twins)))
     return [[SizeUse(name, axis) for name in each] for each in groups for axis in range(len(guess.axes[each[0]]))]
 
 

@@ -22,6 +22,7 @@ class ShapeHints:
     broadcast: frozenset[str] = frozenset()
     same_shape: frozenset[tuple[str, str]] = frozenset()  # it compares their shapes
     ranks: frozenset[tuple[str, int]] = frozenset()  # it compares the tensor's number of axes with this
+    divisors: frozenset[str] = frozenset()  # it divides by one of their lengths
     operands: frozenset[str] = frozenset()  # it only computes with them, so a number does as well as a tensor
 
 
@@ -36,8 +37,8 @@ def shape_hints_in(code: Sequence[ast.AST]) -> ShapeHints:
             waiting += passed[name] - found
         return frozenset(found)
 
-    any_rank, leading, broadcast = (
-        with_callers(find(nodes)) for find in (_of_any_rank, _with_leading_axes, _broadcast)
+    any_rank, leading, broadcast, divisors = (
+        with_callers(find(nodes)) for find in (_of_any_rank, _with_leading_axes, _broadcast, _divided_by)
     )
     same_shape, ranks = set[tuple[str, str]](), set[tuple[str, int]]()
     for name, other in _shapes_compared(nodes):
@@ -46,7 +47,9 @@ def shape_hints_in(code: Sequence[ast.AST]) -> ShapeHints:
         else:
             same_shape |= set(itertools.product(with_callers([name]), with_callers([other])))
     operands, others = map(with_callers, _operands_and_others(nodes))
-    return ShapeHints(any_rank, leading, broadcast, frozenset(same_shape), frozenset(ranks), operands - others)
+    return ShapeHints(
+        any_rank, leading, broadcast, frozenset(same_shape), frozenset(ranks), divisors, operands - others
+    )
 
 
 def _passed_as(nodes: Sequence[ast.AST]) -> defaultdict[str, set[str]]:
@@ -158,3 +161,24 @@ def _broadcast(nodes: Sequence[ast.AST]) -> Iterator[str]:
                     yield from (ast.unparse(each).removesuffix(".shape") for each in given)
                 elif function in _BROADCASTS_ITSELF:
                     yield owner
+
+
+def _divided_by(nodes: Sequence[ast.AST]) -> Iterator[str]:
+    owners: dict[str, str | None] = {}
+    for node in (each for each in nodes if isinstance(each, ast.Assign)):
+        targets, values = (getattr(each, "elts", [each]) for each in (node.targets[0], node.value))
+        owners |= zip(map(ast.unparse, targets), itertools.cycle(map(_whose_length, values)), strict=False)
+    divisors = (each.right for each in nodes if isinstance(each, ast.BinOp) and isinstance(each.op, ast.FloorDiv))
+    yield from filter(None, (_whose_length(each) or owners.get(ast.unparse(each)) for each in divisors))
+
+
+def _whose_length(node: ast.AST) -> str | None:
+    match node:
+        case (
+            ast.Attribute(value=ast.Name(id=name), attr="shape")
+            | ast.Subscript(value=ast.Attribute(value=ast.Name(id=name), attr="shape"))
+            | ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="size"))
+            | ast.Call(func=ast.Name(id="len"), args=[ast.Name(id=name)])
+        ):
+            return name
+    return None

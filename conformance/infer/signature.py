@@ -12,6 +12,7 @@ from conformance.cases.domains.listed import Flags, OneOf
 from conformance.cases.stream import Stream
 from conformance.infer.guess import Guess, is_integer
 from conformance.infer.scalars import ODD_SCALE, keeps_results
+from conformance.judge.comparison.calibration import coarsest
 from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer
 from conformance.spec.argument import Argument
@@ -55,6 +56,9 @@ def state_dtypes(guess: Guess, kept: Collection[str], left_out: Collection[DType
         ):
             continue
         wanted = [each for each in _SIBLINGS[dtype] if each not in left_out]
+        if is_float(dtype) and guess.saved:
+            # What was saved fits the other floats only as closely as their dtype rounds.
+            wanted = [each for each in wanted if coarsest([dtype, each]) == each]
         alike = [name for name, each in results.items() if each == (dtype,)]
         following = _results_that_follow(guess, names, alike, wanted[0]) if wanted else []
         siblings = [each for each in wanted if _takes(guess, usual, names, following, each)]

@@ -166,6 +166,23 @@ class Sizes:
         for size in (size for size in rest if size not in free and not any(size in sizes for sizes, _ in factors)):
             self._without_a_factor(size)
         self._state_factors(factors, rest)
+        for size in rest:
+            self._vary_the_block(size)
+
+    def _vary_the_block(self, size: str) -> None:
+        """Give a size other blocks, if the kernel works the block out from the shapes, and the reference does too."""
+        guess, before = self._guess, self._guess.sizes[size]
+        block, _, count = str(before).partition(" * ")
+        is_worked_out = any(count in guess.axes.get(name, ()) for name in guess.hints.shapes.divisors)
+        if not (is_worked_out and block.isdigit() and int(block) >= _BLOCK):
+            return
+        name, usual = guess.new_size(f"{size}_block", int(block)), int(block)
+        guess.sizes[size] = f"{name} * {count}"
+        taken = [each for each in (usual // 4, usual // 2, 2 * usual) if each >= _BLOCK and self._takes({name: each})]
+        guess.sizes[name], guess.reasons[name] = Size(only=sorted([usual, *taken])), "the kernel works it out"
+        if not taken:
+            guess.drop_size(name)
+            guess.sizes[size] = before
 
     def _is_factor(self, sizes: Sequence[str], value: int, rest: Mapping[str, int]) -> bool:
         def takes(new: int) -> bool:

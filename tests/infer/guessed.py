@@ -22,8 +22,8 @@ def add_rows(out, idx, v):
 
 
 class Guessed:
-    def __init__(self, reference, options=None, **example):
-        check = Check(reference, example, ["numpy"], reference=reference, vary=True, **options or {})
+    def __init__(self, reference, options=None, kernel=None, **example):
+        check = Check(kernel or reference, example, ["numpy"], reference=reference, vary=True, **options or {})
         self._settings = Settings(in_process=True)
         with Pool(in_process=True) as pool:
             inferred = inferred_for(check, self._settings, pool, learn(check, self._settings, pool))

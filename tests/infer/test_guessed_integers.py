@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pytest
 
 from tests.infer.examples import RNG, ints
 from tests.infer.guessed import Guessed, add_rows, normal
@@ -228,3 +229,46 @@ def test_one_zero_at_the_end_of_a_table_is_an_id_and_no_padding():
         gathered, pages=normal(8, 12), table=ints(5, 2, 7, 1, 6, 3, 4, 0).reshape(2, 4), lengths=ints(32, 24)
     )
     assert guessed.domain("table").startswith("Ints")
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_a_frameworks_reference_may_not_wrap_an_index_or_slice_past_the_end(framework):
+    pytest.importorskip(framework)
+
+    def windows(x, ends, count):
+        return sum(x[end - 2] * x[:count].sum() for end in ends.tolist())
+
+    options = {"reference_target": f"{framework}:cpu"}
+    guessed = Guessed(windows, options, x=normal(40), ends=ints(9, 30, 12, 5), count=11)
+    assert guessed.always(lambda x, ends, count: count <= len(x))
+    assert guessed.sometimes(lambda x, ends, count: count > 11) and guessed.op.domains["ends"].low == 2
+
+
+def test_an_array_that_the_reference_makes_is_watched_too():
+    guessed = Guessed(
+        lambda x, first: x * np.array([1.0, 2, 4, 8, 16, 32])[first : first + 4].sum(), x=normal(9), first=0
+    )
+    assert guessed.always(lambda x, first: first <= 2) and guessed.sometimes(lambda x, first: first == 2)
+
+
+def test_lengths_that_must_cover_the_new_tokens_fall_with_them():
+    def appended(cache, new, total):
+        return np.array(
+            [sum(row[end - count + n] for n in range(count)) for row, count, end in zip(cache, new, total, strict=True)]
+        )
+
+    guessed = Guessed(appended, cache=normal(3, 50), new=ints(7, 12, 4), total=ints(30, 41, 19))
+    assert guessed.always(lambda cache, new, total: (new <= total).all())
+    assert guessed.sometimes(lambda cache, new, total: total.min() < 12)
+
+
+def test_offsets_are_not_the_blocks_of_other_offsets():
+    def joined(new, old, new_starts, old_starts):
+        spans = zip(itertools.pairwise(new_starts), itertools.pairwise(old_starts), strict=True)
+        return np.stack([new[a:b].sum(0) + old[c:d].sum(0) for (a, b), (c, d) in spans])
+
+    guessed = Guessed(
+        joined, new=normal(12, 2), old=normal(24, 2), new_starts=ints(0, 4, 12), old_starts=ints(0, 8, 24)
+    )
+    assert guessed.domain("new_starts").startswith("Offsets")

@@ -64,9 +64,16 @@ def test_heads_stay_a_multiple_of_their_groups():
 
 def test_a_block_of_128_stays_and_has_a_ragged_end_only_if_the_reference_takes_one():
     example = {"x": normal(3, 256), "scales": normal(3, 2)}
-    whole = Guessed(lambda x, scales: x * np.repeat(scales, x.shape[1] // scales.shape[1], axis=1), **example)
+
+    def by_ratio(x, scales):
+        return x * np.repeat(scales, x.shape[1] // scales.shape[1], axis=1)
+
+    def by_128(x, scales):
+        return x * scales[:, np.arange(x.shape[1]) // 128]
+
+    whole = Guessed(by_ratio, kernel=by_128, **example)
     assert whole.always(lambda x, scales: x.shape[1] == 128 * scales.shape[1])
-    ragged = Guessed(lambda x, scales: x * scales[:, np.arange(x.shape[1]) // 128], **example)
+    ragged = Guessed(by_128, **example)
     assert ragged.always(lambda x, scales: -(-x.shape[1] // 128) == scales.shape[1])
     assert ragged.sometimes(lambda x, scales: x.shape[1] % 128)
 
@@ -220,7 +227,7 @@ def test_a_length_that_stays_below_another_is_listed_as_fixed():
         )
 
     guessed = Guessed(sums, q=normal(32), k=normal(144), cu_q=ints(0, 8, 20, 32), cu_k=ints(0, 24, 104, 144))
-    assert "diff(cu_q) <= diff(cu_k)" in what_varies(guessed.op).partition("Fixed:")[2]
+    assert "diff(cu_q) <= min(longest_cu_q, diff(cu_k))" in what_varies(guessed.op).partition("Fixed:")[2]
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -342,3 +349,44 @@ def test_scales_follow_a_group_size_that_may_also_be_off():
     guessed = Guessed(dequantized, x=normal(64), scales=normal(4), group=16)
     assert guessed.always(lambda x, scales, group: len(scales) == -(-len(x) // group))
     assert guessed.sometimes(lambda x, scales, group: group != 16)
+
+
+def test_query_heads_that_equal_the_kv_heads_by_chance_become_a_multiple_of_them():
+    def scores(q, k, slopes):
+        return (q * np.repeat(k, q.shape[1] // k.shape[1], axis=1)).sum(-1) + slopes
+
+    guessed = Guessed(scores, q=normal(6, 4, 8), k=normal(6, 4, 8), slopes=normal(4))
+    assert guessed.always(lambda q, k, slopes: q.shape[1] % k.shape[1] == 0 and len(slopes) == q.shape[1])
+    assert guessed.sometimes(lambda q, k, slopes: q.shape[1] > k.shape[1] > 1)
+
+
+def test_a_batch_parts_from_as_many_heads_though_vectors_go_with_both():
+    def decayed(q, k, v, state, rates, slots):
+        rows = [
+            [q[b, h] * k[b, h] * v[b, h] + rates[h] * state[slots[b], h] for h in range(q.shape[1])]
+            for b in range(len(q))
+        ]
+        return np.array(rows)
+
+    tensors = {name: normal(4, 4, 6) for name in "qkv"}
+    named = Guessed(decayed, **tensors, state=normal(9, 4, 6), rates=normal(4), slots=ints(3, 6, 1, 4)).op.named
+    assert named["slots"].shape[0] == named["q"].shape[0] != named["q"].shape[1] == named["rates"].shape[0]
+
+
+def test_a_full_page_parts_from_a_width_and_a_square_table_from_its_rows():
+    def last_entries(cache, tables, lengths, starts, nope, rope):
+        page = cache.shape[1]
+        places = [(tables[b, (lengths[b] - 1) // page], (lengths[b] - 1) % page) for b in range(len(starts) - 1)]
+        return np.array([cache[each] for each in places]) @ np.concatenate([nope, rope])
+
+    tables, lengths = np.arange(9, dtype=np.int32)[::-1].reshape(3, 3).copy(), ints(24, 9, 14)
+    example = {"tables": tables, "lengths": lengths, "starts": ints(0, 2, 7, 11), "nope": normal(8), "rope": normal(5)}
+    named = Guessed(last_entries, cache=normal(9, 8, 13), **example).op.named
+    assert named["cache"].shape[1] != named["nope"].shape[0] and len(set(named["tables"].shape)) == 2
+
+
+def test_an_unread_workspace_stays_with_the_axis_that_is_like_its_own():
+    named = Guessed(
+        lambda x, w, work: x @ w, x=normal(3, 8, 8), w=normal(8, 5), work=np.zeros((3, 8), np.float32)
+    ).op.named
+    assert named["work"].shape[1] == named["x"].shape[1] != named["x"].shape[2]

@@ -88,3 +88,22 @@ def test_all_that_a_saved_tensor_may_follow_from_stays():
     guessed = Guessed(backward, x=x, starts=starts, saved=normal(12), scale=0.5)
     assert guessed.always(lambda **call: call["scale"] == 0.5 and np.array_equal(call["starts"], starts))
     assert guessed.always(lambda **call: np.allclose(call["x"], x, atol=0.01))
+
+
+def test_a_saved_tensor_rules_out_floats_that_are_finer_than_those_it_fits():
+    def backward(x, upstream, saved):
+        return upstream * (1 - np.tanh(x) ** 2)
+
+    for dtype, tried in ((np.float16, ["float16"]), (np.float32, ["float32", "float16"])):
+        x = normal(4, 8).astype(dtype)
+        guessed = Guessed(backward, x=x, upstream=x[::-1].copy(), saved=np.tanh(x))
+        assert [each.name for each in guessed.op.named["x"].dtypes if each.name != "bfloat16"] == tried
+
+
+def test_a_share_that_was_typed_reaches_one_and_a_sample_does_not():
+    def above(probs, share):
+        return np.where(probs < share[:, None] * probs.max(-1, keepdims=True), 0, probs)
+
+    probs = np.random.default_rng(0).random((4, 16), np.float32)
+    assert Guessed(above, probs=probs, share=np.float32([0.1, 0, 0.5, 0.9])).op.domains["share"].high == 1
+    assert Guessed(above, probs=probs, share=np.float32([0.1137, 0.0021, 0.5312, 0.9046])).op.domains["share"].high < 1

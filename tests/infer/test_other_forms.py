@@ -204,3 +204,20 @@ def test_offsets_that_may_be_none_are_left_out():
     message = message_of(forgets_to_carry, example, summed)
     assert "starts is None" in message and 'keep=["starts"]' in message
     assert not checked(forgets_to_carry, example, summed, keep=["starts"])[0]
+
+
+def test_a_group_has_other_lengths_if_the_kernel_works_it_out_from_the_shapes():
+    def scaled(weights, scales):
+        return weights * np.repeat(scales, len(weights) // len(scales), axis=0)
+
+    def per_tile(weights, scales, tile=1):
+        groups, _ = scales.shape
+        return weights * scales[np.arange(len(weights)) // tile * tile // (len(weights) // groups)]
+
+    def built_in(weights, scales):
+        return weights * scales[np.arange(len(weights)) // 128]
+
+    example = {"weights": normal(256, 4), "scales": normal(2, 4)}
+    assert not checked(built_in, example, scaled)[0]
+    assert not checked(lambda weights, scales: per_tile(weights, scales), example, scaled)[0]
+    assert checked(lambda weights, scales: per_tile(weights, scales, 64), example, scaled)[0]

@@ -23,6 +23,7 @@ _CLOSER_DEVIATIONS = {1: 1.0, 2: 2.0, 4: 16.0, 8: 16.0}
 _ABSOLUTE_ERROR = {1: 0.0, 2: 1.0, 4: 8.0, 8: 8.0}
 # The rounding of float32, times what dividing by the root of a small epsilon makes of it.
 _MAGNIFIED_ROUNDING = 2.0**-12
+_ROUNDING_OF_A_SUM = 2.0**-20
 _MOST_CANCELLATION = 2.0**-10
 _SMALLEST_NORMAL_FLOAT16 = 2.0**-14
 
@@ -93,7 +94,9 @@ def _floors(probed: Probed, wanted: Mapping[str, Wanted]) -> dict[str, Array]:
         masked = calibration.masked_elements(truth)
         most = ceiling if masked is None else min(ceiling, _largest(truth[~masked]))
         if each.precision != FLOAT64:
-            floor += calibration.NEGLIGIBLE * min(_largest(truth), most)
+            # A row of zeros has no noise of its own, although its terms may cancel only up to rounding.
+            is_zero = ~truth.any(axis=-1, keepdims=True) if truth.ndim else False
+            floor += np.where(is_zero, _ROUNDING_OF_A_SUM, calibration.NEGLIGIBLE) * min(_largest(truth), most)
         if other_sides := [np.abs(outputs[name].astype(FLOAT64)) for outputs in opposite if name in outputs]:
             scale = np.minimum(np.nan_to_num(reduce(np.fmax, other_sides), nan=0.0), most)
             floor += _ABSOLUTE_ERROR[each.precision.itemsize] * calibration.half_ulp(scale, each.precision)

@@ -4,21 +4,19 @@ Where large terms cancel, the rounding of those terms is a kernel's error. No nu
 """
 
 import sys
-from collections.abc import Callable
-from dataclasses import replace
-from functools import reduce
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from conformance.cases.stream import Stream
 from conformance.judge.comparison.calibration import half_ulp
-from conformance.session.planning.subject import NUMPY
+from conformance.judge.oracles.instrumenting import framework_of, with_arrays_as, within, wrapping
 from conformance.spec.dtypes import FLOAT32, FLOAT64, Array, DType
-from conformance.spec.leaves import mapped
 from conformance.spec.op import Op
 
-_Function = Callable[..., Any]
 _RUNS = 2
 # In half-ulps. Among many elements, some would otherwise hardly move in either run.
 _LEAST_MOVE = 0.25
@@ -28,14 +26,13 @@ def narrowed(op: Op) -> list[tuple[Op, DType]]:
     """Return the op for each such run, and the dtype of the floats that it must get."""
     if op.reference is None or op.reference_is_kernel:
         return []
-    if op.reference_target in (None, NUMPY):
-        streams = (Stream("narrowed", run) for run in range(_RUNS))
-        return [(replace(op, reference=_rounding_each_step(op.reference, each)), FLOAT64) for each in streams]
-    is_torch = op.reference_target is not None and op.reference_target.backend == "torch"
-    return [(replace(op, reference=_without_double(op.reference)), FLOAT32)] if is_torch else []
+    if framework_of(op) == "torch":
+        # A reference that casts to float32 has that rounding itself, which a run in float64 shows.
+        return [(within(partial(_one_float, each), op), each) for each in (FLOAT32, FLOAT64)]
+    return [(with_arrays_as(_rounded_array(Stream("narrowed", run)), op), FLOAT64) for run in range(_RUNS)]
 
 
-def _rounding_each_step(reference: _Function, stream: Stream) -> _Function:
+def _rounded_array(stream: Stream) -> type[Any]:
     class Rounded(np.ndarray[Any, Any]):
         def __array_wrap__(self, array: Any, context: Any = None, *_: Any) -> Any:
             values = array.view(np.ndarray)
@@ -45,13 +42,7 @@ def _rounding_each_step(reference: _Function, stream: Stream) -> _Function:
                 np.add(values, moves, out=values, where=_is_inexact(values, context))
             return array.view(Rounded) if array.ndim else values[()]
 
-    def as_rounded(array: Array) -> Array:
-        return array.view(Rounded)
-
-    def run(**arguments: Any) -> Any:
-        return mapped(reference(**mapped(arguments, np.ndarray, as_rounded)), Rounded, np.asarray)
-
-    return run
+    return Rounded
 
 
 def _is_inexact(result: Array, context: tuple[np.ufunc, tuple[Any, ...], int] | None) -> Array:
@@ -64,19 +55,13 @@ def _is_inexact(result: Array, context: tuple[np.ufunc, tuple[Any, ...], int] | 
     return np.asarray(reduce(np.logical_or, (each.astype(FLOAT32) != each for each in floats)) & (result != 0))
 
 
-def _without_double(reference: _Function) -> _Function:
-    """Return a torch reference for which `float64` and `double` mean float32.
-
-    The reference has run before, so no cache of its own is filled while the names mean float32.
-    """
-    from unittest.mock import patch  # it imports asyncio, which would slow the start of every run
-
-    def run(**arguments: Any) -> Any:
-        torch = sys.modules["torch"]
-        with (
-            patch.multiple(torch, float64=torch.float32, double=torch.float32),
-            patch.object(torch.Tensor, "double", torch.Tensor.float),
-        ):
-            return reference(**arguments)
-
-    return run
+@contextmanager
+def _one_float(dtype: DType) -> Iterator[None]:
+    """Make torch's names for float32 and for float64 all mean this one."""
+    torch = sys.modules["torch"]
+    meant, cast = (torch.float32, torch.Tensor.float) if dtype == FLOAT32 else (torch.float64, torch.Tensor.double)
+    with (
+        wrapping(lambda _: meant, torch, "float32", "float", "float64", "double"),
+        wrapping(lambda _: cast, torch.Tensor, "float", "double"),
+    ):
+        yield

@@ -181,13 +181,8 @@ def _first_run(op: Op, query: Query) -> tuple[Observation, frozenset[Stray], Wor
         return seen, frozenset(), Work(interpreted_steps=meter.steps)
     watch = IndexWatch(query.arguments)
     with counted_work(query.most_lines, query.measures_memory) as work:
-        seen = _observed(op if query.excused is None else _watched(op, watch), query, query.arguments, guard_variant=0)
+        seen = _observed(op if query.excused is None else watch.around(op), query, query.arguments, guard_variant=0)
     return seen, watch.strays, work
-
-
-def _watched(op: Op, watch: IndexWatch) -> Op:
-    assert op.reference is not None
-    return replace(op, reference=watch.around(op.reference, (op.reference_target or NUMPY).backend))
 
 
 def _stray_that_matters(op: Op, query: Query, strays: frozenset[Stray], outputs: Outputs) -> Stray | None:
@@ -197,7 +192,7 @@ def _stray_that_matters(op: Op, query: Query, strays: frozenset[Stray], outputs:
     """
     new = strays - (query.excused or frozenset())
     if new and all(each.wraps for each in new):
-        redirected = _run(_watched(op, IndexWatch(query.arguments, new)), query, query.arguments, guard_variant=0)
+        redirected = _run(IndexWatch(query.arguments, new).around(op), query, query.arguments, guard_variant=0)
         if _agree(replace(op, compare={}), query.arguments, outputs, query.arguments, redirected):
             return None
     return min(new, default=None)

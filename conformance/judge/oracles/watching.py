@@ -7,21 +7,19 @@ input is invalid.
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from conformance.judge.oracles.instrumenting import framework_of, with_arrays_as, within, wrapping
 from conformance.judge.oracles.work import is_of_user
 from conformance.spec.call import Arguments
-from conformance.spec.leaves import mapped
+from conformance.spec.op import Op
 
 _MOST_VALUES = 4096
-# These give a plain array, whatever they are given.
-_MAKERS = ("arange", "array", "asarray", "concatenate", "empty", "full", "ones", "stack", "zeros")
 
 
 class Stray(NamedTuple):
@@ -54,36 +52,21 @@ class IndexWatch:
     def strays(self) -> frozenset[Stray]:
         """The lines that indexed outside a tensor.
 
-        The last tile or window of a loop passes the end on purpose, unless data has set its width.
+        The last tile or window of a loop passes the end on purpose, unless data has set its width. A loop starts at 0.
         """
         odd = {
             site
             for site in self._tails
             if (self._data and len(self._widths[site]) > 1)
-            or (len(self._starts[site]) == 1 and self._widths[site] & self._data)
+            or (len(self._starts[site]) == 1 and (self._starts[site] != {0} or self._widths[site] & self._data))
         }
         return frozenset(self._strays | odd)
 
-    def around(self, function: Callable[..., Any], framework: str) -> Callable[..., Any]:
-        """Return the function, watched. A reference that takes a framework's tensors may go on in NumPy."""
-        array_type = _watched_array(self)
-        watching = {"paddle": _watching_paddle, "torch": _watching_torch}.get(framework)
-
-        def watched(**arguments: Any) -> Any:
-            originals: dict[int, Any] = {}
-
-            def view(array: Any) -> Any:
-                seen = array.view(array_type)
-                originals[id(seen)] = array, seen
-                return seen
-
-            def plain(array: Any) -> Any:
-                return originals[id(array)][0] if id(array) in originals else array.view(np.ndarray)
-
-            with watching(self, array_type) if watching else nullcontext(), _giving(array_type, np, *_MAKERS):
-                return mapped(function(**mapped(arguments, np.ndarray, view)), array_type, plain)
-
-        return watched
+    def around(self, op: Op) -> Op:
+        """Return the op with its reference watched."""
+        watched = with_arrays_as(_watched_array(self), op)
+        watching = {"paddle": _watching_paddle, "torch": _watching_torch}.get(framework_of(op))
+        return within(partial(watching, self), watched) if watching else watched
 
     def checked(self, tensor: Any, key: Any) -> Any:
         """Note whether the caller's caller indexes outside the tensor, and return the key to index with."""
@@ -131,48 +114,26 @@ def _watched_array(watch: IndexWatch) -> type[Any]:
     return Watched
 
 
-def _watching_torch(watch: IndexWatch, array_type: type[Any]) -> Any:
+def _watching_torch(watch: IndexWatch) -> Any:
     """Return a context that watches torch's tensors. A patch of `Tensor` would make it a sequence for good."""
     torch = sys.modules["torch"]
     base: Any = torch.overrides.TorchFunctionMode
+    indexing = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 
     class Watching(base):  # type: ignore[misc]
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
-                return function(args[0], watch.checked(*args[:2]), *args[2:])
-            result = function(*args, **(kwargs or {}))
-            return result.view(array_type) if function is torch.Tensor.numpy else result
+            if function in indexing:
+                args = args[0], watch.checked(*args[:2]), *args[2:]
+            return function(*args, **(kwargs or {}))
 
     return Watching()
 
 
-@contextmanager
-def _watching_paddle(watch: IndexWatch, array_type: type[Any]) -> Iterator[None]:
+def _watching_paddle(watch: IndexWatch) -> Any:
     def checking(method: Callable[..., Any]) -> Callable[..., Any]:
         return lambda tensor, key, *value: method(tensor, watch.checked(tensor, key), *value)
 
-    tensor_type = sys.modules["paddle"].Tensor
-    with _wrapping(checking, tensor_type, "__getitem__", "__setitem__"), _giving(array_type, tensor_type, "numpy"):
-        yield
-
-
-def _giving(array_type: type[Any], owner: Any, *names: str) -> AbstractContextManager[Any]:
-    """Return a context in which these functions give the reference arrays of that type."""
-
-    def giving(function: Callable[..., Any]) -> Callable[..., Any]:
-        def give(*args: Any, **kwargs: Any) -> Any:
-            array = function(*args, **kwargs)
-            return array.view(array_type) if type(array) is np.ndarray and is_of_user(sys._getframe(1)) else array
-
-        return give
-
-    return _wrapping(giving, owner, *names)
-
-
-def _wrapping(wrap: Callable[[Any], Any], owner: Any, *names: str) -> AbstractContextManager[Any]:
-    from unittest.mock import patch  # it imports asyncio, which would slow the start of every run
-
-    return patch.multiple(owner, **{name: wrap(getattr(owner, name)) for name in names})
+    return wrapping(checking, sys.modules["paddle"].Tensor, "__getitem__", "__setitem__")
 
 
 def _axes_taken(part: Any) -> int:

@@ -175,3 +175,43 @@ def test_a_small_loss_may_be_the_difference_of_two_logits_of_a_product_and_not_i
     checked(by_difference, loss, example)
     with pytest.raises(AssertionError):
         checked(lambda x, w: by_difference(x, w, np.float16), loss, example)
+
+
+@pytest.mark.framework
+def test_terms_may_cancel_where_a_paddle_reference_goes_on_in_numpy():
+    paddle = pytest.importorskip("paddle")
+
+    def of_tensors(dtype):
+        return lambda p, q: paddle.to_tensor(divergence(np.asarray(p.numpy()), np.asarray(q.numpy()), dtype))
+
+    example = {name: each.reshape(8, 1, 256) for name, each in NEARLY_EQUAL.items()}
+    example = {
+        name: np.concatenate([each, RNG.standard_normal((1, 1, 256), np.float32)]) for name, each in example.items()
+    }
+    checked(of_tensors(np.float32), of_tensors(np.float64), example, "paddle:cpu")
+    with pytest.raises(AssertionError):
+        checked(of_tensors(np.float16), of_tensors(np.float64), example, "paddle:cpu")
+
+
+@pytest.mark.framework
+def test_a_kernel_need_not_share_the_rounding_of_a_reference_that_casts_to_float32():
+    torch = pytest.importorskip("torch")
+
+    def excess(logits):
+        return (logits.softmax(-1) - 1 / 12).sum(0)
+
+    example = {"logits": np.random.default_rng(2).standard_normal((64, 12), np.float32) / 2**14}
+    checked(lambda logits: excess(logits.double()).float(), lambda logits: excess(logits.float()), example, "torch:cpu")
+    with pytest.raises(AssertionError):
+        checked(lambda logits: excess(logits[1:]), lambda logits: excess(logits.float()), example, "torch:cpu")
+    assert torch.ones(1).double().float().dtype == torch.float32 != torch.float64
+
+
+def test_a_row_of_zeros_may_have_the_rounding_of_float32_and_no_more():
+    def masked(x, keep, left=0.0):
+        return x * np.where(keep, 1, left).astype(x.dtype)[:, None]
+
+    example = {"x": RNG.standard_normal((4, 32), np.float32), "keep": np.array([True, False, True, True])}
+    checked(lambda x, keep: masked(x, keep, 1e-7), lambda x, keep: masked(x, keep), example)
+    with pytest.raises(AssertionError):
+        checked(lambda x, keep: masked(x, keep, 1e-5), lambda x, keep: masked(x, keep), example)
