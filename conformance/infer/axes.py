@@ -2,25 +2,18 @@
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from conformance.infer.guess import Guess, is_integer
-from conformance.judge.comparison.stated import are_close
+from conformance.infer.resizing import SizeUse, effect_of, grown_to, length_of, places_of
 from conformance.session.runner.ambiguity import is_order_free
 from conformance.session.runner.vetter import same_results
-from conformance.spec.call import Arguments
-from conformance.spec.dtypes import Array, is_float
+from conformance.spec.dtypes import is_float
 from conformance.spec.sizes import Size
 
-_MOST_SPLITS_TRIED = 48
+_MOST_SPLITS_TRIED, _MOST_UNIONS_TRIED = 48, 128
 _GROWN_ONE, _MOST_PARTS = 3, 8
-
-
-class SizeUse(NamedTuple):
-    name: str
-    axis: int | None = None  # None for a scalar
 
 
 def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection[tuple[str, int]]]) -> None:
@@ -38,21 +31,23 @@ def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection
         is_a_setting = name in guess.hints.unused and name in guess.hints.compared
         if type(value) is int and value > 0 and name.isidentifier() and not is_a_setting:
             groups.setdefault(tuple(call[name] for call in guess.calls), []).append(SizeUse(name))
-    for (length, *_), places in groups.items():
-        if length == 1:
-            parts = list(_ones_that_can_grow(guess, places))
-        else:
-            parts = _split(guess, places, length) if length else []
-        named = {_name(guess, part, length): part for part in _joined(parts, tied)}
-        for share, whole in itertools.permutations(named, 2):
-            if _is_a_share_of(guess, named[share], named[whole], length):
-                guess.sizes[share], guess.reasons[share] = Size(max=whole), "the reference takes no more"
-            elif _counts_groups_of(guess, named[share], named[whole], length):
-                guess.sizes[whole] = f"{share} * {guess.new_size(f'{whole}_factor', 1)}"
-                guess.reasons[whole] = "the reference takes no other"
+    split = [
+        part
+        for (length, *_), places in groups.items()
+        if length
+        for part in (_ones_that_can_grow(guess, places) if length == 1 else _split(guess, places, length))
+    ]
+    named = {_name(guess, part): part for part in _joined(_split_with_others(guess, split), tied)}
+    for share, whole in itertools.permutations(named, 2):
+        if _is_a_share_of(guess, named[share], named[whole]):
+            guess.sizes[share], guess.reasons[share] = Size(max=whole), "the reference takes no more"
+        elif _counts_groups_of(guess, named[share], named[whole]):
+            factor = guess.new_size(f"{whole}_factor", guess.lengths[whole] // guess.lengths[share])
+            guess.sizes[whole], guess.reasons[whole] = f"{share} * {factor}", "the reference takes no other"
 
 
-def _name(guess: Guess, places: Sequence[SizeUse], length: int) -> str:
+def _name(guess: Guess, places: Sequence[SizeUse]) -> str:
+    length = length_of(guess, places[0])
     scalars = [each.name for each in places if each.axis is None]
     size = guess.new_size(scalars[0] if scalars else f"{places[0].name}_{places[0].axis}", length)
     for name, axis in places:
@@ -67,7 +62,7 @@ def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUs
     """Split places of one length into the groups that are sizes of their own."""
     if len(places) < 2:
         return [places]
-    if ignored := [each for each in places if _is_ignored(guess, each, length)]:
+    if ignored := [each for each in places if _is_ignored(guess, each)]:
         return _split_beside(guess, places, ignored, length)
     tried = itertools.islice(_parts(guess, places), _MOST_SPLITS_TRIED)
     splits = [(part, [each for each in places if each not in part]) for part in tried]
@@ -79,6 +74,35 @@ def _split(guess: Guess, places: list[SizeUse], length: int) -> list[list[SizeUs
     found = found or next((each for each in either_way if _grows_alone(guess, *each, length)), None)
     parts = [part for side in found for part in _split(guess, side, length)] if found else [places]
     return sorted(parts, key=lambda each: places.index(each[0]))
+
+
+def _split_with_others(guess: Guess, parts: list[list[SizeUse]]) -> list[list[SizeUse]]:
+    """Split the parts of which some places can grow only along with other sizes, as a weight does with its scales.
+
+    That takes many tries. So it is done only for a square tensor, and for a scalar that equals an axis.
+    """
+    longer = [part for part in parts if length_of(guess, part[0]) > 1]
+    doubtful = [part for part in longer if _is_doubtful(guess, part)]
+    units = [unit for part in doubtful for unit in _twins_in(guess, part)]
+    units += [part for part in longer if doubtful and part not in doubtful and effect_of(guess, part) is None]
+    for grown in itertools.islice(_unions_of(units, range(2, len(units))), _MOST_UNIONS_TRIED):
+        sides = [([x for x in part if x in grown], [x for x in part if x not in grown]) for part in doubtful]
+        cuts = [(own, rest) for own, rest in sides if own and rest]
+        if cuts and effect_of(guess, grown) and not any(effect_of(guess, side) for cut in cuts for side in cut):
+            whole = [part for part in parts if not any(own[0] in part for own, _ in cuts)]
+            order = [each for part in parts for each in part]
+            split = sorted([*whole, *itertools.chain(*cuts)], key=lambda part: order.index(part[0]))
+            return _split_with_others(guess, split)
+    return parts
+
+
+def _is_doubtful(guess: Guess, places: Sequence[SizeUse]) -> bool:
+    is_mixed = _has_a_square(places) or len({each.axis is None for each in places}) == 2
+    return is_mixed and not any(_is_ignored(guess, each) for each in places) and not effect_of(guess, places)
+
+
+def _has_a_square(places: Sequence[SizeUse]) -> bool:
+    return len({each.name for each in places}) < len(places)
 
 
 def _split_beside(guess: Guess, places: list[SizeUse], ignored: Sequence[SizeUse], length: int) -> list[list[SizeUse]]:
@@ -115,7 +139,7 @@ def _joined(parts: list[list[SizeUse]], ties: Iterable[Collection[tuple[str, int
 
 def _are_apart(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
     """Return whether either part can be the larger, and the reference then uses what is new, or may leave it spare."""
-    one, other = (effect_of(guess, each, 2 * length) for each in (part, rest))
+    one, other = (effect_of(guess, each) for each in (part, rest))
     # If the reference lets only one side grow, that side is `part`.
     if one is None:
         part, rest, one, other = rest, part, other, one
@@ -139,9 +163,9 @@ def _grows_alone(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse],
     A page cannot shrink while the lengths fill it, and query heads cannot be fewer than KV heads. Further rows may
     only be copied.
     """
-    if _are_rows(guess, part) or not effect_of(guess, part, 2 * length):
+    if _are_rows(guess, part) or not effect_of(guess, part):
         return False
-    return effect_of(guess, rest, 2 * length) is None and not _is_only_reshaped(guess, part, rest, length)
+    return effect_of(guess, rest) is None and not _is_only_reshaped(guess, part, rest, length)
 
 
 def _are_rows(guess: Guess, places: Sequence[SizeUse]) -> bool:
@@ -150,12 +174,18 @@ def _are_rows(guess: Guess, places: Sequence[SizeUse]) -> bool:
     return len(first_axes) == len(places) or any(guess.tensors[each.name].ndim > 1 for each in first_axes)
 
 
-def _counts_groups_of(guess: Guess, groups: Sequence[SizeUse], members: Sequence[SizeUse], length: int) -> bool:
-    """Return whether `members` must be a multiple of `groups`, as query heads are of KV heads."""
-    if length < 2 or _are_rows(guess, groups) or not _grows_alone(guess, members, groups, length):
+def _counts_groups_of(guess: Guess, groups: Sequence[SizeUse], members: Sequence[SizeUse]) -> bool:
+    """Return whether `members` must be a multiple of `groups`, as query heads are of KV heads.
+
+    Only one group, or groups of one, need this. With any others, the lengths have a common factor that shows it.
+    """
+    count, length = length_of(guess, groups[0]), length_of(guess, members[0])
+    if length < 2 or count not in (1, length) or _are_rows(guess, groups):
         return False
-    takes_others = any(effect_of(guess, members, each) is not None for each in (length + 1, 3 * length // 2))
-    return not takes_others and bool(effect_of(guess, groups, 1))
+    if count == 1:
+        return effect_of(guess, groups, 2 * length) is None and bool(effect_of(guess, [*groups, *members], 2 * length))
+    takes_others = (effect_of(guess, members, each) is not None for each in (length + 1, 3 * length // 2))
+    return _grows_alone(guess, members, groups, length) and not any(takes_others) and bool(effect_of(guess, groups, 1))
 
 
 def _is_only_reshaped(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
@@ -164,14 +194,13 @@ def _is_only_reshaped(guess: Guess, part: Sequence[SizeUse], rest: Sequence[Size
     Query heads also grow by multiples alone, but they are no rows, and a result grows with them.
     """
     is_unseen = (
-        _are_of_twins(guess, part, rest)
-        and guess.run(grown_to(guess, part, 2 * length)).shapes == guess.vetter.usual.shapes
+        _are_of_twins(guess, part, rest) and guess.run(grown_to(guess, part)).shapes == guess.vetter.usual.shapes
     )
     are_rows = all(each.axis == 0 for each in (*part, *rest))
     return (are_rows or is_unseen) and effect_of(guess, part, length + 1) is None
 
 
-def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse], length: int) -> bool:
+def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
     """Return whether `part` counts the first columns of the rows of `rest`, and so cannot be the larger.
 
     An op may work on those columns alone, as a partial RoPE does.
@@ -180,9 +209,10 @@ def _is_a_share_of(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse
         axis is None or (is_float(guess.tensors[name].dtype) and axis == guess.tensors[name].ndim - 1)
         for name, axis in (*part, *rest)
     )
-    if length < 2 or not is_of_rows or effect_of(guess, part, 2 * length) is not None:
+    length = length_of(guess, part[0])
+    if not (1 < length == length_of(guess, rest[0]) and is_of_rows) or effect_of(guess, part) is not None:
         return False
-    return bool(effect_of(guess, part, length // 2)) and bool(effect_of(guess, rest, 2 * length))
+    return bool(effect_of(guess, part, length // 2)) and bool(effect_of(guess, rest))
 
 
 def _are_of_twins(guess: Guess, part: Sequence[SizeUse], rest: Sequence[SizeUse]) -> bool:
@@ -215,7 +245,7 @@ def _is_indexed(guess: Guess, part: Sequence[SizeUse], length: int) -> bool:
     """Return whether these first axes alone bound some indices, as the pages of a cache do those of a block table."""
     if any(each.axis != 0 for each in part):
         return False
-    grown = grown_to(guess, part, 2 * length)
+    grown = grown_to(guess, part)
     # An index may count the pages, or the slots in all of them.
     counts = {length, *(length * each for each in guess.tensors[part[0].name].shape[1:-1])}
     for name, count in itertools.product(guess.open_tensors(is_integer), sorted(counts)):
@@ -227,33 +257,47 @@ def _is_indexed(guess: Guess, part: Sequence[SizeUse], length: int) -> bool:
     return False
 
 
-def _is_ignored(guess: Guess, place: SizeUse, length: int) -> bool:
-    return place.name in guess.hints.unused or (place.axis is None and effect_of(guess, [place], 2 * length) is False)
+def _is_ignored(guess: Guess, place: SizeUse) -> bool:
+    return place.name in guess.hints.unused or (place.axis is None and effect_of(guess, [place]) is False)
 
 
 def _parts(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
     """Yield the subsets to try splitting off, the likeliest first.
 
     Those are the axes with one position, then sets that keep tensors of one shape together, then any small sets.
+    Sets that leave no tensor square come before the others.
     """
     by_position: dict[object, list[SizeUse]] = {}
-    twins: dict[object, list[SizeUse]] = {}
     for each in places:
-        shape = () if each.axis is None else guess.tensors[each.name].shape
-        twins.setdefault((shape, each.axis) if len(shape) > 1 else each, []).append(each)
-        for key in {each.axis, None if each.axis is None else each.axis - len(shape)}:
+        for key in {each.axis, None if each.axis is None else each.axis - guess.tensors[each.name].ndim}:
             by_position.setdefault(key, []).append(each)
     subsets = (
-        [each for each in places if any(each in unit for unit in chosen)]
-        for units in ([*twins.values()], [[each] for each in places])
-        for count in range(1, len(units) // 2 + 1)
-        for chosen in itertools.combinations(units, count)
+        sorted(union, key=places.index)
+        for units in (_twins_in(guess, places), [[each] for each in places])
+        for union in _unions_of(units, range(1, len(units) // 2 + 1))
+    )
+    likeliest = sorted(
+        itertools.islice(subsets, _MOST_UNIONS_TRIED),
+        key=lambda part: _has_a_square(part) or _has_a_square([each for each in places if each not in part]),
     )
     tried = [places]
-    for part in itertools.chain(sorted(by_position.values(), key=lambda each: (-len(each), each)), subsets):
+    for part in (*sorted(by_position.values(), key=lambda each: (-len(each), each)), *likeliest):
         if part not in tried:
             tried += [part, [each for each in places if each not in part]]
             yield part
+
+
+def _twins_in(guess: Guess, places: Sequence[SizeUse]) -> list[list[SizeUse]]:
+    """Return the places in groups: each has one axis of the tensors of one shape and dtype. A vector stands alone."""
+    twins: dict[object, list[SizeUse]] = {}
+    for each in places:
+        array = guess.tensors.get(each.name, np.zeros(()))
+        twins.setdefault((array.shape, array.dtype, each.axis) if array.ndim > 1 else each, []).append(each)
+    return list(twins.values())
+
+
+def _unions_of(units: Sequence[Sequence[SizeUse]], counts: Iterable[int]) -> Iterator[list[SizeUse]]:
+    return (list(itertools.chain(*chosen)) for count in counts for chosen in itertools.combinations(units, count))
 
 
 def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[SizeUse]]:
@@ -262,7 +306,7 @@ def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[Si
     As many as possible grow together, since broadcasting lets any one of them stay behind.
     """
     scalars = [each for each in places if each.axis is None]
-    ignored = [each for each in scalars if _is_ignored(guess, each, 1)]
+    ignored = [each for each in scalars if _is_ignored(guess, each)]
     left = [each for each in places if each.axis is not None]
     while left:
         rank = guess.tensors[left[0].name].ndim
@@ -277,12 +321,17 @@ def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[Si
         # An output alone could only be filled by broadcasting.
         inputs = {name for name, array in guess.tensors.items() if array.size > 1 and name not in guess.outs}
         is_useful = (each for each in options if any(place.name in inputs for place in each))
-        can_grow = (each for each in is_useful if effect_of(guess, each, _GROWN_ONE))
+        can_grow = (each for each in is_useful if effect_of(guess, each, _GROWN_ONE) or _may_count_groups(guess, each))
         part = next((each for each in can_grow if not _is_only_a_column(guess, each)), None)
         if part:
             yield part
             scalars, ignored = [each for each in scalars if each not in part], []
         left = [each for each in left if each not in (part or alike)]
+
+
+def _may_count_groups(guess: Guess, places: Sequence[SizeUse]) -> bool:
+    """Return whether axes of length 1 take both 2 and 4. Broadcasting would let them take only one other length."""
+    return not _are_rows(guess, places) and all(effect_of(guess, places, each) for each in (2, 4))
 
 
 def _is_only_a_column(guess: Guess, places: Sequence[SizeUse]) -> bool:
@@ -294,62 +343,9 @@ def _is_only_a_column(guess: Guess, places: Sequence[SizeUse]) -> bool:
     return same_results(wider, guess.run(wider), longer, guess.run(longer))
 
 
-def effect_of(guess: Guess, places: Sequence[SizeUse], length: int) -> bool | None:
-    """Return whether growing to this length changes a result. None if the reference rejects it."""
-    if (key := (frozenset(places), length)) not in guess.effects:
-        guess.effects[key] = _effect_of(guess, grown_to(guess, places, length))
-    return guess.effects[key]
-
-
-def _effect_of(guess: Guess, changes: Arguments) -> bool | None:
-    answer, usual = guess.run(changes), guess.vetter.usual.outputs
-    if answer.rejection:
-        return None
-    for name in {*answer.outputs, *usual} - answer.aliases.keys():
-        before = usual.get(name, guess.tensors.get(name))
-        after = answer.outputs.get(name, changes.get(name, guess.tensors.get(name)))
-        if before is None or after is None or before.ndim != after.ndim or np.less(after.shape, before.shape).any():
-            return True
-        # If the new part was ignored, it is as it was given, or zero.
-        is_given = name in guess.tensors and name not in answer.resized
-        ignored = np.array(changes.get(name, before) if is_given else np.zeros_like(after))
-        ignored[tuple(map(slice, before.shape))] = before
-        if not are_close(after, ignored):
-            return True
-    return False
-
-
-def doubled(guess: Guess, size: str) -> Arguments:
-    """Return the arguments that change when one size of the example doubles."""
-    return grown_to(guess, places_of(guess, size), 2 * guess.lengths[size])
-
-
 def counts_parts(guess: Guess, size: str) -> bool:
     """Return whether a short axis holds parts, such as x, y and z. The reference ignores any further ones."""
     places, length = places_of(guess, size), guess.lengths[size]
     # A first axis may be a pool with rows to spare, unless the reference names its length.
     may_be_parts = bool(places) and (all(each.axis for each in places) or length in guess.hints.numbers)
-    return may_be_parts and length <= _MOST_PARTS and effect_of(guess, places, 2 * length) is False
-
-
-def places_of(guess: Guess, size: str) -> list[SizeUse]:
-    places = [
-        SizeUse(name, axis) for name, axes in guess.axes.items() for axis, each in enumerate(axes) if each == size
-    ]
-    return places + [SizeUse(name) for name, each in guess.scalars.items() if each == size]
-
-
-def grown_to(guess: Guess, places: Sequence[SizeUse], length: int) -> Arguments:
-    changes: dict[str, Array | int] = {}
-    for name, axis in places:
-        if axis is None:
-            changes[name] = length
-            continue
-        array = np.asarray(changes.get(name, guess.tensors[name]))
-        rises = is_integer(array.dtype) and array.ndim == 1 and (np.diff(array) >= 0).all()
-        grown = array.take(np.arange(length), axis, mode="clip" if rises else "wrap")
-        if is_float(array.dtype):
-            # New values show an effect that a repeat would hide, as in a mean or a maximum.
-            np.moveaxis(grown, axis, 0)[array.shape[axis] :] *= array.dtype.type(1.25)
-        changes[name] = grown
-    return changes
+    return may_be_parts and length <= _MOST_PARTS and effect_of(guess, places) is False

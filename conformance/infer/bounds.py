@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from conformance.infer.axes import doubled
 from conformance.infer.guess import Guess, counts_up, is_integer, is_vector, last_true
+from conformance.infer.resizing import grown_to, places_of
 from conformance.judge.oracles.vetting import Answer, Rejection
 from conformance.session.runner.vetter import same_results
 from conformance.spec.call import Arguments
@@ -172,7 +172,7 @@ class Column:
 
         @cache
         def lifts(size: str) -> bool | None:
-            grown = doubled(self.guess, size)
+            grown = grown_to(self.guess, places_of(self.guess, size))
             if self.name in grown or self.guess.run(grown).rejection:
                 return None
             beyond = self.guess.run({**grown, **self._set_to(limit + 1)})

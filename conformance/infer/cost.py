@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from conformance.infer.axes import places_of
 from conformance.infer.guess import Guess
+from conformance.infer.resizing import places_of
 from conformance.judge.oracles.vetting import Query
 from conformance.session.planning.subject import NUMPY
 from conformance.session.runner.vetter import Vetter

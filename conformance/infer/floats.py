@@ -21,7 +21,7 @@ SAVED = "the reference does not read {}, so the kernel may rely on how that foll
 
 def saved_tensors(guess: Guess) -> list[str]:
     """Return the floats that only the kernel reads, as a backward pass reads what the forward pass saved."""
-    unread = guess.hints.unused - guess.written - guess.scratch
+    unread = guess.hints.unused - guess.hints.unused_by_kernel - guess.written - guess.scratch
     names = [name for name in guess.open_tensors(is_float) if name in unread]
     return [name for name in names if len(np.unique(guess.tensors[name])) > 1]
 

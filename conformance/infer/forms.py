@@ -7,8 +7,8 @@ from functools import cache, partial
 import numpy as np
 
 from conformance.cases.domains.listed import OneOf
-from conformance.infer.axes import places_of
 from conformance.infer.guess import Guess
+from conformance.infer.resizing import places_of
 from conformance.infer.scalars import keeps_results, names_an_axis
 from conformance.judge.comparison.stated import are_close
 from conformance.judge.oracles.vetting import Answer

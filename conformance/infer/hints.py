@@ -28,6 +28,7 @@ class Hints:
     annotations: dict[str, str] = field(default_factory=dict)  # by argument, of the reference or else of the kernel
     #: By argument, the strings that the kernel compares it with.
     modes_of_kernel: dict[str, list[str]] = field(default_factory=dict)
+    unused_by_kernel: frozenset[str] = frozenset()
     shapes: ShapeHints = field(default_factory=ShapeHints)
 
     @property
@@ -40,7 +41,9 @@ def hints_of(reference: Callable[..., Any] | None, kernel: object) -> Hints:
     hints, of_kernel = _hints_in(reference), _hints_in(kernel if callable(kernel) else None)
     modes = {name: [x for x in dict.fromkeys(each) if isinstance(x, str)] for name, each in of_kernel.compared.items()}
     annotations, shapes = of_kernel.annotations | hints.annotations, shape_hints_in(python_code_of(kernel))
-    return replace(hints, annotations=annotations, modes_of_kernel=modes, shapes=shapes)
+    return replace(
+        hints, annotations=annotations, modes_of_kernel=modes, shapes=shapes, unused_by_kernel=of_kernel.unused
+    )
 
 
 def _hints_in(function: Callable[..., Any] | None) -> Hints:

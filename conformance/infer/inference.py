@@ -16,7 +16,7 @@ from conformance.cases.domains.integers import Ints
 from conformance.cases.domains.listed import OneOf, RowsOf
 from conformance.cases.space import Space
 from conformance.declaration.validation import validate_domain
-from conformance.infer.axes import find_sizes, places_of
+from conformance.infer.axes import find_sizes
 from conformance.infer.cost import state_work
 from conformance.infer.floats import SAVED, saved_tensors, state_floats, state_triangles
 from conformance.infer.forms import find_forms
@@ -32,6 +32,7 @@ from conformance.infer.ragged import (
     part_segments_from_rows,
     size_the_segments,
 )
+from conformance.infer.resizing import places_of
 from conformance.infer.room import find_room_for_offsets, find_spare_columns
 from conformance.infer.scalars import state_scalars
 from conformance.infer.signature import returned_shape, state_dtypes, state_optional

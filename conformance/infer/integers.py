@@ -290,7 +290,11 @@ class Integers:
             )
             if not (is_a_length and isinstance(valid, Ints) and isinstance(usual, Ints) and is_vector(column.array)):
                 continue
-            counts = (each for each in _tokens_per_slot(guess, guess.axes[name][0]) if each not in guess.needs(name))
+            counts = (
+                each
+                for each in _tokens_per_slot(guess, guess.axes[name][0], valid.high)
+                if each not in guess.needs(name)
+            )
             if count := next((each for each in counts if guess.lengths[each] <= column.lowest), None):
                 valid = replace(valid, low=f"{count} if {count} > 1 else {valid.low}")
                 guess.state(name, valid, f"{guess.reasons[name]}; it counts the new tokens", replace(usual, low=count))
@@ -331,13 +335,16 @@ class Integers:
         return is_tried
 
 
-def _tokens_per_slot(guess: Guess, slots: str) -> Iterator[str]:
-    """Yield the sizes that may be `tokens` in `[slots * tokens, ...]` or `[slots, tokens, heads, width]`."""
+def _tokens_per_slot(guess: Guess, slots: str, longest: object) -> Iterator[str]:
+    """Yield the sizes that may be `tokens` in `[slots * tokens, ...]` or `[slots, tokens, heads, width]`.
+
+    A tensor with an axis for the `longest` length holds all the tokens, and not only new ones.
+    """
     for axes in (axes for name, axes in guess.axes.items() if len(axes) > 1 and name not in guess.hints.unused):
         factors = str(guess.sizes.get(axes[0])).split(" * ")
         if slots in factors:
             yield from (each for each in factors if each != slots and each in guess.lengths)
-        elif axes[0] == slots and len(axes) >= 4 and axes[1] in guess.lengths:
+        elif axes[0] == slots and len(axes) >= 4 and axes[1] in guess.lengths and longest not in axes:
             yield axes[1]
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from conformance.cases.domains.listed import Equals, fitted
-from conformance.infer.axes import SizeUse, grown_to, places_of
 from conformance.infer.guess import Guess, counts_up, is_integer, is_vector
+from conformance.infer.resizing import SizeUse, grown_to, places_of
 from conformance.spec.call import Arguments
 from conformance.spec.dtypes import Array, is_float
 from conformance.spec.errors import DefinitionError
@@ -27,6 +27,7 @@ _FORMULAS = (
     "argsort(argsort({a}))",
     "starts({s} - {a})",
     "cumsum({s} - {a})",
+    "{s} * owners({a}) - starts({a})[owners({a})]",
     "starts(ceil_div({a}, {s}))",
     "ceil_div({a}, {s})",
     "({a} - 1) % {s} + 1",

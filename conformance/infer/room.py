@@ -4,8 +4,8 @@ import itertools
 
 from conformance.cases.domains.floats import Floats
 from conformance.cases.domains.listed import OneOf, RowsOf
-from conformance.infer.axes import SizeUse, effect_of, grown_to, places_of
 from conformance.infer.guess import Guess
+from conformance.infer.resizing import SizeUse, effect_of, grown_to, places_of
 from conformance.session.runner.vetter import same_results
 from conformance.spec.dtypes import is_float
 from conformance.spec.expressions import names_in

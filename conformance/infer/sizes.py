@@ -154,7 +154,10 @@ class Sizes:
         factors: list[tuple[tuple[str, ...], int]] = []
         free = [size for size in rest if rest[size] == 1]
         for count in range(1, _MOST_TOGETHER + 1):
-            for sizes in itertools.combinations(rest, count):
+            sets = list(itertools.combinations(rest, count))
+            # A large factor could use up a size that is the product of two.
+            sets.sort(key=lambda sizes: math.gcd(*(rest[size] for size in sizes)) if count > 2 else 0)
+            for sizes in sets:
                 common = math.gcd(*(rest[size] for size in sizes))
                 values = (each for each in range(min(common, 1 << 16), 1, -1) if common % each == 0)
                 is_worth_trying = count == 1 or len(self._answers) - probes < _MOST_PROBES

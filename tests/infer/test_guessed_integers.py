@@ -272,3 +272,16 @@ def test_offsets_are_not_the_blocks_of_other_offsets():
         joined, new=normal(12, 2), old=normal(24, 2), new_starts=ints(0, 4, 12), old_starts=ints(0, 8, 24)
     )
     assert guessed.domain("new_starts").startswith("Offsets")
+
+
+def test_the_padding_before_each_token_follows_the_lengths():
+    def without_padding(x, lengths, padding):
+        return np.concatenate([x[row, :, :length] for row, length in enumerate(lengths)], axis=1)
+
+    def padding_of(lengths, width):
+        return np.repeat(np.cumsum(width - lengths) - (width - lengths), lengths).astype(np.int32)
+
+    lengths = ints(8, 16, 5, 12)
+    guessed = Guessed(without_padding, x=normal(4, 3, 16, 2), lengths=lengths, padding=padding_of(lengths, 16))
+    assert guessed.always(lambda x, lengths, padding: np.array_equal(padding, padding_of(lengths, x.shape[2])))
+    assert guessed.sometimes(lambda x, lengths, padding: lengths.min() < x.shape[1])

@@ -386,7 +386,39 @@ def test_a_full_page_parts_from_a_width_and_a_square_table_from_its_rows():
 
 
 def test_an_unread_workspace_stays_with_the_axis_that_is_like_its_own():
-    named = Guessed(
-        lambda x, w, work: x @ w, x=normal(3, 8, 8), w=normal(8, 5), work=np.zeros((3, 8), np.float32)
-    ).op.named
+    def product(x, w, work):
+        return x @ w
+
+    named = Guessed(product, x=normal(3, 8, 8), w=normal(8, 5), work=np.zeros((3, 8), np.float32)).op.named
     assert named["work"].shape[1] == named["x"].shape[1] != named["x"].shape[2]
+
+
+def test_a_square_weight_parts_together_with_its_scales():
+    def product(x, weight, scales):
+        return x @ (weight * scales.repeat(16, 0).repeat(16, 1)).T
+
+    guessed = Guessed(product, x=normal(3, 32), weight=normal(32, 32), scales=normal(2, 2))
+    assert guessed.always(lambda x, weight, scales: weight.shape == (16 * len(scales), 16 * scales.shape[1]))
+    assert guessed.sometimes(lambda x, weight, scales: len(weight) != weight.shape[1])
+
+
+def test_a_packed_width_is_the_product_of_its_groups_and_their_length_though_they_equal_the_bits():
+    def product(x, packed, scales, group, bits):
+        codes = (packed[..., None] >> np.arange(0, 32, bits, dtype=np.uint32)) & (2**bits - 1)
+        return x @ (codes.reshape(len(packed), -1) * scales.repeat(group, 1)).T
+
+    packed = RNG.integers(0, 2**32, (5, 32), np.uint32)
+    guessed = Guessed(product, x=normal(3, 256), packed=packed, scales=normal(5, 4), group=64, bits=4)
+    assert guessed.always(lambda x, scales, group, **_: x.shape[1] == scales.shape[1] * group)
+    assert guessed.sometimes(lambda scales, group, **_: scales.shape[1] != 4 and group == 64)
+    assert guessed.sometimes(lambda scales, group, **_: scales.shape[1] == 4 and group != 64)
+
+
+def test_one_kv_head_becomes_several_that_divide_the_query_heads():
+    def scores(q, k):
+        return (q * np.repeat(k, q.shape[1] // k.shape[1], axis=1)).sum(-1)
+
+    guessed = Guessed(scores, q=normal(5, 8, 6), k=normal(5, 1, 6))
+    assert guessed.always(lambda q, k: q.shape[1] % k.shape[1] == 0)
+    assert guessed.sometimes(lambda q, k: q.shape[1] > k.shape[1] > 1)
+    assert Guessed(lambda q, k: q * k, q=normal(5, 8, 6), k=normal(5, 1, 6)).always(lambda q, k: k.shape[1] == 1)

@@ -32,11 +32,14 @@ def test_floats_keep_what_is_needed_or_shown():
 
 
 def test_what_only_the_kernel_reads_stays_true_to_the_rest():
+    def from_saved(x, mean, grad):
+        return grad * (x - mean[:, None])
+
     def backward(x, mean, grad):
         return grad * (x - x.mean(1, keepdims=True))
 
     x = normal(5, 12)
-    guessed = Guessed(backward, x=x, mean=x.mean(1), grad=normal(5, 12))
+    guessed = Guessed(backward, kernel=from_saved, x=x, mean=x.mean(1), grad=normal(5, 12))
     assert guessed.always(lambda x, mean, grad: np.allclose(x.mean(1), mean, atol=0.01))
     assert guessed.sometimes(lambda x, **_: len(x) > 64)
 
@@ -84,19 +87,27 @@ def test_all_that_a_saved_tensor_may_follow_from_stays():
     def backward(x, starts, saved, scale):
         return np.concatenate([scale * each / np.exp(scale * each).sum() for each in np.split(x, starts[1:-1])])
 
+    def from_saved(x, starts, saved, scale):
+        return saved
+
     x, starts = normal(12), np.array([0, 5, 12], np.int32)
-    guessed = Guessed(backward, x=x, starts=starts, saved=normal(12), scale=0.5)
+    guessed = Guessed(backward, kernel=from_saved, x=x, starts=starts, saved=normal(12), scale=0.5)
     assert guessed.always(lambda **call: call["scale"] == 0.5 and np.array_equal(call["starts"], starts))
     assert guessed.always(lambda **call: np.allclose(call["x"], x, atol=0.01))
+    unread_by_both = Guessed(backward, x=x, starts=starts, saved=normal(12), scale=0.5)
+    assert unread_by_both.sometimes(lambda **call: call["scale"] != 0.5)
 
 
 def test_a_saved_tensor_rules_out_floats_that_are_finer_than_those_it_fits():
     def backward(x, upstream, saved):
         return upstream * (1 - np.tanh(x) ** 2)
 
+    def from_saved(x, upstream, saved):
+        return upstream * (1 - saved**2)
+
     for dtype, tried in ((np.float16, ["float16"]), (np.float32, ["float32", "float16"])):
         x = normal(4, 8).astype(dtype)
-        guessed = Guessed(backward, x=x, upstream=x[::-1].copy(), saved=np.tanh(x))
+        guessed = Guessed(backward, kernel=from_saved, x=x, upstream=x[::-1].copy(), saved=np.tanh(x))
         assert [each.name for each in guessed.op.named["x"].dtypes if each.name != "bfloat16"] == tried
 
 

@@ -270,3 +270,17 @@ def test_lengths_that_are_all_zero_are_tried_where_they_fill_whole_tiles():
     example = {"lengths": ints(250, 310, 120, 450, 220)}
     assert not checked(kernel, example, first_with_work, level="standard")[0]
     assert checked(lambda lengths: kernel(lengths, spare=0), example, first_with_work, level="standard")[0]
+
+
+def test_grouped_heads_are_tried_from_equal_ones_and_one_line_keeps_them_equal():
+    def scores(q, k):
+        return (q * np.repeat(k, q.shape[1] // k.shape[1], axis=1)).sum(-1)
+
+    def interleaved(q, k):
+        return (q * k[:, np.arange(q.shape[1]) % k.shape[1]]).sum(-1)
+
+    example = {"q": RNG.standard_normal((6, 4, 8)), "k": RNG.standard_normal((6, 4, 8))}
+    assert not checked(scores, example, scores)[0]
+    failures, _ = checked(interleaved, example, scores, explain=True)
+    assert any('keep=["q.shape[1] == k.shape[1]"]' in each.message for each in failures)
+    assert not checked(interleaved, example, scores, keep=["q.shape[1] == k.shape[1]"])[0]

@@ -144,13 +144,17 @@ def _perturbation(run: int) -> Perturb:
     def perturb(name: str, array: Array, precision: DType) -> Array:
         stream, wide = Stream("closer", run, name), calibration.widen(array, FLOAT64)
         ulp = 2.0 ** -float_format(precision).mantissa_bits
-        if precision.itemsize >= 4:
-            # The reference's own rounding is then a new sample in each run.
-            return convert(np.asarray(wide * (1 + ulp * stream.signed_fractions(array.shape))), precision)
-        # Rounding a dot product to a half type is like moving a whole row of one factor, or a whole column.
-        shape = list(array.shape)
-        if shape:
+        # Rounding a dot product is like moving a whole row of one factor, or a whole column. In float32, that is so
+        # only where its terms are equal.
+        shape, is_wide = list(array.shape), precision.itemsize >= 4
+        if shape and not (is_wide and run % 3):
             shape[-2 if len(shape) > 1 and run % 3 == 2 else -1] = 1
-        return np.asarray(wide * (1 + ulp / 2 * stream.signed_fractions(tuple(shape))))
+        shares = stream.signed_fractions(tuple(shape))
+        # In a wide float, the reference's own rounding is a new sample in each run.
+        return (
+            convert(np.asarray(wide * (1 + ulp * shares)), precision)
+            if is_wide
+            else np.asarray(wide * (1 + ulp / 2 * shares))
+        )
 
     return perturb

@@ -155,6 +155,9 @@ def _places_that_fix(op: Op, size: str) -> list[str]:
 
 def _tie_of(op: Op, case: Case, size: str) -> str | None:
     """Return an entry that keeps the size equal to its twin in another tensor, which is less than fixing it."""
+    multiples = (name for name, each in op.derived.items() if each.partition(" * ")[2] == size)
+    if (multiple := next(multiples, None)) and (op.around or {}).get(size) == 1:
+        return " == ".join(op.place_of(each) or each for each in (multiple, op.derived[multiple].partition(" * ")[0]))
     other = next((each for each in Space(op).twins_of(size) if case.params[each] != case.params[size]), None)
     return " == ".join(op.place_of(each) or each for each in op.sizes if each in (size, other)) if other else None
 

@@ -215,3 +215,17 @@ def test_a_row_of_zeros_may_have_the_rounding_of_float32_and_no_more():
     checked(lambda x, keep: masked(x, keep, 1e-7), lambda x, keep: masked(x, keep), example)
     with pytest.raises(AssertionError):
         checked(lambda x, keep: masked(x, keep, 1e-5), lambda x, keep: masked(x, keep), example)
+
+
+def test_the_equal_terms_of_a_dot_product_may_all_round_one_way():
+    def weights(q, k, off=0.0):
+        return np.exp(np.cumsum(q[:, None] * k, axis=-1)[..., -1] * np.float32(1 + off) / 8)
+
+    def reference(q, k):
+        return np.exp(np.einsum("id,jd->ij", q, k.astype(np.float64)) / 8).astype(q.dtype)
+
+    rng = np.random.default_rng(3)
+    example = {name: rng.uniform(0.5, 1, (64, 1)).astype(np.float32).repeat(64, 1) for name in "qk"}
+    checked(lambda q, k: weights(q, k), reference, example)
+    with pytest.raises(AssertionError):
+        checked(lambda q, k: weights(q, k, 2.0**-16), reference, example)
