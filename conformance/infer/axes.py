@@ -13,7 +13,7 @@ from conformance.spec.dtypes import is_float
 from conformance.spec.sizes import Size
 
 _MOST_SPLITS_TRIED, _MOST_UNIONS_TRIED = 48, 128
-_GROWN_ONE, _MOST_PARTS = 3, 8
+_MOST_PARTS = 8
 
 
 def find_sizes(guess: Guess, offsets: Collection[str], tied: Sequence[Collection[tuple[str, int]]]) -> None:
@@ -308,6 +308,8 @@ def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[Si
     scalars = [each for each in places if each.axis is None]
     ignored = [each for each in scalars if _is_ignored(guess, each)]
     left = [each for each in places if each.axis is not None]
+    # Broadcasting would take the length of another axis.
+    grown = next(n for n in itertools.count(3, 2) if all(n not in each.shape for each in guess.tensors.values()))
     while left:
         rank = guess.tensors[left[0].name].ndim
         alike = [each for each in left if each.axis == left[0].axis]
@@ -321,8 +323,8 @@ def _ones_that_can_grow(guess: Guess, places: list[SizeUse]) -> Iterator[list[Si
         # An output alone could only be filled by broadcasting.
         inputs = {name for name, array in guess.tensors.items() if array.size > 1 and name not in guess.outs}
         is_useful = (each for each in options if any(place.name in inputs for place in each))
-        can_grow = (each for each in is_useful if effect_of(guess, each, _GROWN_ONE) or _may_count_groups(guess, each))
-        part = next((each for each in can_grow if not _is_only_a_column(guess, each)), None)
+        can_grow = (each for each in is_useful if effect_of(guess, each, grown) or _may_count_groups(guess, each))
+        part = next((each for each in can_grow if not _is_only_a_column(guess, each, grown)), None)
         if part:
             yield part
             scalars, ignored = [each for each in scalars if each not in part], []
@@ -334,11 +336,11 @@ def _may_count_groups(guess: Guess, places: Sequence[SizeUse]) -> bool:
     return not _are_rows(guess, places) and all(effect_of(guess, places, each) for each in (2, 4))
 
 
-def _is_only_a_column(guess: Guess, places: Sequence[SizeUse]) -> bool:
+def _is_only_a_column(guess: Guess, places: Sequence[SizeUse], columns: int) -> bool:
     """Return whether the reference flattens tensors of the shape `[n, 1]`, and so takes more columns for more rows."""
     if not all(axis == 1 and guess.tensors[name].ndim == 2 for name, axis in places):
         return False
-    wider = {**guess.given, **grown_to(guess, places, _GROWN_ONE)}
+    wider = {**guess.given, **grown_to(guess, places, columns)}
     longer = {**wider, **{name: wider[name].reshape(-1, 1) for name, _ in places}}
     return same_results(wider, guess.run(wider), longer, guess.run(longer))
 

@@ -421,4 +421,9 @@ def test_one_kv_head_becomes_several_that_divide_the_query_heads():
     guessed = Guessed(scores, q=normal(5, 8, 6), k=normal(5, 1, 6))
     assert guessed.always(lambda q, k: q.shape[1] % k.shape[1] == 0)
     assert guessed.sometimes(lambda q, k: q.shape[1] > k.shape[1] > 1)
-    assert Guessed(lambda q, k: q * k, q=normal(5, 8, 6), k=normal(5, 1, 6)).always(lambda q, k: k.shape[1] == 1)
+
+
+@pytest.mark.parametrize("heads", [2, 3, 8])
+def test_an_axis_of_one_that_is_only_broadcast_stays(heads):
+    guessed = Guessed(lambda x, mask: x * mask, x=normal(5, heads, 6), mask=normal(5, 1, 6))
+    assert guessed.always(lambda x, mask: mask.shape[1] == 1)
