@@ -1,5 +1,7 @@
 import os
+import sys
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -18,6 +20,14 @@ from tests.support import Workspace  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _same_random_data(request):
+    """Start a shared `RNG` anew, so that a test's data does not depend on the tests that ran before it."""
+    for module in (request.module, sys.modules.get("tests.infer.examples")):
+        if rng := getattr(module, "RNG", None):
+            rng.bit_generator.state = np.random.PCG64(1).state
 
 
 @pytest.fixture
