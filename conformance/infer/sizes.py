@@ -155,8 +155,8 @@ class Sizes:
         free = [size for size in rest if rest[size] == 1]
         for count in range(1, _MOST_TOGETHER + 1):
             sets = list(itertools.combinations(rest, count))
-            # A large factor could use up a size that is the product of two.
-            sets.sort(key=lambda sizes: math.gcd(*(rest[size] for size in sizes)) if count > 2 else 0)
+            if count > 2:  # a large factor could use up a size that is the product of two
+                sets.sort(key=lambda sizes: math.gcd(*(rest[size] for size in sizes)))
             for sizes in sets:
                 common = math.gcd(*(rest[size] for size in sizes))
                 values = (each for each in range(min(common, 1 << 16), 1, -1) if common % each == 0)

@@ -150,11 +150,9 @@ def _perturbation(run: int) -> Perturb:
         if shape and not (is_wide and run % 3):
             shape[-2 if len(shape) > 1 and run % 3 == 2 else -1] = 1
         shares = stream.signed_fractions(tuple(shape))
-        # In a wide float, the reference's own rounding is a new sample in each run.
-        return (
-            convert(np.asarray(wide * (1 + ulp * shares)), precision)
-            if is_wide
-            else np.asarray(wide * (1 + ulp / 2 * shares))
-        )
+        if is_wide:
+            # The reference's own rounding is then a new sample in each run.
+            return convert(np.asarray(wide * (1 + ulp * shares)), precision)
+        return np.asarray(wide * (1 + ulp / 2 * shares))
 
     return perturb
